@@ -5,9 +5,10 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from study.engine.evaluation import total_norm
+from study.engine.fast.host import HostState
 from study.engine.training import Training
 
 Step = Callable[[Tensor], None]
@@ -25,27 +26,15 @@ class Unfit(Exception):
 @contextlib.contextmanager
 def rehearsal(members: Sequence[Training]) -> Iterator[list[Tensor]]:
     """Gives the next epoch's batches to step on, and then takes those steps back."""
-    states, epoch, attributes = list(map(_copied, members)), members[0].epoch, python_state(members)
+    states, epoch, host = list(map(_copied, members)), members[0].epoch, HostState(members)
     try:
         for member in members:
             member.begin_epoch()
         yield members[0].batches(epoch + 1)
     finally:
+        host.restore()
         for member, state in zip(members, states, strict=True):
             member.restore(state, epoch)
-        for (module, name), value in attributes.items():
-            setattr(module, name, value)
-
-
-def python_state(members: Sequence[Training]) -> dict[tuple[nn.Module, str], float]:
-    """The numbers that modules hold outside tensors, such as a count of steps."""
-    modules = [module for member in members for module in (*member.model.modules(), *member.criterion.modules())]
-    return {
-        (module, name): value
-        for module in modules
-        for name, value in vars(module).items()
-        if isinstance(value, int | float) and name != "training"
-    }
 
 
 def verify(step: Step, members: Sequence[Training]) -> None:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from study.engine.fast import checking
 from study.engine.fast.checking import Step, Unfit
+from study.engine.fast.host import HostState
 from study.engine.training import Training
 
 _WARM_UP_STEPS = 3  # for the libraries to make their handles and workspaces, which a capture may not do
@@ -17,10 +18,10 @@ _WARM_UP_STEPS = 3  # for the libraries to make their handles and workspaces, wh
 def captured(step: Step, members: Sequence[Training]) -> Step:
     """A function that does what `step` does, on the current stream. The members are left as they were."""
     with checking.rehearsal(members) as batches:
-        fixed, before = batches[0].clone(), checking.python_state(members)
+        fixed, host = batches[0].clone(), HostState(members)
         step(fixed)
-        if checking.python_state(members) != before:
-            raise Unfit("a step changes a Python attribute, which a graph would freeze: keep that value in a buffer")
+        if change := host.change():
+            raise Unfit(f"a graph would freeze its step, which {change}")
         try:
             # A capture that fails halfway can leave CUDA unusable, so its usual cause is looked for beforehand.
             with _without_waiting():

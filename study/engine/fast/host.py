@@ -1,0 +1,72 @@
+"""What a step may change outside the device's tensors. A graph replays none of it."""
+
+import copy
+import pickle
+import random
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from study.engine.training import Training
+
+_Container = dict[Any, Any] | list[Any] | deque[Any]
+
+
+class HostState:
+    """The attributes of the members' modules as they are now, and where the host's random generators stand."""
+
+    def __init__(self, members: Sequence[Training]) -> None:
+        modules = [module for member in members for module in (*member.model.modules(), *member.criterion.modules())]
+        seen: set[int] = set()
+        self._kept = [(each, copy.copy(each)) for module in modules for each in _containers(vars(module), seen)]
+        # On a CPU torch's generator is the device's own.
+        self._generators = [] if members[0].device.type == "cpu" else [torch.default_generator]
+        self._generators += [value for _, kept in self._kept for value in _values(kept) if _is_generator(value)]
+        self._draws = self._positions()
+
+    def change(self) -> str | None:
+        """In words, with the cure."""
+        if self._positions() != self._draws:
+            return "draws a random number on the host: draw it with torch, on the device of the losses"
+        for live, kept in self._kept:
+            if len(live) != len(kept) or not all(map(_is_same, _values(live), _values(kept))):
+                return "assigns to an attribute: keep that value in a buffer, and change it in place, as with .copy_()"
+        return None
+
+    def restore(self) -> None:
+        """Only the attributes."""
+        for live, kept in self._kept:
+            live.clear()
+            if isinstance(live, dict):
+                live.update(kept)
+            else:
+                live.extend(kept)
+
+    def _positions(self) -> bytes:
+        own = [each.get_state().numpy() if isinstance(each, torch.Generator) else each for each in self._generators]
+        return pickle.dumps([random.getstate(), np.random.get_state(), *own])
+
+
+def _containers(value: object, seen: set[int]) -> Iterator[_Container]:
+    if isinstance(value, dict | list | deque) and id(value) not in seen:
+        seen.add(id(value))
+        yield value
+        for item in _values(value):
+            yield from _containers(item, seen)
+
+
+def _values(container: _Container) -> list[Any]:
+    return list(container.values() if isinstance(container, dict) else container)
+
+
+def _is_same(first: object, second: object) -> bool:
+    return first is second or (isinstance(first, int | float) and isinstance(second, int | float) and first == second)
+
+
+def _is_generator(value: object) -> bool:
+    if isinstance(value, torch.Generator):
+        return value.device.type == "cpu"
+    return type(value) in (random.Random, np.random.Generator, np.random.RandomState)
