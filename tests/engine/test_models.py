@@ -57,6 +57,14 @@ def test_other_convolutions_are_left_alone(settings):
     assert type(convolutions.rewritten(model, torch.zeros(1, 2, 2, 2))[0]) is nn.Conv2d
 
 
+@pytest.mark.parametrize(("side", "spread"), [(1, True), (7, True), (2, False)])
+def test_vggs_pooling_becomes_a_deterministic_copy_where_it_is_one(side, spread):
+    model, x = nn.Sequential(nn.AdaptiveAvgPool2d((7, 7))), torch.randn(2, 3, side, side, requires_grad=True)
+    network = convolutions.rewritten(model, x.detach()[:1])
+    assert isinstance(network[0], convolutions.Spread) == spread
+    torch.testing.assert_close(*[(each(x), torch.autograd.grad(each(x).sin().sum(), x)) for each in (model, network)])
+
+
 def test_a_resnet_steps_as_the_stock_one_and_its_idle_weights_decay(images):
     settings = {"lr": 0.001, "momentum": 0.9, "weight_decay": 50.0}
     specification = specify(METHODS[0], "resnet18", ("sgd", settings))

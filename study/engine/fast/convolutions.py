@@ -63,15 +63,23 @@ class TwoByTwo(nn.Module):
         return pixels.permute(2, 3, 0, 1).contiguous(memory_format=torch.channels_last)
 
 
+class Spread(nn.Module):
+    """VGG's adaptive pooling of one pixel, or of a map of the wanted size. Torch's is not deterministic on a GPU."""
+
+    def __init__(self, size: Pair) -> None:
+        super().__init__()
+        self._size = size
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return maps.expand(-1, -1, *self._size)
+
+
 def rewritten(model: nn.Module, example: Tensor) -> nn.Module:
     """A second module over the model's own tensors, with each such convolution replaced."""
     network = copy.deepcopy(model, {id(tensor): tensor for tensor in (*model.parameters(), *model.buffers())})
     for name, sizes in _input_sizes(network, example).items():
-        convolution, size = network.get_submodule(name), sizes.pop()
-        if not sizes and isinstance(convolution, nn.Conv2d) and _suits(convolution, size):
-            shape = (size, convolution.kernel_size, convolution.padding, convolution.stride, convolution.dilation)
-            is_square = shape == ((2, 2), (3, 3), (1, 1), (1, 1), (1, 1))
-            network.set_submodule(name, TwoByTwo(convolution) if is_square else SmallMap(convolution, size))
+        if len(sizes) == 1 and (replacement := _replacement(network.get_submodule(name), *sizes)):
+            network.set_submodule(name, replacement)
     return network
 
 
@@ -79,12 +87,24 @@ def idle_weights(network: nn.Module) -> list[Tensor]:
     return [tap for module in network.modules() if isinstance(module, SmallMap) for tap in module.idle]
 
 
+def _replacement(layer: nn.Module, size: Pair) -> nn.Module | None:
+    if isinstance(layer, nn.Conv2d) and _suits(layer, size):
+        shape = (size, layer.kernel_size, layer.padding, layer.stride, layer.dilation)
+        return TwoByTwo(layer) if shape == ((2, 2), (3, 3), (1, 1), (1, 1), (1, 1)) else SmallMap(layer, size)
+    if isinstance(layer, nn.AdaptiveAvgPool2d):
+        match layer.output_size:
+            case (int(height), int(width)) if height * width > 1 and size in ((1, 1), (height, width)):
+                return Spread((height, width))
+    return None
+
+
 @torch.no_grad()
 def _input_sizes(network: nn.Module, example: Tensor) -> dict[str, set[Pair]]:
-    names = {module: name for name, module in network.named_modules() if type(module) is nn.Conv2d}
+    kinds = (nn.Conv2d, nn.AdaptiveAvgPool2d)
+    names = {module: name for name, module in network.named_modules() if type(module) in kinds}
     sizes: dict[str, set[Pair]] = defaultdict(set)
 
-    def note(module: nn.Conv2d, inputs: tuple[Tensor]) -> None:
+    def note(module: nn.Module, inputs: tuple[Tensor]) -> None:
         sizes[names[module]].add((inputs[0].shape[-2], inputs[0].shape[-1]))
 
     hooks = [module.register_forward_pre_hook(note) for module in names]
