@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from study.core.plan import Goal, Plan
@@ -69,40 +69,35 @@ def pack(jobs: Sequence[Job], goal: Goal, slots: int, gpu: bool = False) -> list
     """Guided self-scheduling: each pack takes a share of what is left, so the first are large and the last are single.
 
     Tune's cost for each pack is then paid a few dozen times, and all slots end within one training of each other.
-    A GPU is fast only on whole cohorts, so there the trainings that can share one are packed first.
     """
-    if gpu:
-        cohorts, alone = _cohorts(jobs, slots)
-        return sorted([*cohorts, *pack(alone, goal, slots)], key=lambda jobs: -jobs[0].epoch_cost)
     left = sum(job.cost(goal) for job in jobs)
     largest = max(_LARGEST_PACK, len(jobs) // _ENOUGH_PACKS)
     packs: list[list[Job]] = []
-    for _, alike in itertools.groupby(jobs, lambda job: job.specification.data.fingerprint):
-        room = 0.0
-        for job in alike:
-            if job.cost(goal) > room or len(packs[-1]) == largest:
-                packs.append([job])
-                room = left / (_PACKS_A_SLOT * slots)
-            else:
-                packs[-1].append(job)
-            room -= job.cost(goal)
-            left -= job.cost(goal)
+    for alike, largest_cohort in _groups(jobs, gpu):
+        while alike:
+            # A GPU is fastest on large cohorts, so one may take a slot's whole share.
+            share = left / slots if largest_cohort else left / (_PACKS_A_SLOT * slots)
+            costs = itertools.accumulate(job.cost(goal) for job in alike[: largest_cohort or largest])
+            size = max(1, sum(cost <= share * (1 + 1e-9) for cost in costs))
+            if largest_cohort:  # and none is to be a small remainder
+                size = math.ceil(len(alike) / math.ceil(len(alike) / size))
+            packs.append(alike[:size])
+            left -= sum(job.cost(goal) for job in packs[-1])
+            alike = alike[size:]
     return packs
 
 
-def _cohorts(jobs: Sequence[Job], slots: int) -> tuple[list[list[Job]], list[Job]]:
-    """Packs that are each one cohort, cut smaller where slots would be idle, and the jobs that run alone."""
-    import torch  # only here: those who watch a launch use this module too
+def _groups(jobs: Sequence[Job], gpu: bool) -> Iterator[tuple[list[Job], int | None]]:
+    """The jobs that may share a pack, and how many of them can be one cohort, if they can."""
+    for _, same_data in itertools.groupby(jobs, lambda job: job.specification.data.fingerprint):
+        if not gpu:
+            yield list(same_data), None
+            continue
+        import torch  # only here: those who watch a launch use this module too
 
-    from study.engine.cohort import Kinship, kinship
+        from study.engine.cohort import Kinship, kinship
 
-    kin: dict[Kinship | None, list[Job]] = defaultdict(list)
-    for job in jobs:
-        kin[kinship(job.specification, job.seed, torch.device("cuda"))].append(job)
-    packs = []
-    for found, alike in kin.items():
-        if found is not None:
-            count = max(math.ceil(len(alike) / found.most), len(alike) * slots // len(jobs))
-            size = math.ceil(len(alike) / count)
-            packs += [alike[start : start + size] for start in range(0, len(alike), size)]
-    return packs, kin[None]
+        kin: dict[Kinship | None, list[Job]] = defaultdict(list)
+        for job in same_data:
+            kin[kinship(job.specification, job.seed, torch.device("cuda"))].append(job)
+        yield from ((alike, found.most if found else None) for found, alike in kin.items())

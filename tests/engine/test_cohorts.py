@@ -1,7 +1,5 @@
 """The GPU's paths, as far as a CPU can run them. Capture itself is in test_gpu.py."""
 
-from dataclasses import replace
-
 import pytest
 import torch
 
@@ -11,6 +9,7 @@ from study.engine import footprint
 from study.engine.cohort import Cohort, kinship
 from study.engine.fast import graphs, paths
 from study.engine.fast.checking import Unfit
+from study.engine.fast.host import HostState
 from study.engine.fast.stack import Stack
 from study.engine.training import Training
 from study.scheduling import work
@@ -29,17 +28,21 @@ from tests.engine.reference import (
 )
 
 CUDA, GOAL = torch.device("cuda"), Goal(epochs=2, gradient_norm=True)
-COUNTING = """
+ON_THE_HOST = """
+import random
+import numpy as np
+import torch
 import criteria
 
-class Counting(criteria.Criterion):
+class Own(criteria.Criterion):
     def __init__(self):
         super().__init__()
-        self.steps = 0
+        self.steps, self.seen, self.generator = 0, [], np.random.default_rng(0)
+        self.register_buffer("level", torch.zeros(()))
 
     def forward(self, losses):
-        self.steps += 1
-        return losses.mean() / self.steps
+        {line}
+        return (losses - self.level).relu().mean() / (1 + self.steps + len(self.seen))
 """
 
 
@@ -106,11 +109,32 @@ def test_a_graph_that_fails_or_is_wrong_falls_back_with_a_warning(
     assert_identical(training, trained(specify(), digits, paths=(), gradient_norm=True))
 
 
-def test_a_criterion_that_counts_in_python_is_not_frozen_into_a_graph(digits, replayed, caplog):
-    specification = specify(Component("./own.py:Counting"), plugins=plugin(COUNTING, "Counting"))
+@pytest.mark.parametrize(
+    ("line", "reason"),
+    [
+        ("self.steps += 1", "assigns to an attribute"),
+        ("self.seen.append(1)", "assigns to an attribute"),
+        ("self.level = 0.9 * self.level + 0.1 * losses.detach().mean()", "assigns to an attribute"),
+        ("random.random()", "draws a random number on the host"),
+        ("np.random.beta(1, 1)", "draws a random number on the host"),
+        ("self.generator.random()", "draws a random number on the host"),
+        ("self.level.mul_(0.9).add_(0.1 * losses.detach().mean())", ""),
+    ],
+)
+def test_what_a_step_does_on_the_host_is_not_frozen_into_a_graph(digits, replayed, caplog, line, reason):
+    specification = specify(Component("./own.py:Own"), plugins=plugin(ON_THE_HOST.format(line=line), "Own"))
     (training,) = together([specification], digits, ("graph",))
-    assert (training.paths, training.criterion.steps, replayed) == ((), 6, [])
-    assert "keep that value in a buffer" in caplog.text
+    assert (training.paths, reason in caplog.text) == (() if reason else ("graph",), True)
+    assert_identical(training, trained(specification, digits, paths=(), gradient_norm=True))
+
+
+def test_a_coin_from_torchs_cpu_generator_is_the_hosts_when_the_training_is_on_a_gpu(digits):
+    training = Training(specify(), SEED, digits, GOAL)
+    training.device = CUDA
+    host = HostState([training])
+    assert host.change() is None
+    torch.rand(())
+    assert "draws a random number on the host" in host.change()
 
 
 def test_a_wrong_stack_falls_back_alone_and_is_refused_in_company(digits, monkeypatch, caplog):
@@ -151,12 +175,11 @@ def test_recorded_paths_are_reused_as_far_as_the_device_allows():
     assert "small_maps" not in paths.reused({"device": "cpu", "paths": "plain"}, resnet, CUDA)
 
 
-@pytest.mark.parametrize(("slots", "sizes"), [(1, [50] * 5), (4, [50] * 5), (10, [25] * 10)])
-def test_packs_for_gpus_hold_one_seed_and_leave_no_card_idle(slots, sizes):
-    jobs = [
+def paper_jobs(model):
+    return [
         work.Job(
             training=f"{seed}-{i}",
-            specification=specify(Component("tilted", {"gamma": i})),
+            specification=specify(Component("tilted", {"gamma": i}), model),
             seed=seed,
             epoch_cost=1,
             epochs_done=0,
@@ -164,10 +187,24 @@ def test_packs_for_gpus_hold_one_seed_and_leave_no_card_idle(slots, sizes):
         for seed in range(5)
         for i in range(50)
     ]
+
+
+def test_one_gpu_gets_whole_cohorts():
+    stacks, resnets = (work.pack(paper_jobs(model), GOAL, 1, gpu=True) for model in (None, "resnet18"))
+    assert [(len(pack), len({job.seed for job in pack})) for pack in stacks] == [(50, 1)] * 5
+    assert {len(pack) for pack in resnets} == {7, 8}
+
+
+@pytest.mark.parametrize("slots", [2, 4, 10, 24, 64])
+@pytest.mark.parametrize("model", [None, "resnet18", "vgg16"])
+def test_several_gpus_end_together(model, slots):
+    jobs, ends = paper_jobs(model), [0] * slots
     packs = work.pack(jobs, GOAL, slots, gpu=True)
-    assert [(len(pack), len({job.seed for job in pack})) for pack in packs] == [(size, 1) for size in sizes]
-    alone = replace(jobs[0], training="alone", specification=specify(model="vgg16"))
-    assert [job for pack in work.pack([*jobs, alone], GOAL, slots, gpu=True) for job in pack] == [*jobs, alone]
+    assert [job for pack in packs for job in pack] == jobs
+    for pack in packs:
+        assert len({kinship(job.specification, job.seed, CUDA) for job in pack}) == 1
+        ends[ends.index(min(ends))] += len(pack)
+    assert max(ends) - min(ends) <= 1
 
 
 def test_the_footprint_of_a_linear_model_is_its_tensors_counted_by_hand(digits):
