@@ -61,19 +61,17 @@ class _Bundler:
                 )
             return written
         target = self.place_of(source)
-        if not target.exists():
-            files = [
-                path for path in (source, *source.rglob("*")) if path.is_file() and not path.name.endswith("ignore")
-            ]
-            size = sum(path.stat().st_size for path in files)
-            if size > self._room:
-                log.warning(
-                    "%s (%.0f MB) is too large to send, so the cluster must have it at that path", source, size / 1e6
-                )
-                return str(source)
-            self._room -= size
-            for path in files:
-                self.place_of(path).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(path, self.place_of(path))
+        found = (path for path in (source, *source.rglob("*")) if path.is_file() and not path.name.endswith("ignore"))
+        files = [path for path in found if not self.place_of(path).exists()]
+        size = sum(path.stat().st_size for path in files)
+        if size > self._room:
+            log.warning(
+                "%s (%.0f MB) is too large to send, so the cluster must have it at that path", source, size / 1e6
+            )
+            return str(source)
+        self._room -= size
+        for path in files:
+            self.place_of(path).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, self.place_of(path))
         home = self.place_of(self._document.folder.resolve())
         return written if Path(os.path.normpath(home / written)) == target else f"./{os.path.relpath(target, home)}"
