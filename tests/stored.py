@@ -83,6 +83,13 @@ def results(location):
     return found
 
 
+def resumed(location):
+    """How many attempts went on from a checkpoint. Training again from the start would give the same bits."""
+    store = Store.open(location)
+    attempts = [record for training in store.trainings() for record in store.records(training)]
+    return sum(record.history["time"][0] < record.started for record in attempts if record.history)
+
+
 def mlflow_runs(uri, name):
     """The client, and the runs of trials by trial id. No trial may have two."""
     from mlflow import MlflowClient

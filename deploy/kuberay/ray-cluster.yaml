@@ -8,7 +8,7 @@ spec:
     mode: token # KubeRay makes the token, keeps it in a secret and gives it to every Ray container
   enableInTreeAutoscaling: true
   autoscalerOptions:
-    version: v2 # it tells a study which nodes may come, so the study waits for them
+    version: v2
     idleTimeoutSeconds: 120
 
   headGroupSpec:

@@ -18,7 +18,7 @@ from study.api.by_class import ByClass, by_class
 from study.api.sources import Source, Stored
 from study.api.standing import Standing, standing
 from study.api.trained import Trained
-from study.core.errors import InputError
+from study.core.errors import DiskFull, InputError
 from study.core.plan import Goal, Trial
 from study.core.records import Outcome
 from study.store.lease import DRIVER, Lease
@@ -175,7 +175,9 @@ class Study:
         Args:
             keep: Whose weights stay: "all" the latest plan's trials, only the "selected" ones, or "none".
         """
-        with Lease(self._store, DRIVER):
+        with contextlib.ExitStack() as held:
+            with contextlib.suppress(DiskFull):  # a living driver is refused before anything is written
+                held.enter_context(Lease(self._store, DRIVER))
             return pruning.prune(self._store, keep, beyond_plan=True)
 
     @contextlib.contextmanager

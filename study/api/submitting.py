@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from study.api.launching import Overrides, Source, opened
-from study.core.credentials import redacted
+from study.core.credentials import holds_password
 from study.core.errors import InputError
 from study.planning import provenance
 from study.tracking import address as tracking_address
@@ -39,7 +39,7 @@ def submit(
 
     space, store = opened(file, dir, set)
     uri = tracking_address.of_store(store, tracking_uri)
-    if redacted(uri) != uri:
+    if holds_password(uri):
         cure = "put it in MLFLOW_TRACKING_PASSWORD or PGPASSWORD, which are sent along"
         raise InputError(f"a job's command is shown in Ray's dashboard, and --tracking-uri holds a password: {cure}")
     commit = provenance.commit(space.document.folder)

@@ -11,6 +11,7 @@ import typer
 
 from study.cli import criteria_commands, launch_commands, result_commands, start_commands, table_commands
 from study.core.errors import InputError, StudyError
+from study.reporting.terminal import note
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(start_commands.app)
@@ -39,12 +40,7 @@ def _options(
 
 class _ToStandardError(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        # Looked up each time, as the progress bar puts its own stream in place to print above itself.
-        print(
-            ("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(),
-            file=sys.stderr,
-            flush=True,
-        )
+        note(("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
 
 
 def _leave_working_folder() -> None:
@@ -65,7 +61,7 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     try:
         app(arguments, prog_name="study")
     except StudyError as error:
-        print(f"error: {error}", file=sys.stderr)
+        note(f"error: {error}")
         sys.exit(2 if isinstance(error, InputError) else 1)
     except BrokenPipeError:  # as after `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

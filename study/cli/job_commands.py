@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import study
-from study.cli.output import note
+from study.reporting.terminal import note
 
 if TYPE_CHECKING:
     from study.scheduling.jobs import Job

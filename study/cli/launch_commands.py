@@ -9,9 +9,10 @@ import typer
 
 import study
 from study.cli import job_commands
-from study.cli.output import Format, FormatOption, note, print_json, print_table
+from study.cli.output import Format, FormatOption, print_json, print_table
 from study.cli.result_commands import TrackingUri, describe_rule, note_failures
 from study.core.credentials import redacted
+from study.reporting.terminal import note
 
 app = typer.Typer()
 app.add_typer(job_commands.app, name="job")

@@ -1,4 +1,4 @@
-"""Tables go to standard output, and everything else to standard error."""
+"""Tables, which alone go to standard output."""
 
 from __future__ import annotations
 
@@ -35,10 +35,6 @@ def print_json(fields: dict[str, Any]) -> None:
     from study.reporting.formats import records
 
     _write(json.dumps(fields, indent=1, default=records) + "\n")
-
-
-def note(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
 
 
 def _write(text: str) -> None:

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import study
-from study.cli.output import Format, FormatOption, note, print_json, print_table
+from study.cli.output import Format, FormatOption, print_json, print_table
+from study.reporting.terminal import note
 
 if TYPE_CHECKING:
     from study.api.standing import Standing

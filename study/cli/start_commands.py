@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from study.cli.output import note, print_json
+from study.cli.output import print_json
+from study.reporting.terminal import note
 
 app = typer.Typer()
 

@@ -6,8 +6,9 @@ from typing import Annotated, Any
 import typer
 
 import study
-from study.cli.output import Format, FormatOption, note, print_table
+from study.cli.output import Format, FormatOption, print_table
 from study.cli.result_commands import Data, Experiment, OptionalDir, TrackingUri, TrustCode
+from study.reporting.terminal import note
 
 app = typer.Typer()
 

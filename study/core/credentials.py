@@ -4,6 +4,7 @@ import os
 import re
 
 _IN_ADDRESS = re.compile(r"(?<=://)([^\s/:@]*):\S*@")
+_AS_USER = re.compile(r"\b(https?://)[^\s/:@]+@")  # a token in the user's place
 _IN_QUERY = re.compile(r"\b(password|secret_key|token)=[^\s&'\"]+", re.IGNORECASE)
 _SECRET_VARIABLES = (
     "AWS_ACCESS_KEY_ID",
@@ -18,8 +19,17 @@ _SHORTEST = 6  # anything shorter would blank ordinary words
 
 
 def redacted(text: object) -> str:
-    safe = _IN_QUERY.sub(r"\1=***", _IN_ADDRESS.sub(r"\1:***@", str(text)))
+    safe = _blanked(str(text))
     for name in _SECRET_VARIABLES:
         if len(secret := os.environ.get(name, "")) >= _SHORTEST:
             safe = safe.replace(secret, "***")
     return safe
+
+
+def holds_password(address: str) -> bool:
+    """By its form alone: a host may well be called what some password is."""
+    return _blanked(address) != address
+
+
+def _blanked(text: str) -> str:
+    return _IN_QUERY.sub(r"\1=***", _AS_USER.sub(r"\1***@", _IN_ADDRESS.sub(r"\1:***@", text)))

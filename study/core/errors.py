@@ -16,6 +16,10 @@ class StoreError(StudyError):
     """The store cannot be read or written just now. This is never counted against a trial."""
 
 
+class DiskFull(StoreError):
+    """Files can still be read and deleted."""
+
+
 def choices(word: object, valid: Iterable[str]) -> str:
     """The end of a message about an unknown word: the nearest valid one, then all of them."""
     words = list(valid)

@@ -33,6 +33,16 @@ def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
+def is_broken(device: torch.device) -> bool:
+    """After a failed assertion or an illegal access on a GPU, every later call in the process fails too."""
+    try:
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+    except RuntimeError:
+        return True
+    return False
+
+
 @contextlib.contextmanager
 def configured(device: torch.device, threads: int, precision: str, deterministic: bool = False) -> Iterator[None]:
     """Sets what a training depends on, whatever the process did before, and puts the caller's settings back."""
@@ -44,7 +54,7 @@ def configured(device: torch.device, threads: int, precision: str, deterministic
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(threads)
         cudnn: Any = torch.backends.cudnn
-        for backend in (torch.backends.cuda.matmul, cudnn.conv) if device.type == "cuda" else ():
+        for backend in (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn) if device.type == "cuda" else ():
             stack.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
             backend.fp32_precision = "ieee" if precision == "float32" else "tf32"
         stack.callback(setattr, cudnn, "benchmark", cudnn.benchmark)

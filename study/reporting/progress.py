@@ -1,7 +1,6 @@
 """Progress on standard error: a bar on a terminal, and a plain line now and then elsewhere."""
 
 import datetime
-import sys
 import time
 from collections import Counter
 from typing import Self
@@ -10,6 +9,7 @@ from rich import progress
 from rich.console import Console
 
 from study.core.records import STATUSES, Status
+from study.reporting.terminal import note, unheard
 
 _LINE_SECONDS = (10.0, 300.0)  # the first wait and the longest: a week's log stays readable
 
@@ -40,7 +40,8 @@ class Progress:
 
     def __exit__(self, *_: object) -> None:
         if not self._bar.disable:
-            self._bar.stop()
+            with unheard():
+                self._bar.stop()
         self._print()
 
     def update(self, counts: Counter[Status], done: float) -> None:
@@ -61,5 +62,5 @@ class Progress:
 
     def _print(self) -> None:
         if self._lines and self._latest:
-            print(self._latest, file=sys.stderr, flush=True)
+            note(self._latest)
             self._latest = ""

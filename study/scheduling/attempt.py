@@ -23,7 +23,12 @@ from study.engine.training import Training
 from study.scheduling.work import Job, Launch
 from study.store.store import Store, next_attempt
 
-_LIVE_SECONDS = 2.0  # how far progress and MLflow may lag behind a training
+_LIVE_SECONDS = 2.0  # how far progress and MLflow may lag behind a training, on a store that is quick
+_LIVE_SHARE = 0.05  # of a cohort's time, the most that goes into telling its progress
+
+
+class DeviceBroken(Exception):
+    """This process can train no more."""
 
 
 class Attempt:
@@ -39,6 +44,7 @@ class Attempt:
         place: Mapping[str, Any],
     ) -> None:
         self._store, self._launch, self._job, self._data = store, launch, job, data
+        self._written = self._writing_seconds = 0.0
         self._history: History = {}
         self._threads = launch.threads
         self._paths: tuple[str, ...] | None = None
@@ -65,15 +71,15 @@ class Attempt:
         """The training where the store left it, or else at epoch 0 and evaluated."""
         job = self._job
         training = self._training = Training(job.specification, job.seed, self._data, self._launch.goal, self._paths)
-        self._written = self._saved = time.monotonic()
+        self._saved = time.monotonic()
         if self._start is None:
-            self.after_epoch(training, lambda: True)
+            self.after_epoch(training)
         else:
             training.restore(*self._start)
             self._start = None
         return training
 
-    def after_epoch(self, training: Training, wanted: Callable[[], bool]) -> None:
+    def after_epoch(self, training: Training, wanted: bool = True, cohort_size: int = 1) -> None:
         """Measures and saves what is due. The attempt ends at the goal, at a divergence, or if it is not `wanted`."""
         if not self._measure(training):
             self.write("diverged", diverged_in=training.epoch, checkpoints=())
@@ -82,17 +88,14 @@ class Attempt:
             self._record = replace(self._record, examples=self._save(training, "test", training.scorer.examples))
             self._checkpoint(training, "complete")
         elif training.epoch:
-            due = time.monotonic() - self._saved >= self._launch.checkpoint_seconds
-            if not due and time.monotonic() - self._written < _LIVE_SECONDS:
-                return
-            if not wanted():
+            now = time.monotonic()
+            if not wanted:
                 self._checkpoint(training, "pending")
-            elif due:
+            elif now - self._saved >= self._launch.checkpoint_seconds:
                 self._checkpoint(training, "running")
                 self._saved = time.monotonic()
-            else:
+            elif now - self._written >= max(_LIVE_SECONDS, cohort_size * self._writing_seconds / _LIVE_SHARE):
                 self.write("running")
-            self._written = time.monotonic()
 
     def _measure(self, training: Training) -> bool:
         """Whether the training is still finite."""
@@ -122,7 +125,10 @@ class Attempt:
             changes["environment"] = self._record.environment | paths.to_environment(self._training.paths)
             changes["reached"] = self._training.epoch
         self._record = replace(self._record, status=status, updated=_now(), history=self._history, **changes)
+        began = time.monotonic()
         self._store.save_record(self._job.training, self._record)
+        self._written = time.monotonic()
+        self._writing_seconds = self._written - began
 
     def _latest_checkpoint(self, earlier: Sequence[Record]) -> tuple[dict[str, Tensor], int] | None:
         """Also takes over the history up to it, and the thread count and fast paths that it was trained with."""
@@ -146,33 +152,39 @@ class Attempt:
         return None
 
 
-def run(attempts: Sequence[Attempt], wanted: Callable[[], bool]) -> str | None:
+def run(attempts: Sequence[Attempt], launch: Launch, device: torch.device, wanted: Callable[[], bool]) -> str | None:
     """Trains a cohort until each attempt has ended.
 
     An error fails an attempt that runs alone. Among several it is nobody's yet: they are left pending, to be tried in
-    smaller cohorts, and the error is returned in words.
+    smaller cohorts, and the error is returned in words. If it broke the device they are left as by a crash.
     """
     for attempt in attempts:
         attempt.write("running")  # first of all, so that a crash of the process can be counted
     try:
         with attempts[0].configured():
             trainings = {attempt: attempt.begin() for attempt in attempts}
-            cohort = Cohort(list(trainings.values()))
+            cohort, asked = Cohort(list(trainings.values())), time.monotonic()
             while live := {attempt: training for attempt, training in trainings.items() if attempt.is_running}:
                 cohort.train_epoch(set(live.values()))
+                go_on = True
+                if time.monotonic() - asked >= min(_LIVE_SECONDS, launch.checkpoint_seconds):
+                    go_on, asked = wanted(), time.monotonic()
                 for attempt, training in live.items():
-                    attempt.after_epoch(training, wanted)
+                    attempt.after_epoch(training, go_on, len(live))
     except StoreError:
         raise
     except (Exception, SystemExit) as error:
+        if isinstance(error, torch.OutOfMemoryError):
+            error.add_note("one trial alone does not fit in the GPU's memory: raise resources.gpu, or lower batch_size")
+        if len(attempts) == 1:
+            attempts[0].write("failed", error=redacted(traceback.format_exc()))
+        if machine.is_broken(device):
+            raise DeviceBroken from error
         if len(attempts) > 1:
             for attempt in attempts:
                 if attempt.is_running:
                     attempt.write("pending")
             return redacted(f"{type(error).__name__}: {error}".splitlines()[0])
-        if isinstance(error, torch.OutOfMemoryError):
-            error.add_note("one trial alone does not fit in the GPU's memory: raise resources.gpu, or lower batch_size")
-        attempts[0].write("failed", error=redacted(traceback.format_exc()))
     return None
 
 

@@ -37,11 +37,16 @@ def check(address: str | None, resources: Resources) -> None:
         _check_address(address)
     elif not ray.is_initialized():
         asked = {"CPU": resources.cpu, "GPU": resources.gpu or 0}
-        here = {"CPU": os.cpu_count() or 1, "GPU": torch.cuda.device_count()}
+        here = {"CPU": os.cpu_count() or 1, "GPU": _own_gpus()}
         if any(asked[name] > here[name] for name in asked):
             raise InputError(
                 f"resources: a pack asks for {_words(asked)}, and this machine has {_words(here)}: ask for less"
             )
+
+
+def _own_gpus() -> int:
+    """Ray would also count a card that this torch cannot use."""
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
 def _check_address(address: str) -> None:
@@ -70,7 +75,7 @@ def connected(address: str | None, store: str, data_bytes: int) -> Iterator[None
             raise InputError("this process is already connected to Ray: leave out the address, or call ray.shutdown()")
         yield
     elif address is None:
-        with private_ray.started(data_bytes):
+        with private_ray.started(data_bytes, num_gpus=_own_gpus()):
             yield
     else:
         try:

@@ -27,7 +27,7 @@ def train(
 ) -> None:
     """Ray must be connected. Raises KeyboardInterrupt once an interrupted launch has saved its work."""
     plan = prepared.plan
-    watcher = Watcher(store, plan)
+    watcher = Watcher(Store(store.location, patient=True), plan)  # the monitor's must not wait out an outage
     outcomes = watcher.outcomes()
     jobs = work.missing(plan, outcomes, prepared.costs)
     if not jobs:

@@ -55,7 +55,10 @@ class Monitor:
             began = time.monotonic()
             with contextlib.suppress(StoreError):  # the workers report a store that stays broken
                 self._look()
-            self._over.wait(max(1.0, 20 * (time.monotonic() - began)) if self._deadline is None else 0.2)
+            # A store that is slow to read is read less often, but a request to stop is passed on at once.
+            until = time.monotonic() + max(1.0, 20 * (time.monotonic() - began))
+            while not self._over.wait(0.2) and not self.stopping and time.monotonic() < until:
+                pass
 
     def _look(self) -> None:
         asked = self._deadline is not None
@@ -88,8 +91,8 @@ class Monitor:
 
     @contextlib.contextmanager
     def _signals(self) -> Iterator[None]:
-        def interrupt(_number: int, _frame: FrameType | None) -> None:
-            if self.interrupted:
+        def interrupt(number: int, _frame: FrameType | None) -> None:
+            if self.interrupted and number == signal.SIGINT:  # a terminal that closes sends SIGHUP twice
                 self._deadline = 0.0
             self.interrupted = True
 

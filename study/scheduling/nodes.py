@@ -53,15 +53,16 @@ def checked(
     **arguments: Any,
 ) -> dict[str, Any]:
     """Runs a pack, unless its node, which may have joined in mid-study, is unfit."""
-    if found := _problem(launch.store, expected):
-        return {"warnings": [], "store_error": found}
+    if found := _problem(Store(launch.store, patient=True), expected):
+        return {"warnings": [], "problem": found}
     return train(config, launch=launch, **arguments)
 
 
 def _problem_at_start(location: str, token: str, expected: Mapping[str, str]) -> str | None:
-    if found := _problem(location, expected):
+    store = Store(location)
+    if found := _problem(store, expected):
         return found
-    store, probe = Store(location), f"leases/probe-{ray.get_runtime_context().get_node_id()[:16]}"
+    probe = f"leases/probe-{ray.get_runtime_context().get_node_id()[:16]}"
     try:
         # The lease tells the driver's own folder from a copy at the same path.
         if not lease.driver_wants_work(store, token):
@@ -73,14 +74,14 @@ def _problem_at_start(location: str, token: str, expected: Mapping[str, str]) ->
     return None
 
 
-def _problem(location: str, expected: Mapping[str, str]) -> str | None:
+def _problem(store: Store, expected: Mapping[str, str]) -> str | None:
     found = versions()
     wrong = [f"{name} {found[name]} and not {version}" for name, version in expected.items() if found[name] != version]
     wrong += [f"no {name}" for name in _NEEDED if _version(name) is None]
     if wrong:
         return f"the node {platform.node()} has {', '.join(wrong)}: install the driver's versions on every node"
     try:
-        return None if Store(location).exists() else _unshared(location)
+        return None if store.exists() else _unshared(store.location)
     except StudyError as error:
         return f"on the node {platform.node()}, {error}"
 

@@ -7,6 +7,8 @@ import contextlib
 import logging
 import os
 import secrets
+import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,7 +16,7 @@ from typing import Any
 from unittest import mock
 
 import ray
-from ray._private import node, ray_constants, utils, worker
+from ray._private import node, ray_constants, services, utils, worker
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from study.core.errors import StudyError
@@ -34,6 +36,17 @@ _ENVIRONMENT = {
 _NOT_STARTED = ("start_api_server", "start_log_monitor", "start_monitor")
 _SPARE_BYTES = 200 * 2**20
 _LONGEST_FOLDER = 20  # Ray puts sockets below it, and their paths are capped at 107 bytes
+
+
+class _Apart(subprocess.Popen[bytes]):
+    """A closing terminal, or `timeout`, signals the driver's whole group, and Ray must last until trials have saved.
+
+    Only on Linux, where the kernel ends Ray's processes with the driver. Elsewhere Ray finds them by their group.
+    """
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        options["process_group"] = 0
+        super().__init__(*arguments, **options)
 
 
 @contextlib.contextmanager
@@ -59,7 +72,8 @@ def started(data_bytes: int = 0, **resources: Any) -> Iterator[None]:
 
 def _start(**options: Any) -> None:
     try:
-        connect("local", include_dashboard=False, **options)
+        with mock.patch.object(services, "ConsolePopen", _Apart if sys.platform == "linux" else services.ConsolePopen):
+            connect("local", include_dashboard=False, **options)
     except Exception as error:
         cure = "check that the machine is not overloaded, and that /tmp and /dev/shm have room"
         raise StudyError(f"Ray did not start ({' '.join(str(error).split())[:300]}): {cure}") from error

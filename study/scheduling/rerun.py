@@ -18,7 +18,9 @@ from study.engine.fast import paths
 from study.engine.training import Training
 from study.scheduling.attempt import append
 
-GPU_TOLERANCE = 0.02  # of epochs 0 and 1, relative to the larger of 1 and the stored value
+# Both are relative to the larger of 1 and the stored value. An epoch's steps make much of a difference in rounding.
+GPU_TOLERANCE = 0.02  # of epoch 0, and of the norm at epoch 1
+GPU_TOLERANCE_TRAINED = 0.25  # of the other metrics at epoch 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,8 +99,7 @@ def rerun(trial: Trial, goal: Goal, outcome: Outcome, data: Path | None) -> Reru
     # A failed trial has no end to compare, but any other must end as the stored one does.
     identical = difference == 0 and (finite == (outcome.status != "diverged") or outcome.status == "failed")
     is_loose = outcome.environment.get("device", "cpu") != "cpu" and not _promises_bits(trial, outcome)
-    allowed = GPU_TOLERANCE * old.loc[:1].abs().clip(lower=1).fillna(1)
-    close = is_loose and bool((gaps.loc[:1] <= allowed).all(axis=None))
+    close = is_loose and _within_tolerance(old.loc[:1], gaps.loc[:1])
     return Rerun(
         trial_id=trial.id,
         identical=identical,
@@ -107,6 +108,12 @@ def rerun(trial: Trial, goal: Goal, outcome: Outcome, data: Path | None) -> Reru
         history=again.assign(difference=gaps.max(axis="columns")).reset_index(),
         message=f"{trial.id} {_verdict(identical, close, gaps, outcome)}",
     )
+
+
+def _within_tolerance(stored: pd.DataFrame, gaps: pd.DataFrame) -> bool:
+    allowed = pd.DataFrame(GPU_TOLERANCE, index=stored.index, columns=stored.columns)
+    allowed.loc[allowed.index == 1, allowed.columns != "norm"] = GPU_TOLERANCE_TRAINED
+    return bool((gaps <= allowed * stored.abs().clip(lower=1).fillna(1)).all(axis=None))
 
 
 def _device(outcome: Outcome) -> torch.device:
@@ -129,7 +136,7 @@ def _verdict(identical: bool, close: bool, gaps: pd.DataFrame, outcome: Outcome)
         return f"is identical to the stored curve, bit for bit, in all {len(gaps)} rows."
     if close:
         where = "in its first epoch" if 1 in gaps.index else "at its initial weights (epoch 1 was not evaluated)"
-        return f"agrees with the stored curve within {GPU_TOLERANCE:.0%} {where}, which is what a GPU promises."
+        return f"agrees with the stored curve {where}, as closely as a GPU promises."
     rows = gaps.max(axis="columns")
     where = (
         f" from epoch {rows[rows > 0].index[0]} on, by up to {rows.max():.3g}"

@@ -80,7 +80,7 @@ class Worker:
 
     def _attempt(self, due: Sequence[tuple[Job, list[Record]]]) -> str | None:
         attempts = [attempt.Attempt(self.store, self.launch, job, self.data, r, self.place) for job, r in due]
-        return attempt.run(attempts, self.wanted)
+        return attempt.run(attempts, self.launch, self.data.device, self.wanted)
 
     def _due(self, job: Job) -> list[Record] | None:
         """The training's records, if it is to have another attempt."""

@@ -4,6 +4,8 @@ import contextlib
 import itertools
 import logging
 import logging.handlers
+import os
+import platform
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -15,6 +17,7 @@ from study.core.errors import StoreError
 from study.core.records import Record
 from study.engine import footprint, machine
 from study.engine.data.resident import Resident
+from study.scheduling.attempt import DeviceBroken
 from study.scheduling.settling import ATTEMPTS, Worker, give_up
 from study.scheduling.work import Job, Launch
 from study.store import lease
@@ -31,21 +34,25 @@ _thread = ThreadPoolExecutor(max_workers=1)
 def train_pack(
     config: dict[str, int], launch: Launch, packs: Sequence[Any], data: dict[str, Any], gpu: bool
 ) -> dict[str, Any]:
-    """Results go to the store. Tune gets back only what the store cannot hold: warnings, and the store's own error."""
+    """Results go to the store. Tune gets back what the store cannot hold: warnings, and a reason to stop."""
     return _thread.submit(_train, ray.get(packs[config["pack"]]), launch, data, gpu).result()
 
 
 def _train(jobs: list[Job], launch: Launch, data: dict[str, Any], gpu: bool) -> dict[str, Any]:
-    store = Store(launch.store)
-    device = machine.best_device() if gpu else torch.device("cpu")
+    if gpu and not torch.cuda.is_available():
+        cure = "install a torch for CUDA that suits its NVIDIA driver, or set resources.gpu to 0"
+        return {"warnings": [], "problem": f"torch cannot use the GPU of the node {platform.node()}: {cure}"}
+    store, device, problem = Store(launch.store, patient=True), torch.device("cuda" if gpu else "cpu"), ""
     machine.keep_freed_memory()
     with _warnings() as warnings:
         try:
             for fingerprint, alike in itertools.groupby(jobs, lambda job: job.specification.data.fingerprint):
                 _worker(store, launch, _on_device(fingerprint, data, device)).settle(list(alike))
         except StoreError as error:
-            return {"warnings": [each.getMessage() for each in warnings], "store_error": str(error)}
-        return {"warnings": [each.getMessage() for each in warnings], "store_error": ""}
+            problem = str(error)
+        except DeviceBroken:
+            os._exit(1)  # Tune then gives the pack to a new process, where it would reuse this one
+        return {"warnings": [each.getMessage() for each in warnings], "problem": problem}
 
 
 def _worker(store: Store, launch: Launch, data: Resident) -> Worker:
@@ -56,12 +63,12 @@ def _worker(store: Store, launch: Launch, data: Resident) -> Worker:
         data=data,
         place={"node": context.get_node_id()},
         wanted=lambda: lease.driver_wants_work(store, launch.token),
-        strikes=lambda records: _strikes(records, launch),
+        strikes=lambda records: strikes(records, launch),
         room=lambda: footprint.room(data.device, context.get_assigned_resources().get("GPU", 1.0)),
     )
 
 
-def _strikes(records: Sequence[Record], launch: Launch) -> int:
+def strikes(records: Sequence[Record], launch: Launch) -> int:
     """This launch's errors and crashes. A crash is forgiven if its node was lost, or if it had saved some progress."""
     ours = [record for record in records if record.launch == launch.token]
     crashed = [record for record in ours if record.status == "running" and not record.checkpoints]

@@ -36,7 +36,7 @@ class _Stopper(tune.Stopper):
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
         if self._monitor is not None and not result.get("done"):
-            self._monitor.error = self._monitor.error or result.get("store_error") or None
+            self._monitor.error = self._monitor.error or result.get("problem") or None
             for warning in dict.fromkeys(result.get("warnings", ())):
                 log.warning("%s", warning)
         return False

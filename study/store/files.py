@@ -4,28 +4,37 @@ import contextlib
 import errno
 import json
 import os
+import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pyarrow import ArrowException, fs
 
-from study.core.credentials import redacted
-from study.core.errors import InputError, StoreError
+from study.core.credentials import holds_password, redacted
+from study.core.errors import DiskFull, InputError, StoreError
 
 Stamp = tuple[int | None, int]  # time and size: a rewritten file gets another
+T = TypeVar("T")
+
+_PATIENCE_SECONDS = 120.0  # enough for a server to restart
+_PASSING = (None, errno.EIO, errno.ESTALE, errno.ETIMEDOUT)  # a bucket's errors have no number
+_READS = 5
 
 
 class Files:
-    """Names are relative to the root and use `/`. `folder` is the root's path where it is on a disk."""
+    """Names are relative to the root and use `/`. `folder` is the root's path where it is on a disk.
 
-    def __init__(self, location: str | os.PathLike[str]) -> None:
-        text = os.fspath(location)
+    A `patient` one waits for a server that does not answer. It is for a place that is known to have worked.
+    """
+
+    def __init__(self, location: str | os.PathLike[str], patient: bool = False) -> None:
+        text, self._patience = os.fspath(location), _PATIENCE_SECONDS if patient else 0.0
         self.folder: Path | None = None
         try:
             if "://" in text:
-                if redacted(text) != text:
+                if holds_password(text):
                     raise ValueError("it holds a password: put credentials in the environment instead")
                 if "AWS_ACCESS_KEY_ID" in os.environ:  # or Amazon's library asks a cloud metadata address all the same
                     os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
@@ -42,70 +51,84 @@ class Files:
 
     def read(self, name: str) -> bytes | None:
         """None if there is no such file."""
-        with self._explained("read", name):
-            try:
-                with self._system.open_input_stream(self._path(name), compression=None) as stream:
-                    return bytes(stream.read())
-            except (FileNotFoundError, NotADirectoryError):
-                return None
+        return self._do("read", name, self._get)
 
     def read_json(self, name: str) -> Any:
         """None if the file is missing. A damaged one raises ValueError."""
-        content = self.read(name)
-        return None if content is None else json.loads(content)
+        # Arrow asks a bucket for an object's size and then for that many bytes, so one that is replaced comes torn.
+        for _ in range(_READS - 1 if self.folder is None else 0):
+            with contextlib.suppress(ValueError):
+                return self._parsed(name)
+        return self._parsed(name)
 
     def write(self, name: str, content: bytes) -> None:
         """Readers see the old file or the new one, never a part."""
-        path = self._path(name)
-        with self._explained("write", name):
-            if self.folder is None:
-                self._put(path, content)  # an object appears whole or not at all
-                return
-            partial = f"{path}.{uuid.uuid4().hex[:8]}.partial"
-            self._system.create_dir(path.rpartition("/")[0])
-            try:
-                self._put(partial, content)
-                self._system.move(partial, path)
-            except BaseException:
-                with contextlib.suppress(OSError):
-                    self._system.delete_file(partial)
-                raise
+        put = self._put if self.folder is None else self._replace  # an object appears whole or not at all
+        self._do("write", name, lambda path: put(path, content))
 
     def write_json(self, name: str, value: Any) -> None:
         self.write(name, json.dumps(value, allow_nan=False, separators=(",", ":")).encode())
 
     def delete(self, name: str) -> None:
-        with self._explained("delete", name), contextlib.suppress(FileNotFoundError):
-            self._system.delete_file(self._path(name))
+        self._do("delete", name, self._remove)
 
     def listing(self, folder: str, recursive: bool = False) -> dict[str, Stamp]:
         """The files in a folder, sorted by their names relative to it."""
-        base = self._path(folder)
-        with self._explained("list", folder):
-            found = self._system.get_file_info(fs.FileSelector(base, allow_not_found=True, recursive=recursive))
-        return dict(sorted((info.path[len(base) + 1 :], (info.mtime_ns, info.size)) for info in found if info.is_file))
+        found = self._do(
+            "list",
+            folder,
+            lambda path: self._system.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=recursive)),
+        )
+        start = len(f"{self._root}/{folder}/")
+        return dict(sorted((info.path[start:], (info.mtime_ns, info.size)) for info in found if info.is_file))
 
-    def _path(self, name: str) -> str:
-        if ".." in name.split("/"):
-            raise StoreError(f"{self.location} names the file {name!r}, which is outside it: the store is damaged")
-        return f"{self._root}/{name}"
+    def _parsed(self, name: str) -> Any:
+        content = self.read(name)
+        return None if content is None else json.loads(content)
+
+    def _get(self, path: str) -> bytes | None:
+        try:
+            with self._system.open_input_stream(path, compression=None) as stream:
+                return bytes(stream.read())
+        except (FileNotFoundError, NotADirectoryError):
+            return None
 
     def _put(self, path: str, content: bytes) -> None:
         with self._system.open_output_stream(path, compression=None) as stream:
             stream.write(content)
 
-    @contextlib.contextmanager
-    def _explained(self, verb: str, name: str) -> Iterator[None]:
+    def _replace(self, path: str, content: bytes) -> None:
+        partial = f"{path}.{uuid.uuid4().hex[:8]}.partial"
+        self._system.create_dir(path.rpartition("/")[0])
         try:
-            yield
-        except (OSError, ArrowException) as error:
-            code = getattr(error, "errno", None)
-            if code in (errno.ENOSPC, errno.EDQUOT):
-                cure = "make room and run the same command again, and the study goes on from its checkpoints"
-                problem = f"the disk of {self.location} is full: {cure}"
-            else:
-                problem = f"cannot {verb} {name} in {self.location}: {os.strerror(code) if code else error}"
-            raise StoreError(redacted(problem)) from error
+            self._put(partial, content)
+            self._system.move(partial, path)
+        except BaseException:
+            with contextlib.suppress(OSError):
+                self._system.delete_file(partial)
+            raise
+
+    def _remove(self, path: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            self._system.delete_file(path)
+
+    def _do(self, verb: str, name: str, action: Callable[[str], T]) -> T:
+        if ".." in name.split("/"):
+            raise StoreError(f"{self.location} names the file {name!r}, which is outside it: the store is damaged")
+        began = time.monotonic()
+        while True:
+            try:
+                return action(f"{self._root}/{name}")
+            except (OSError, ArrowException) as error:
+                code, waited = getattr(error, "errno", None), time.monotonic() - began
+                if code in (errno.ENOSPC, errno.EDQUOT):
+                    cure = "make room and run the same command again, and the study goes on from its checkpoints"
+                    raise DiskFull(redacted(f"the disk of {self.location} is full: {cure}")) from error
+                # On NFS a handle goes stale whenever another host replaces the file.
+                if code not in _PASSING or waited >= max(self._patience, 1.0 if code == errno.ESTALE else 0.0):
+                    reason = os.strerror(code) if code else error
+                    raise StoreError(redacted(f"cannot {verb} {name} in {self.location}: {reason}")) from error
+            time.sleep(min(5.0, 0.1 + waited / 2))
 
 
 def _with_options(uri: str) -> str:

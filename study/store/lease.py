@@ -53,12 +53,16 @@ class Holder:
 
 
 class Lease:
-    """Held inside a `with` block. `lost` is set if another host took it over while this process was stalled."""
+    """Held inside a `with` block. `lost` is set if another host took it over while this process was stalled.
+
+    While `unfinished` is set, leaving the block leaves a lapsed lease behind, as a crash would. A writer that
+    takes one over starts with it set.
+    """
 
     def __init__(self, store: Store, role: str) -> None:
         self._store, self._role = store, role
         self.token = uuid.uuid4().hex[:16]
-        self.lost = threading.Event()
+        self.lost, self.unfinished = threading.Event(), False
         self._holder = Holder(
             token=self.token,
             host=socket.gethostname(),
@@ -71,48 +75,63 @@ class Lease:
         self._heart = threading.Thread(target=self._keep, daemon=True)
 
     def __enter__(self) -> Self:
-        for _ in range(3):
+        for longest in (0.05, 0.1, 0.2, 0.4, 0.0):  # contenders that see each other all step back, and try again
             if holder(self._store, self._role) is None and self._contend():
                 self._heart.start()
                 return self
-            time.sleep(random.SystemRandom().uniform(0.01, 0.1))
+            time.sleep(random.SystemRandom().uniform(0, longest))
         raise Held(self._refusal())
 
     def __exit__(self, *_: object) -> None:
         self._released.set()
         self._heart.join()
         with contextlib.suppress(StoreError):
-            self._store.files.delete(_file(self._role, self.token))
+            if self.unfinished and not self.lost.is_set():
+                self._write(replace(self._holder, process_space="", beat=0.0))
+            else:
+                self._store.files.delete(_file(self._role, self.token))
 
     def ask_to_stop(self) -> None:
         """Tells this driver's workers, on whatever node, to save and return."""
-        self._holder = replace(self._holder, stopping=True)
         try:
-            self._beat()
+            self._beat(stopping=True)
         except StoreError:  # on a full disk deleting still works, and means the same to workers
             self._store.files.delete(_file(self._role, self.token))
 
     def _contend(self) -> bool:
         self._beat()
-        others = [other for other in holders(self._store, self._role) if other.token != self.token]
+        others = self._others()
         won = not any(other.alive for other in others)
         for loser in others if won else [self._holder]:
             self._store.files.delete(_file(self._role, loser.token))
+        self.unfinished = won and self._role == WRITER and bool(others)
         return won
 
-    def _beat(self) -> None:
+    def _others(self) -> list[Holder]:
+        return [other for other in holders(self._store, self._role) if other.token != self.token]
+
+    def _beat(self, stopping: bool = False) -> None:
         with self._writing:
+            self._holder = replace(self._holder, beat=time.time(), stopping=stopping or self._holder.stopping)
             if not self.lost.is_set():
-                self._store.files.write_json(
-                    _file(self._role, self.token), asdict(replace(self._holder, beat=time.time()))
-                )
+                self._write(self._holder)
+
+    def _write(self, state: Holder) -> None:
+        self._store.files.write_json(_file(self._role, self.token), asdict(state))
 
     def _keep(self) -> None:
+        sure = self._holder.beat  # when this process last knew that it had the lease
         while not self._released.wait(_BEAT_SECONDS):
             with contextlib.suppress(StoreError):
+                began = time.time()
                 if _read(self._store, _file(self._role, self.token)) is None:
                     self.lost.set()
                 self._beat()
+                # A write that was held up may have brought back the file that a successor had deleted.
+                if time.time() - sure > LAPSE_SECONDS / 2 and any(other.alive for other in self._others()):
+                    self.lost.set()
+                    self._store.files.delete(_file(self._role, self.token))
+                sure = began
 
     def _refusal(self) -> str:
         other = holder(self._store, self._role)
@@ -155,8 +174,9 @@ def _born(pid: int) -> float:
 
 
 def _process_space() -> str:
-    """Containers can share a host name and yet not see each other's processes."""
+    """Machines and containers can share a host name, and one user's processes can be hidden from another."""
     try:
-        return str(Path("/proc/self/ns/pid").readlink())
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text(encoding="ascii").strip()
+        return f"{boot} {Path('/proc/self/ns/pid').readlink()} {os.getuid()}"
     except OSError:
-        return ""
+        return "unknown"

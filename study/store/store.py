@@ -25,8 +25,8 @@ log = logging.getLogger(__name__)
 class Store:
     """Making one writes nothing: `create` does."""
 
-    def __init__(self, location: str | os.PathLike[str]) -> None:
-        self.files = Files(location)
+    def __init__(self, location: str | os.PathLike[str], patient: bool = False) -> None:
+        self.files = Files(location, patient)
         self.location = self.files.location
 
     @classmethod

@@ -48,7 +48,10 @@ class Follower:
                     break
                 time.sleep(0.2)  # the writer of a driver that was killed is still closing its runs
             # The first failure may only be a connection that went stale.
-            return self._pass(last=True) or self._pass(last=True)
+            done = self._pass(last=True) or self._pass(last=True)
+            if done and self._lease is not None:
+                self._lease.unfinished = False
+            return done
 
     def _pass(self, last: bool) -> bool:
         try:
@@ -76,7 +79,9 @@ class Follower:
     def _connected(self) -> Mirror:
         if self._lease is None or self._lease.lost.is_set():
             self._lease, self._mirror = self._held.enter_context(lease.Lease(self._store, lease.WRITER)), None
-        return self._mirror or Mirror(self._uri, self._plan)
+        mirror = self._mirror or Mirror(self._uri, self._plan)
+        self._lease.unfinished = True  # until its runs are closed, which a later command must otherwise see to
+        return mirror
 
     def _go_on(self) -> bool:
         _say("")

@@ -1,4 +1,4 @@
-"""Closes the runs that stay RUNNING when a driver and its writer die together, as with their machine."""
+"""Closes the runs that stay RUNNING when a writer dies with its driver, or ends while MLflow is down."""
 
 import logging
 
@@ -23,4 +23,4 @@ def close_abandoned_runs(store: Store, uri: str | None) -> None:
         sync(store, address.of_store(store, uri))
     except StudyError as error:
         cure = "run the study again, or 'study sync' with its --tracking-uri"
-        log.warning("The study was cut off, and its MLflow may show runs as RUNNING (%s): %s", error, cure)
+        log.warning("The copy to MLflow was cut off, and runs may show there as RUNNING (%s): %s", error, cure)

@@ -34,5 +34,6 @@ def sole_writer(store: Store) -> Iterator[None]:
     deadline = time.monotonic() + lease.LAPSE_SECONDS
     while lease.holder(store, lease.WRITER) and not lease.holder(store, lease.DRIVER) and time.monotonic() < deadline:
         time.sleep(0.2)
-    with lease.Lease(store, lease.WRITER):
+    with lease.Lease(store, lease.WRITER) as held:
         yield
+        held.unfinished = False

@@ -13,13 +13,14 @@ from collections import Counter
 
 import psutil
 
+import study
 from study.tracking import address
 from tests.cluster.services import Lab
 from tests.faulty import study_with
 from tests.processes import BIN, free_port, healthy, wait_for
-from tests.stored import assert_in_step, results
+from tests.stored import assert_in_step, results, resumed
 
-KINDS = ("worker", "node", "driver", "mlflow")
+KINDS = ("kill_worker", "kill_node", "kill_driver", "kill_mlflow")
 WORKER = "ray::ImplicitFunc"
 
 
@@ -52,10 +53,10 @@ class Chaos:
         self.drivers = [self.start_driver()]
         for kind in faults:
             # Most faults wait for training to be under way. The others meet a start-up or a recovery.
-            if self.draw.random() < 0.7 or kind == "worker":
+            if self.draw.random() < 0.7 or kind == "kill_worker":
                 self.await_progress()
             time.sleep(self.draw.uniform(0, 2))
-            getattr(self, f"kill_{kind}")()
+            getattr(self, kind)()
             self.struck[kind] += 1
         self.mlflow.until(lambda: healthy(self.port))
         self.slow.unlink(missing_ok=True)
@@ -67,7 +68,16 @@ class Chaos:
         return self.folder
 
     def round(self, name, faults):
+        """Returns how many attempts went on from a checkpoint."""
         assert results(self.study(name, faults)) == self.unbroken
+        return resumed(self.folder)
+
+    def run(self, kills, per_study):
+        kinds = [kind for _ in range(0, kills, len(KINDS)) for kind in self.draw.sample(KINDS, len(KINDS))][:kills]
+        for start in range(0, kills, per_study):
+            faults = kinds[start : start + per_study]
+            count = self.round(f"after-{start}", faults)
+            print(f"{start + len(faults)} of {kills}: whole after {', '.join(faults)}; {count} resumed", flush=True)
 
     def await_progress(self):
         def written():
@@ -100,16 +110,17 @@ class Chaos:
         self.mlflow.kill()
         self.mlflow = self.start_mlflow()
 
-
-def run(kills, per_study, seed, report=print):
-    with contextlib.ExitStack() as stack:
-        chaos = Chaos(Lab(stack), seed)
-        kinds = [kind for _ in range(0, kills, len(KINDS)) for kind in chaos.draw.sample(KINDS, len(KINDS))][:kills]
-        for start in range(0, kills, per_study):
-            faults = kinds[start : start + per_study]
-            chaos.round(f"after-{start}", faults)
-            report(f"{start + len(faults)} of {kills} kills: whole after {', '.join(faults)}")
-        return chaos.struck
+    def freeze_mlflow(self):
+        """From a moment of training until every trial has ended."""
+        self.mlflow.until(lambda: healthy(self.port))
+        self.await_progress()
+        frozen = self.mlflow.members()
+        for process in frozen:
+            process.suspend()
+        self.slow.unlink()
+        self.drivers[-1].until(lambda: study.load(self.folder).status().counts["complete"] == len(self.unbroken))
+        for process in frozen:
+            process.resume()
 
 
 if __name__ == "__main__":
@@ -118,4 +129,8 @@ if __name__ == "__main__":
     parser.add_argument("--per-study", type=int, default=5)
     parser.add_argument("--seed", type=int, default=0)
     os.environ.update(address.environment())
-    print(dict(run(**vars(parser.parse_args()), report=lambda line: print(line, flush=True))))
+    options = parser.parse_args()
+    with contextlib.ExitStack() as stack:
+        chaos = Chaos(Lab(stack), options.seed)
+        chaos.run(options.kills, options.per_study)
+        print(dict(chaos.struck))

@@ -5,14 +5,19 @@ import json
 import os
 import shutil
 import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import yaml
 
+from study.core.errors import StoreError
+from study.store.files import Files
 from tests import faulty
 from tests.cluster.services import Lab, find
 from tests.processes import BIN, connections, free_port, healthy
+from tests.stored import assert_in_step, resumed
 
 ONE_TRIAL = ["demo", "--set", "seeds=1", "--set", "epochs=1", "--set", "methods={mean: {}}"]
 
@@ -23,6 +28,25 @@ def lab():
         lab = Lab(stack)
         lab.head_node = lab.head()
         yield lab
+
+
+@pytest.fixture(scope="module")
+def bucket(lab):
+    if not find("weed"):
+        pytest.skip("needs SeaweedFS, which .ci/run installs")
+    return lab.s3("studies", "artifacts", "scratch")
+
+
+@pytest.fixture
+def credentials(lab, bucket, monkeypatch):
+    """Lets this process use the lab's servers."""
+
+    def take():
+        for name, value in lab.environment.items():
+            if name.startswith(("AWS_", "MLFLOW_TRACKING_")):
+                monkeypatch.setenv(name, value)
+
+    return take
 
 
 def leave(*nodes):
@@ -57,12 +81,12 @@ def test_an_unfit_node_is_found_before_training(lab):
 
 
 def test_on_a_cluster_that_can_grow_the_wait_for_a_gpu_is_visible(lab):
-    """The group's name is what an autoscaler gives its nodes. The GPU is only a label."""
+    """The group's name is what an autoscaler gives its nodes. The GPU is only a label, which its worker finds out."""
     command = [BIN / "study", "run", *ONE_TRIAL, "--set", "resources.gpu=1", "--address", lab.address]
     with lab.node(RAY_NODE_TYPE_NAME="small") as small, lab.start(command) as driver:
         driver.until(lambda: "No node has 1 CPU and 1 GPU yet" in driver.output)
-        with lab.node(options=["--num-gpus=1"]) as large:
-            assert driver.wait() == 0, driver.output
+        with lab.node(options=["--num-gpus=1"], CUDA_VISIBLE_DEVICES="99") as large:
+            assert (driver.wait(), "torch cannot use the GPU of the node" in driver.output) == (1, True), driver.output
             leave(small, large)
 
 
@@ -71,11 +95,42 @@ def test_a_wrong_token_is_refused(lab):
     assert (ended.returncode, "RAY_AUTH_TOKEN" in ended.stderr, "Traceback" in ended.stderr) == (2, True, False)
 
 
-@pytest.mark.skipif(
-    not (find("postgres") and find("weed")), reason="needs PostgreSQL and SeaweedFS, which .ci/run installs"
-)
-def test_a_submitted_study_on_three_nodes_with_real_services(lab, tmp_path):
-    database, bucket, port = lab.postgres(), lab.s3("studies", "artifacts"), free_port()
+def test_a_record_that_grows_on_s3_is_never_read_torn(credentials):
+    credentials()
+    files = Files("s3://scratch/growing")
+    files.write_json("record.json", [])
+
+    def grow():
+        for length in range(40):
+            files.write_json("record.json", [0] * length)
+            time.sleep(0.05)
+
+    with ThreadPoolExecutor() as pool:
+        writing, lengths = pool.submit(grow), []
+        while not writing.done():
+            lengths.append(len(files.read_json("record.json")))
+    assert lengths == sorted(lengths) and len(set(lengths)) > 5
+
+
+@pytest.mark.skipif(not find("socat"), reason="needs socat, which .ci/run installs")
+def test_a_worker_waits_out_an_outage_of_s3_and_a_command_does_not(lab, credentials, monkeypatch):
+    credentials()
+    port = free_port()
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
+    with ThreadPoolExecutor() as pool:
+        patient = pool.submit(Files("s3://scratch/outage", patient=True).write, "file", b"whole")
+        for _ in range(2):  # by the second failure, the patient one has had its first
+            with pytest.raises(StoreError, match="cannot write other"):
+                Files("s3://scratch/outage").write("other", b"")
+        server = lab.environment["AWS_ENDPOINT_URL"].removeprefix("http://")
+        with lab.start(["socat", f"TCP-LISTEN:{port},bind=127.0.0.1,fork", f"TCP:{server}"]):
+            patient.result()
+            assert Files("s3://scratch/outage").read("file") == b"whole"
+
+
+@pytest.mark.skipif(not find("postgres"), reason="needs PostgreSQL, which .ci/run installs")
+def test_a_submitted_study_on_three_nodes_with_real_services(lab, bucket, credentials, tmp_path):
+    database, port = lab.postgres(), free_port()
     server = lab.mlflow(port, database, "s3://artifacts", authenticated=True)
     uri, first = f"http://127.0.0.1:{port}", lab.node()
 
@@ -123,12 +178,11 @@ def test_a_submitted_study_on_three_nodes_with_real_services(lab, tmp_path):
     aside[0].rename(laptop), aside[1].rename(tmp_path / "mine.npz")
     server.until(lambda: healthy(port))
     finished = submit("--follow")
-    assert (finished.returncode, "interrupted" not in finished.stdout, "8 complete" in finished.stdout) == (
-        0,
-        True,
-        True,
-    ), finished.stdout
-    assert "MLflow may lack" not in finished.stdout
+    assert (finished.returncode, "8 complete" in finished.stdout) == (0, True), finished.stdout
+    assert "MLflow may lack" not in finished.stdout and "is damaged" not in follower.output + finished.stdout
+    credentials()
+    assert resumed("s3://studies/one") > 0
+    assert_in_step("s3://studies/one", uri)
 
     # A folder with nothing in it, and no key to the bucket.
     (tmp_path / "empty").mkdir()

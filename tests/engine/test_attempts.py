@@ -1,12 +1,15 @@
 """From a study file through a worker to the store and back, without Ray."""
 
+import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 import search_spaces
 from study.core.records import Outcome
+from study.engine import machine
 from study.engine.cohort import Cohort
 from study.engine.data.resident import Resident
 from study.engine.fast import paths
@@ -14,7 +17,8 @@ from study.engine.fast.stack import Stack
 from study.engine.training import Training
 from study.planning.estimate import estimate
 from study.planning.planner import prepare
-from study.scheduling import work
+from study.scheduling import attempt, work
+from study.scheduling.attempt import DeviceBroken
 from study.scheduling.rerun import rerun
 from study.scheduling.settling import Worker
 from study.store.store import Store
@@ -36,13 +40,15 @@ class Study:
         self.prepared, self.store = prepare(search_spaces.load(FILE | changes)), Store(folder)
         self.plan = self.prepared.plan
 
-    def run(self, stop_after=None, room=1e9):
+    def run(self, stop_after=None, room=1e9, checkpoint_seconds=0):
         """`stop_after` is how many times the worker is told that its work is wanted."""
         answers = iter(range(stop_after or 10**6, 0, -1))
         outcomes = {trial.training: self.outcome(i) for i, trial in enumerate(self.plan.trials)}
         Worker(
             store=self.store,
-            launch=work.Launch(store="", token="t", goal=self.plan.goal, threads=1, checkpoint_seconds=0),
+            launch=work.Launch(
+                store="", token="t", goal=self.plan.goal, threads=1, checkpoint_seconds=checkpoint_seconds
+            ),
             data=Resident.of(*self.prepared.examples.values(), CPU),
             place={},
             wanted=lambda: bool(next(answers, 0)),
@@ -127,7 +133,7 @@ def test_cohorts_are_sized_by_memory_and_stop_and_resume_together(tmp_path, stac
     Study(tmp_path / "a", methods=FOUR).run(room=0)
     assert stacks == [1, 1, 1, 1]
     unbroken = Study(tmp_path / "b", methods=FOUR).run()
-    broken = Study(tmp_path / "c", methods=FOUR).run(stop_after=6).run()
+    broken = Study(tmp_path / "c", methods=FOUR).run(stop_after=4).run()
     assert (stacks[4:], broken.statuses()) == ([4, 4, 4], [["pending", "complete"]] * 4)
     assert [broken.curve(i) for i in range(4)] == [unbroken.curve(i) for i in range(4)]
 
@@ -176,6 +182,56 @@ def test_after_a_crash_the_cohorts_members_go_on_alone(tmp_path, stacks, monkeyp
         broken.setattr(Stack, "step", crash)
         study.run()
     assert (study.run().statuses(), stacks) == ([["running", "complete"]] * 4, [4, 1, 1, 1, 1])
+
+
+def test_an_error_that_breaks_the_device_ends_the_worker_and_fails_only_the_guilty(tmp_path, stacks, monkeypatch):
+    update = Training.update
+
+    def breaking(self):
+        if self.specification.criterion.parameters["beta"] == 0.2:
+            raise RuntimeError("device-side assert triggered")
+        update(self)
+
+    monkeypatch.setattr(Training, "update", breaking)
+    monkeypatch.setattr(machine, "is_broken", lambda _: True)
+    study = Study(tmp_path, methods=FOUR)
+    for _ in range(3):  # each time in a new process, under Tune
+        with pytest.raises(DeviceBroken):
+            study.run()
+    assert [each[-1] for each in study.run().statuses()] == ["complete", "failed", "complete", "complete"]
+    assert "device-side assert" in study.outcome(1).cause
+
+
+def test_a_cohort_on_a_slow_store_spends_little_of_its_time_on_progress(tmp_path, stacks, monkeypatch):
+    """On a clock of the test's own, where an epoch takes half a second and a write a tenth."""
+    clock, writes = [0.0], []
+    monkeypatch.setattr(attempt, "time", SimpleNamespace(monotonic=lambda: clock[0], time_ns=time.time_ns))
+
+    def taking(seconds, method, calls):
+        def slow(*arguments):
+            clock[0] += seconds
+            calls.append(arguments)
+            return method(*arguments)
+
+        return slow
+
+    monkeypatch.setattr(Cohort, "train_epoch", taking(0.5, Cohort.train_epoch, []))
+    monkeypatch.setattr(Store, "save_record", taking(0.1, Store.save_record, writes))
+    Study(tmp_path, methods=FOUR, epochs=40).run(checkpoint_seconds=1000)
+    between = len(writes) - 2 * 4  # less each training's first and last
+    assert 0 < between * 0.1 <= 0.05 * clock[0]
+
+
+@pytest.mark.parametrize(
+    ("metric", "epoch", "factor", "matches"),
+    [("val_loss", 1, 1.1, True), ("val_loss", 1, 1.5, False), ("val_loss", 0, 1.1, False), ("norm", 1, 1.1, False)],
+)
+def test_a_gpus_curve_is_held_to_its_tolerances(tmp_path, metric, epoch, factor, matches):
+    study = Study(tmp_path, epochs=1).run()
+    [record] = study.records()
+    record.history[metric][epoch] *= factor
+    study.store.save_record(study.plan.trials[0].training, replace(record, environment={"device": "H100"}))
+    assert (study.rerun().identical, study.rerun().matches) == (False, matches)
 
 
 def test_the_estimate_adds_up_what_is_missing(tmp_path, monkeypatch):

@@ -1,5 +1,7 @@
 """What only a GPU can show."""
 
+import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
@@ -82,3 +84,22 @@ def test_a_criterion_that_branches_on_a_tensor_falls_back(digits, caplog):
 
 def test_a_share_of_a_card_has_no_more_room_than_that_share():
     assert 0 < footprint.room(CUDA, 0.25) <= torch.cuda.get_device_properties(CUDA).total_memory / 4
+
+
+def test_vgg_trains_under_deterministic(images):
+    specification = specify(model="vgg16", optimizer=("sgd", SGD | {"lr": 1e-4}), options={"deterministic": True})
+    with machine.configured_for(specification, CUDA, 1):
+        assert_identical(*(together([specification], images)[0] for _ in range(2)))
+
+
+def test_a_failed_assertion_on_the_card_shows_as_a_broken_device():
+    code = """
+import contextlib, os, torch
+from study.engine.machine import is_broken
+x = torch.zeros(1, device="cuda")
+before = is_broken(x.device)
+with contextlib.suppress(RuntimeError):
+    x[torch.tensor([5], device="cuda")]
+os._exit(7 if is_broken(x.device) and not before else 1)
+"""
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 7

@@ -31,6 +31,18 @@ def reduced(scores, truth):
 
 def lonely(outputs):
     return outputs
+
+class Moved(criteria.Criterion):
+    def __init__(self):
+        super().__init__()
+        self.level = torch.nn.Parameter(torch.zeros(())).to(torch.float64)
+
+    def forward(self, losses):
+        return (losses - self.level).abs().mean()
+
+class Root(criteria.Criterion):
+    def forward(self, losses):
+        return (losses - losses.min()).sqrt().mean()
 """
 
 
@@ -39,6 +51,8 @@ def lonely(outputs):
     [
         ("methods={mine: {criterion: ./mine.py:Typo}}", "mine.py, line 5: return losses.maen()"),
         ("model={name: ./mine.py:unfinished, width: 3}", "mine.py, line 11: return torch.nn.Linear(64, widht)"),
+        ("methods={mine: {criterion: ./mine.py:Moved}}", "level needs a gradient but is not registered"),
+        ("methods={mine: {criterion: ./mine.py:Root}}", "the gradient of the model's 1.weight is not finite"),
         ("model=./mine.py:narrow", "out of bounds"),
         ("loss=./mine.py:reduced", "one number for each of the 200 examples, but gave shape ()"),
         ("loss=./mine.py:lonely", "def loss(outputs, labels)"),

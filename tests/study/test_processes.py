@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+import sys
 import urllib.request
 
 import psutil
@@ -48,8 +49,8 @@ def test_a_study_survives_each_signal_and_stays_local(tmp_path, folder, shared_r
             assert_on_loopback(driver)
             assert driver.titled("raylet/raylet") != []
             assert driver.titled("dashboard/dashboard.py") == []  # the API server, which calls cloud metadata addresses
-            # A terminal sends Ctrl-C to the whole group.
-            (os.killpg if number == signal.SIGINT else os.kill)(driver.process.pid, number)
+            # A terminal, or `timeout`, signals the whole group.
+            (os.kill if number == signal.SIGKILL else os.killpg)(driver.process.pid, number)
             code = driver.wait()
             wait_for(lambda: not is_live_in_mlflow(folder), 60)
             counts = study.load(folder).status().counts
@@ -74,6 +75,25 @@ def test_a_study_survives_each_signal_and_stays_local(tmp_path, folder, shared_r
     study.run(file, tmp_path / "unbroken", progress=False)
     assert results(folder) == results(tmp_path / "unbroken")
     assert_in_step(folder)
+
+
+def test_a_terminal_that_closes_leaves_time_to_save(tmp_path, folder):
+    file = study_with(tmp_path / "faults", levels=1, epochs=1000, checkpoint={"seconds": 1000})
+    (tmp_path / "study.yaml").write_text(json.dumps(file))
+    (tmp_path / "faults" / "slow").touch()
+    window, terminal = os.openpty()
+    attached = "import os, sys; os.login_tty(int(sys.argv[1])); os.execv(sys.argv[2], sys.argv[2:])"
+    command = [sys.executable, "-c", attached, terminal, BIN / "study", "run", "study.yaml", "--dir", folder]
+    environment = private_environment(tmp_path / "home") | {"TERM": "xterm"}
+    with Family(command, environment, tmp_path / "log", cwd=tmp_path, pass_fds=[terminal]) as driver:
+        os.close(terminal)
+        while not any(attempts[-1]["history"] for attempts in records(folder).values()):
+            os.read(window, 10_000)  # the progress bar
+        os.close(window)
+        os.killpg(driver.process.pid, signal.SIGHUP)  # as the shell does too
+        assert driver.wait() == 130
+    [[saved]] = records(folder).values()
+    assert (saved["status"], saved["checkpoints"][-1]["epoch"]) == ("pending", saved["history"]["epoch"][-1])
 
 
 def test_more_than_this_machine_has_is_refused_before_anything_starts(tmp_path):

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -10,11 +11,12 @@ from pathlib import Path
 import pytest
 
 import study
-from study.core.credentials import redacted
+from study.core.credentials import holds_password, redacted
 from study.core.errors import StoreError
 from study.store import lease
 from study.store.files import Files
 from study.store.store import Store
+from tests.processes import wait_for
 from tests.stored import add_record, history, make_store, results, snapshot
 
 ONE = {"m": [{1: [0.5, 0.6]}]}
@@ -84,7 +86,7 @@ def test_a_second_driver_is_refused(tmp_path, command):
         assert snapshot(tmp_path / "plans") == plans
 
 
-def test_of_many_contenders_at_most_one_wins(tmp_path):
+def test_of_many_contenders_one_wins(tmp_path):
     store, start, done, winners = make_store(tmp_path, ONE), threading.Barrier(8), threading.Barrier(8), []
 
     def contend():
@@ -99,7 +101,7 @@ def test_of_many_contenders_at_most_one_wins(tmp_path):
     threads = [threading.Thread(target=contend) for _ in range(8)]
     [thread.start() for thread in threads]
     [thread.join() for thread in threads]
-    assert len(winners) <= 1
+    assert len(winners) == 1
     assert lease.holders(store, lease.DRIVER) == []
 
 
@@ -137,6 +139,37 @@ def test_a_stalled_driver_learns_that_it_was_replaced(tmp_path, monkeypatch):
         store.files.delete(f"leases/driver-{stalled.token}.json")
         assert stalled.lost.wait(30)
         assert lease.holders(store, lease.DRIVER) == []
+
+
+def test_a_heartbeat_that_lands_after_a_takeover_does_not_make_two_drivers(tmp_path, monkeypatch):
+    monkeypatch.setattr(lease, "_BEAT_SECONDS", 0.05)
+    monkeypatch.setattr(lease, "LAPSE_SECONDS", 1.0)
+    monkeypatch.setattr(lease.Holder, "is_local", False)
+    store, hanging, lands = make_store(tmp_path, ONE), Store(tmp_path), threading.Event()
+    with lease.Lease(hanging, lease.DRIVER) as stalled:
+        write = hanging.files.write
+        monkeypatch.setattr(hanging.files, "write", lambda *arguments: lands.wait(60) and write(*arguments))
+        wait_for(lambda: lease.holder(store, lease.DRIVER) is None)
+        with lease.Lease(store, lease.DRIVER) as successor:
+            lands.set()
+            wait_for(lambda: stalled.lost.is_set() and not lease.driver_wants_work(store, stalled.token), 30)
+            assert lease.holder(store, lease.DRIVER).token == successor.token
+
+
+def test_another_users_driver_is_judged_by_its_heartbeat_as_its_process_may_be_hidden(tmp_path, monkeypatch):
+    store = make_store(tmp_path, ONE)
+    with lease.Lease(store, lease.DRIVER):
+        hidden = replace(lease.holder(store, lease.DRIVER), pid=2**22 + 1)
+    assert not hidden.alive
+    monkeypatch.setattr(os, "getuid", lambda: 12345)
+    assert hidden.alive
+
+
+def test_an_address_is_refused_for_its_form_and_not_for_a_word_that_is_also_a_password(monkeypatch):
+    monkeypatch.setenv("PGPASSWORD", "mlflow")
+    assert not any(map(holds_password, ["http://mlflow:5000", "postgresql://mlflow@db/mlflow"]))
+    assert all(map(holds_password, ["https://a-token@host", "http://me:x@host", "postgresql://db/x?password=y"]))
+    assert redacted("https://a-token@host/x") == "https://***@host/x"
 
 
 def test_credentials_are_kept_out_of_messages(monkeypatch):

@@ -1,6 +1,7 @@
 """The copy in a real MLflow, from stores written by hand."""
 
 import json
+import sqlite3
 from dataclasses import asdict, replace
 
 import pytest
@@ -8,7 +9,10 @@ import pytest
 import study
 from study.core.plan import Goal
 from study.store.lease import DRIVER, Holder, Lease
+from study.tracking.client import connect
 from study.tracking.runs import KnownRun
+from study.tracking.writer import Writer
+from tests.processes import wait_for
 from tests.stored import add_record, assert_in_step, history, make_store, mlflow_runs, snapshot
 
 TWO = {"m": [{1: [0.1, 0.5]}, {1: [0.1, 0.6]}]}
@@ -78,6 +82,23 @@ def test_any_command_closes_the_runs_of_a_driver_that_died_with_its_writer(folde
     dead = Holder(token="a", host="lost", process_space="", pid=1, born=0, beat=0)
     store.files.write_json("leases/writer-a.json", asdict(dead))
     assert command("status", folder).code == 0
+    assert mlflow_runs(folder, "by-hand")[1][trial.id].info.status == "KILLED"
+
+
+def test_runs_left_open_while_mlflow_was_out_of_reach_are_closed_by_a_later_command(folder, command):
+    store, uri = make_store(folder, {"m": [{1: None}]}), f"sqlite:///{folder}/mlflow.db"
+    [trial] = store.plan().trials
+    client = connect(uri)
+    with Lease(store, DRIVER) as driver:
+        add_record(store, trial.training, history([0, 0.1]), status="running", launch=driver.token)
+        with Writer(store, uri, "study sync"):
+            wait_for(lambda: client.search_runs(["1"], "tags.epoch = '1'"))
+            database = sqlite3.connect(folder / "mlflow.db", isolation_level=None)
+            database.execute("ALTER TABLE tags RENAME TO away")
+    assert "may show there as RUNNING" in command("status", folder).err
+    database.execute("ALTER TABLE away RENAME TO tags")
+    database.close()
+    assert command("status", folder).err == ""
     assert mlflow_runs(folder, "by-hand")[1][trial.id].info.status == "KILLED"
 
 

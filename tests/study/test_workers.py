@@ -1,17 +1,20 @@
 """Workers that are killed, crash or raise, under real Ray Tune."""
 
 import collections
+import contextlib
 import json
 import os
 import random
 import subprocess
+from dataclasses import replace
 
 import pytest
+import ray
 
 import study
 from study.core.plan import Goal
-from study.core.records import Outcome, Record
-from study.scheduling import work
+from study.core.records import Outcome, Record, Saved
+from study.scheduling import trainable, work
 from study.store.store import Store
 from tests.faulty import study_with
 from tests.stored import SPECIFICATION, assert_in_step, mlflow_runs, records, results
@@ -58,6 +61,18 @@ def test_faults_touch_no_other_trial_and_the_study_ends_as_an_unbroken_one(folde
     assert command("rerun", folder, raised["trial_id"], "--trust-code").code == 0
 
 
+def test_a_crash_counts_against_a_trial_only_if_its_node_lives_and_it_saved_nothing():
+    launch = work.Launch(store="", token="ours", goal=Goal(epochs=1), threads=1, checkpoint_seconds=60)
+    living = {"node": ray.nodes()[0]["NodeID"]}
+    crash = Record(attempt="1", launch="ours", status="running", started=0, updated=0, environment=living)
+    forgiven = [
+        replace(crash, environment={"node": ray.NodeID.from_random().hex()}),
+        replace(crash, checkpoints=(Saved(file="", epoch=1, checksum=0),)),
+        replace(crash, launch="an earlier one"),
+    ]
+    assert [trainable.strikes([each] * 3, launch) for each in (crash, *forgiven)] == [3, 0, 0, 0]
+
+
 def test_a_reused_workers_memory_stays_flat(folder, tmp_path):
     # A training holds 4 MB of weights, gradients and momentum, so twenty that leaked would show.
     file = study_with(tmp_path, levels=56, epochs=1, model={"hidden": 4000})
@@ -87,6 +102,10 @@ def test_a_full_disk_is_a_clear_error_and_the_study_goes_on_once_there_is_room(t
         ended = command(*arguments)
         assert (ended.code, f"the disk of {disk} is full" in ended.err) == (1, True)
         assert study.load(disk).status().counts["failed"] == 0
+        with contextlib.suppress(OSError), (disk / "the-rest").open("wb", buffering=0) as rest:
+            while rest.write(bytes(4096)):
+                pass
+        assert study.load(disk).prune("none") > 0
         subprocess.run(["mount", "-o", "remount,size=10m", disk], check=True)
         assert command(*arguments).code == 0
         assert_in_step(disk, uri)
