@@ -18,9 +18,7 @@ lint: $(DEVELOPER)
 	$(BIN)/lint-imports
 
 bench: $(INSTALLED)
-	$(BIN)/python -m benchmarks.distortion
-	$(BIN)/python -m benchmarks.engine
-	$(BIN)/python -m benchmarks.studies
+	missed=0; for part in distortion engine studies; do $(BIN)/python -m benchmarks.$$part || missed=1; done; exit $$missed
 
 chaos: $(DEVELOPER)
 	$(BIN)/python -m tests.cluster.chaos

@@ -1,6 +1,8 @@
 """What bounds a study on a large cluster: keeping its slots busy, and MLflow's rate."""
 
+import contextlib
 import functools
+import sqlite3
 import time
 from pathlib import Path
 from typing import Any
@@ -16,33 +18,36 @@ from study.store.lease import DRIVER, Lease
 from study.store.store import Store
 from study.store.watching import Watcher
 from study.tracking.mirror import Mirror
+from study.tracking.writer import Writer
 
 SLOTS = 64
-_SECONDS_A_TRIAL = 40
+_SECONDS_A_TRIAL = 90
 
 
 def slots(folder: Path) -> None:
-    """The real driver, packing and Tune, on logical GPUs."""
+    """The real driver, packing, Tune and MLflow writer, on logical GPUs."""
     plan, store = synthetic.plan(), Store(folder)
     store.create()
     store.save_plan(plan)
     no_data: Any = None
     costs = {(setting.task, setting.method): 1.0 for setting in plan.settings}
     prepared = Prepared(plan=plan, examples={"none": no_data}, costs=costs, folder=folder)
-    with private_ray.started(num_cpus=SLOTS, num_gpus=SLOTS), Lease(store, DRIVER) as lease:
+    with (
+        private_ray.started(num_cpus=SLOTS, num_gpus=SLOTS),
+        Lease(store, DRIVER) as lease,
+        Writer(store, f"sqlite:///{folder}/mlflow.db", "study sync"),
+    ):
         began = time.time()
         trainable = functools.partial(wait_pack, seconds=_SECONDS_A_TRIAL)
         driver.train(prepared, store, lease, cluster.capacity(plan.resources), Progress(shown=False), trainable)
-        wall = time.time() - began
-    records = [
-        outcome.record for outcome in Watcher(store, plan).outcomes().values() if outcome.record and outcome.settled
-    ]
-    busy = len(records) * _SECONDS_A_TRIAL
-    # The first trials start as their workers do, and this machine starts all of them on its own few cores.
-    ramp = sorted(record.started for record in records)[SLOTS - 1] / 1000 - began
-    share = busy / (SLOTS * wall)
-    print(f"{len(records)} trials of {_SECONDS_A_TRIAL} s on {SLOTS} slots took {wall:.0f} s: {share:.1%} busy")
-    print(f"  that includes starting the workers: the {SLOTS}th trial began after {ramp:.0f} s")
+        trained = time.time()
+    lag, wall = time.time() - trained, trained - began
+    done = sum(outcome.settled for outcome in Watcher(store, plan).outcomes().values())
+    share = done * _SECONDS_A_TRIAL / (SLOTS * wall)
+    print(f"{done} trials of {_SECONDS_A_TRIAL} s on {SLOTS} slots took {wall:.0f} s: {share:.1%} busy")
+    with contextlib.closing(sqlite3.connect(folder / "mlflow.db")) as database:
+        points = database.execute("SELECT count(*) FROM metrics").fetchone()[0]
+    print(f"  MLflow was in step {lag:.0f} s after the end, with {points:,} points")
 
 
 def mlflow(folder: Path) -> None:

@@ -12,12 +12,15 @@ EPOCHS = 250
 
 
 def plan() -> Plan:
-    specification = Specification(
-        data=Data(name="none", fingerprint="none"),
-        model=Component("mlp"),
-        optimizer=Component("sgd"),
-        criterion=Component("mean"),
-    )
+    specifications = [
+        Specification(
+            data=Data(name=f"task{task}", fingerprint="none"),
+            model=Component(model),
+            optimizer=Component("sgd"),
+            criterion=Component("mean"),
+        )
+        for task, model in enumerate(("resnet34", "resnet34", "resnet18", "mlp"))
+    ]
     settings = [
         Setting(
             task=f"task{task}",
@@ -26,7 +29,7 @@ def plan() -> Plan:
             edge=False,
             specification=specification,
         )
-        for task in range(4)
+        for task, specification in enumerate(specifications)
         for method in range(5)
         for level in range(10)
     ]

@@ -10,12 +10,17 @@ from benchmarks.studies import synthetic
 from study.scheduling.work import Launch
 from study.store.store import Store
 
+_REPORT_SECONDS = 2.0  # as a real trial
+
 
 def wait_pack(config: dict[str, int], launch: Launch, packs: Sequence[Any], seconds: float, **_: Any) -> dict[str, Any]:
     store = Store(launch.store)
     for job in ray.get(packs[config["pack"]]):
-        started = time.time_ns() // 1_000_000
-        store.save_record(job.training, synthetic.record(job.training, 0, launch.token, started))
-        time.sleep(seconds)
-        store.save_record(job.training, synthetic.record(job.training, synthetic.EPOCHS, launch.token, started))
-    return {"warnings": [], "store_error": ""}
+        began = time.time()
+        while True:
+            epoch = min(synthetic.EPOCHS, int((time.time() - began) / seconds * synthetic.EPOCHS))
+            store.save_record(job.training, synthetic.record(job.training, epoch, launch.token, int(began * 1000)))
+            if epoch == synthetic.EPOCHS:
+                break
+            time.sleep(max(0.0, min(_REPORT_SECONDS, began + seconds - time.time())))
+    return {"warnings": [], "problem": ""}
