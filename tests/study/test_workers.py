@@ -102,14 +102,14 @@ def test_a_full_disk_is_a_clear_error_and_the_study_goes_on_once_there_is_room(t
         ended = command(*arguments)
         assert (ended.code, f"the disk of {disk} is full" in ended.err) == (1, True)
         assert study.load(disk).status().counts["failed"] == 0
-        with contextlib.suppress(OSError), (disk / "the-rest").open("wb", buffering=0) as rest:
-            while rest.write(bytes(4096)):
-                pass
-        assert study.load(disk).prune("none") > 0
         subprocess.run(["mount", "-o", "remount,size=10m", disk], check=True)
         assert command(*arguments).code == 0
         assert_in_step(disk, uri)
         assert all(study.load(disk).rerun(trial_id, trust_code=True).identical for trial_id in results(disk))
+        with contextlib.suppress(OSError), (disk / "the-rest").open("wb", buffering=0) as rest:
+            while rest.write(bytes(4096)):
+                pass
+        assert study.load(disk).prune("none") > 0
     finally:
         subprocess.run(["umount", "--lazy", disk], check=True)
 
