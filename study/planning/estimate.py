@@ -19,7 +19,8 @@ from study.engine.training import Training
 from study.planning.planner import Prepared
 
 _SECONDS_MEASURED = 0.3  # for each figure, or one call where that is longer
-_START_SECONDS = 15.0  # of Ray, its workers and MLflow
+_START_SECONDS = 20.0  # of Ray, its workers and MLflow
+_SECONDS_A_RUN, _SECONDS_A_VALUE = 0.05, 1 / 3900  # of one core, for MLflow's writer
 _RAY_BYTES = 500_000_000
 _BYTES_A_VALUE = 235 + 20  # of one metric in one epoch: in MLflow's SQLite, and in the store
 _BYTES_A_TEST_EXAMPLE = 24
@@ -58,10 +59,14 @@ def estimate(prepared: Prepared, missing_trial_ids: Collection[str]) -> Estimate
     process = max(0, psutil.Process().memory_info().rss - data)  # a worker imports what this process has
     step = max(each.needs.step for each, _ in measured) if device.type == "cpu" else 0
     stored = sum(count * (each.needs.state + each.test_examples * _BYTES_A_TEST_EXAMPLE) for each, count in measured)
+    values = len(trials) * _evaluations(plan.goal) * len(plan.goal.metrics)
+    tracking = len(trials) * _SECONDS_A_RUN + values * _SECONDS_A_VALUE
+    if device.type == "cpu":  # the writer has no core of its own
+        work += tracking
     return Estimate(
-        seconds=_START_SECONDS + max(work / slots, *(each.seconds for each, _ in measured)),
+        seconds=_START_SECONDS + max(work / slots, tracking, *(each.seconds for each, _ in measured)),
         memory_bytes=_RAY_BYTES + process + 2 * data + slots * (process + step),
-        disk_bytes=stored + len(trials) * _evaluations(plan.goal) * len(plan.goal.metrics) * _BYTES_A_VALUE,
+        disk_bytes=stored + values * _BYTES_A_VALUE,
         assumptions=_assumptions(plan, device, slots),
     )
 

@@ -241,7 +241,8 @@ def test_the_estimate_adds_up_what_is_missing(tmp_path, monkeypatch):
     ids = [trial.id for trial in study.plan.trials]
     one, four = estimate(study.prepared, ids[:1]), estimate(study.prepared, ids)
     # At a second a call: 1,149 examples in steps of 200, and 1,797 in chunks of 1,000 at epochs 0, 2 and 3.
-    assert (four.seconds - one.seconds) / 3 == pytest.approx(3 * 1149 / 200 + 3 * 1797 / 1000)
+    tracking = 0.05 + 3 * 7 / 3900  # a run, and seven metrics at each of those epochs
+    assert (four.seconds - one.seconds) / 3 == pytest.approx(3 * 1149 / 200 + 3 * 1797 / 1000 + tracking)
     study.run()
     stored = sum(path.stat().st_size for path in tmp_path.rglob("*") if path.is_file())
     assert four.disk_bytes == pytest.approx(stored, rel=0.02)
