@@ -16,7 +16,7 @@ from study.engine.fast.stack import Stack
 from study.engine.fast.streams import Lanes
 from study.engine.training import Training
 
-_MOST_STACKED = 64
+_MOST_STACKED, _LEAST_STACKED = 64, 8
 _MOST_STREAMS = 8
 # Trainings take turns with torch's one generator, so only models that are known to draw nothing from it can share.
 _WITHOUT_DROPOUT = ("mlp", "linear", "resnet", "resnext", "wide_resnet")
@@ -25,10 +25,11 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Kinship:
-    """Trainings with equal ones can be a cohort, of at most `most`."""
+    """Trainings with equal ones can be a cohort, of at most `most`. Fewer than `least` take about as long as that."""
 
     key: str
     most: int
+    least: int = 1
 
 
 def kinship(specification: Specification, seed: int, device: torch.device) -> Kinship | None:
@@ -38,7 +39,7 @@ def kinship(specification: Specification, seed: int, device: torch.device) -> Ki
         return None
     chosen = paths.choose(specification, device)
     if paths.STACKED in chosen:
-        return Kinship(_likeness(specification, seed), _MOST_STACKED)
+        return Kinship(_likeness(specification, seed), _MOST_STACKED, _LEAST_STACKED)
     return Kinship(_likeness(specification, None), _MOST_STREAMS) if paths.GRAPH in chosen else None
 
 

@@ -73,13 +73,14 @@ def pack(jobs: Sequence[Job], goal: Goal, slots: int, gpu: bool = False) -> list
     left = sum(job.cost(goal) for job in jobs)
     largest = max(_LARGEST_PACK, len(jobs) // _ENOUGH_PACKS)
     packs: list[list[Job]] = []
-    for alike, largest_cohort in _groups(jobs, gpu):
+    for alike, sizes in _groups(jobs, slots, gpu):
+        least, most = sizes or (1, largest)
         while alike:
             # A GPU is fastest on large cohorts, so one may take a slot's whole share.
-            share = left / slots if largest_cohort else left / (_PACKS_A_SLOT * slots)
-            costs = itertools.accumulate(job.cost(goal) for job in alike[: largest_cohort or largest])
-            size = max(1, sum(cost <= share * (1 + 1e-9) for cost in costs))
-            if largest_cohort:  # and none is to be a small remainder
+            share = left / slots if sizes else left / (_PACKS_A_SLOT * slots)
+            costs = itertools.accumulate(job.cost(goal) for job in alike[:most])
+            size = max(1, least, sum(cost <= share * (1 + 1e-9) for cost in costs))
+            if sizes:  # and none is to be a small remainder
                 size = math.ceil(len(alike) / math.ceil(len(alike) / size))
             packs.append(alike[:size])
             left -= sum(job.cost(goal) for job in packs[-1])
@@ -87,8 +88,8 @@ def pack(jobs: Sequence[Job], goal: Goal, slots: int, gpu: bool = False) -> list
     return packs
 
 
-def _groups(jobs: Sequence[Job], gpu: bool) -> Iterator[tuple[list[Job], int | None]]:
-    """The jobs that may share a pack, and how many of them can be one cohort, if they can."""
+def _groups(jobs: Sequence[Job], slots: int, gpu: bool) -> Iterator[tuple[list[Job], tuple[int, int] | None]]:
+    """The jobs that may share a pack, and if they can be a cohort, the least and the most to put into one."""
     for _, same_data in itertools.groupby(jobs, lambda job: job.specification.data.fingerprint):
         if not gpu:
             yield list(same_data), None
@@ -100,4 +101,5 @@ def _groups(jobs: Sequence[Job], gpu: bool) -> Iterator[tuple[list[Job], int | N
         kin: dict[Kinship | None, list[Job]] = defaultdict(list)
         for job in same_data:
             kin[kinship(job.specification, job.seed, torch.device("cuda"))].append(job)
-        yield from ((alike, found.most if found else None) for found, alike in kin.items())
+        for found, alike in kin.items():
+            yield alike, (min(found.least, len(alike) // slots), found.most) if found else None

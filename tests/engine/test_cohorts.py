@@ -37,12 +37,12 @@ import criteria
 class Own(criteria.Criterion):
     def __init__(self):
         super().__init__()
-        self.steps, self.seen, self.generator = 0, [], np.random.default_rng(0)
+        self.steps, self.seen, self.array, self.generator = 0, [], np.zeros(1), np.random.default_rng(0)
         self.register_buffer("level", torch.zeros(()))
 
     def forward(self, losses):
         {line}
-        return (losses - self.level).relu().mean() / (1 + self.steps + len(self.seen))
+        return (losses - self.level).relu().mean() / (1 + self.steps + len(self.seen) + self.array[0])
 """
 
 
@@ -115,6 +115,7 @@ def test_a_graph_that_fails_or_is_wrong_falls_back_with_a_warning(
         ("self.steps += 1", "assigns to an attribute"),
         ("self.seen.append(1)", "assigns to an attribute"),
         ("self.level = 0.9 * self.level + 0.1 * losses.detach().mean()", "assigns to an attribute"),
+        ("self.array += 1", "changes an array on the host"),
         ("random.random()", "draws a random number on the host"),
         ("np.random.beta(1, 1)", "draws a random number on the host"),
         ("self.generator.random()", "draws a random number on the host"),
@@ -128,11 +129,14 @@ def test_what_a_step_does_on_the_host_is_not_frozen_into_a_graph(digits, replaye
     assert_identical(training, trained(specification, digits, paths=(), gradient_norm=True))
 
 
-def test_a_coin_from_torchs_cpu_generator_is_the_hosts_when_the_training_is_on_a_gpu(digits):
+def test_torchs_cpu_tensors_and_generator_are_the_hosts_when_the_training_is_on_a_gpu(digits):
     training = Training(specify(), SEED, digits, GOAL)
-    training.device = CUDA
+    training.device, training.criterion.count = CUDA, torch.zeros(())
     host = HostState([training])
-    assert host.change() is None
+    training.criterion.count += 1
+    assert "changes an array on the host" in host.change()
+    host.restore()
+    assert (host.change(), training.criterion.count) == (None, 0)
     torch.rand(())
     assert "draws a random number on the host" in host.change()
 
@@ -204,7 +208,9 @@ def test_several_gpus_end_together(model, slots):
     for pack in packs:
         assert len({kinship(job.specification, job.seed, CUDA) for job in pack}) == 1
         ends[ends.index(min(ends))] += len(pack)
-    assert max(ends) - min(ends) <= 1
+    least = max(1, min(8, 50 // slots)) if model is None else 1  # a smaller stack takes about as long
+    assert max(ends) - min(ends) <= least
+    assert min(map(len, packs)) >= least // 2
 
 
 def test_the_footprint_of_a_linear_model_is_its_tensors_counted_by_hand(digits):

@@ -22,22 +22,31 @@ class HostState:
         modules = [module for member in members for module in (*member.model.modules(), *member.criterion.modules())]
         seen: set[int] = set()
         self._kept = [(each, copy.copy(each)) for module in modules for each in _containers(vars(module), seen)]
-        # On a CPU torch's generator is the device's own.
-        self._generators = [] if members[0].device.type == "cpu" else [torch.default_generator]
-        self._generators += [value for _, kept in self._kept for value in _values(kept) if _is_generator(value)]
+        values = [value for _, kept in self._kept for value in _values(kept)]
+        self._generators = [value for value in values if _is_generator(value)]
+        arrays = [value for value in values if isinstance(value, np.ndarray) and value.flags.writeable]
+        if members[0].device.type != "cpu":  # or these would be the device's own
+            self._generators.append(torch.default_generator)
+            tensors = [value for value in values if isinstance(value, torch.Tensor) and value.is_cpu]
+            arrays += [tensor.detach().numpy() for tensor in tensors if tensor.dtype != torch.bfloat16]
+        self._arrays = [(array, array.copy()) for array in arrays]
         self._draws = self._positions()
 
     def change(self) -> str | None:
         """In words, with the cure."""
         if self._positions() != self._draws:
             return "draws a random number on the host: draw it with torch, on the device of the losses"
+        if any(array.tobytes() != kept.tobytes() for array, kept in self._arrays):
+            return "changes an array on the host: keep that value in a buffer"
         for live, kept in self._kept:
             if len(live) != len(kept) or not all(map(_is_same, _values(live), _values(kept))):
                 return "assigns to an attribute: keep that value in a buffer, and change it in place, as with .copy_()"
         return None
 
     def restore(self) -> None:
-        """Only the attributes."""
+        """All but the generators."""
+        for array, before in self._arrays:
+            array[...] = before
         for live, kept in self._kept:
             live.clear()
             if isinstance(live, dict):
