@@ -1,5 +1,6 @@
 """Trains what a plan is missing."""
 
+import contextlib
 from collections.abc import Mapping
 
 import ray
@@ -27,7 +28,7 @@ def train(
 ) -> None:
     """Ray must be connected. Raises KeyboardInterrupt once an interrupted launch has saved its work."""
     plan = prepared.plan
-    watcher = Watcher(Store(store.location, patient=True), plan)  # the monitor's must not wait out an outage
+    watcher = Watcher(store, plan)
     outcomes = watcher.outcomes()
     jobs = work.missing(plan, outcomes, prepared.costs)
     if not jobs:
@@ -45,14 +46,20 @@ def train(
         fingerprint: ray.put(prepared.examples[fingerprint])
         for fingerprint in {j.specification.data.fingerprint for j in jobs}
     }
-    monitor = Monitor(plan, jobs, Watcher(store, plan), driver, progress)
+    monitor = Monitor(plan, jobs, watcher, driver, progress)
+    # Unlike the monitor's, this one waits out an outage.
+    patient = Watcher(Store(store.location, patient=lambda: not monitor.stopping), plan)
     with monitor.watching():
         # Tune counts lost nodes against a pack, and gives its innocent trainings up with the guilty one. So whatever
         # is left gets a fresh Tuner, for as long as the workers get anywhere. They bound each training's attempts.
         while jobs and not monitor.stopping:
             packs = work.pack(jobs, plan.goal, capacity.slots, gpu="GPU" in capacity.request)
             error = tuning.fit(trainable, packs, launch, data, capacity, monitor)
-            before, outcomes = _attempts(outcomes), watcher.outcomes()
+            try:
+                before, outcomes = _attempts(outcomes), patient.outcomes()
+            except StoreError as failure:
+                monitor.error = monitor.error or (None if monitor.interrupted else str(failure))
+                break
             jobs = [
                 j
                 for j in work.missing(plan, outcomes, prepared.costs)
@@ -62,7 +69,8 @@ def train(
                 for job in jobs:
                     give_up(store, launch, job, f"no worker could start on it: {error}")
                 break
-    monitor.show(watcher.outcomes())
+    with contextlib.suppress(StoreError):
+        monitor.show(watcher.outcomes())
     if monitor.error is not None:
         raise StoreError(monitor.error)
     if monitor.interrupted:

@@ -53,7 +53,7 @@ def checked(
     **arguments: Any,
 ) -> dict[str, Any]:
     """Runs a pack, unless its node, which may have joined in mid-study, is unfit."""
-    if found := _problem(Store(launch.store, patient=True), expected):
+    if found := _problem(Store(launch.store, patient=lambda: True), expected):
         return {"warnings": [], "problem": found}
     return train(config, launch=launch, **arguments)
 

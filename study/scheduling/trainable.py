@@ -42,7 +42,7 @@ def _train(jobs: list[Job], launch: Launch, data: dict[str, Any], gpu: bool) -> 
     if gpu and not torch.cuda.is_available():
         cure = "install a torch for CUDA that suits its NVIDIA driver, or set resources.gpu to 0"
         return {"warnings": [], "problem": f"torch cannot use the GPU of the node {platform.node()}: {cure}"}
-    store, device, problem = Store(launch.store, patient=True), torch.device("cuda" if gpu else "cpu"), ""
+    store, device, problem = Store(launch.store, patient=lambda: True), torch.device("cuda" if gpu else "cpu"), ""
     machine.keep_freed_memory()
     with _warnings() as warnings:
         try:

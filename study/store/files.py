@@ -26,11 +26,11 @@ _READS = 5
 class Files:
     """Names are relative to the root and use `/`. `folder` is the root's path where it is on a disk.
 
-    A `patient` one waits for a server that does not answer. It is for a place that is known to have worked.
+    While `patient` says so, it waits for a server that does not answer. That is for a place known to have worked.
     """
 
-    def __init__(self, location: str | os.PathLike[str], patient: bool = False) -> None:
-        text, self._patience = os.fspath(location), _PATIENCE_SECONDS if patient else 0.0
+    def __init__(self, location: str | os.PathLike[str], patient: Callable[[], bool] = lambda: False) -> None:
+        text, self._patient = os.fspath(location), patient
         self.folder: Path | None = None
         try:
             if "://" in text:
@@ -125,7 +125,8 @@ class Files:
                     cure = "make room and run the same command again, and the study goes on from its checkpoints"
                     raise DiskFull(redacted(f"the disk of {self.location} is full: {cure}")) from error
                 # On NFS a handle goes stale whenever another host replaces the file.
-                if code not in _PASSING or waited >= max(self._patience, 1.0 if code == errno.ESTALE else 0.0):
+                patience = _PATIENCE_SECONDS if self._patient() else 1.0 if code == errno.ESTALE else 0.0
+                if code not in _PASSING or waited >= patience:
                     reason = os.strerror(code) if code else error
                     raise StoreError(redacted(f"cannot {verb} {name} in {self.location}: {reason}")) from error
             time.sleep(min(5.0, 0.1 + waited / 2))

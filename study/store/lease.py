@@ -22,6 +22,7 @@ from study.store.store import Store
 DRIVER, WRITER = "driver", "writer"
 LAPSE_SECONDS = 30.0
 _BEAT_SECONDS = 5.0
+_ours: set[str] = set()  # this process's tokens in use. An outage can leave the file of one that is not
 
 
 class Held(InputError):
@@ -37,6 +38,7 @@ class Holder:
     born: float  # process ids are reused
     beat: float
     stopping: bool = False
+    elsewhere: bool = False  # a writer's MLflow is not the one in the store's folder
 
     @property
     def is_local(self) -> bool:
@@ -46,6 +48,8 @@ class Holder:
     def alive(self) -> bool:
         if not self.is_local:
             return time.time() - self.beat < LAPSE_SECONDS
+        if self.pid == os.getpid():
+            return self.token in _ours
         try:
             return psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE and abs(_born(self.pid) - self.born) < 2
         except psutil.Error:
@@ -59,7 +63,7 @@ class Lease:
     takes one over starts with it set.
     """
 
-    def __init__(self, store: Store, role: str) -> None:
+    def __init__(self, store: Store, role: str, elsewhere: bool = False) -> None:
         self._store, self._role = store, role
         self.token = uuid.uuid4().hex[:16]
         self.lost, self.unfinished = threading.Event(), False
@@ -70,21 +74,25 @@ class Lease:
             pid=os.getpid(),
             born=_born(os.getpid()),
             beat=0.0,
+            elsewhere=elsewhere,
         )
         self._released, self._writing = threading.Event(), threading.Lock()
         self._heart = threading.Thread(target=self._keep, daemon=True)
 
     def __enter__(self) -> Self:
-        for longest in (0.05, 0.1, 0.2, 0.4, 0.0):  # contenders that see each other all step back, and try again
-            if holder(self._store, self._role) is None and self._contend():
-                self._heart.start()
-                return self
-            time.sleep(random.SystemRandom().uniform(0, longest))
-        raise Held(self._refusal())
+        _ours.add(self.token)
+        try:
+            self._take()
+        except BaseException:
+            _ours.discard(self.token)
+            raise
+        self._heart.start()
+        return self
 
     def __exit__(self, *_: object) -> None:
         self._released.set()
         self._heart.join()
+        _ours.discard(self.token)
         with contextlib.suppress(StoreError):
             if self.unfinished and not self.lost.is_set():
                 self._write(replace(self._holder, process_space="", beat=0.0))
@@ -97,6 +105,13 @@ class Lease:
             self._beat(stopping=True)
         except StoreError:  # on a full disk deleting still works, and means the same to workers
             self._store.files.delete(_file(self._role, self.token))
+
+    def _take(self) -> None:
+        for longest in (0.05, 0.1, 0.2, 0.4, 0.0):  # contenders that see each other all step back, and try again
+            if holder(self._store, self._role) is None and self._contend():
+                return
+            time.sleep(random.SystemRandom().uniform(0, longest))
+        raise Held(self._refusal())
 
     def _contend(self) -> bool:
         self._beat()

@@ -7,7 +7,7 @@ import os
 import re
 import uuid
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Self
 
 from study.core.errors import InputError, StoreError
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 class Store:
     """Making one writes nothing: `create` does."""
 
-    def __init__(self, location: str | os.PathLike[str], patient: bool = False) -> None:
+    def __init__(self, location: str | os.PathLike[str], patient: Callable[[], bool] = lambda: False) -> None:
         self.files = Files(location, patient)
         self.location = self.files.location
 

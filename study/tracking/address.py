@@ -45,6 +45,10 @@ def of_store(store: Store, given: str | None = None) -> str:
     return _of_file(store.files.folder / "mlflow.db")
 
 
+def is_elsewhere(store: Store, uri: str) -> bool:
+    return store.files.folder is None or uri != of_store(store)
+
+
 def checked(uri: str) -> str:
     """A SQLite path is made absolute, as other processes will use it."""
     if (path := database_file(uri)) is not None:

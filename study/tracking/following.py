@@ -14,7 +14,7 @@ from study.core.records import Outcome
 from study.store import lease
 from study.store.store import Store
 from study.store.watching import Watcher
-from study.tracking import client
+from study.tracking import address, client
 from study.tracking.mirror import Mirror
 
 _PAUSE_SECONDS = 1.0
@@ -78,7 +78,8 @@ class Follower:
 
     def _connected(self) -> Mirror:
         if self._lease is None or self._lease.lost.is_set():
-            self._lease, self._mirror = self._held.enter_context(lease.Lease(self._store, lease.WRITER)), None
+            wanted = lease.Lease(self._store, lease.WRITER, address.is_elsewhere(self._store, self._uri))
+            self._lease, self._mirror = self._held.enter_context(wanted), None
         mirror = self._mirror or Mirror(self._uri, self._plan)
         self._lease.unfinished = True  # until its runs are closed, which a later command must otherwise see to
         return mirror

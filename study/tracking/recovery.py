@@ -16,7 +16,7 @@ def close_abandoned_runs(store: Store, uri: str | None) -> None:
     if not writers or any(writer.alive for writer in writers) or lease.holder(store, lease.DRIVER):
         return
     try:
-        if uri is None and not (store.files.folder and (store.files.folder / "mlflow.db").exists()):
+        if uri is None and any(writer.elsewhere for writer in writers):
             raise StudyError("it is not the one in the study's folder")
         from study.tracking.syncing import sync
 

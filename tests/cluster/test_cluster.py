@@ -118,7 +118,7 @@ def test_a_worker_waits_out_an_outage_of_s3_and_a_command_does_not(lab, credenti
     port = free_port()
     monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
     with ThreadPoolExecutor() as pool:
-        patient = pool.submit(Files("s3://scratch/outage", patient=True).write, "file", b"whole")
+        patient = pool.submit(Files("s3://scratch/outage", patient=lambda: True).write, "file", b"whole")
         for _ in range(2):  # by the second failure, the patient one has had its first
             with pytest.raises(StoreError, match="cannot write other"):
                 Files("s3://scratch/outage").write("other", b"")

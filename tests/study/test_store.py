@@ -7,6 +7,7 @@ import threading
 import time
 from dataclasses import asdict, replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -154,6 +155,15 @@ def test_a_heartbeat_that_lands_after_a_takeover_does_not_make_two_drivers(tmp_p
             lands.set()
             wait_for(lambda: stalled.lost.is_set() and not lease.driver_wants_work(store, stalled.token), 30)
             assert lease.holder(store, lease.DRIVER).token == successor.token
+
+
+def test_a_lease_that_an_outage_left_behind_does_not_lock_its_own_process_out(tmp_path, monkeypatch):
+    store = make_store(tmp_path, ONE)
+    with monkeypatch.context() as outage, lease.Lease(store, lease.DRIVER):
+        outage.setattr(store.files, "delete", Mock(side_effect=StoreError("down")))
+    assert len(lease.holders(store, lease.DRIVER)) == 1
+    with lease.Lease(store, lease.DRIVER) as again:
+        assert [each.token for each in lease.holders(store, lease.DRIVER)] == [again.token]
 
 
 def test_another_users_driver_is_judged_by_its_heartbeat_as_its_process_may_be_hidden(tmp_path, monkeypatch):

@@ -80,6 +80,9 @@ def test_any_command_closes_the_runs_of_a_driver_that_died_with_its_writer(folde
         add_record(store, trial.training, history([0, 0.1]), status="running", launch=driver.token)
         study.load(folder).sync()
     dead = Holder(token="a", host="lost", process_space="", pid=1, born=0, beat=0)
+    store.files.write_json("leases/writer-a.json", asdict(replace(dead, elsewhere=True)))
+    for _ in range(2):  # the folder's own database is not the one with the open runs
+        assert "'study sync' with its --tracking-uri" in command("status", folder).err
     store.files.write_json("leases/writer-a.json", asdict(dead))
     assert command("status", folder).code == 0
     assert mlflow_runs(folder, "by-hand")[1][trial.id].info.status == "KILLED"
