@@ -14,7 +14,7 @@ PARTS = {
 }
 
 parser = argparse.ArgumentParser(
-    description="Times whole studies. With no part named it runs them all, in about an hour."
+    description="Times whole studies. With no part named it runs them all, in just over an hour."
 )
 parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
 parts = parser.parse_args().parts or list(PARTS)

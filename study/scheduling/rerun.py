@@ -18,9 +18,8 @@ from study.engine.fast import paths
 from study.engine.training import Training
 from study.scheduling.attempt import append
 
-# Both are relative to the larger of 1 and the stored value. An epoch's steps make much of a difference in rounding.
-GPU_TOLERANCE = 0.02  # of epoch 0, and of the norm at epoch 1
-GPU_TOLERANCE_TRAINED = 0.25  # of the other metrics at epoch 1
+GPU_TOLERANCE = 0.02  # of epoch 0, and of the norm at epoch 1: relative to the larger of 1 and the stored value
+GPU_ACCURACY_TOLERANCE = 0.2  # at epoch 1, whose losses a change in rounding moves too far to be compared
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,9 +110,10 @@ def rerun(trial: Trial, goal: Goal, outcome: Outcome, data: Path | None) -> Reru
 
 
 def _within_tolerance(stored: pd.DataFrame, gaps: pd.DataFrame) -> bool:
-    allowed = pd.DataFrame(GPU_TOLERANCE, index=stored.index, columns=stored.columns)
-    allowed.loc[allowed.index == 1, allowed.columns != "norm"] = GPU_TOLERANCE_TRAINED
-    return bool((gaps <= allowed * stored.abs().clip(lower=1).fillna(1)).all(axis=None))
+    allowed = GPU_TOLERANCE * stored.abs().clip(lower=1).fillna(1)
+    for name in stored.columns.difference(["norm"]):
+        allowed.loc[allowed.index == 1, name] = GPU_ACCURACY_TOLERANCE if name.endswith("_acc") else math.inf
+    return bool(((gaps <= allowed) & (gaps < math.inf)).all(axis=None))
 
 
 def _device(outcome: Outcome) -> torch.device:
@@ -135,8 +135,11 @@ def _verdict(identical: bool, close: bool, gaps: pd.DataFrame, outcome: Outcome)
     if identical:
         return f"is identical to the stored curve, bit for bit, in all {len(gaps)} rows."
     if close:
-        where = "in its first epoch" if 1 in gaps.index else "at its initial weights (epoch 1 was not evaluated)"
-        return f"agrees with the stored curve {where}, as closely as a GPU promises."
+        first = f", and after one epoch its norm too, and any accuracy within {GPU_ACCURACY_TOLERANCE}"
+        return (
+            f"agrees with the stored curve as a GPU promises: its initial metrics within {GPU_TOLERANCE:.0%}"
+            f"{first if 1 in gaps.index else ' (epoch 1 was not evaluated)'}."
+        )
     rows = gaps.max(axis="columns")
     where = (
         f" from epoch {rows[rows > 0].index[0]} on, by up to {rows.max():.3g}"

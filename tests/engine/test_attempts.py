@@ -224,7 +224,7 @@ def test_a_cohort_on_a_slow_store_spends_little_of_its_time_on_progress(tmp_path
 
 @pytest.mark.parametrize(
     ("metric", "epoch", "factor", "matches"),
-    [("val_loss", 1, 1.1, True), ("val_loss", 1, 1.5, False), ("val_loss", 0, 1.1, False), ("norm", 1, 1.1, False)],
+    [("val_loss", 1, 1.4, True), ("val_acc", 1, 3, False), ("val_loss", 0, 1.1, False), ("norm", 1, 1.1, False)],
 )
 def test_a_gpus_curve_is_held_to_its_tolerances(tmp_path, metric, epoch, factor, matches):
     study = Study(tmp_path, epochs=1).run()
