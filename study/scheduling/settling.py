@@ -2,7 +2,6 @@
 
 import gc
 import logging
-import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,7 +15,7 @@ from study.engine import cohort, footprint, machine
 from study.engine.data.resident import Resident
 from study.engine.training import Training
 from study.scheduling import attempt
-from study.scheduling.work import Job, Launch
+from study.scheduling.work import Job, Launch, even_size
 from study.store.store import Store, next_attempt
 
 ATTEMPTS = 3  # for each training in each launch
@@ -48,7 +47,7 @@ class Worker:
                 kin[kinship].append(job)
         for kinship, alike in kin.items():
             most = min(kinship.most, self._fitting(alike[0])) if len(alike) > 1 and self.wanted() else 1
-            size = math.ceil(len(alike) / math.ceil(len(alike) / most))
+            size = even_size(len(alike), most)
             yield from (alike[start : start + size] for start in range(0, len(alike), size))
 
     def _fitting(self, job: Job) -> int:

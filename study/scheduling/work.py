@@ -68,7 +68,8 @@ def epochs_done(outcome: Outcome, goal: Goal) -> int:
 def pack(jobs: Sequence[Job], goal: Goal, slots: int, gpu: bool = False) -> list[list[Job]]:
     """Guided self-scheduling: each pack takes a share of what is left, so the first are large and the last are single.
 
-    Tune's cost for each pack is then paid a few dozen times, and all slots end within one training of each other.
+    Tune's cost for each pack is then paid a few dozen times, and all slots end within one training of each other,
+    or on a GPU within one small stack.
     """
     left = sum(job.cost(goal) for job in jobs)
     largest = max(_LARGEST_PACK, len(jobs) // _ENOUGH_PACKS)
@@ -80,12 +81,17 @@ def pack(jobs: Sequence[Job], goal: Goal, slots: int, gpu: bool = False) -> list
             share = left / slots if sizes else left / (_PACKS_A_SLOT * slots)
             costs = itertools.accumulate(job.cost(goal) for job in alike[:most])
             size = max(1, least, sum(cost <= share * (1 + 1e-9) for cost in costs))
-            if sizes:  # and none is to be a small remainder
-                size = math.ceil(len(alike) / math.ceil(len(alike) / size))
+            if sizes:
+                size = even_size(len(alike), size)
             packs.append(alike[:size])
             left -= sum(job.cost(goal) for job in packs[-1])
             alike = alike[size:]
     return packs
+
+
+def even_size(count: int, most: int) -> int:
+    """The size that cuts `count` into as few parts as `most` does, with no small remainder."""
+    return math.ceil(count / math.ceil(count / most))
 
 
 def _groups(jobs: Sequence[Job], slots: int, gpu: bool) -> Iterator[tuple[list[Job], tuple[int, int] | None]]:

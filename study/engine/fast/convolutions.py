@@ -75,7 +75,7 @@ class Spread(nn.Module):
 
 
 def rewritten(model: nn.Module, example: Tensor) -> nn.Module:
-    """A second module over the model's own tensors, with each such convolution replaced."""
+    """A second module over the model's own tensors, with each such convolution, and VGG's pooling, replaced."""
     network = copy.deepcopy(model, {id(tensor): tensor for tensor in (*model.parameters(), *model.buffers())})
     for name, sizes in _input_sizes(network, example).items():
         if len(sizes) == 1 and (replacement := _replacement(network.get_submodule(name), *sizes)):
