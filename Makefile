@@ -3,13 +3,16 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 DEVELOPER := .venv/.developer
 
-.PHONY: demo test lint bench chaos
+.PHONY: demo test compat lint bench chaos
 
 demo: $(INSTALLED)
 	$(BIN)/study run demo
 
 test: $(DEVELOPER)
 	$(BIN)/python -m pytest $(TESTS)
+
+compat: $(DEVELOPER)
+	$(BIN)/python -m tests.compat
 
 lint: $(DEVELOPER)
 	$(BIN)/ruff check .

@@ -1,0 +1,101 @@
+"""Holds the working tree to each release in releases.txt. Both run on this machine, so they must agree bit for bit."""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from study.tracking import address
+from tests.compat.differences import differences
+
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parents[1]
+RELEASES = (HERE / "releases.txt").read_text().split()
+_MOST_SHOWN = 12
+
+
+def checkout(commit, folder):
+    archive = subprocess.run(["git", "-C", ROOT, "archive", commit], capture_output=True, check=False)
+    if archive.returncode:
+        sys.exit(
+            f"the release {commit} is not in this folder's git history, so nothing was compared: run this in a full "
+            "clone, or after 'git fetch --unshallow'"
+        )
+    folder.mkdir()
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    return folder
+
+
+def probe(tree, action, stores):
+    with tempfile.TemporaryDirectory() as folder:
+        ended = subprocess.run(
+            [sys.executable, HERE / "probe.py", action, stores, "answer.json"],
+            cwd=folder,
+            env=os.environ | address.environment() | {"PYTHONPATH": str(tree)},
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        if ended.returncode:
+            sys.exit(f"FAILED: '{action}' with the code in {tree}\n{ended.stderr[-3000:]}")
+        return json.loads(Path(folder, "answer.json").read_text())
+
+
+def compare(commit, scratch):
+    """Yields the name of each check and what differs."""
+    release = checkout(commit, scratch / "release")
+    theirs, ours, copy = scratch / "theirs", scratch / "ours", scratch / "copy"
+
+    def both(action, their_stores, our_stores):
+        with ThreadPoolExecutor() as pool:
+            return list(pool.map(probe, (release, ROOT), [action] * 2, (their_stores, our_stores)))
+
+    yield "identities, trainings and tables", differences(*both("train", theirs, ours))
+    yield "names, arguments, flags and keys", differences(*both("describe", theirs, ours))
+    shutil.copytree(theirs, copy)
+    before, after = both("reopen", theirs, copy)
+    whole = {name: {"missing": 0, "reruns that differ": []} for name in before}
+    yield "its store, opened and rerun", [*differences(before, after), *differences(whole, after)]
+    yield "its store, extended", differences(*both("extend", theirs, copy))
+
+
+def write_golden(commit, scratch):
+    found = probe(checkout(commit, scratch / "release"), "train", scratch / "stores")
+    del found["demo"]
+    lines = [
+        {"study": name, "trial": label}
+        | {key: trial[key] for key in ("id", "status", "paths")}
+        | {"history": _rounded(trial["history"])}
+        for name, study in found.items()
+        for label, trial in study["trials"].items()
+    ]
+    (HERE / "golden.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+
+
+def _rounded(history):
+    return {name: [value and float(f"{value:.7g}") for value in values] for name, values in history.items()}
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.compat", description=__doc__)
+    parser.add_argument("--write-golden", action="store_true", help="write golden.jsonl with the latest release")
+    if parser.parse_args().write_golden:
+        with tempfile.TemporaryDirectory() as scratch:
+            return write_golden(RELEASES[-1], Path(scratch))
+    failed = False
+    for commit in RELEASES:
+        with tempfile.TemporaryDirectory() as scratch:
+            for check, found in compare(commit, Path(scratch)):
+                found = list(found)
+                print(f"{commit}: {check}: {f'FAILED in {len(found)} places' if found else 'the same'}", flush=True)
+                print("".join(f"  {line}\n" for line in found[:_MOST_SHOWN]), end="", flush=True)
+                failed |= bool(found)
+    sys.exit(failed)
+
+
+main()

@@ -1,0 +1,17 @@
+"""Compares what two versions gave."""
+
+import reprlib
+
+
+def differences(release, now, path=()):
+    """Yields a line for each thing that the release has, and that is gone or changed. Additions are allowed."""
+    if isinstance(release, dict) and isinstance(now, dict):
+        for key, value in release.items():
+            if key in now:
+                yield from differences(value, now[key], (*path, key))
+            else:
+                yield f"{' > '.join((*path, key))} is gone"
+    elif release != now:
+        if isinstance(release, list) and isinstance(now, list) and len(release) == len(now):
+            release, now = next(pair for pair in zip(release, now, strict=True) if pair[0] != pair[1])
+        yield f"{' > '.join(path)} was {reprlib.repr(release)} and is {reprlib.repr(now)}"

@@ -1,0 +1,172 @@
+"""Runs one version of risksweep and writes down what it gives, as JSON.
+
+    python probe.py ACTION FOLDER ANSWER.json
+
+The version is the one on `PYTHONPATH`. Every release must be able to run this file, so it uses only the public API and
+the documented store format.
+"""
+
+import hashlib
+import json
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import interface
+import safetensors.numpy
+import yaml
+
+import study
+
+STUDIES = {path.stem: path for path in sorted(Path(__file__).with_name("studies").glob("*.yaml"))}
+RULES = {"default": {}, "best": {"metric": "val_loss", "epoch": "best", "per": "mean"}}
+# The rule for a CPU never chooses these paths, but a rerun follows whatever its record names.
+OTHER_PATHS = {"classes": ("plain", "folded stacked"), "images": ("plain",)}
+OTHER_PATHS_METHODS = ("mean", "cvar", "softad", "adam", "resnet")
+
+
+def train(folder):
+    """The reference studies and the demo, from nothing."""
+    found = {}
+    for name, file in (STUDIES | {"demo": "demo"}).items():
+        done = study.run(file, folder / name, progress=False)
+        found[name] = {"trials": stored(folder / name), "tables": tables(done)}
+        for paths in OTHER_PATHS.get(name, ()):
+            found[name][f"paths {paths}"] = rerun_on(paths, folder / name)
+    return found
+
+
+def describe(folder):
+    from study.scheduling.jobs import Job
+
+    done = study.load(folder / "classes")
+    preview = study.plan(STUDIES["quantities"], folder / "nothing", estimate=True)
+    results = {
+        "plan()": preview,
+        "plan().estimate": preview.estimate,
+        "status()": done.status(),
+        "select()": done.select(),
+        "select().rule": done.select().rule,
+        "classes()": done.classes(),
+        "rerun()": done.rerun(done.trials()["trial_id"][0], trust_code=True),
+    }
+    found = interface.describe({call: type(result) for call, result in results.items()} | {"submit()": Job})
+    for call, result in results.items():
+        for name, value in vars(result).items():
+            found |= {f"{call}.{name} column {column}": True for column in getattr(value, "columns", ())}
+    return found
+
+
+def reopen(folder):
+    """What another version's stores give, with nothing trained."""
+    found = {}
+    for name, file in STUDIES.items():
+        done = study.load(folder / name)
+        tracked = study.load(tracking_uri=f"sqlite:///{folder / name}/mlflow.db", experiment=name)
+        reruns = {trial: done.rerun(trial, trust_code=True) for trial in done.trials()["trial_id"]}
+        found[name] = {
+            "missing": study.plan(file, folder / name).missing,
+            "tables": tables(done),
+            "tables from MLflow": {"history": columns(tracked.history()), "summary": columns(tracked.select().summary)},
+            "reruns that differ": [trial for trial, again in reruns.items() if not again.identical],
+            "reruns": {trial: columns(again.history) for trial, again in reruns.items()},
+            "models": {trial: model(done, trial) for trial in done.select().choices["trial_id"]},
+        }
+    return found
+
+
+def extend(folder):
+    """One more epoch and one more seed."""
+    found = {}
+    for name, file in STUDIES.items():
+        written, runs = yaml.safe_load(file.read_text()), mlflow_runs(folder / name, name)
+        more = {"epochs": written["epochs"] + 1, "seeds": [*written["seeds"], 99]}
+        done = study.run(file, folder / name, set=more, progress=False)
+        found[name] = {
+            "trials": stored(folder / name),
+            "tables": tables(done),
+            "MLflow runs that were replaced": len(runs - mlflow_runs(folder / name, name)),
+        }
+    return found
+
+
+def stored(folder):
+    """By task, method, setting and seed: the identities, and what each attempt left."""
+    plan, found = json.loads(max(folder.glob("plans/*.json")).read_text()), {}
+    for setting in plan["settings"]:
+        for trial in setting["trials"]:
+            records = sorted(folder.glob(f"trainings/{trial['training']}/*.json"))
+            label = label_of(setting["method"], setting["values"], trial["seed"])
+            found[label] = trial | {"attempts": len(records)} | attempt(records[-1])
+    return found
+
+
+def label_of(method, values, seed):
+    return " ".join([method, *(f"{name}={value}" for name, value in values.items()), f"seed={seed}"])
+
+
+def attempt(path):
+    record = json.loads(path.read_text())
+    files = [path.with_name(saved["file"]) for saved in (*record["checkpoints"], record["examples"]) if saved]
+    return {
+        "status": record["status"],
+        "paths": record["environment"]["paths"],
+        "resumed": record["history"]["time"][0] < record["started"],
+        "history": {name: values for name, values in record["history"].items() if name != "time"},
+        "tensors": {name: bits(array) for file in files for name, array in safetensors.numpy.load_file(file).items()},
+    }
+
+
+def rerun_on(paths, folder):
+    with tempfile.TemporaryDirectory() as scratch:
+        copy = shutil.copytree(folder, f"{scratch}/store", ignore=shutil.ignore_patterns("*.safetensors"))
+        for path in Path(copy).glob("trainings/*/*.json"):
+            record = json.loads(path.read_text())
+            record["environment"]["paths"] = paths
+            path.write_text(json.dumps(record))
+        done = study.load(copy)
+        return {
+            label: columns(done.rerun(trial["id"], trust_code=True).history.drop(columns="difference"))
+            for label, trial in stored(folder).items()
+            if label.split()[0] in OTHER_PATHS_METHODS
+        }
+
+
+def tables(done):
+    found = {"trials": done.trials(), "history": done.history()}
+    for name, rule in RULES.items():
+        chosen = done.select(**rule)
+        found |= {f"{name} {table}": getattr(chosen, table) for table in ("summary", "hyperparameters", "choices")}
+    if found["trials"]["test_acc"].notna().any():
+        found |= {f"classes {name}": table for name, table in vars(done.classes()).items()}
+    return {name: columns(table) for name, table in found.items()}
+
+
+def columns(table):
+    """A float's repr keeps every bit."""
+    return {name: list(map(repr, table[name].tolist())) for name in table}
+
+
+def model(done, trial):
+    return {name: bits(tensor.numpy()) for name, tensor in done.model(trial, trust_code=True).state_dict().items()}
+
+
+def bits(array):
+    return f"{array.dtype} {array.shape} {hashlib.sha256(array.tobytes()).hexdigest()[:16]}"
+
+
+def mlflow_runs(folder, name):
+    from mlflow import MlflowClient
+
+    client = MlflowClient(f"sqlite:///{folder}/mlflow.db")
+    return {run.info.run_id for run in client.search_runs([client.get_experiment_by_name(name).experiment_id])}
+
+
+if __name__ == "__main__":
+    action, folder, answer = sys.argv[1:]
+    if Path(study.__file__).parents[1] != Path(os.environ["PYTHONPATH"]):
+        sys.exit(f"{study.__file__} was imported, which is not the version on PYTHONPATH")
+    actions = {function.__name__: function for function in (train, describe, reopen, extend)}
+    Path(answer).write_text(json.dumps(actions[action](Path(folder))))

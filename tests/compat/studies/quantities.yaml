@@ -1,0 +1,12 @@
+# Regression with each of its losses, a held-out test split, and epochs that are not evaluated.
+name: quantities
+dataset: {name: ./own.py:diabetes, regression: true}
+model: {name: mlp, hidden: [8]}
+optimizer: {lr: 0.01}
+batch_size: 64
+seeds: [7, 8]
+epochs: 3
+evaluate_every: 2
+methods:
+  mean: {loss: [squared_error, absolute_error, huber]}
+  cvar: {beta: 0.5}
