@@ -6,7 +6,7 @@ from typing import Any
 from search_spaces import paper
 from search_spaces.document import Document, Key, StudyFileError
 from search_spaces.grids import GENERATORS
-from search_spaces.parsing import parse
+from search_spaces.parser import parse
 from search_spaces.recipes import is_recipe_key
 from search_spaces.schema import NAMED_SECTIONS
 

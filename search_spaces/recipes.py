@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from search_spaces import schema
-from search_spaces.checking import check
 from search_spaces.document import Document, Key, choices
+from search_spaces.validation import check
 
 _FUNCTION = re.compile(r".+\.py(:.*)?|[A-Za-z_][\w.]+:[\w.]+")
 _PATH = re.compile(r".*[/\\].*|.+\.[A-Za-z]\w*")

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import safetensors.numpy
 
-from study.core.columns import METRICS
 from study.core.plan import Goal, Plan, Setting, Trial
 from study.core.records import Record
 from study.core.specification import Component, Data, Specification, digest
 from study.store.store import Store, next_attempt
 
+METRICS = ("train_loss", "val_loss", "test_loss", "train_acc", "val_acc", "test_acc", "norm")
 SPECIFICATION = Specification(
     data=Data(name="digits", fingerprint="0"),
     model=Component("mlp", {"hidden": [8]}),
@@ -76,7 +76,7 @@ def results(location):
     """By trial id: the whole history without its times, and the bytes of every tensor that it ended with."""
     store, found = Store.open(location), {}
     for trial in store.plan().trials:
-        record = [record for record in store.records(trial.training) if record.settles(store.plan().goal)][-1]
+        record = [record for record in store.records(trial.training) if record.final_status(store.plan().goal)][-1]
         files = [store.tensors(trial.training, saved) for saved in (*record.checkpoints, record.examples) if saved]
         tensors = {name: array.tobytes() for file in files for name, array in safetensors.numpy.load(file).items()}
         found[trial.id] = {name: values for name, values in record.history.items() if name != "time"}, tensors

@@ -13,6 +13,7 @@ from benchmarks.engine.figures import Figure
 from benchmarks.engine.workloads import BATCH, MLP, RESNET, SEEDS, PlainLoop, specification
 from study.core.plan import Goal
 from study.core.specification import Component
+from study.core.splits import TEST
 from study.engine.training import Training
 
 CPU = torch.device("cpu")
@@ -70,7 +71,7 @@ def objectives(repeats: int, root: Path | None) -> Iterator[Figure]:
     data = workloads.real("fashion_mnist", CPU, root)
     for criterion in workloads.GRID[5::10]:
         pair = {c.name: Training(specification(MLP, c), SEEDS[0], data, GOAL) for c in (workloads.MEAN, criterion)}
-        batches = pair["mean"].batches(1)[: 40 * repeats]
+        batches = pair["mean"].source.samples(1)[: 40 * repeats]
         times = [rounds({name: partial(each.step, batch) for name, each in pair.items()}, 1) for batch in batches]
         mean = statistics.median(each["mean"][0] for each in times)
         ratio = statistics.median(each[criterion.name][0] / each["mean"][0] for each in times)
@@ -94,10 +95,11 @@ def resnet(repeats: int, _root: Path | None) -> Iterator[Figure]:
     data = workloads.noise((3, 32, 32), 1000, 2 * BATCH, CPU)
     engine = Training(specification(RESNET), SEEDS[0], data, GOAL)
     plain = PlainLoop(specification(RESNET), SEEDS[0], data)
-    batch, sides = engine.batches(1)[0], {"engine": engine, "plain": plain}
+    batch, sides = engine.source.samples(1)[0], {"engine": engine, "plain": plain}
     seconds = best({name: partial(side.step, batch) for name, side in sides.items()}, repeats)
     yield Figure("ResNet-34 step, 200 of 32×32", seconds["engine"], "stock model", seconds["plain"], speedup=3)
-    seconds = best({name: partial(side.outputs, data.x_test) for name, side in sides.items()}, repeats)
+    x = data.splits[TEST].x
+    seconds = best({"engine": partial(engine.outputs, x.split), "plain": partial(plain.outputs, x)}, repeats)
     yield Figure("ResNet-34 evaluation of 200", seconds["engine"] / 2, "stock model", seconds["plain"] / 2, speedup=2)
 
 

@@ -12,8 +12,8 @@ from benchmarks.engine.figures import Figure
 from benchmarks.engine.workloads import GRID, MLP, RESNET, SEEDS, PlainLoop, specification
 from study.core.plan import Goal
 from study.core.specification import Specification
+from study.data.resident import Resident
 from study.engine.cohort import Cohort
-from study.engine.data.resident import Resident
 from study.engine.training import Training
 
 EPOCHS = 250

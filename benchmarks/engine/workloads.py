@@ -9,9 +9,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from study.core.specification import Component, Data, Specification
-from study.engine import building
-from study.engine.data import sources
-from study.engine.data.resident import Resident
+from study.core.splits import TEST, TRAIN, VAL
+from study.data import readers
+from study.data.examples import Split
+from study.data.resident import Resident
+from study.engine import components
 
 SEEDS = (17716, 961412, 457707, 491380, 1029701)
 BATCH = 200
@@ -35,17 +37,17 @@ def specification(model: Component, criterion: Component = MEAN, **changes: Any)
 
 
 def real(name: str, device: torch.device, root: Path | None = None) -> Resident:
-    return Resident.of(sources.read(name, root), device)
+    return Resident.of(readers.read(name, root), device)
 
 
 def noise(shape: tuple[int, ...], train: int, test: int, device: torch.device) -> Resident:
     """Random pixels with random labels. A step takes as long on them as on a real data set, and needs no download."""
     generator = torch.Generator().manual_seed(0)
-    tensors = {}
-    for split, rows in (("train", train), ("test", test)):
-        tensors[f"x_{split}"] = torch.randint(256, (rows, *shape), dtype=torch.uint8, generator=generator).to(device)
-        tensors[f"y_{split}"] = torch.randint(10, (rows,), generator=generator).to(device)
-    return Resident(**tensors, outputs=10)
+    splits = {}
+    for name, rows in ((TRAIN, train), (TEST, test)):
+        x = torch.randint(256, (rows, *shape), dtype=torch.uint8, generator=generator)
+        splits[name] = Split(x.to(device), torch.randint(10, (rows,), generator=generator).to(device))
+    return Resident(splits=splits, outputs=10)
 
 
 class PlainLoop:
@@ -53,23 +55,24 @@ class PlainLoop:
 
     def __init__(self, specification: Specification, seed: int, data: Resident) -> None:
         torch.manual_seed(seed)
-        self.model = building.model(specification, data.input_shape, data.outputs).to(data.device)
-        self._criterion = building.criterion(specification.criterion, {}).to(data.device)
+        self.model = components.model(specification, data.input_shape, data.outputs).to(data.device)
+        self._criterion = components.criterion(specification.criterion, {}).to(data.device)
         parameters = [*self.model.parameters(), *self._criterion.parameters()]
         self._optimizer = torch.optim.SGD(parameters, **specification.optimizer.parameters)
-        self._data, self._split = data, data.split(specification.data, seed)
+        self._data, self._pool = data, data.splits[TRAIN]
+        self._rows = data.source(specification, seed).passes()[0].splits  # the engine's own training and validation
         self._generator = np.random.default_rng(seed)
 
     def step(self, rows: Tensor) -> None:
         self.model.train()
         self._optimizer.zero_grad()
-        outputs = self.model(self._split.x[rows].float())
-        self._criterion(functional.cross_entropy(outputs, self._split.y[rows], reduction="none")).backward()
+        outputs = self.model(self._pool.x[rows].float())
+        self._criterion(functional.cross_entropy(outputs, self._pool.y[rows], reduction="none")).backward()
         self._optimizer.step()
 
     def train_epoch(self) -> None:
-        order = torch.from_numpy(self._generator.permutation(len(self._split.train))).to(self._data.device)
-        for rows in self._split.train[order].split(BATCH):
+        order = torch.from_numpy(self._generator.permutation(len(self._rows[TRAIN]))).to(self._data.device)
+        for rows in self._rows[TRAIN][order].split(BATCH):
             self.step(rows)
 
     @torch.no_grad()
@@ -78,10 +81,8 @@ class PlainLoop:
         return torch.cat([self.model(batch.float()) for batch in x.split(BATCH)])
 
     def evaluate(self) -> list[float]:
-        split, data = self._split, self._data
-        parts = [(split.x[rows], split.y[rows]) for rows in (split.train, split.validation)]
         metrics = [torch.nn.utils.get_total_norm(self.model.parameters()).item()]
-        for x, y in [*parts, (data.x_test, data.y_test)]:
-            outputs = self.outputs(x)
+        for split in (self._pool.take(self._rows[TRAIN]), self._pool.take(self._rows[VAL]), self._data.splits[TEST]):
+            outputs, y = self.outputs(split.x), split.y
             metrics += [functional.cross_entropy(outputs, y).item(), (outputs.argmax(1) == y).float().mean().item()]
         return metrics

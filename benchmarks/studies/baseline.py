@@ -16,18 +16,21 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import criteria
 import search_spaces
-from study.engine.data import sources
-from study.engine.data.examples import Examples
+from study.data import readers
+from study.data.examples import Examples
 from study.scheduling import private_ray
 from study.tracking import address
 
 
 def train(config: dict[str, Any], data: Examples, hidden: int, epochs: int) -> None:
-    x, x_test = (torch.tensor(inputs, dtype=torch.float32).flatten(1) for inputs in (data.x_train, data.x_test))
-    y = torch.tensor(data.y_train)
+    tensors = {
+        name: (torch.tensor(split.x, dtype=torch.float32).flatten(1), torch.tensor(split.y))
+        for name, split in data.splits.items()
+    }
+    x, y = tensors["train"]
     rows = torch.from_numpy(np.random.default_rng(config["seed"]).permutation(len(x))).tensor_split([len(x) * 4 // 5])
     splits = {name: TensorDataset(x[part], y[part]) for name, part in zip(("train", "val"), rows, strict=True)}
-    splits["test"] = TensorDataset(x_test, torch.tensor(data.y_test))
+    splits["test"] = TensorDataset(*tensors["test"])
     torch.manual_seed(config["seed"])
     model = nn.Sequential(
         nn.Linear(x.shape[1], hidden, bias=False), nn.BatchNorm1d(hidden), nn.ReLU(), nn.Linear(hidden, 10)
@@ -64,7 +67,7 @@ def main(folder: Path, preset: str, changes: list[str]) -> None:
 
     space = search_spaces.load(preset, changes)
     recipe = space.points[0].recipe
-    data = sources.read(str(recipe.dataset.name), None)
+    data = readers.read(str(recipe.dataset.name), None)
     with private_ray.started(data.nbytes):
         results = tune.Tuner(
             tune.with_parameters(train, data=data, hidden=recipe.value("model.hidden")[0], epochs=space.file.epochs),

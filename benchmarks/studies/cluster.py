@@ -9,14 +9,13 @@ from typing import Any
 
 from benchmarks.studies import synthetic
 from benchmarks.studies.waiting import wait_pack
-from study.core.columns import METRICS
 from study.core.records import Outcome
-from study.planning.planner import Prepared
+from study.execution.packs import Prepared
 from study.reporting.progress import Progress
 from study.scheduling import cluster, driver, private_ray
 from study.store.lease import DRIVER, Lease
 from study.store.store import Store
-from study.store.watching import Watcher
+from study.store.watcher import Watcher
 from study.tracking.mirror import Mirror
 from study.tracking.writer import Writer
 
@@ -38,11 +37,11 @@ def slots(folder: Path) -> None:
         Writer(store, f"sqlite:///{folder}/mlflow.db", "study sync"),
     ):
         began = time.time()
-        trainable = functools.partial(wait_pack, seconds=_SECONDS_A_TRIAL)
-        driver.train(prepared, store, lease, cluster.capacity(plan.resources), Progress(shown=False), trainable)
+        wait, capacity = functools.partial(wait_pack, seconds=_SECONDS_A_TRIAL), cluster.capacity(plan.resources)
+        driver.train(prepared, Watcher(store, plan), lease, capacity, Progress(shown=False), wait)
         trained = time.time()
     lag, wall = time.time() - trained, trained - began
-    done = sum(outcome.settled for outcome in Watcher(store, plan).outcomes().values())
+    done = sum(outcome.is_finished for outcome in Watcher(store, plan).outcomes().values())
     share = done * _SECONDS_A_TRIAL / (SLOTS * wall)
     print(f"{done} trials of {_SECONDS_A_TRIAL} s on {SLOTS} slots took {wall:.0f} s: {share:.1%} busy")
     with contextlib.closing(sqlite3.connect(folder / "mlflow.db")) as database:
@@ -64,5 +63,5 @@ def mlflow(folder: Path) -> None:
         mirror.copy(outcomes)
         seconds = time.perf_counter() - began
         if step:
-            rate = SLOTS * step * len(METRICS) / seconds
+            rate = SLOTS * step * len(synthetic.METRICS) / seconds
             print(f"{step:3} new epochs in each of {SLOTS} runs: {seconds:4.1f} s, {rate:5.0f} points a second")

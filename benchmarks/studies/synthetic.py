@@ -3,12 +3,12 @@
 import random
 import time
 
-from study.core.columns import METRICS
 from study.core.plan import Goal, Plan, Resources, Setting, Trial
 from study.core.records import Record
 from study.core.specification import Component, Data, Specification, digest
 
 EPOCHS = 250
+METRICS = list(Goal(epochs=EPOCHS).columns)
 
 
 def plan() -> Plan:

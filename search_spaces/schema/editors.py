@@ -1,6 +1,6 @@
-"""The study file as a JSON Schema, for editors. It is made from the sections themselves, so it cannot fall behind.
+"""The study file as a JSON Schema, for editors. It is made from the sections themselves, so it is always up to date.
 
-It takes the standard spelling of each name. Reading a file forgives more, and checks what a schema cannot.
+It accepts only the standard spelling of each name. The product accepts other spellings too, and makes more checks.
 """
 
 from collections.abc import Mapping, Sequence
@@ -19,8 +19,8 @@ _DOTTED = rf"^({'|'.join(NAMED_SECTIONS)})\."
 _AXIS = {"$ref": "#/definitions/axis"}
 
 
-def json_schema(criteria: Mapping[str, tuple[str, Sequence[str]]]) -> Schema:
-    """`criteria` has each built-in criterion's description and the names of its parameters."""
+def json_schema(criteria: Mapping[str, tuple[str, Sequence[str]]], metrics: Sequence[str]) -> Schema:
+    """`criteria` has each built-in criterion's description and the names of its parameters. `metrics` are names."""
     top = StudyFile.model_json_schema(ref_template="#/definitions/{model}")
     definitions = top.pop("$defs")
     for owner in (top, definitions["Task"]):
@@ -29,6 +29,7 @@ def json_schema(criteria: Mapping[str, tuple[str, Sequence[str]]]) -> Schema:
     _allow(definitions["Resources"], "gpu", {"const": "auto"})
     _allow(top, "seeds", {"type": "integer", "minimum": 1})
     top["properties"]["seeds"]["description"] = "A count, of which the paper's five come first, or a list."
+    top["properties"]["metrics"]["items"]["enum"] = list(metrics)
     for key in ("methods", "risks"):
         top["properties"][key] = {
             "type": "object",

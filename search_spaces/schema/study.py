@@ -82,8 +82,8 @@ class StudyFile(Recipe):
     risks: dict[Label, dict[str, Any] | None] = Field(
         {}, description="Criteria to measure on each split in each epoch."
     )
-    metrics: list[Annotated[Literal["balanced_acc", "worst_class_acc", "calibration_error"], Spelled]] = Field(
-        [], description="More metrics of a classifier, to measure on each split in each epoch."
+    metrics: list[Annotated[str, Spelled]] = Field(
+        [], description="More metrics, to measure on each split in each epoch."
     )
     select: Select = Select()
     resources: Resources = Resources()

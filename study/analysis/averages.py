@@ -12,7 +12,7 @@ _COUNTED = ("diverged", "failed")
 
 
 def curve(history: pd.DataFrame, metric: str) -> pd.DataFrame:
-    """By epoch, the `mean` and `std` of some trials, where all were evaluated: no bend comes from a seed's absence."""
+    """The `mean` and `std` of some trials at the epochs that all of them have, so a missing seed makes no jump."""
     by_trial = history.pivot(index="epoch", columns="trial_id", values=metric).dropna()
     return pd.DataFrame({"mean": by_trial.mean(axis="columns"), "std": by_trial.std(axis="columns")})
 
@@ -36,7 +36,7 @@ def settings(plan: Plan, outcomes: tables.Outcomes, metrics: Sequence[str]) -> p
 
 
 def _scored(plan: Plan, outcomes: tables.Outcomes) -> pd.DataFrame:
-    """Every complete trial as selection sees it: with a method to itself, each setting wins on every seed."""
+    """Every complete trial at the rule's epoch. Each setting is made a method of its own, so that it always wins."""
     alone = {id(s): replace(s, method=str(position), values={}) for position, s in enumerate(plan.settings)}
     apart = replace(plan, trials=tuple(replace(trial, setting=alone[id(trial.setting)]) for trial in plan.trials))
     return selection.select(apart, outcomes, replace(plan.rule, per="seed")).choices

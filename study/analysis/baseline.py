@@ -6,7 +6,7 @@ from study.core.plan import Plan, Setting
 from study.core.specification import Component, Specification
 
 METHOD = "mean"
-# Where the built-in criteria are the plain mean. They know it themselves, but asking them would import torch.
+# The parameters at which each built-in criterion is the plain mean. `Criterion.is_mean` would need torch.
 MEAN_AT: dict[str, dict[str, float]] = {
     "mean": {},
     "cvar": {"beta": 0},

@@ -8,7 +8,7 @@ from typing import Any
 from study.core.errors import InputError, choices
 from study.core.plan import Plan, Trial
 
-_AS_PRINTED = 1e-3  # tables round, so a number copied from one is this near the grid's
+_AS_PRINTED = 1e-3  # the relative error of a number that is copied from a rounded table
 _MOST_SHOWN = 30
 
 

@@ -1,13 +1,13 @@
 """Each method against a baseline, paired by seed: t intervals, t tests and Holm's correction."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 from scipy.special import stdtr, stdtrit
 
-from study.core.columns import more_is_better
+from study.core.columns import MetricColumn
 
 ALPHA = 0.05
 _COLUMNS = ["task", "method", "metric", "n", "difference", "lower", "upper", "p"]
@@ -15,7 +15,7 @@ _ROUNDING = 1e-9  # differences of accuracies that are equal as fractions are no
 
 
 def differences(choices: pd.DataFrame, baseline: pd.DataFrame, metrics: Sequence[str]) -> pd.DataFrame:
-    """A row for each task, method, metric and seed that both tables have: the method's value less the baseline's.
+    """A row for each task, method, metric and seed that both tables have: the method's value minus the baseline's.
 
     `choices` has a row for each task, method and seed, and `baseline` one for each task and seed.
     """
@@ -26,7 +26,7 @@ def differences(choices: pd.DataFrame, baseline: pd.DataFrame, metrics: Sequence
     return pairs[["task", "method", "metric", "seed", "difference"]].dropna().reset_index(drop=True)
 
 
-def compare(paired: pd.DataFrame) -> pd.DataFrame:
+def compare(paired: pd.DataFrame, columns: Mapping[str, MetricColumn]) -> pd.DataFrame:
     """A row for each task, metric and method in a table of `differences`.
 
     `lower` and `upper` are the ends of the 95% t interval of the mean `difference`, and `p` is the two-sided t test's.
@@ -38,7 +38,7 @@ def compare(paired: pd.DataFrame) -> pd.DataFrame:
     rows = sorted(((*labels, *_t_test(group)) for labels, group in groups), key=lambda row: tasks[row[0]])
     table = pd.DataFrame(rows, columns=[*_COLUMNS, "same"]).astype({"p": float, "same": bool})
     table["p_holm"] = table.groupby(["task", "metric"])["p"].transform(holm)
-    gained = (table["difference"] > 0) == table["metric"].map(more_is_better)
+    gained = (table["difference"] > 0) == table["metric"].map(lambda name: columns[name].metric.higher_is_better)
     clear = table["p_holm"] < ALPHA
     table["verdict"] = np.select([table.pop("same"), clear & gained, clear], ["same", "better", "worse"], "unclear")
     return table

@@ -3,9 +3,11 @@
 import math
 from dataclasses import replace
 
-from study.core.columns import CLASS_METRICS
+from study.core.columns import on_splits
 from study.core.errors import InputError, choices
+from study.core.metrics import NORM, REGISTRY
 from study.core.plan import Goal, Rule
+from study.core.splits import VAL
 
 
 class RuleError(InputError):
@@ -16,17 +18,12 @@ class RuleError(InputError):
 
 def checked(rule: Rule, goal: Goal, regression: bool = False, in_file: bool = False) -> Rule:
     """The rule in its standard spelling."""
-    validation = [name for name in goal.metrics if name.startswith("val_") and not (regression and name == "val_acc")]
+    validation = [name for name, c in goal.columns.items() if c.role == VAL and c.metric.applies_to(regression)]
     metric, per, epoch = (str(word).lower() for word in (rule.metric, rule.per, rule.epoch))
     prefer = rule.prefer and rule.prefer.lower()
-    for field, name, valid in (("metric", metric, validation), ("prefer", prefer, [*validation, "norm"])):
+    for field, name, valid in (("metric", metric, validation), ("prefer", prefer, [*validation, NORM.name])):
         if name is not None and name not in valid:
-            if regression and name.endswith("_acc"):
-                raise RuleError(field, f"regression has no accuracy: {choices(name, validation)}")
-            if name.startswith("val_") and (extra := name.removeprefix("val_")) in CLASS_METRICS:
-                raise RuleError(field, f"{name} is measured on request: add 'metrics: [{extra}]' to the study file")
-            problem = "selection sees validation metrics only, not" if name in goal.metrics else "there is no metric"
-            raise RuleError(field, f"{problem} {name!r}: {choices(name, valid)}")
+            raise RuleError(field, _why_not(name, valid, goal, regression))
     if per not in ("seed", "mean"):
         raise RuleError("per", f"per cannot be {rule.per!r}: {choices(per, ('seed', 'mean'))}")
     if epoch not in ("last", "best") and not (epoch.isdecimal() and int(epoch) <= goal.epochs):
@@ -36,3 +33,16 @@ def checked(rule: Rule, goal: Goal, regression: bool = False, in_file: bool = Fa
     if not (math.isfinite(rule.within) and rule.within >= 0):
         raise RuleError("within", f"within must be 0 or more, not {rule.within}: half a point of accuracy is 0.005")
     return replace(rule, metric=metric, per=per, prefer=prefer, epoch=int(epoch) if epoch.isdecimal() else epoch)
+
+
+def _why_not(name: str, valid: list[str], goal: Goal, regression: bool) -> str:
+    built_in = {column.name: column for column in on_splits(REGISTRY.values(), goal.splits)}
+    column = goal.columns.get(name) or built_in.get(name)
+    if column is None:
+        return f"there is no metric {name!r}: {choices(name, valid)}"
+    if not column.metric.applies_to(regression):
+        task = "regression" if regression else "classification"
+        return f"{task} has no {column.metric.title}: {choices(name, valid)}"
+    if column.role == VAL:
+        return f"{name} is measured on request: add 'metrics: [{column.metric.name}]' to the study file"
+    return f"selection sees validation metrics only, not {name!r}: {choices(name, valid)}"

@@ -7,13 +7,12 @@ from numbers import Real
 import pandas as pd
 
 from study.analysis import tables
-from study.core.columns import FLAGS, more_is_better
+from study.core.columns import FLAGS, HEADLINE, MetricColumn
 from study.core.errors import InputError
 from study.core.plan import Plan, Rule
 from study.core.records import STATUSES
 
 _METHOD = ["task", "method"]
-_REPORTED = ("test_loss", "test_acc", "norm")
 _ROUNDING = 1e-12  # two means of accuracies that are equal as fractions may differ by this much as floats
 
 
@@ -40,13 +39,14 @@ def needs_history(rule: Rule) -> bool:
 
 def select(plan: Plan, outcomes: tables.Outcomes, rule: Rule) -> Selection:
     trials = tables.trials(plan, outcomes)
-    rows = _candidates(tables.history(plan, outcomes) if needs_history(rule) else trials, rule)
+    columns = plan.goal.columns
+    rows = _candidates(tables.history(plan, outcomes) if needs_history(rule) else trials, rule, columns[rule.metric])
     grid = tables.grid(plan).loc[rows["trial_id"]].set_axis(rows.index)
     # The winners are found from these columns alone: no test metric takes part, and no hyperparameter's name collides.
     scores = rows[[*_METHOD, "seed"]].assign(
         position=grid["position"],
-        score=_merit(rows, rule.metric),
-        preference=_merit(rows, rule.prefer) if rule.prefer else 0.0,
+        score=_score(rows, columns[rule.metric]),
+        preference=_score(rows, columns[rule.prefer]) if rule.prefer else 0.0,
     )
     tied = _per_seed(scores, rule) if rule.per == "seed" else _per_mean(scores, rule)
     won = scores.loc[tied.index]
@@ -62,15 +62,16 @@ def select(plan: Plan, outcomes: tables.Outcomes, rule: Rule) -> Selection:
     )
 
 
-def _merit(rows: pd.DataFrame, metric: str) -> "pd.Series[float]":
-    return rows[metric] if more_is_better(metric) else -rows[metric]
+def _score(rows: pd.DataFrame, column: MetricColumn) -> "pd.Series[float]":
+    """The metric, with its sign chosen so that higher is better."""
+    return rows[column.name] if column.metric.higher_is_better else -rows[column.name]
 
 
-def _candidates(rows: pd.DataFrame, rule: Rule) -> pd.DataFrame:
+def _candidates(rows: pd.DataFrame, rule: Rule, column: MetricColumn) -> pd.DataFrame:
     """One row for each complete trial that has a score. Of equally good epochs the earliest counts."""
     rows = rows[(rows["status"] == "complete") & rows[rule.metric].notna()]
     if rule.epoch == "best":
-        return rows.loc[_merit(rows, rule.metric).groupby(rows["trial_id"], sort=False).idxmax()]
+        return rows.loc[_score(rows, column).groupby(rows["trial_id"], sort=False).idxmax()]
     if rule.epoch == "last":
         return rows
     if len(rows) and rule.epoch not in (evaluated := sorted(rows["epoch"].unique())):
@@ -93,7 +94,7 @@ def _per_seed(scores: pd.DataFrame, rule: Rule) -> "pd.Series[bool]":
 
 
 def _per_mean(scores: pd.DataFrame, rule: Rule) -> "pd.Series[bool]":
-    """A setting competes only if it is complete on every seed on which any of its method's settings is."""
+    """A setting competes only if it is complete on all the seeds that any setting of its method is complete on."""
     seeds = scores.groupby(_METHOD)["seed"].transform("nunique")
     whole = scores[scores.groupby("position")["seed"].transform("size") == seeds]
     means = whole.groupby([*_METHOD, "position"], as_index=False)[["score", "preference"]].mean()
@@ -107,7 +108,7 @@ def _summary(trials: pd.DataFrame, choices: pd.DataFrame) -> pd.DataFrame:
     for labels, planned in trials.groupby(_METHOD, sort=False):
         chosen = chosen_by_method.get(labels, choices[:0])
         row: dict[str, object] = dict(zip(_METHOD, labels, strict=True), n=len(chosen))
-        for metric in _REPORTED:
+        for metric in HEADLINE:
             row |= {f"{metric}_mean": chosen[metric].mean(), f"{metric}_std": chosen[metric].std()}
         rows.append(row | {"note": _note(planned, chosen)})
     return pd.DataFrame(rows)

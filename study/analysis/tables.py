@@ -57,7 +57,7 @@ def _length(plan: Plan, outcome: Outcome) -> int:
 
 def _metrics(plan: Plan, outcomes: Outcomes, wanted: Sequence[Trial]) -> list[str]:
     learned = (name for trial in wanted for name in outcomes[trial.id].history if name.startswith(LEARNED))
-    return [*plan.goal.metrics, *sorted(set(learned))]
+    return [*plan.goal.columns, *sorted(set(learned))]
 
 
 def _labels(plan: Plan, outcomes: Outcomes, wanted: Sequence[Trial]) -> pd.DataFrame:

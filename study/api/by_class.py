@@ -5,9 +5,15 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from study.api.trained import Trained
+from study.api.artifacts import TrialArtifacts
+from study.core import metrics
+from study.core.columns import on_splits
 from study.core.errors import InputError
 from study.core.plan import Plan
+from study.core.splits import TEST
+
+# The inputs of metrics that a trial stores for the test split, and their names in its file.
+_STORED = {"labels": "label", "predicted": "predicted", "confidence": "confidence"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,27 +29,28 @@ class ByClass:
     trials: pd.DataFrame
 
 
-def by_class(plan: Plan, selected: Iterable[Trained]) -> ByClass:
+def by_class(plan: Plan, selected: Iterable[TrialArtifacts]) -> ByClass:
     import torch
 
-    from study.engine.class_metrics import METRICS, Predictions
-
+    computable = [m for m in metrics.on_request().values() if set(m.inputs) <= {*_STORED, "num_classes"}]
+    columns = on_splits((metric for metric in computable if metric.applies_to(regression=False)), [TEST])
     classes, trials = [], []
-    for trained in selected:
-        trial, setting = trained.trial, trained.trial.setting
+    for artifacts in selected:
+        trial, setting = artifacts.trial, artifacts.trial.setting
         if setting.specification.data.regression:
             continue
-        stored = trained.examples(*Predictions._fields)
-        predictions = Predictions(**{name: torch.tensor(values) for name, values in stored.items()})
+        stored = artifacts.test_results(*_STORED.values())
         names = plan.classes.get(setting.specification.data.fingerprint) or range(stored["label"].max() + 1)
+        inputs = {name: torch.tensor(stored[key]) for name, key in _STORED.items()}
         keys = {"trial_id": trial.id, "task": setting.task, "method": setting.method, "seed": trial.seed}
-        keys["epoch"] = trained.epoch
-        counts, accuracies = (column.tolist() for column in predictions.by_class(len(names)))
+        keys["epoch"] = artifacts.epoch
+        counts, accuracies = metrics.accuracy_by_class(inputs["predicted"], inputs["labels"], len(names))
         classes += [
             keys | {"class": str(name), "examples": int(count), "test_acc": accuracy}
-            for name, count, accuracy in zip(names, counts, accuracies, strict=True)
+            for name, count, accuracy in zip(names, counts.tolist(), accuracies.tolist(), strict=True)
         ]
-        trials.append(keys | {f"test_{name}": float(of(predictions, len(names))) for name, of in METRICS.items()})
+        scores = {column.name: column.metric.compute(inputs | {"num_classes": len(names)}) for column in columns}
+        trials.append(keys | {name: float(score) for name, score in scores.items()})
     if not trials:
         raise InputError("this study has no classes: its tasks are all regression")
     return ByClass(classes=pd.DataFrame(classes), trials=pd.DataFrame(trials))

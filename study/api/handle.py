@@ -13,23 +13,22 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from study.analysis import filters, rules, selection, tables
-from study.api import pruning
+from study.analysis.status import StudyStatus, study_status
+from study.api import artifacts
 from study.api.by_class import ByClass, by_class
-from study.api.sources import Source, Stored
-from study.api.standing import Standing, standing
-from study.api.trained import Trained
+from study.api.readers import StoreReader, StudyReader
 from study.core.errors import DiskFull, InputError
 from study.core.plan import Goal, Trial
 from study.core.records import Outcome
 from study.store.lease import DRIVER, Lease
 from study.store.store import Store
-from study.tracking import address, recovery
+from study.tracking import address, sync
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
     from torch import nn
 
-    from study.scheduling.rerun import Rerun
+    from study.execution.rerun import Rerun
 
 PathLike = str | os.PathLike[str]
 Names = str | Iterable[str] | None
@@ -42,19 +41,19 @@ def load(dir: PathLike | None = None, *, tracking_uri: str | None = None, experi
     """Opens the study in a folder, or with `tracking_uri` and `experiment` the one in an MLflow alone."""
     if dir is not None and experiment is None:
         store, uri = Store.open(dir), tracking_uri and address.checked(tracking_uri)
-        recovery.close_abandoned_runs(store, uri)
-        return Study(Stored(store), uri)
+        sync.close_abandoned_runs(store, uri)
+        return Study(StoreReader(store), uri)
     if dir is not None or tracking_uri is None or experiment is None:
         raise InputError("give either the study's folder, or both --tracking-uri and --experiment")
-    from study.tracking.reading import Tracked
+    from study.tracking.reader import MlflowReader
 
-    return Study(Tracked(address.checked(tracking_uri), experiment), tracking_uri)
+    return Study(MlflowReader(address.checked(tracking_uri), experiment), tracking_uri)
 
 
 class Study:
     """A study's results, from `run` or `load`. Each call reads them afresh, so it can follow a running study."""
 
-    def __init__(self, source: Source, tracking_uri: str | None = None, trusted: bool = False) -> None:
+    def __init__(self, source: StudyReader, tracking_uri: str | None = None, trusted: bool = False) -> None:
         self._source, self._tracking_uri, self._trusted = source, tracking_uri, trusted
 
     def __repr__(self) -> str:
@@ -62,16 +61,18 @@ class Study:
 
     @property
     def name(self) -> str:
+        """The study's name, which is also that of its MLflow experiment."""
         return self._source.plan().name
 
     @property
     def dir(self) -> str:
+        """The study's folder, or its address in a bucket."""
         return self._store.location
 
-    def status(self) -> Standing:
+    def status(self) -> StudyStatus:
         """How many trials are in each state, and why any failed."""
         plan = self._source.plan()
-        return standing(plan, self._source.outcomes(plan, whole=False))
+        return study_status(plan, self._source.outcomes(plan, whole=False))
 
     def trials(
         self, *, task: Names = None, method: Names = None, seed: Seeds = None, setting: Values = None
@@ -129,7 +130,7 @@ class Study:
         """
         goal, trial, outcome = self._find(trial_id)
         self._require_trust(goal, trial, trust_code)
-        from study.scheduling.rerun import rerun
+        from study.execution.rerun import rerun
 
         return rerun(trial, goal, outcome, _path(data))
 
@@ -138,10 +139,8 @@ class Study:
 
         They are stored for the last epoch. For any other the trial is trained again, as by `rerun`.
         """
-        return {
-            f"{each.trial.setting.task}/{each.trial.setting.method}/{each.trial.seed}": each.examples("loss")["loss"]
-            for each in self._selected(data, trust_code)
-        }
+        losses = [(each.trial, each.test_results("loss")["loss"]) for each in self._selected(data, trust_code)]
+        return {f"{trial.setting.task}/{trial.setting.method}/{trial.seed}": values for trial, values in losses}
 
     def classes(self, *, data: PathLike | None = None, trust_code: bool = False) -> ByClass:
         """The selected trials' test accuracy on each class, with balanced and worst-class accuracy and calibration."""
@@ -155,7 +154,7 @@ class Study:
         Weights that are not stored are trained again, as by `rerun`.
         """
         goal, trial, _ = self._find(trial_id)
-        return self._trained(trial, goal.epochs if epoch is None else int(epoch), data, trust_code).model()
+        return self._artifacts(trial, goal.epochs if epoch is None else int(epoch), data, trust_code).model()
 
     def report(self, out: PathLike | None = None) -> Path:
         """Writes the report with its figures and tables, by default to `DIR/report`, and returns the page's path."""
@@ -165,9 +164,7 @@ class Study:
 
     def sync(self, tracking_uri: str | None = None) -> None:
         """Brings an MLflow up to date with the study's folder. It may be a new one."""
-        from study.tracking.syncing import sync
-
-        sync(self._store, address.of_store(self._store, tracking_uri or self._tracking_uri))
+        sync.sync(self._store, address.of_store(self._store, tracking_uri or self._tracking_uri))
 
     def prune(self, keep: str) -> int:
         """Deletes checkpoints, and returns the bytes freed. Histories and test losses stay, and so do the tables.
@@ -178,7 +175,7 @@ class Study:
         with contextlib.ExitStack() as held:
             with contextlib.suppress(DiskFull):  # a living driver is refused before anything is written
                 held.enter_context(Lease(self._store, DRIVER))
-            return pruning.prune(self._store, keep, beyond_plan=True)
+            return artifacts.prune(self._store, keep, beyond_plan=True)
 
     @contextlib.contextmanager
     def ui(self, port: int | None = None) -> Iterator[str]:
@@ -190,22 +187,22 @@ class Study:
 
     @property
     def _store(self) -> Store:
-        if not isinstance(self._source, Stored):
+        if self._source.store is None:
             raise InputError(f"this needs the study's folder, and only {self._source.location} was given")
         return self._source.store
 
-    def _selected(self, data: PathLike | None, trust_code: bool) -> list[Trained]:
+    def _selected(self, data: PathLike | None, trust_code: bool) -> list[artifacts.TrialArtifacts]:
         trials = {trial.id: trial for trial in self._source.plan().trials}
         chosen = self.select().choices[["trial_id", "epoch"]].itertuples(index=False)
-        if selected := [self._trained(trials[trial_id], int(epoch), data, trust_code) for trial_id, epoch in chosen]:
+        if selected := [self._artifacts(trials[trial_id], int(epoch), data, trust_code) for trial_id, epoch in chosen]:
             return selected
         raise InputError(f"{self._source.location} has no complete trial: run the study first")
 
-    def _trained(self, trial: Trial, epoch: int, data: PathLike | None, trust_code: bool) -> Trained:
-        return Trained(
+    def _artifacts(self, trial: Trial, epoch: int, data: PathLike | None, trust_code: bool) -> artifacts.TrialArtifacts:
+        return artifacts.TrialArtifacts(
             trial=trial,
             epoch=epoch,
-            store=self._source.store if isinstance(self._source, Stored) else None,
+            store=self._source.store,
             data=_path(data),
             find=lambda: self._find(trial.id),
             require_trust=lambda: self._require_trust(Goal(epochs=epoch), trial, trust_code),
@@ -214,11 +211,11 @@ class Study:
     def _find(self, given: str) -> tuple[Goal, Trial, Outcome]:
         trial_id = given.strip().lower()
         if _RUN_ID.fullmatch(trial_id):
-            from study.tracking.reading import Tracked
+            from study.tracking.reader import MlflowReader
 
             tracked = self._source
-            if not isinstance(tracked, Tracked):
-                tracked = Tracked(address.of_store(self._store, self._tracking_uri), self.name)
+            if not isinstance(tracked, MlflowReader):
+                tracked = MlflowReader(address.of_store(self._store, self._tracking_uri), self.name)
             trial_id = tracked.trial_of_run(trial_id) or trial_id
         found = self._source.find(trial_id)
         if found is None:
@@ -227,10 +224,7 @@ class Study:
         return found
 
     def _require_trust(self, goal: Goal, trial: Trial, trust_code: bool) -> None:
-        references = [
-            *trial.setting.specification.plugins,
-            *(name for risk in goal.risks.values() for name in risk.plugins),
-        ]
+        references = [*trial.setting.specification.plugins, *goal.plugins]
         if references and not (trust_code or self._trusted):
             raise InputError(
                 f"{trial.id} runs code that came with the study ({', '.join(references)}). If you trust whoever could "

@@ -1,37 +1,31 @@
 """Writes a study's report, and logs it to MLflow."""
 
-from __future__ import annotations
-
 import logging
+import os
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from study.api.sources import Source, Stored
-from study.api.trained import stored_examples
+from study.api.artifacts import stored_test_results
+from study.api.readers import StudyReader
 from study.core.credentials import redacted
 from study.core.errors import InputError, StudyError
 from study.reporting.report import folder, names, page
 from study.reporting.report.results import Results
 from study.store.store import Store
-from study.tracking import address
-
-if TYPE_CHECKING:
-    from study.api.handle import PathLike
+from study.tracking import address, sync
 
 log = logging.getLogger(__name__)
 
 
-def write_report(source: Source, out: PathLike | None, tracking_uri: str | None) -> Path:
+def write_report(source: StudyReader, out: str | os.PathLike[str] | None, tracking_uri: str | None) -> Path:
     """Returns the page's path. Nothing is trained, and MLflow being down or busy is only a warning."""
-    plan = source.plan()
-    store = source.store if isinstance(source, Stored) else None
+    plan, store = source.plan(), source.store
     target = _target(out, store, plan.name)
     folder.check(target, [page.PAGE])  # before the seconds that drawing takes
 
     outcomes = source.outcomes(plan, whole=True)
-    results = Results(plan, outcomes, lambda trial, epoch: stored_examples(store, trial, epoch).get("loss"))
+    results = Results(plan, outcomes, lambda trial, epoch: stored_test_results(store, trial, epoch).get("loss"))
     arguments = [store.location] if store else ["--tracking-uri", redacted(tracking_uri), f"--experiment={plan.name}"]
     files = page.files(results, arguments, has_store=store is not None)
     folder.write(target, files)
@@ -41,7 +35,7 @@ def write_report(source: Source, out: PathLike | None, tracking_uri: str | None)
     return target / page.PAGE
 
 
-def _target(out: PathLike | None, store: Store | None, name: str) -> Path:
+def _target(out: str | os.PathLike[str] | None, store: Store | None, name: str) -> Path:
     if out is not None:
         if "://" in str(out):
             raise InputError(redacted(f"--out {out} is an address: a report is written to a folder on this machine"))
@@ -54,13 +48,11 @@ def _target(out: PathLike | None, store: Store | None, name: str) -> Path:
 def _log(store: Store, tracking_uri: str | None, files: Mapping[str, bytes]) -> None:
     try:
         uri = address.of_store(store, tracking_uri)
-        from study.tracking.syncing import sync
-
         # From a copy, as the report's folder may also hold files of the user's, which are not ours to upload.
         with tempfile.TemporaryDirectory() as copy:
             for name, content in files.items():
                 Path(copy, name).parent.mkdir(parents=True, exist_ok=True)
                 Path(copy, name).write_bytes(content)
-            sync(store, uri, report=Path(copy))
+            sync.sync(store, uri, report=Path(copy))
     except (StudyError, OSError) as error:
         log.warning("The report is written, but is not in MLflow: %s", error)

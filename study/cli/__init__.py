@@ -56,7 +56,7 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     logger, handler = logging.getLogger("study"), _ToStandardError()
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
-    # SIGINT too, as a script's `&` starts a command with it ignored.
+    # SIGINT is set too, because a shell script starts a background command with SIGINT ignored.
     before = {number: signal.signal(number, signal.default_int_handler) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         app(arguments, prog_name="study")

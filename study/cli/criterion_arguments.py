@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from study.core.errors import InputError, StudyError
+from study.core.plugins import bind, explain, load
 
 if TYPE_CHECKING:
     from criteria import Criterion
@@ -51,9 +52,7 @@ class CriterionBuilder:
 
     @contextlib.contextmanager
     def reporting(self, prefix: str = "") -> Iterator[None]:
-        """Makes input errors of what `criteria` and plugins raise: neither knows anything of `study`."""
-        from study.engine.plugins import explain
-
+        """Turns the errors of `criteria` and of plugins into an `InputError`."""
         try:
             yield
         except OSError as error:
@@ -85,8 +84,5 @@ class CriterionBuilder:
         return self._load(text) if _REFERENCE.fullmatch(text) else _WORDS.get(text.lower(), text)
 
     def _load(self, reference: str) -> Any:
-        from study.engine.plugins import load
-        from study.planning.plugins import bind
-
         self._plugins.append(bind(reference, Path.cwd()))
         return load(self._plugins[-1])

@@ -47,11 +47,11 @@ def run(
     if format not in (Format.csv, Format.json) and len(chosen.hyperparameters):
         print()
         print_table(chosen.hyperparameters, format)
-    standing = done.status()
-    note_failures(standing)
+    status = done.status()
+    note_failures(status)
     if tracking_uri is None:
         note(f"\nTo browse the runs: study ui {_shortest(done.dir)}")
-    if standing.counts["complete"] + standing.counts["diverged"] < standing.trials:
+    if status.counts["complete"] + status.counts["diverged"] < status.trials:
         raise typer.Exit(1)
 
 

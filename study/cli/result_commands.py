@@ -16,7 +16,7 @@ from study.cli.output import Format, FormatOption, print_json, print_table
 from study.reporting.terminal import note
 
 if TYPE_CHECKING:
-    from study.api.standing import Standing
+    from study.analysis.status import StudyStatus
     from study.core.plan import Rule
 
 app = typer.Typer()
@@ -45,12 +45,12 @@ def status(
     """Count the trials in each state, and give each failure's cause."""
     import pandas as pd
 
-    standing = study.load(dir).status()
+    found = study.load(dir).status()
     if format is Format.json:
-        print_json({"name": standing.name, "trials": standing.trials, **standing.counts, "failures": standing.failures})
+        print_json({"name": found.name, "trials": found.trials, **found.counts, "failures": found.failures})
         return
-    print_table(pd.DataFrame(standing.counts.items(), columns=["status", "trials"]), format)
-    for failure in standing.failures.to_dict("records"):
+    print_table(pd.DataFrame(found.counts.items(), columns=["status", "trials"]), format)
+    for failure in found.failures.to_dict("records"):
         text = f"\n{failure['trial_id']} ({failure['task']}, {failure['method']}, seed {failure['seed']}) failed: "
         text += f"\n{failure['traceback']}" if tracebacks else failure["cause"]
         print(text, file=sys.stdout if format is Format.table else sys.stderr)
@@ -165,9 +165,9 @@ def describe_rule(rule: Rule) -> str:
     return f"Selected by {rule.metric} at {epoch}, {per}.{ties}"
 
 
-def note_failures(standing: Standing) -> None:
-    if standing.counts["failed"]:
-        causes = standing.failures["cause"].value_counts()[:_FAILURES_SHOWN]
+def note_failures(found: StudyStatus) -> None:
+    if found.counts["failed"]:
+        causes = found.failures["cause"].value_counts()[:_FAILURES_SHOWN]
         note("".join(f"\n{count} failed: {cause}" for cause, count in causes.items()))
         note("'study status DIR --tracebacks' says more. The next run tries them again.")
 

@@ -14,15 +14,15 @@ app = typer.Typer()
 @app.command()
 def init(folder: Annotated[str, typer.Argument(metavar="[FOLDER]", help="Where to write.")] = ".") -> None:
     """Write a commented study file and a plugin to start from. Nothing is overwritten."""
-    from study.api import starting
+    from study.api import scaffold
 
-    paths = starting.init(folder)
+    paths = scaffold.init(folder)
     note(f"Wrote {', '.join(map(str, paths))}.\nNext: study run {shlex.quote(str(paths[0]))}")
 
 
 @app.command()
 def schema() -> None:
     """Print the study file's JSON Schema, which gives editors completion."""
-    from study.api import starting
+    from study.api import scaffold
 
-    print_json(starting.schema())
+    print_json(scaffold.schema())

@@ -1,1 +1,1 @@
-"""The frozen values and the errors that every stage shares. Only the standard library is imported here."""
+"""What every stage shares: frozen values, errors, the metrics and plugins. It imports only the standard library."""

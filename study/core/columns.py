@@ -1,22 +1,54 @@
-"""The fixed columns of the tables, and what is known of each metric."""
+"""The columns of the tables: those that name a trial, and one for each metric on each split."""
 
-SPLITS = ("train", "val", "test")
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from study.core import splits
+from study.core.errors import InputError
+from study.core.metrics import GRADIENT_NORM, NORM, Metric
+
 KEYS = ("trial_id", "task", "method", "seed", "status", "epoch")
-METRICS = ("train_loss", "val_loss", "test_loss", "train_acc", "val_acc", "test_acc", "norm")
-CLASS_METRICS = ("balanced_acc", "worst_class_acc", "calibration_error")  # on request, after a split's name
-GRADIENT_NORM = "grad_norm"
 FLAGS = ("tied", "edge")
-LEARNED = "learned_"  # before the name of a criterion's scalar parameter
+HEADLINE = ("test_loss", "test_acc", NORM.name)  # what a selection reports
+LEARNED = "learned_"  # followed by the name of a criterion's scalar parameter
 
-# Whole prefixes are kept free, so that a metric added later cannot collide with anyone's parameter.
-_PREFIXES = (*(f"{split}_" for split in SPLITS), LEARNED)
+# Whole prefixes are reserved, so that a metric added later cannot collide with anyone's parameter.
+_PREFIXES = (*(f"{split}_" for split in splits.SPLITS), LEARNED)
+
+
+@dataclass(frozen=True)
+class MetricColumn:
+    """A metric on one split, or a metric of the model, which has none."""
+
+    metric: Metric
+    split: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.metric.name if self.split is None else f"{self.split}_{self.metric.name}"
+
+    @property
+    def role(self) -> str | None:
+        return self.split and splits.role(self.split)
+
+    @property
+    def is_optional(self) -> bool:
+        """Whether only some studies measure it. A value that is not finite is then a gap, and not a divergence."""
+        return self.metric.on_request or self.split not in (None, *splits.SPLITS)
+
+
+def on_splits(metrics: Iterable[Metric], split_names: Sequence[str]) -> list[MetricColumn]:
+    return [MetricColumn(metric, split) for metric in metrics for split in split_names]
+
+
+def by_name(columns: Iterable[MetricColumn]) -> dict[str, MetricColumn]:
+    named: dict[str, MetricColumn] = {}
+    for column in columns:
+        if named.setdefault(column.name, column) != column:
+            raise InputError(f"two metrics would share the column {column.name}: rename a risk or a split")
+    return named
 
 
 def is_reserved(name: str) -> bool:
     """Whether a hyperparameter of this name would collide with another column."""
-    return name in (*KEYS, *METRICS, GRADIENT_NORM, *FLAGS, "rerun") or name.startswith(_PREFIXES)
-
-
-def more_is_better(metric: str) -> bool:
-    """Accuracies, whose names end in `_acc`, are maximised. Losses, risks and the norm are minimised."""
-    return metric.endswith("_acc")
+    return name in (*KEYS, *FLAGS, NORM.name, GRADIENT_NORM.name, "rerun") or name.startswith(_PREFIXES)

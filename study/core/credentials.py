@@ -4,7 +4,7 @@ import os
 import re
 
 _IN_ADDRESS = re.compile(r"(?<=://)([^\s/:@]*):\S*@")
-_AS_USER = re.compile(r"\b(https?://)[^\s/:@]+@")  # a token in the user's place
+_AS_USER = re.compile(r"\b(https?://)[^\s/:@]+@")  # a token in place of the user's name
 _IN_QUERY = re.compile(r"\b(password|secret_key|token)=[^\s&'\"]+", re.IGNORECASE)
 _SECRET_VARIABLES = (
     "AWS_ACCESS_KEY_ID",
@@ -27,7 +27,7 @@ def redacted(text: object) -> str:
 
 
 def holds_password(address: str) -> bool:
-    """By its form alone: a host may well be called what some password is."""
+    """Looks at the form of the address alone, since a host name may happen to equal a password."""
     return _blanked(address) != address
 
 

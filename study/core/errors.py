@@ -17,7 +17,7 @@ class StoreError(StudyError):
 
 
 class DiskFull(StoreError):
-    """Files can still be read and deleted."""
+    """The store has no room to write. Files can still be read and deleted."""
 
 
 def choices(word: object, valid: Iterable[str]) -> str:

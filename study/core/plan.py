@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
-from study.core.columns import GRADIENT_NORM, METRICS, SPLITS
-from study.core.specification import Plugin, Risk, Specification
+from study.core.columns import MetricColumn, by_name, on_splits
+from study.core.metrics import GRADIENT_NORM, NORM, REGISTRY, Metric
+from study.core.specification import Plugin, Specification
+from study.core.splits import SPLITS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +27,7 @@ class Rule:
 
 @dataclass(frozen=True, kw_only=True)
 class Resources:
-    """For each pack. A `gpu` of None means one where the cluster has any."""
+    """What each pack asks for. A `gpu` of None means one GPU if the cluster has any."""
 
     cpu: float = 1.0
     gpu: float | None = None
@@ -40,21 +42,34 @@ class Goal:
     """What a training must have produced to be complete."""
 
     epochs: int
-    risks: dict[str, Risk] = field(default_factory=dict)  # by label
+    requested: tuple[Metric, ...] = ()  # the study file's `risks` and `metrics`
+    further_splits: dict[str, str] = field(default_factory=dict)  # each one's name, and a hash of its examples
     every: int = 1  # epochs between evaluations; a history with other gaps still counts
     gradient_norm: bool = False
 
     def evaluates(self, epoch: int) -> bool:
         return epoch % self.every == 0 or epoch == self.epochs
 
+    @property
+    def splits(self) -> tuple[str, ...]:
+        return (*SPLITS, *self.further_splits)
+
     @cached_property
-    def risk_columns(self) -> dict[str, str]:
-        """From each risk's column in the tables to its key in a stored history."""
-        return {f"{split}_{label}": f"{split}:{risk.key}" for label, risk in self.risks.items() for split in SPLITS}
+    def columns(self) -> dict[str, MetricColumn]:
+        """Every metric column by its name, in the tables' order."""
+        always = on_splits((metric for metric in REGISTRY.values() if not metric.on_request), self.splits)
+        norms = map(MetricColumn, [NORM, GRADIENT_NORM] if self.gradient_norm else [NORM])
+        return by_name([*always, *norms, *on_splits(self.requested, self.splits)])
+
+    @cached_property
+    def optional_columns(self) -> dict[str, MetricColumn]:
+        return {name: column for name, column in self.columns.items() if column.is_optional}
 
     @property
-    def metrics(self) -> list[str]:
-        return [*METRICS, *([GRADIENT_NORM] if self.gradient_norm else []), *self.risk_columns]
+    def plugins(self) -> dict[str, Plugin]:
+        """The users' code that measuring runs, by reference."""
+        risks = [metric.risk for metric in self.requested if metric.risk]
+        return {reference: plugin for risk in risks for reference, plugin in risk.plugins.items()}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +84,7 @@ class Setting:
 @dataclass(frozen=True, kw_only=True)
 class Trial:
     id: str
-    training: str  # the identity of its numbers, which equal trainings share
+    training: str  # a hash of all that decides its numbers, so two trials may share it
     seed: int
     setting: Setting
 
@@ -86,11 +101,11 @@ class Plan:
     checkpoint_seconds: float = 60.0
     keep: str = "all"
     text: str = ""
-    classes: dict[str, list[str]] = field(default_factory=dict)  # the names of each data set's, by its fingerprint
+    classes: dict[str, list[str]] = field(default_factory=dict)  # class names, by the data set's fingerprint
 
     @property
     def regression(self) -> bool:
-        """Whether any trial lacks accuracies."""
+        """Whether any task is regression."""
         return any(setting.specification.data.regression for setting in self.settings)
 
     @cached_property
@@ -103,8 +118,8 @@ class Plan:
 
     @property
     def plugins(self) -> list[Plugin]:
-        owners: list[Specification | Risk] = [*(s.specification for s in self.settings), *self.goal.risks.values()]
-        return [plugin for owner in owners for plugin in owner.plugins.values()]
+        trained = [plugin for setting in self.settings for plugin in setting.specification.plugins.values()]
+        return [*trained, *self.goal.plugins.values()]
 
     def to_json(self) -> dict[str, Any]:
         settings: dict[int, dict[str, Any]] = {
@@ -120,7 +135,8 @@ class Plan:
             "epochs": self.goal.epochs,
             "evaluate_every": self.goal.every,
             "gradient_norm": self.goal.gradient_norm,
-            "risks": {label: risk.to_json() for label, risk in self.goal.risks.items()},
+            "risks": {metric.name: metric.to_json() for metric in self.goal.requested},
+            **({"further_splits": self.goal.further_splits} if self.goal.further_splits else {}),
             "rule": vars(self.rule),
             "resources": vars(self.resources),
             "checkpoint_seconds": self.checkpoint_seconds,
@@ -139,12 +155,12 @@ class Plan:
             labels = {name: entry[name] for name in ("task", "method", "values", "edge")}
             setting = Setting(**labels, specification=Specification.from_json(entry["specification"], sources))
             trials += [Trial(**trial, setting=setting) for trial in entry["trials"]]
-        risks = {label: Risk.from_json(risk, sources) for label, risk in stored["risks"].items()}
         return cls(
             name=stored["name"],
             goal=Goal(
                 epochs=stored["epochs"],
-                risks=risks,
+                requested=tuple(Metric.from_json(name, each, sources) for name, each in stored["risks"].items()),
+                further_splits=stored.get("further_splits", {}),
                 every=stored["evaluate_every"],
                 gradient_norm=stored["gradient_norm"],
             ),

@@ -1,17 +1,15 @@
-"""What an attempt at a training writes down, and what a training's attempts add up to."""
+"""The record of one attempt at a training, and the outcome of all its attempts."""
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, Self
 
-from study.core.columns import GRADIENT_NORM
+from study.core.history import History, from_stored, has_metrics, last_epoch
 from study.core.plan import Goal
 
 Status = Literal["pending", "running", "complete", "diverged", "failed"]
 STATUSES: tuple[Status, ...] = ("pending", "running", "complete", "diverged", "failed")
-
-# Columns of equal length: `epoch`, `time` (milliseconds since 1970) and the metrics. A gap is None, never NaN.
-History = dict[str, list[Any]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +23,10 @@ class Saved:
 
 @dataclass(frozen=True, kw_only=True)
 class Record:
-    """One attempt. Its history starts at epoch 0, wherever the attempt took over. Stopped in good order is pending."""
+    """One attempt. An interrupted one has status `pending`.
+
+    `history` has the store's keys. It starts at epoch 0, even if the attempt resumed from a checkpoint.
+    """
 
     attempt: str
     launch: str  # which `study run` made the attempt
@@ -44,16 +45,14 @@ class Record:
     def epoch(self) -> int | None:
         return last_epoch(self.history)
 
-    def measures(self, goal: Goal) -> bool:
-        """Whether the history has every metric that the goal wants."""
-        wanted = [*goal.risk_columns.values(), *([GRADIENT_NORM] if goal.gradient_norm else [])]
-        return all(key in self.history for key in wanted)
+    def has_metrics(self, goal: Goal) -> bool:
+        return has_metrics(self.history, goal)
 
-    def settles(self, goal: Goal) -> Status | None:
+    def final_status(self, goal: Goal) -> Status | None:
         """`complete` or `diverged`, if this attempt leaves nothing to train for the goal."""
         if self.diverged_in is not None and self.diverged_in <= goal.epochs:
             return "diverged"
-        return "complete" if self.measures(goal) and goal.epochs in self.history.get("epoch", ()) else None
+        return "complete" if self.has_metrics(goal) and goal.epochs in self.history.get("epoch", ()) else None
 
     def to_json(self) -> dict[str, Any]:
         files = {
@@ -71,7 +70,7 @@ class Record:
 
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
-    """Where a training stands against a goal. The history has the tables' column names, and may run past the goal."""
+    """A training's status for a goal. The history has the tables' column names, and may run past the goal."""
 
     status: Status = "pending"
     history: History = field(default_factory=dict)
@@ -80,16 +79,16 @@ class Outcome:
     record: Record | None = None  # where the outcome came from a store
 
     @property
-    def settled(self) -> bool:
+    def is_finished(self) -> bool:
         return self.status in ("complete", "diverged")
 
     @classmethod
     def of(cls, records: Sequence[Record], goal: Goal, live_launch: str | None = None) -> Self:
-        """`records` are oldest first. An attempt that says it is running is so only while its launch lives."""
+        """`records` are oldest first. An attempt counts as running only if it belongs to the `live_launch`."""
         if not records:
             return cls()
-        record = next((record for record in reversed(records) if record.settles(goal)), records[-1])
-        status = record.settles(goal) or "pending"
+        record = next((record for record in reversed(records) if record.final_status(goal)), records[-1])
+        status = record.final_status(goal) or "pending"
         if status == "pending" and (
             record.status == "failed" or (record.status, record.launch) == ("running", live_launch)
         ):
@@ -98,17 +97,19 @@ class Outcome:
             "diverged": f"a loss or a weight was not finite in epoch {record.diverged_in}",
             "failed": record.error,
         }
-        history = labelled(record.history, goal)
+        history = from_stored(record.history, goal)
         return cls(
             status=status, history=history, environment=record.environment, cause=causes.get(status), record=record
         )
 
 
-def labelled(history: History, goal: Goal) -> History:
-    """A stored history under the tables' column names, without the risks that the goal does not ask for."""
-    risks = {column: history[key] for column, key in goal.risk_columns.items() if key in history}
-    return {name: values for name, values in history.items() if ":" not in name} | risks
+def exception_line(cause: str) -> str:
+    """A failure in one line: in a traceback, the first line after the last frame that is not indented."""
+    lines = cause.strip().splitlines()
+    frames = [index for index, line in enumerate(lines) if line.startswith('  File "')]
+    return next((line for line in lines[frames[-1] if frames else 0 :] if line and not line.startswith(" ")), "")
 
 
-def last_epoch(history: History) -> int | None:
-    return int(history["epoch"][-1]) if history.get("epoch") else None
+def now() -> int:
+    """Milliseconds since 1970, as records have them."""
+    return time.time_ns() // 1_000_000

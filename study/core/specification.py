@@ -6,12 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from study.core.columns import CLASS_METRICS
-
 
 @dataclass(frozen=True, kw_only=True)
 class Plugin:
-    """A user's function or class. A file's source travels with it; a module must be installed where it runs."""
+    """A user's function or class. A file's source is stored here. A module must be installed where it runs."""
 
     attribute: str
     revision: str  # the hash of the file that defines it
@@ -36,7 +34,7 @@ class Data:
     fingerprint: str
     path: str | None = None
     parameters: dict[str, Any] = field(default_factory=dict)  # how it is read, which the fingerprint covers
-    treatment: dict[str, Any] = field(default_factory=dict)  # what each seed does to it, where that is not the default
+    treatment: dict[str, Any] = field(default_factory=dict)  # its conditions, such as label noise, without defaults
     input_shape: list[int] = field(default_factory=list)  # with `outputs`, enough to build a model without the data
     outputs: int = 0
     plugin: Plugin | None = None  # the function that makes it, which is stored with the specification's plugins
@@ -55,7 +53,7 @@ class Specification:
     loss: Component = field(default_factory=lambda: Component("cross_entropy"))
     batch_size: int = 200
     precision: str = "tf32"
-    options: dict[str, Any] = field(default_factory=dict)  # the other single values, where they are not the defaults
+    options: dict[str, Any] = field(default_factory=dict)  # such as `crop` and `normalize`, without defaults
     plugins: dict[str, Plugin] = field(default_factory=dict)  # by reference, as the study file wrote it
 
     def to_json(self) -> dict[str, Any]:
@@ -76,18 +74,11 @@ class Specification:
 
 @dataclass(frozen=True, kw_only=True)
 class Risk:
-    """A criterion whose value is measured on every split. It changes no training, so it is in no identity.
+    """A criterion whose value is measured as a metric."""
 
-    A class metric, such as balanced accuracy, is measured and stored in the same way, and stands here by its name.
-    """
-
-    key: str  # a hash of the definition: histories are stored under it, so that a label can change its meaning
+    key: str  # a hash of the definition
     criterion: Component
     plugins: dict[str, Plugin] = field(default_factory=dict)
-
-    @property
-    def is_class_metric(self) -> bool:
-        return self.criterion.name in CLASS_METRICS
 
     def to_json(self) -> dict[str, Any]:
         return {"key": self.key, "criterion": vars(self.criterion), "plugins": plugins_to_json(self.plugins)}

@@ -1,1 +1,1 @@
-"""Data, models, the training step and evaluation. It needs torch and numpy, and none of Ray, MLflow or pydantic."""
+"""Models, the training step with its fast paths, and evaluation. It needs no Ray, MLflow or pydantic."""

@@ -1,4 +1,4 @@
-"""Trainings that go through their epochs together on one device, by the fast paths that span whole steps."""
+"""Trainings that go through an epoch together on one device, as a stack or as CUDA graphs. On a CPU there is one."""
 
 import itertools
 import logging
@@ -10,76 +10,76 @@ import torch
 from torch import Tensor
 
 from study.core.specification import Component, Specification, digest
-from study.engine.fast import checking, graphs, paths
-from study.engine.fast.checking import Step, Unfit
+from study.engine.fast import checks, graphs, paths
+from study.engine.fast.checks import PathRejected, Step
 from study.engine.fast.stack import Stack
-from study.engine.fast.streams import Lanes
+from study.engine.fast.streams import Streams
 from study.engine.training import Training
 
 _MOST_STACKED, _LEAST_STACKED = 64, 8
 _MOST_STREAMS = 8
-# Trainings take turns with torch's one generator, so only models that are known to draw nothing from it can share.
+# A cohort shares torch's one generator, so only models that are known to draw no random numbers can be in one.
 _WITHOUT_DROPOUT = ("mlp", "linear", "resnet", "resnext", "wide_resnet")
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Kinship:
-    """Trainings with equal ones can be a cohort, of at most `most`. Fewer than `least` take about as long as that."""
+class CohortKey:
+    """Trainings with equal keys can form a cohort, of at most `most`. A cohort smaller than `least` is no faster."""
 
-    key: str
+    shared: str
     most: int
     least: int = 1
 
 
-def kinship(specification: Specification, seed: int, device: torch.device) -> Kinship | None:
+def cohort_key(specification: Specification, seed: int, device: torch.device) -> CohortKey | None:
     """None for a training that runs alone."""
     may_draw = not specification.model.name.startswith(_WITHOUT_DROPOUT)
     if may_draw or specification.optimizer.parameters.get("noise") or _has_own_code(specification):
         return None
     chosen = paths.choose(specification, device)
     if paths.STACKED in chosen:
-        return Kinship(_likeness(specification, seed), _MOST_STACKED, _LEAST_STACKED)
-    return Kinship(_likeness(specification, None), _MOST_STREAMS) if paths.GRAPH in chosen else None
+        return CohortKey(_shared_recipe(specification, seed), _MOST_STACKED, _LEAST_STACKED)
+    return CohortKey(_shared_recipe(specification, None), _MOST_STREAMS) if paths.GRAPH in chosen else None
 
 
 class Cohort:
-    """Use it inside `machine.configured`, once the trainings are restored. A path that fails leaves their `paths`.
+    """Use it inside `machine.configured`, once the trainings are restored. A path that fails its check is dropped.
 
-    A stack of several that fails its check raises `Unfit`: no trial's paths may depend on its neighbours.
+    If a stack of several fails, this raises `PathRejected`, because no trial's paths may depend on its neighbours.
     """
 
     def __init__(self, trainings: Sequence[Training]) -> None:
         units: dict[object, list[Training]] = defaultdict(list)
         for each in trainings:
             is_stacked = paths.STACKED in each.paths
-            units[(_likeness(each.specification, each.seed), each.epoch, each.paths) if is_stacked else each].append(
-                each
-            )
+            units[
+                (_shared_recipe(each.specification, each.seed), each.epoch, each.paths) if is_stacked else each
+            ].append(each)
         self._units = list(units.values())
-        self._lanes = Lanes(trainings[0].device, len(self._units))
+        self._streams = Streams(trainings[0].device, len(self._units))
         self._steps: list[Step] = []
 
     def train_epoch(self, live: Collection[Training] | None = None) -> None:
-        """Advances the `live` trainings, or all. One that has ended still moves with its stack, to no effect."""
+        """Trains the `live` trainings, or all. One that has ended is still stepped with its stack, and is ignored."""
         if not self._steps:
-            with self._lanes.forked():
+            with self._streams.forked():
                 for index, members in enumerate(self._units):
-                    with self._lanes.lane(index):
+                    with self._streams.use(index):
                         self._steps.append(_fastest_step(members))
-        batches: dict[int, list[Tensor]] = {}
+        samples: dict[int, list[Tensor]] = {}
         for index, members in enumerate(self._units):
             if live is None or any(member in live for member in members):
                 for member in members:
                     member.begin_epoch()
-                batches[index] = members[0].batches(members[0].epoch)
-        with self._lanes.forked():
-            # Step by step, as a whole epoch of one would fill the queue of launches before the next had begun.
-            for turn in itertools.zip_longest(*batches.values()):
-                for index, batch in zip(batches, turn, strict=True):
-                    if batch is not None:
-                        with self._lanes.lane(index):
-                            self._steps[index](batch)
+                samples[index] = members[0].source.samples(members[0].epoch)
+        with self._streams.forked():
+            # One step of each in turn. A whole epoch of one would fill the GPU's queue before the next had begun.
+            for turn in itertools.zip_longest(*samples.values()):
+                for index, sample in zip(samples, turn, strict=True):
+                    if sample is not None:
+                        with self._streams.use(index):
+                            self._steps[index](sample)
 
 
 def _fastest_step(members: Sequence[Training]) -> Step:
@@ -90,9 +90,9 @@ def _fastest_step(members: Sequence[Training]) -> Step:
             continue
         try:
             faster = Stack(members).step if path == paths.STACKED else graphs.captured(step, members)
-            checking.verify(faster, members)
+            checks.verify(faster, members)
             step = faster
-        except Unfit as reason:
+        except PathRejected as reason:
             if len(members) > 1:
                 raise
             names = f"{first.specification.model.name} under {first.specification.criterion.name}"
@@ -102,10 +102,10 @@ def _fastest_step(members: Sequence[Training]) -> Step:
 
 
 def _has_own_code(specification: Specification) -> bool:
-    """In the step. A function that makes the data has done its work by then."""
+    """Whether its step runs a plugin. A data function does not count, as it runs before training."""
     return any(plugin != specification.data.plugin for plugin in specification.plugins.values())
 
 
-def _likeness(specification: Specification, seed: int | None) -> str:
+def _shared_recipe(specification: Specification, seed: int | None) -> str:
     """A hash of all but the criterion and the optimizer."""
     return digest([replace(specification, criterion=Component(""), optimizer=Component("")).to_json(), seed])

@@ -8,24 +8,26 @@ from torch import Tensor, nn
 
 Forward = Callable[[Tensor], Tensor]
 
-# Fixed, as the size of a matrix product decides its rounding. On a CPU this many rows stay near the cache.
+# Fixed, because the size of a matrix product affects its rounding. On a CPU this many rows fit in the cache.
 _ROWS = {"cpu": 1000, "cuda": 5000}
 _IMAGE_VALUES = {"cpu": 200 * 32 * 32, "cuda": 2000 * 32 * 32}
 
 
-def chunk_rows(inputs: Tensor, convolutional: bool) -> int:
+def chunk_rows(input_shape: tuple[int, ...], device: torch.device, convolutional: bool) -> int:
     """A convolutional network's maps grow with the image, so its chunks hold a fixed number of pixels."""
     if not convolutional:
-        return _ROWS[inputs.device.type]
-    return max(1, _IMAGE_VALUES[inputs.device.type] // max(32 * 32, math.prod(inputs.shape[2:])))
+        return _ROWS[device.type]
+    return max(1, _IMAGE_VALUES[device.type] // max(32 * 32, math.prod(input_shape[1:])))
 
 
-def outputs(model: Forward, inputs: Tensor, convolutional: bool = False) -> Tensor:
-    chunks = inputs.split(chunk_rows(inputs, convolutional))
-    # One buffer for all chunks, since the page faults of fresh ones cost a sixth of an MLP's pass. An output may be a
-    # view of it, and so is copied.
-    buffer = torch.empty_like(chunks[0], dtype=torch.float32)
-    parts = [model(buffer[: len(chunk)].copy_(chunk)).clone(memory_format=torch.contiguous_format) for chunk in chunks]
+def outputs(model: Forward, chunks: Iterable[Tensor]) -> Tensor:
+    """No chunk may be larger than the first."""
+    buffer, parts = None, []
+    for chunk in chunks:
+        # All chunks share one buffer, since the page faults of new ones cost a sixth of an MLP's pass.
+        buffer = torch.empty_like(chunk, dtype=torch.float32) if buffer is None else buffer
+        # Cloned, because the model's output may be a view of that buffer.
+        parts.append(model(buffer[: len(chunk)].copy_(chunk)).clone(memory_format=torch.contiguous_format))
     return parts[0] if len(parts) == 1 else torch.cat(parts)
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from study.engine.training import Training
 
-_COPIES = 5  # of the state: itself, its gradients, and three while a fast path is checked
+_COPIES = 5  # of the state: the original, its gradients, and three more while a fast path is checked
 _HEADROOM = 0.7  # the rest is for evaluation, the libraries' workspaces and fragmentation
 
 
@@ -23,31 +23,31 @@ class Footprint:
     def step(self) -> int:
         return self.state + self.gradients + 2 * self.activations  # each activation has a gradient
 
-    def fitting(self, room: float) -> int:
-        """At least one: whether that fits is for the device to say."""
+    def how_many_fit(self, free_bytes: float) -> int:
+        """At least one, which is then tried even if it seems too large."""
         # A graph keeps a step's memory for itself, beside that of the steps outside it.
-        return max(1, int(_HEADROOM * room / (_COPIES * self.state + 4 * self.activations)))
+        return max(1, int(_HEADROOM * free_bytes / (_COPIES * self.state + 4 * self.activations)))
 
 
 def measure(training: Training) -> Footprint:
-    """From two tiny batches, which change running statistics: give it a training that is then thrown away."""
-    batch = training.batches(1)[0]
-    two, four = (_saved_bytes(training, batch[torch.arange(size) % len(batch)]) for size in (2, 4))
+    """Runs two tiny batches, which change running statistics, so give it a training that will not be used again."""
+    sample = training.source.samples(1)[0]
+    two, four = (_saved_bytes(training, sample[torch.arange(size) % len(sample)]) for size in (2, 4))
     return Footprint(
         state=sum(tensor.nbytes for tensor in training.state().values()),
         gradients=sum(parameter.nbytes for parameter in training.model.parameters()),
-        activations=two + (four - two) * (len(batch) - 2) // 2,
+        activations=two + (four - two) * (len(sample) - 2) // 2,
     )
 
 
-def room(device: torch.device, share: float) -> float:
+def free_bytes(device: torch.device, share: float) -> float:
     """The bytes that a worker with this share of a GPU may still take."""
     torch.cuda.empty_cache()
     free, total = torch.cuda.mem_get_info(device)
     return min(free, min(1.0, share) * total - torch.cuda.memory_reserved(device))
 
 
-def _saved_bytes(training: Training, batch: Tensor) -> int:
+def _saved_bytes(training: Training, sample: Tensor) -> int:
     weights = {parameter.untyped_storage().data_ptr() for parameter in training.model.parameters()}
     saved: dict[int, int] = {}
 
@@ -56,5 +56,5 @@ def _saved_bytes(training: Training, batch: Tensor) -> int:
         return tensor.detach()  # the tensor itself would make a cycle with its graph
 
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-        training.objective(batch)
+        training.objective(sample)
     return sum(size for address, size in saved.items() if address not in weights)

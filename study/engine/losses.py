@@ -6,15 +6,15 @@ from functools import partial
 from torch import Tensor
 from torch.nn import functional
 
+from study.core.plugins import resolve
 from study.core.specification import Specification
-from study.engine.plugins import bound
 
 Loss = Callable[[Tensor, Tensor], Tensor]  # from a batch's outputs and labels to one loss for each example
 
 
 def _regression(elementwise: Callable[..., Tensor], outputs: Tensor, targets: Tensor, **arguments: float) -> Tensor:
     outputs = outputs.unsqueeze(-1) if outputs.ndim == 1 else outputs
-    if outputs.shape != targets.shape:  # they would broadcast, and train on nonsense without a word
+    if outputs.shape != targets.shape:  # they would broadcast, and silently give wrong losses
         raise ValueError(f"the model's outputs have shape {tuple(outputs.shape)}, and must have {tuple(targets.shape)}")
     return elementwise(outputs.to(targets.dtype), targets, reduction="none", **arguments).mean(-1)
 
@@ -28,13 +28,13 @@ _LOSSES: dict[str, Callable[..., Tensor]] = {
 
 
 def build(specification: Specification) -> Loss:
-    function, arguments = bound(specification.loss, specification.plugins, _LOSSES.__getitem__)
+    function, arguments = resolve(specification.loss, specification.plugins, _LOSSES.__getitem__)
     loss = partial(function, **arguments)
     return partial(_one_each, loss) if specification.loss.name in specification.plugins else loss
 
 
 def _one_each(loss: Loss, outputs: Tensor, labels: Tensor) -> Tensor:
-    """A criterion would take a batch's mean, or a row of its losses, for the losses themselves."""
+    """Checks a user's loss, because a criterion would accept a batch's mean without an error."""
     losses = loss(outputs, labels)
     if not isinstance(losses, Tensor) or losses.shape not in ((len(labels),), (len(labels), 1)):
         given = f"shape {tuple(losses.shape)}" if isinstance(losses, Tensor) else type(losses).__name__

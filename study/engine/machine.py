@@ -19,9 +19,9 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 def keep_freed_memory() -> None:
-    """Stops glibc from handing each freed map back to the system, whose page faults are a quarter of a ResNet's step.
+    """Stops glibc from returning freed memory to the system. The page faults cost a quarter of a ResNet's step.
 
-    It changes no number. It cannot be undone, so it is for processes of our own and not for the caller's.
+    It changes no number. It cannot be undone, so call it in our own processes only.
     """
     if platform.libc_ver()[0] == "glibc":
         library = ctypes.CDLL(None)
@@ -62,7 +62,7 @@ def configured(device: torch.device, threads: int, precision: str, deterministic
         if device.type == "cuda":  # a CPU's kernels are deterministic already, and the switch imports the compiler
             stack.enter_context(_determinism(deterministic))
         # The momentum of a dead unit decays into numbers below 1e-38, which many processors handle a hundred times
-        # more slowly. The switch reaches one thread only, so with more it would make rounding depend on their history.
+        # more slowly. The switch affects only the calling thread, so it is not used with several.
         if threads == 1 and torch.set_flush_denormal(True):
             stack.callback(torch.set_flush_denormal, False)
         yield
@@ -70,7 +70,7 @@ def configured(device: torch.device, threads: int, precision: str, deterministic
 
 @contextlib.contextmanager
 def _determinism(wanted: bool) -> Iterator[None]:
-    # cuBLAS reads this once, so it is set whether or not the process's first training is the one that needs it.
+    # Always set, because cuBLAS reads it only once and a later training in this process may need it.
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     before, warn_only = (
         torch.are_deterministic_algorithms_enabled(),

@@ -10,7 +10,7 @@ from torch import nn
 
 from study.core.errors import InputError, choices
 
-# Fixed, since torchvision's DEFAULT moves between its versions and a stored study's meaning must not.
+# Fixed, because torchvision's DEFAULT changes between versions, which would change a stored study's meaning.
 _FIRST_WEIGHTS = "IMAGENET1K_V1"
 _WITH_SIDE_HEADS = ("googlenet", "inception_v3")
 
@@ -30,7 +30,7 @@ def linear(input_shape: Sequence[int], num_classes: int) -> nn.Module:
 
 def classifier(name: str, input_shape: Sequence[int], num_classes: int, pretrained: bool | str = False) -> nn.Module:
     """torchvision's model, with a new last layer if it is pretrained on other classes."""
-    from torchvision import models  # takes seconds, which a study of MLPs is spared
+    from torchvision import models  # imported here, as it takes seconds and MLPs do not need it
 
     if len(input_shape) != 3 or input_shape[0] not in (1, 3):
         raise InputError(
@@ -39,7 +39,7 @@ def classifier(name: str, input_shape: Sequence[int], num_classes: int, pretrain
         )
     if name not in (known := models.list_models(models)):
         raise InputError(f"the installed torchvision has no model {name!r}: {choices(name, known)}")
-    # A side head would make the output a tuple, with a loss of its own that no criterion knows of.
+    # A side head would make the output a tuple, and needs a second loss that criteria cannot use.
     options: dict[str, Any] = {"aux_logits": False, "init_weights": not pretrained} if name in _WITH_SIDE_HEADS else {}
     if name in _WITH_SIDE_HEADS and input_shape[0] == 1:
         options["transform_input"] = False
@@ -58,7 +58,7 @@ _OWN: dict[str, Callable[..., nn.Module]] = {"mlp": mlp, "linear": linear}
 
 
 def is_torchvision(name: str) -> bool:
-    """Of a built-in model's name."""
+    """`name` must be that of a built-in model."""
     return name not in _OWN
 
 
@@ -94,6 +94,6 @@ def _replace_head(model: nn.Module, outputs: int) -> None:
 
 
 def _take_grey(model: nn.Module) -> None:
-    """The model then starts as the stock one would on the grey image repeated three times."""
+    """Sums the first kernel over its channels, which equals the stock model on a grey image repeated three times."""
     first = next(layer for layer in model.modules() if isinstance(layer, nn.Conv2d))
     first.weight, first.in_channels = nn.Parameter(first.weight.detach().sum(1, keepdim=True)), 1

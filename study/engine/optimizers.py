@@ -32,12 +32,12 @@ class Optimizer:
     """Steps the model's weights and the criterion's parameters together. Noise and decay go to the weights alone."""
 
     def __init__(self, tensors: Tensors, *, lr: float, weight_decay: float = 0.0, noise: float = 0.0) -> None:
-        self._idle = list(tensors.idle) if weight_decay or noise else []  # nothing else can move them
+        self._idle = list(tensors.idle) if weight_decay or noise else []  # only decay and noise can change them
         self._weights = [*tensors.weights, *self._idle]
         self._parameters = [*self._weights, *tensors.others]
         self._full_lr, self._decay = lr, weight_decay
         self._deviation = noise / math.sqrt(max(1, sum(weight.numel() for weight in self._weights)))
-        # A CUDA graph would keep a number for ever, but reads a tensor anew at each replay.
+        # A tensor on a GPU, because a CUDA graph would freeze a Python number, but reads a tensor at each replay.
         self._lr: Any = self._weights[0].new_full((), lr).float() if self._weights and self._weights[0].is_cuda else lr
         self._state: dict[str, list[Tensor]] = {}
 
@@ -52,11 +52,11 @@ class Optimizer:
             self._lr = self._full_lr * scale
 
     def look_ahead(self, backward: Callable[[], object]) -> None:
-        """Called between the gradient and the step, with the means to take the batch's gradient again."""
+        """Called between the backward pass and `step`. `backward` computes the batch's gradient again."""
 
     @torch.no_grad()
     def step(self) -> None:
-        """Uses the gradients up."""
+        """Applies the gradients, then clears them."""
         for weight in self._idle:
             weight.grad = torch.zeros_like(weight)
         used = [index for index, parameter in enumerate(self._parameters) if parameter.grad is not None]
@@ -85,7 +85,7 @@ class Sgd(Optimizer):
         super().__init__(tensors, **common)
         self._momentum, self._nesterov = momentum, nesterov
         if momentum:
-            self._state["velocity"] = self._zeros()  # from zeros, the first step is torch's special first step
+            self._state["velocity"] = self._zeros()  # zeros give the same first step as torch.optim.SGD
 
     def _update(self, parameters: list[Tensor], gradients: list[Any], state: dict[str, Any], decay: float) -> None:
         sgd(
@@ -112,7 +112,7 @@ class Sam(Sgd):
     @torch.no_grad()
     def look_ahead(self, backward: Callable[[], object]) -> None:
         moved = [(weight, weight.grad) for weight in self._weights if weight.grad is not None]
-        # Running statistics are to see each batch once, at the true weights.
+        # Running statistics must see each batch once, at the true weights, so they are restored too.
         kept = [(tensor, tensor.clone()) for tensor in (*(weight for weight, _ in moved), *self._buffers)]
         reach = self._rho / (total_norm(gradient for _, gradient in moved) + 1e-12)
         for weight, gradient in moved:

@@ -26,7 +26,7 @@ class Schedule:
         return self.schedule in ("cosine", "linear")
 
     def scale(self, epoch: int, epochs: int) -> float:
-        """The share of the full step size in an epoch, counted from 1. No epoch is wasted on a step of zero."""
+        """The share of the full step size in an epoch, counted from 1. It is never zero."""
         if epoch <= self.warmup:
             return epoch / (self.warmup + 1)
         if self.depends_on_length:

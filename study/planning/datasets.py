@@ -10,11 +10,12 @@ from search_spaces import schema
 from search_spaces.document import Document, Key
 from search_spaces.recipes import Recipe
 from study.core.errors import InputError
-from study.core.specification import Data
-from study.engine.data import sources
-from study.engine.data.examples import Examples
-from study.engine.data.reading import Reading
-from study.planning.binding import Binder
+from study.core.specification import Data, digest
+from study.core.splits import TRAIN
+from study.data import readers
+from study.data.examples import Examples
+from study.data.options import ReadOptions
+from study.planning.binder import Binder
 
 _SMALLEST_SUBSET = 10
 _ONLY_FOR = dict.fromkeys(("label", "ignore", "decimal", "encoding"), ("table",)) | {
@@ -30,6 +31,7 @@ class Datasets:
         self.examples: dict[str, Examples] = {}
         self._document, self._binder = document, binder
         self._read: dict[str, Data] = {}
+        self._further: dict[str, dict[str, str]] = {}  # by data set, the fingerprints of its further splits
 
     def bind(self, recipe: Recipe) -> Data:
         dataset = recipe.dataset
@@ -39,28 +41,39 @@ class Datasets:
             data = self._function(recipe, key) if is_function else self._files(recipe, key)
             if (known := json.dumps([data.name, data.path, data.parameters])) not in self._read:
                 path = None if data.path is None else Path(data.path)
-                examples = sources.read(data.name, path, Reading(**data.parameters), data.plugin)
+                examples = readers.read(data.name, path, ReadOptions(**data.parameters), data.plugin)
                 self._read[known] = replace(
                     data,
                     fingerprint=examples.fingerprint(),
                     input_shape=list(examples.input_shape),
                     outputs=examples.outputs,
                 )
-                self.examples[self._read[known].fingerprint] = examples
+                self._keep(self._read[known].fingerprint, examples)
         except InputError as error:
             raise self._document.error(key, str(error)) from None
         data = self._read[known]
-        return replace(data, treatment=self._treatment(recipe, len(self.examples[data.fingerprint].x_train)))
+        return replace(data, treatment=self._treatment(recipe, len(self.examples[data.fingerprint].splits[TRAIN])))
+
+    def further_splits(self) -> dict[str, str]:
+        """Each further split of the data that was read, and a hash of its examples in every data set that has it."""
+        names = dict.fromkeys(name for splits in self._further.values() for name in splits)
+        return {name: digest({data: s[name] for data, s in self._further.items() if name in s}, 8) for name in names}
+
+    def _keep(self, fingerprint: str, examples: Examples) -> None:
+        further = examples.further_fingerprints()
+        if self._further.setdefault(fingerprint, further) != further:
+            raise InputError("another task has these training and test examples, but other splits: give both the same")
+        self.examples[fingerprint] = examples
 
     def _files(self, recipe: Recipe, key: Key) -> Data:
         dataset = recipe.dataset
         assert isinstance(dataset, schema.DataFiles)
-        parameters = _reading(dataset)
+        parameters = _read_options(dataset)
         if dataset.name is not None:
             root = None if dataset.root is None else str(self._document.path(key, dataset.root))
             return Data(name=dataset.name, fingerprint="", path=root, parameters=parameters)
         path = self._document.path(key, str(dataset.path))
-        kind = sources.kind(path)
+        kind = readers.kind(path)
         for name in parameters:
             if kind not in _ONLY_FOR.get(name, (kind,)):
                 raise self._document.error(
@@ -77,18 +90,18 @@ class Datasets:
         dataset = recipe.dataset
         written, reference = dataset.model_extra or {}, str(dataset.name)
         bound = self._binder.function(reference, written, lambda name: recipe.layers.place("dataset", name or "name"))
-        # Only what the file wrote: the function keeps its defaults, some of which JSON would alter.
+        # Only what the file wrote. The function's defaults are not stored, because JSON would change some.
         arguments = {name: bound.component.parameters[name] for name in written}
         return Data(
-            name=sources.FUNCTION,
+            name=readers.FUNCTION,
             fingerprint="",
             path=str(self._document.path(key, ".")),
-            parameters=_reading(dataset) | {sources.FUNCTION: reference, "arguments": arguments},
+            parameters=_read_options(dataset) | {readers.FUNCTION: reference, "arguments": arguments},
             plugin=bound.plugins[reference],
         )
 
     def _treatment(self, recipe: Recipe, rows: int) -> dict[str, Any]:
-        """Without what has no effect, so that two spellings of one condition are one training."""
+        """Leaves out keys that have no effect, so that two spellings of one condition are one training."""
         treatment = recipe.dataset.model_dump(include=set(schema.Conditions.model_fields), exclude_defaults=True)
         subset = treatment.pop("subset", 1)
         count = round(subset * rows if subset <= 1 else subset)
@@ -104,6 +117,6 @@ class Datasets:
         return treatment
 
 
-def _reading(dataset: schema.Dataset) -> dict[str, Any]:
-    declared = {field.name for field in fields(Reading)} & set(type(dataset).model_fields)
+def _read_options(dataset: schema.Dataset) -> dict[str, Any]:
+    declared = {field.name for field in fields(ReadOptions)} & set(type(dataset).model_fields)
     return dataset.model_dump(include=declared, exclude_defaults=True)

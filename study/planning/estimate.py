@@ -12,23 +12,30 @@ import torch
 
 from study.core.plan import Goal, Plan, Trial
 from study.core.specification import Component, digest
-from study.engine import evaluation, footprint, machine
-from study.engine.data.resident import Resident
-from study.engine.fast.paths import CHANNELS_LAST
+from study.core.splits import TEST
+from study.data.resident import Resident
+from study.engine import footprint, machine
 from study.engine.training import Training
-from study.planning.planner import Prepared
+from study.execution.packs import Prepared
 
 _SECONDS_MEASURED = 0.3  # for each figure, or one call where that is longer
 _START_SECONDS = 20.0  # of Ray, its workers and MLflow
-_SECONDS_A_RUN, _SECONDS_A_VALUE = 0.05, 1 / 3900  # of one core, for MLflow's writer
+_SECONDS_PER_RUN, _SECONDS_PER_VALUE = 0.05, 1 / 3900  # of one core, for MLflow's writer
 _RAY_BYTES = 500_000_000
-_BYTES_A_VALUE = 235 + 20  # of one metric in one epoch: in MLflow's SQLite, and in the store
-_BYTES_A_TEST_EXAMPLE = 24
+_BYTES_PER_VALUE = 235 + 20  # of one metric in one epoch: in MLflow's SQLite, and in the store
+_BYTES_PER_TEST_EXAMPLE = 24
 
 
 @dataclass(frozen=True, kw_only=True)
 class Estimate:
-    """`seconds` is wall time, `memory_bytes` the machine's memory at its peak, and `disk_bytes` what will be added."""
+    """What the missing trials will take on this machine.
+
+    Attributes:
+        seconds: Wall time.
+        memory_bytes: The machine's memory at its peak.
+        disk_bytes: What will be added to the study's folder.
+        assumptions: What these figures assume, in words.
+    """
 
     seconds: float
     memory_bytes: int
@@ -58,15 +65,15 @@ def estimate(prepared: Prepared, missing_trial_ids: Collection[str]) -> Estimate
     data = sum(examples.nbytes for examples in prepared.examples.values())
     process = max(0, psutil.Process().memory_info().rss - data)  # a worker imports what this process has
     step = max(each.needs.step for each, _ in measured) if device.type == "cpu" else 0
-    stored = sum(count * (each.needs.state + each.test_examples * _BYTES_A_TEST_EXAMPLE) for each, count in measured)
-    values = len(trials) * _evaluations(plan.goal) * len(plan.goal.metrics)
-    tracking = len(trials) * _SECONDS_A_RUN + values * _SECONDS_A_VALUE
+    stored = sum(count * (each.needs.state + each.test_examples * _BYTES_PER_TEST_EXAMPLE) for each, count in measured)
+    values = len(trials) * _evaluations(plan.goal) * len(plan.goal.columns)
+    tracking = len(trials) * _SECONDS_PER_RUN + values * _SECONDS_PER_VALUE
     if device.type == "cpu":  # the writer has no core of its own
         work += tracking
     return Estimate(
         seconds=_START_SECONDS + max(work / slots, tracking, *(each.seconds for each, _ in measured)),
         memory_bytes=_RAY_BYTES + process + 2 * data + slots * (process + step),
-        disk_bytes=stored + values * _BYTES_A_VALUE,
+        disk_bytes=stored + values * _BYTES_PER_VALUE,
         assumptions=_assumptions(plan, device, slots),
     )
 
@@ -84,20 +91,18 @@ def _measure(prepared: Prepared, trial: Trial, device: torch.device) -> _Measure
     data = Resident.of(prepared.examples[specification.data.fingerprint], device)
     with machine.configured_for(specification, device, prepared.plan.resources.threads):
         training = Training(specification, trial.seed, data, goal)
-        needs, batches = footprint.measure(training), training.batches(1)
-        examples = sum(map(len, batches))
-        epoch = _seconds(lambda: training.step(batches[0]), device) * examples / len(batches[0])
-        split = data.split(specification.data, trial.seed)
-        chunk = split.x[: evaluation.chunk_rows(split.x, CHANNELS_LAST in training.paths)]
-        rows = len(split.x) + len(data.x_test)
-        forward = _seconds(lambda: training.outputs(chunk), device) * rows / len(chunk)
+        needs, samples = footprint.measure(training), training.source.samples(1)
+        epoch = _seconds(lambda: training.step(samples[0]), device) * sum(map(len, samples)) / len(samples[0])
+        passes = training.source.passes()
+        chunk, rows = next(iter(passes[0].chunks(training.chunk_rows))), sum(len(each.labels) for each in passes)
+        forward = _seconds(lambda: training.outputs(chunk.split), device) * rows / len(chunk)
         if forward < _SECONDS_MEASURED:  # the metrics then take as long as the model
             forward = _seconds(training.evaluate, device)
-    return _Measured(goal.epochs * epoch + _evaluations(goal) * forward, needs, len(data.x_test))
+    return _Measured(goal.epochs * epoch + _evaluations(goal) * forward, needs, len(data.splits[TEST]))
 
 
 def _seconds(function: Callable[[], object], device: torch.device) -> float:
-    """Of one call, after another that pays for what is done only once."""
+    """The time of one call, after a first call to warm up."""
     times: list[float] = []
     while len(times) < 2 or sum(times[1:]) < _SECONDS_MEASURED:
         start = time.perf_counter()

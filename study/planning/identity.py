@@ -9,7 +9,7 @@ from study.engine.training import REVISION, depends_on_length
 
 
 @dataclass(frozen=True)
-class Bound:
+class BoundComponent:
     """A component with its plugins, and the parameters that differ from their defaults."""
 
     component: Component
@@ -18,8 +18,8 @@ class Bound:
     is_mean: bool = False
 
     @property
-    def essence(self) -> list[Any]:
-        """Leaves defaults out, so that an option added later changes no identity, and paths, so that files can move."""
+    def identity_payload(self) -> list[Any]:
+        """What is hashed. It has no defaults, so a new option changes no identity, and no paths, so files can move."""
         if self.is_mean:
             return ["mean", {}]
         return [self._named(self.component.name), {name: self._named(value) for name, value in self.changed.items()}]
@@ -29,12 +29,14 @@ class Bound:
         return value if plugin is None else {"attribute": plugin.attribute, "revision": plugin.revision}
 
 
-def recipe_id(specification: Specification, parts: dict[str, Bound], options: dict[str, Any], goal: Goal) -> str:
+def recipe_id(
+    specification: Specification, parts: dict[str, BoundComponent], options: dict[str, Any], goal: Goal
+) -> str:
     """`options` are the single values, such as the batch size, that differ from their defaults."""
-    essences = {name: part.essence for name, part in parts.items()}
+    payloads = {name: part.identity_payload for name, part in parts.items()}
     data = [specification.data.fingerprint, specification.data.treatment]
     length = {"epochs": goal.epochs} if depends_on_length(specification) else {}
-    return digest({"revision": REVISION, "data": data, **essences, **options, **length}, 32)
+    return digest({"revision": REVISION, "data": data, **payloads, **options, **length}, 32)
 
 
 def training_id(recipe: str, seed: int) -> str:

@@ -1,9 +1,11 @@
 """What a plan still has to train, and why."""
 
+import contextlib
 import json
 from collections.abc import Mapping
 from typing import Any
 
+from study.core.errors import InputError
 from study.core.plan import Plan, Trial
 from study.core.records import Outcome
 from study.store.store import Store
@@ -12,21 +14,23 @@ WEIGHTS_GONE = "weights are gone, so from the start"
 NEW_METRICS = "a new metric, so from the start"
 
 
-def reasons(plan: Plan, store: Store, outcomes: Mapping[str, Outcome], earlier: Plan | None) -> dict[str, str]:
-    """By trial id, for the missing trials alone. `outcomes` are by training; `earlier` is the stored plan."""
-    before = {_place(trial): trial for trial in earlier.trials} if earlier else {}
+def reasons(plan: Plan, store: Store, outcomes: Mapping[str, Outcome]) -> dict[str, str]:
+    """By trial id, for the missing trials alone. `outcomes` are by training."""
+    before = {}
+    with contextlib.suppress(InputError):  # there is no stored plan, or a damaged one that is about to be replaced
+        before = {_place(trial): trial for trial in store.plan().trials}
     files = store.files.listing("trainings", recursive=True)
     with_weights = {name.partition("/")[0] for name in files if name.endswith(".checkpoint.safetensors")}
     found = {}
     for trial in plan.trials:
         outcome = outcomes[trial.training]
-        if outcome.settled:
+        if outcome.is_finished:
             continue
         if outcome.record is None:
             found[trial.id] = _change(before.get(_place(trial)), trial)
         elif outcome.status != "pending":
             found[trial.id] = "failed before" if outcome.status == "failed" else "running now"
-        elif outcome.record.history and not outcome.record.measures(plan.goal):
+        elif outcome.record.history and not outcome.record.has_metrics(plan.goal):
             found[trial.id] = NEW_METRICS
         elif outcome.record.status != "complete":
             found[trial.id] = "interrupted"

@@ -3,12 +3,13 @@
 import torch
 from torch import nn
 
+from study.core import plugins
 from study.core.errors import InputError
 from study.core.plan import Goal
 from study.core.specification import Specification
-from study.engine import machine, plugins
-from study.engine.data.examples import Examples
-from study.engine.data.resident import Resident
+from study.data.examples import Examples
+from study.data.resident import Resident
+from study.engine import components, machine
 from study.engine.fast.paths import CHANNELS_LAST, choose
 from study.engine.training import Training
 
@@ -17,15 +18,15 @@ _CPU = torch.device("cpu")
 
 def try_step(specification: Specification, seed: int, examples: Examples, goal: Goal) -> int:
     """Returns the model's number of parameters, or raises an InputError that says what went wrong."""
-    own = [*specification.plugins.values(), *(p for risk in goal.risks.values() for p in risk.plugins.values())]
+    own = [*specification.plugins.values(), *goal.plugins.values()]
     try:
         with machine.configured(_CPU, 1, specification.precision):
             training = Training(specification, seed, Resident.of(examples, _CPU), goal)
             # Built-in parts are known to work, and a large network's step takes seconds on a CPU.
             if own:
-                _check(training)
+                _check(training, goal)
             elif CHANNELS_LAST in choose(specification, _CPU):
-                training.objective(training.batches(1)[0][:2])  # some classifiers cannot train on small images
+                training.objective(training.source.samples(1)[0][:2])  # some classifiers cannot train on small images
     except InputError:
         raise
     except Exception as error:
@@ -33,13 +34,13 @@ def try_step(specification: Specification, seed: int, examples: Examples, goal: 
     return sum(parameter.numel() for parameter in training.model.parameters())
 
 
-def _check(training: Training) -> None:
+def _check(training: Training, goal: Goal) -> None:
     parts: dict[str, nn.Module] = {"model": training.model, "criterion": training.criterion}
     if not any(parameter.requires_grad for parameter in training.model.parameters()):
         raise InputError("the model has no parameters to train: keep its layers in attributes, or in an nn.ModuleList")
     for part, module in parts.items():
-        _refuse_loose_tensors(part, module)
-    rows = training.batches(1)[0]
+        _refuse_unregistered_tensors(part, module)
+    rows = training.source.samples(1)[0]
     objective = training.objective(rows)
     if not isinstance(objective, torch.Tensor) or objective.ndim != 0:
         given = f"shape {tuple(objective.shape)}" if isinstance(objective, torch.Tensor) else type(objective).__name__
@@ -54,7 +55,9 @@ def _check(training: Training) -> None:
             if parameter.grad is not None and not parameter.grad.isfinite().all():
                 cure = "look for a root or a logarithm at 0, or an overflow"
                 raise InputError(f"on the first batch the gradient of the {part}'s {name} is not finite: {cure}")
-    training.scorer.risks(torch.linspace(0, 1, len(rows), dtype=torch.float64))
+    for risk in filter(None, (metric.risk for metric in goal.requested)):
+        losses = torch.linspace(0, 1, len(rows), dtype=torch.float64)
+        components.criterion(risk.criterion, risk.plugins).value(losses).reshape(())  # raises unless it is one number
     for name, value in training.state().items():
         if not isinstance(value, torch.Tensor):
             raise InputError(
@@ -62,8 +65,8 @@ def _check(training: Training) -> None:
             )
 
 
-def _refuse_loose_tensors(part: str, module: nn.Module) -> None:
-    """The optimizer, checkpoints and .to(device) all pass over what is not registered with the module."""
+def _refuse_unregistered_tensors(part: str, module: nn.Module) -> None:
+    """The optimizer, checkpoints and .to(device) all miss a tensor that is not registered with the module."""
     registered = {id(parameter) for parameter in module.parameters()}
     for prefix, child in module.named_modules():
         for name, value in vars(child).items():
@@ -72,7 +75,7 @@ def _refuse_loose_tensors(part: str, module: nn.Module) -> None:
             held = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value]
             tensors = [t for item in held for t in (item.parameters() if isinstance(item, nn.Module) else [item])]
             loose = [t for t in tensors if isinstance(t, torch.Tensor) and t.requires_grad and id(t) not in registered]
-            # weight_norm and its kin keep a tensor that they compute from registered parameters on each call.
+            # weight_norm and similar wrappers keep a tensor that they compute from registered parameters on each call.
             if loose and not any(own.startswith(f"{name}_") for own, _ in child.named_parameters(recurse=False)):
                 raise InputError(
                     f"the {part}'s {f'{prefix}.{name}'.lstrip('.')} needs a gradient but is not registered, "

@@ -9,7 +9,7 @@ import pandas as pd
 
 import criteria
 from study.core.plan import Plan, Setting, Trial
-from study.engine import building
+from study.engine import components
 from study.planning.estimate import Estimate
 
 _MOST_VERDICTS = 50  # settings checked for a method, spread over its grid
@@ -17,9 +17,17 @@ _MOST_VERDICTS = 50  # settings checked for a method, spread over its grid
 
 @dataclass(frozen=True, kw_only=True)
 class Preview:
-    """`trials` and `missing` count trials. `trainings` is less than `missing` where trials are equal.
+    """What `run` would do.
 
-    `methods` has a row for each task and method, with why its trials are missing and its verdicts under collapse.
+    Attributes:
+        name: The study's name.
+        dir: Its folder.
+        epochs: The epochs of each trial.
+        trials: The number of its trials.
+        missing: How many of them are not finished.
+        trainings: How many trainings those take. Equal trials share one.
+        methods: A row for each task and method, with why its trials are missing and its collapse verdicts.
+        estimate: The time, memory and disk, if they were asked for.
     """
 
     name: str
@@ -72,7 +80,7 @@ def _verdicts(settings: list[Setting]) -> str:
     for specification in distinct[:: -(-len(distinct) // _MOST_VERDICTS)]:
         try:
             found.append(
-                criteria.check_collapse(building.criterion(specification.criterion, specification.plugins)).verdict
+                criteria.check_collapse(components.criterion(specification.criterion, specification.plugins)).verdict
             )
         except Exception:  # a user's criterion may train well and yet be undefined on zero-one losses
             found.append("undefined")

@@ -59,7 +59,7 @@ def latex_text(text: str) -> str:
 
 
 def booktabs(numeric: Sequence[bool], lines: Sequence[str]) -> str:
-    """A tabular round its finished lines."""
+    """Wraps finished lines in a tabular."""
     columns = "".join("r" if right else "l" for right in numeric)
     return "\n".join([rf"\begin{{tabular}}{{{columns}}}", r"\toprule", *lines, r"\bottomrule", r"\end{tabular}", ""])
 

@@ -9,7 +9,7 @@ from rich import progress
 from rich.console import Console
 
 from study.core.records import STATUSES, Status
-from study.reporting.terminal import note, unheard
+from study.reporting.terminal import ignoring_closed_stderr, note
 
 _LINE_SECONDS = (10.0, 300.0)  # the first wait and the longest: a week's log stays readable
 
@@ -40,7 +40,7 @@ class Progress:
 
     def __exit__(self, *_: object) -> None:
         if not self._bar.disable:
-            with unheard():
+            with ignoring_closed_stderr():
                 self._bar.stop()
         self._print()
 
@@ -48,7 +48,7 @@ class Progress:
         """`counts` are of the plan's trials, and `done` is the fraction of this launch's work."""
         now = time.monotonic()
         if self._first is None and done > 0:
-            self._first = now, done  # start-up says nothing of the pace
+            self._first = now, done  # the time left is estimated from here on, without the start-up
         words = ", ".join(f"{counts[status]} {status}" for status in sorted(STATUSES) if counts[status])
         if self._first is not None and self._first[1] < done < 1:
             left = (1 - done) * (now - self._first[0]) / (done - self._first[1])

@@ -1,1 +1,1 @@
-"""Ray Tune: packing, the trainable and resources. The only package that imports Ray."""
+"""Runs packs on Ray Tune, on this machine or a cluster. The only package that imports Ray."""

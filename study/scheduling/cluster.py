@@ -15,12 +15,12 @@ import torch
 from study.core.credentials import redacted
 from study.core.errors import InputError
 from study.core.plan import Resources
-from study.scheduling import private_ray, shipping
+from study.scheduling import private_ray, runtime_env
 
 _IN_A_JOB = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 # KubeRay and Ray's cluster launcher put each node in a group. Ray does not tell a driver what else they could start.
 _GROUP = "ray.io/node-group"
-_SLOTS_TO_COME = 8
+_ASSUMED_SLOTS = 8
 log = logging.getLogger(__name__)
 
 
@@ -45,12 +45,12 @@ def check(address: str | None, resources: Resources) -> None:
 
 
 def _own_gpus() -> int:
-    """Ray would also count a card that this torch cannot use."""
+    """Counted by torch, because Ray would include a card that this torch cannot use."""
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
 def _check_address(address: str) -> None:
-    """Ray takes minutes to give up on an address that nothing listens at."""
+    """Checked here, because Ray takes minutes to give up on an address that nothing listens at."""
     if "://" in address:
         cure = (
             "give the head's HOST:PORT from a node of the cluster, or use 'study submit' with the dashboard's address"
@@ -80,7 +80,7 @@ def connected(address: str | None, store: str, data_bytes: int) -> Iterator[None
     else:
         try:
             # A job already has its runtime environment, and Ray refuses a second.
-            private_ray.connect(address, runtime_env=None if _IN_A_JOB in os.environ else shipping.runtime_env(store))
+            private_ray.connect(address, runtime_env=None if _IN_A_JOB in os.environ else runtime_env.of_store(store))
         except Exception as error:
             ray.shutdown()
             cure = "check --address and RAY_AUTH_TOKEN, and that the cluster has this Python and this Ray"
@@ -93,7 +93,7 @@ def connected(address: str | None, store: str, data_bytes: int) -> Iterator[None
 
 
 def capacity(resources: Resources) -> Capacity:
-    """Tune would leave a pack that fits no node pending for ever."""
+    """Refuses a pack that fits on no node, which Tune would leave pending for ever."""
     alive = [node for node in ray.nodes() if node["Alive"]]
     present = {node["NodeID"]: node["Resources"] for node in alive}
     can_grow = any(node.get("Labels", {}).get(_GROUP) for node in alive)
@@ -112,13 +112,13 @@ def capacity(resources: Resources) -> Capacity:
     here = ray.get_runtime_context().get_node_id()
     return Capacity(
         request,
-        max(now, _SLOTS_TO_COME if can_grow else 0),
+        max(now, _ASSUMED_SLOTS if can_grow else 0),
         tuple(n for n, shape in present.items() if n != here and _packs(shape, request)),
     )
 
 
 def _packs(shape: Mapping[str, float], request: Mapping[str, float]) -> int:
-    """A fraction of a GPU cannot span two of them."""
+    """How many packs a node holds. A fraction of a GPU must fit on one card."""
     return min(
         math.floor(shape.get(name, 0) / amount + 1e-9)
         if name == "CPU" or amount >= 1

@@ -1,73 +1,84 @@
-"""Trains what a plan is missing."""
+"""The driver: it cuts what a plan is missing into packs, and runs them as the trials of a Tuner."""
 
 import contextlib
-from collections.abc import Mapping
+import logging
+import os
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+from unittest import mock
 
 import ray
+from ray import tune
+from ray.tune.logger import JsonLoggerCallback
 
 from study.core.errors import StoreError, StudyError
 from study.core.records import Outcome
-from study.planning import provenance
-from study.planning.planner import Prepared
+from study.execution import packs, provenance, worker
+from study.execution.attempt import give_up
 from study.reporting.progress import Progress
-from study.scheduling import cluster, tuning, work
+from study.scheduling import nodes, private_ray
+from study.scheduling.cluster import Capacity
 from study.scheduling.monitor import Monitor
-from study.scheduling.trainable import give_up, train_pack
+from study.scheduling.trainable import TrainPack, trainable
 from study.store.lease import Lease
-from study.store.store import Store
-from study.store.watching import Watcher
+from study.store.watcher import Watcher
+
+_TUNE_SETTINGS = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Tune's own handler ends every trial unsaved, and reports success
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",  # a study resumes from the store, not from Tune's state
+    "RAY_AIR_NEW_OUTPUT": "0",
+}
+log = logging.getLogger(__name__)
 
 
 def train(
-    prepared: Prepared,
-    store: Store,
-    driver: Lease,
-    capacity: cluster.Capacity,
+    prepared: packs.Prepared,
+    watcher: Watcher,
+    lease: Lease,
+    capacity: Capacity,
     progress: Progress,
-    trainable: tuning.Trainable = train_pack,
+    train_pack: TrainPack = worker.train_pack,
 ) -> None:
     """Ray must be connected. Raises KeyboardInterrupt once an interrupted launch has saved its work."""
-    plan = prepared.plan
-    watcher = Watcher(store, plan)
-    outcomes = watcher.outcomes()
-    jobs = work.missing(plan, outcomes, prepared.costs)
-    if not jobs:
+    plan, store, outcomes = prepared.plan, watcher.store, watcher.outcomes()
+    items = packs.missing(plan, outcomes, prepared.costs)
+    if not items:
         return
-    launch = work.Launch(
+    launch = packs.Launch(
         store=store.location,
-        token=driver.token,
+        token=lease.token,
         goal=plan.goal,
         threads=plan.resources.threads,
         checkpoint_seconds=plan.checkpoint_seconds,
         commit=provenance.commit(prepared.folder),
     )
     # Ray sends each array to a node once, and the node's workers read it from shared memory.
-    data = {
-        fingerprint: ray.put(prepared.examples[fingerprint])
-        for fingerprint in {j.specification.data.fingerprint for j in jobs}
-    }
-    monitor = Monitor(plan, jobs, watcher, driver, progress)
-    # Unlike the monitor's, this one waits out an outage.
-    patient = Watcher(Store(store.location, patient=lambda: not monitor.stopping), plan)
-    with monitor.watching():
-        # Tune counts lost nodes against a pack, and gives its innocent trainings up with the guilty one. So whatever
-        # is left gets a fresh Tuner, for as long as the workers get anywhere. They bound each training's attempts.
-        while jobs and not monitor.stopping:
-            packs = work.pack(jobs, plan.goal, capacity.slots, gpu="GPU" in capacity.request)
-            error = tuning.fit(trainable, packs, launch, data, capacity, monitor)
+    data = {key: ray.put(prepared.examples[key]) for key in {item.specification.data.fingerprint for item in items}}
+    gpus = capacity.request.get("GPU", 0.0)
+    shared = {"train_pack": train_pack, "launch": launch, "data": data, "gpus": gpus, "versions": nodes.versions()}
+    monitor = Monitor(plan, items, watcher, lease, progress)
+    with monitor.handling_signals():
+        # Tune abandons a whole pack after three failures, and counts lost nodes among them. So a new Tuner takes what
+        # is left, for as long as the last one started any attempt. The workers limit each training's attempts.
+        while items and not monitor.stopping:
+            references = [ray.put(pack) for pack in packs.cut(items, plan.goal, capacity.slots, gpu=gpus > 0)]
+            function = tune.with_parameters(trainable, packs=references, **shared)
+            with monitor.watching():
+                error = _fit(tune.with_resources(function, dict(capacity.request)), len(references), monitor)
             try:
-                before, outcomes = _attempts(outcomes), patient.outcomes()
+                before, outcomes = _attempts(outcomes), watcher.outcomes(patient=lambda: not monitor.stopping)
             except StoreError as failure:
                 monitor.error = monitor.error or (None if monitor.interrupted else str(failure))
                 break
-            jobs = [
-                j
-                for j in work.missing(plan, outcomes, prepared.costs)
-                if monitor.status(outcomes[j.training]) != "failed"
-            ]
+            left = packs.missing(plan, outcomes, prepared.costs)
+            items = [item for item in left if monitor.status(outcomes[item.training]) != "failed"]
             if _attempts(outcomes) == before and not monitor.stopping:
-                for job in jobs:
-                    give_up(store, launch, job, f"no worker could start on it: {error}")
+                for item in items:
+                    give_up(store, launch, item, f"no worker could start on it: {error}")
                 break
     with contextlib.suppress(StoreError):
         monitor.show(watcher.outcomes())
@@ -75,11 +86,62 @@ def train(
         raise StoreError(monitor.error)
     if monitor.interrupted:
         raise KeyboardInterrupt
-    if driver.lost.is_set():
+    if lease.lost.is_set():
         raise StudyError(
             f"another driver took {store.location} over while this one was stalled, and goes on with the study"
         )
 
 
+def _fit(function: Callable[..., Any], count: int, monitor: Monitor) -> str | None:
+    """Runs `count` packs, and returns Tune's first error. What was trained must be read from the store."""
+    with tempfile.TemporaryDirectory(prefix="tune-", ignore_cleanup_errors=True) as folder, _quiet():
+        results = tune.Tuner(
+            function,
+            param_space={"pack": tune.grid_search(list(range(count)))},
+            tune_config=tune.TuneConfig(reuse_actors=True),
+            run_config=tune.RunConfig(
+                name=Path(folder).name,
+                storage_path=folder,
+                stop=_Stopper(monitor),
+                failure_config=tune.FailureConfig(max_failures=packs.ATTEMPTS),
+                callbacks=[JsonLoggerCallback()],  # with no logger at all, Tune warns for every trial
+                verbose=0,
+            ),
+        ).fit()
+        return next((str(error) for error in results.errors), None)
+
+
 def _attempts(outcomes: Mapping[str, Outcome]) -> set[str]:
     return {outcome.record.attempt for outcome in outcomes.values() if outcome.record}
+
+
+class _Stopper(tune.Stopper):
+    """Passes each `PackResult` to the monitor, and the monitor's decision to stop to Tune."""
+
+    def __init__(self, monitor: Monitor | None) -> None:
+        self._monitor = monitor
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        if self._monitor is not None and not result.get("done"):
+            self._monitor.error = self._monitor.error or result.get("problem") or None
+            for warning in dict.fromkeys(result.get("warnings", ())):
+                log.warning("%s", warning)
+        return False
+
+    def stop_all(self) -> bool:
+        return self._monitor is not None and self._monitor.should_end()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Stopper, (None,)  # Tune pickles its configuration, though we never restore it
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(mock.patch.dict(os.environ, _TUNE_SETTINGS))
+        stack.enter_context(private_ray.quiet_tune())
+        stack.enter_context(warnings.catch_warnings(action="ignore"))
+        for logger in map(logging.getLogger, ("ray", "ray.tune", "ray.train")):
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
+        yield

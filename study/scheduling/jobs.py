@@ -14,7 +14,7 @@ from unittest import mock
 
 from study.core.credentials import redacted
 from study.core.errors import InputError, StudyError
-from study.scheduling import shipping
+from study.scheduling import runtime_env
 
 _STOP_SECONDS = "90"  # Ray's default of 3 would kill the driver before its trials have saved
 _FOLLOW_SECONDS = 1.0
@@ -43,9 +43,9 @@ class Job:
     ) -> Self:
         """Runs `study ARGUMENTS` on the cluster, in a copy of `folder`."""
         job = cls(address, f"study-{uuid.uuid4().hex[:10]}")
-        environment: dict[str, Any] = shipping.runtime_env(store, shipping.FOR_MLFLOW) | {"working_dir": str(folder)}
+        environment: dict[str, Any] = runtime_env.of_store(store, runtime_env.FOR_MLFLOW) | {"working_dir": str(folder)}
         environment["env_vars"] |= variables | {"RAY_JOB_STOP_WAIT_TIME_S": _STOP_SECONDS}
-        # With exec, the signal that stops the job does not end a shell first, which Ray would take for the job's end.
+        # Without exec, the stop signal would end the shell first, and Ray would think that the job had ended.
         entrypoint = shlex.join(["exec", "python", "-m", "study", *arguments])
         with job._explained(StudyError):
             job._client.submit_job(entrypoint=entrypoint, submission_id=job.id, runtime_env=environment)

@@ -13,10 +13,10 @@ from types import FrameType
 from study.core.errors import StoreError
 from study.core.plan import Plan
 from study.core.records import Outcome, Status
+from study.execution.packs import WorkItem, epochs_done
 from study.reporting.progress import Progress
-from study.scheduling.work import Job, epochs_done
 from study.store.lease import Lease
-from study.store.watching import Watcher
+from study.store.watcher import Watcher
 
 _GRACE_SECONDS = 30.0
 _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
@@ -24,12 +24,13 @@ log = logging.getLogger(__name__)
 
 
 class Monitor:
-    def __init__(self, plan: Plan, jobs: Sequence[Job], watcher: Watcher, driver: Lease, progress: Progress) -> None:
+    def __init__(
+        self, plan: Plan, items: Sequence[WorkItem], watcher: Watcher, driver: Lease, progress: Progress
+    ) -> None:
         self.interrupted = False
         self.error: str | None = None
-        self._plan, self._jobs, self._watcher, self._driver, self._progress = plan, jobs, watcher, driver, progress
+        self._plan, self._items, self._watcher, self._driver, self._progress = plan, items, watcher, driver, progress
         self._deadline: float | None = None
-        self._over = threading.Event()
 
     @property
     def stopping(self) -> bool:
@@ -41,23 +42,24 @@ class Monitor:
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        thread = threading.Thread(target=self._watch, daemon=True)
-        with self._signals():
-            thread.start()
-            try:
-                yield
-            finally:
-                self._over.set()
-                thread.join()
+        """Reads the store in a thread. Nothing else may use the watcher meanwhile."""
+        over = threading.Event()
+        thread = threading.Thread(target=self._watch, args=[over], daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            over.set()
+            thread.join()
 
-    def _watch(self) -> None:
-        while not self._over.is_set():
+    def _watch(self, over: threading.Event) -> None:
+        while not over.is_set():
             began = time.monotonic()
             with contextlib.suppress(StoreError):  # the workers report a store that stays broken
                 self._look()
             # A store that is slow to read is read less often, but a request to stop is passed on at once.
             until = time.monotonic() + max(1.0, 20 * (time.monotonic() - began))
-            while not self._over.wait(0.2) and not self.stopping and time.monotonic() < until:
+            while not over.wait(0.2) and not self.stopping and time.monotonic() < until:
                 pass
 
     def _look(self) -> None:
@@ -75,22 +77,24 @@ class Monitor:
     def show(self, outcomes: Mapping[str, Outcome]) -> None:
         goal = self._plan.goal
         left = 0.0
-        for job in self._jobs:
-            if self.status(outcomes[job.training]) in ("pending", "running"):
-                done = max(job.epochs_done, epochs_done(outcomes[job.training], goal))
-                left += replace(job, epochs_done=done).cost(goal)
+        for item in self._items:
+            if self.status(outcomes[item.training]) in ("pending", "running"):
+                done = max(item.epochs_done, epochs_done(outcomes[item.training], goal))
+                left += replace(item, epochs_done=done).cost(goal)
         counts = Counter(self.status(outcomes[trial.training]) for trial in self._plan.trials)
-        self._progress.update(counts, 1 - left / sum(job.cost(goal) for job in self._jobs))
+        self._progress.update(counts, 1 - left / sum(item.cost(goal) for item in self._items))
 
     def status(self, outcome: Outcome) -> Status:
-        """An earlier launch's failure is pending, as this one will try it again."""
+        """A failure of an earlier launch counts as pending, because this launch will try again."""
         stale = (
             outcome.status == "failed" and outcome.record is not None and outcome.record.launch != self._driver.token
         )
         return "pending" if stale else outcome.status
 
     @contextlib.contextmanager
-    def _signals(self) -> Iterator[None]:
+    def handling_signals(self) -> Iterator[None]:
+        """The first signal asks the workers to save and stop. A second Ctrl-C ends them at once."""
+
         def interrupt(number: int, _frame: FrameType | None) -> None:
             if self.interrupted and number == signal.SIGINT:  # a terminal that closes sends SIGHUP twice
                 self._deadline = 0.0
@@ -99,7 +103,10 @@ class Monitor:
         with contextlib.ExitStack() as stack:
             if threading.current_thread() is threading.main_thread():
                 for number in _SIGNALS:
-                    if (before := signal.getsignal(number)) not in (signal.SIG_IGN, None):  # as under nohup
+                    if (before := signal.getsignal(number)) not in (
+                        signal.SIG_IGN,
+                        None,
+                    ):  # nohup ignores SIGHUP, and that must stay
                         stack.callback(signal.signal, number, before)
                         signal.signal(number, interrupt)
             yield

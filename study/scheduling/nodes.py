@@ -2,30 +2,28 @@
 
 import functools
 import platform
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from importlib import metadata
-from typing import Any
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from study.core.errors import InputError, StoreError, StudyError
-from study.scheduling.work import Launch
 from study.store import lease
 from study.store.store import Store
 
-_DECIDE_NUMBERS = ("torch", "numpy")
+_MUST_MATCH = ("torch", "numpy")
 _NEEDED = ("filelock", "pandas", "psutil", "pyarrow", "safetensors")
 _ANSWER_SECONDS = 300
 
 
 def versions() -> dict[str, str]:
     """Without the build's tag: a driver may have torch for the CPU, and its workers the same release for CUDA."""
-    return {name: (_version(name) or "missing").partition("+")[0] for name in _DECIDE_NUMBERS}
+    return {name: (_version(name) or "missing").partition("+")[0] for name in _MUST_MATCH}
 
 
 def check_all(node_ids: Iterable[str], store: str, token: str) -> None:
-    """A node that dies or keeps silent meanwhile is not at fault: each pack repeats the check where it runs."""
+    """A node that dies or does not answer is skipped, because each pack repeats the check where it runs."""
     ask = ray.remote(_problem_at_start)
     asked = [
         ask.options(num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)).remote(
@@ -45,26 +43,17 @@ def check_all(node_ids: Iterable[str], store: str, token: str) -> None:
             continue
 
 
-def checked(
-    config: dict[str, int],
-    train: Callable[..., dict[str, Any]],
-    expected: dict[str, str],
-    launch: Launch,
-    **arguments: Any,
-) -> dict[str, Any]:
-    """Runs a pack, unless its node, which may have joined in mid-study, is unfit."""
-    if found := _problem(Store(launch.store, patient=lambda: True), expected):
-        return {"warnings": [], "problem": found}
-    return train(config, launch=launch, **arguments)
+def living() -> set[str]:
+    return {node["NodeID"] for node in ray.nodes() if node["Alive"]}
 
 
 def _problem_at_start(location: str, token: str, expected: Mapping[str, str]) -> str | None:
     store = Store(location)
-    if found := _problem(store, expected):
+    if found := problem(store, expected):
         return found
     probe = f"leases/probe-{ray.get_runtime_context().get_node_id()[:16]}"
     try:
-        # The lease tells the driver's own folder from a copy at the same path.
+        # Only the real store has the driver's lease. A copy at the same path does not.
         if not lease.driver_wants_work(store, token):
             return _unshared(location)
         store.files.write(probe, b"")
@@ -74,7 +63,8 @@ def _problem_at_start(location: str, token: str, expected: Mapping[str, str]) ->
     return None
 
 
-def _problem(store: Store, expected: Mapping[str, str]) -> str | None:
+def problem(store: Store, expected: Mapping[str, str]) -> str | None:
+    """Why the node that this runs on cannot train, if it cannot. `expected` are the driver's `versions`."""
     found = versions()
     wrong = [f"{name} {found[name]} and not {version}" for name, version in expected.items() if found[name] != version]
     wrong += [f"no {name}" for name in _NEEDED if _version(name) is None]

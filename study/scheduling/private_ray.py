@@ -38,10 +38,10 @@ _SPARE_BYTES = 200 * 2**20
 _LONGEST_FOLDER = 20  # Ray puts sockets below it, and their paths are capped at 107 bytes
 
 
-class _Apart(subprocess.Popen[bytes]):
-    """A closing terminal, or `timeout`, signals the driver's whole group, and Ray must last until trials have saved.
+class _OwnProcessGroup(subprocess.Popen[bytes]):
+    """Keeps Ray alive until trials have saved, when a closing terminal or `timeout` signals the driver's whole group.
 
-    Only on Linux, where the kernel ends Ray's processes with the driver. Elsewhere Ray finds them by their group.
+    For Linux only, where the kernel ends Ray's processes with the driver. Elsewhere Ray needs the group to find them.
     """
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
@@ -60,7 +60,7 @@ def started(data_bytes: int = 0, **resources: Any) -> Iterator[None]:
         mock.patch.dict(os.environ, _ENVIRONMENT),
         mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # read from the environment at import
         mock.patch.multiple(node.Node, **skipped),
-        # As without Ray's extras: its agent then opens no servers, and the node need not wait for their ports.
+        # Pretend that Ray's extras are missing. Its agent then opens no servers, and the node starts sooner.
         mock.patch.object(utils, "get_dashboard_dependency_error", ImportError),
     ):
         try:
@@ -72,7 +72,9 @@ def started(data_bytes: int = 0, **resources: Any) -> Iterator[None]:
 
 def _start(**options: Any) -> None:
     try:
-        with mock.patch.object(services, "ConsolePopen", _Apart if sys.platform == "linux" else services.ConsolePopen):
+        with mock.patch.object(
+            services, "ConsolePopen", _OwnProcessGroup if sys.platform == "linux" else services.ConsolePopen
+        ):
             connect("local", include_dashboard=False, **options)
     except Exception as error:
         cure = "check that the machine is not overloaded, and that /tmp and /dev/shm have room"
@@ -81,7 +83,7 @@ def _start(**options: Any) -> None:
 
 @contextlib.contextmanager
 def _own_token() -> Iterator[None]:
-    """Keeps the machine's other users out. Ray would otherwise write a token into the home folder, and say so."""
+    """A one-time token that keeps other users out. Ray would otherwise write one into the home folder."""
     forget = AuthenticationTokenLoader.instance().reset_cache
     try:
         with mock.patch.dict(os.environ, {"RAY_AUTH_TOKEN": secrets.token_hex(32)}):
@@ -92,7 +94,7 @@ def _own_token() -> Iterator[None]:
 
 
 def connect(address: str, **options: Any) -> None:
-    """`ray.init`, without its noise."""
+    """`ray.init`, without its log messages."""
     # Ray puts the working folder first on its workers' path, where a user's study.py would hide this package.
     with contextlib.chdir(Path(__file__).parents[2]):
         ray.init(address, logging_level=logging.CRITICAL, log_to_driver=False, **options)
@@ -100,11 +102,11 @@ def connect(address: str, **options: Any) -> None:
 
 @contextlib.contextmanager
 def quiet_tune() -> Iterator[None]:
-    """For the length of a Tuner's `fit`, on any cluster."""
+    """Use it around a Tuner's `fit`, on any cluster."""
     from ray.air._internal import usage
 
     with (
-        # Ray prints a page about each worker or node that dies. The store's records say what matters of it.
+        # Ray prints a page about each worker or node that dies. The store's records have what users need of that.
         mock.patch.object(worker, "print_to_stdstream", lambda *_, **__: None),
         # To count callbacks for its usage statistics, Tune imports MLflow, which then starts its own telemetry.
         mock.patch.object(usage, "tag_callbacks", lambda *_: False),

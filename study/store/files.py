@@ -15,18 +15,18 @@ from pyarrow import ArrowException, fs
 from study.core.credentials import holds_password, redacted
 from study.core.errors import DiskFull, InputError, StoreError
 
-Stamp = tuple[int | None, int]  # time and size: a rewritten file gets another
+Stamp = tuple[int | None, int]  # time and size, which change when a file is rewritten
 T = TypeVar("T")
 
 _PATIENCE_SECONDS = 120.0  # enough for a server to restart
-_PASSING = (None, errno.EIO, errno.ESTALE, errno.ETIMEDOUT)  # a bucket's errors have no number
+_TEMPORARY = (None, errno.EIO, errno.ESTALE, errno.ETIMEDOUT)  # a bucket's errors have no number
 _READS = 5
 
 
 class Files:
     """Names are relative to the root and use `/`. `folder` is the root's path where it is on a disk.
 
-    While `patient` says so, it waits for a server that does not answer. That is for a place known to have worked.
+    While `patient()` is true, temporary errors are retried for up to 120 s. Use that on a store that has worked before.
     """
 
     def __init__(self, location: str | os.PathLike[str], patient: Callable[[], bool] = lambda: False) -> None:
@@ -36,7 +36,7 @@ class Files:
             if "://" in text:
                 if holds_password(text):
                     raise ValueError("it holds a password: put credentials in the environment instead")
-                if "AWS_ACCESS_KEY_ID" in os.environ:  # or Amazon's library asks a cloud metadata address all the same
+                if "AWS_ACCESS_KEY_ID" in os.environ:  # otherwise Amazon's library still asks a cloud metadata address
                     os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
                 self._system, self._root = fs.FileSystem.from_uri(_with_options(text))
                 self._root = self._root.rstrip("/")
@@ -55,7 +55,7 @@ class Files:
 
     def read_json(self, name: str) -> Any:
         """None if the file is missing. A damaged one raises ValueError."""
-        # Arrow asks a bucket for an object's size and then for that many bytes, so one that is replaced comes torn.
+        # Arrow reads an object's size and then its bytes. If it is replaced in between, the JSON is cut off: retry.
         for _ in range(_READS - 1 if self.folder is None else 0):
             with contextlib.suppress(ValueError):
                 return self._parsed(name)
@@ -126,12 +126,12 @@ class Files:
                     raise DiskFull(redacted(f"the disk of {self.location} is full: {cure}")) from error
                 # On NFS a handle goes stale whenever another host replaces the file.
                 patience = _PATIENCE_SECONDS if self._patient() else 1.0 if code == errno.ESTALE else 0.0
-                if code not in _PASSING or waited >= patience:
+                if code not in _TEMPORARY or waited >= patience:
                     reason = os.strerror(code) if code else error
                     raise StoreError(redacted(f"cannot {verb} {name} in {self.location}: {reason}")) from error
             time.sleep(min(5.0, 0.1 + waited / 2))
 
 
 def _with_options(uri: str) -> str:
-    """A small file then takes one request, and not the three of an upload in parts."""
+    """With this option a small file is written to S3 in one request instead of three."""
     return f"{uri}{'&' if '?' in uri else '?'}allow_delayed_open=true" if uri.startswith("s3://") else uri

@@ -1,6 +1,6 @@
-"""One driver and one MLflow writer a store, with no lock that a bucket lacks or a crash leaves behind.
+"""Leases, which allow each store one driver and one MLflow writer. Buckets have no locks, and a crash would leave one.
 
-A contender writes a file of its own and then looks for others: of two that race, at least one sees the other.
+A process writes a file of its own and then looks for other files. If two race, at least one sees the other.
 """
 
 import contextlib
@@ -20,9 +20,9 @@ from study.core.errors import InputError, StoreError
 from study.store.store import Store
 
 DRIVER, WRITER = "driver", "writer"
-LAPSE_SECONDS = 30.0
+EXPIRY_SECONDS = 30.0
 _BEAT_SECONDS = 5.0
-_ours: set[str] = set()  # this process's tokens in use. An outage can leave the file of one that is not
+_ours: set[str] = set()  # the tokens that this process holds now. An outage can leave an older one's file behind
 
 
 class Held(InputError):
@@ -35,10 +35,10 @@ class Holder:
     host: str
     process_space: str
     pid: int
-    born: float  # process ids are reused
+    born: float  # when the process started, since process ids are reused
     beat: float
     stopping: bool = False
-    elsewhere: bool = False  # a writer's MLflow is not the one in the store's folder
+    elsewhere: bool = False  # whether a writer copies to another MLflow than the one in the store's folder
 
     @property
     def is_local(self) -> bool:
@@ -47,7 +47,7 @@ class Holder:
     @property
     def alive(self) -> bool:
         if not self.is_local:
-            return time.time() - self.beat < LAPSE_SECONDS
+            return time.time() - self.beat < EXPIRY_SECONDS
         if self.pid == os.getpid():
             return self.token in _ours
         try:
@@ -59,14 +59,13 @@ class Holder:
 class Lease:
     """Held inside a `with` block. `lost` is set if another host took it over while this process was stalled.
 
-    While `unfinished` is set, leaving the block leaves a lapsed lease behind, as a crash would. A writer that
-    takes one over starts with it set.
+    `replaced_another` says whether the previous holder had left an expired lease behind.
     """
 
     def __init__(self, store: Store, role: str, elsewhere: bool = False) -> None:
         self._store, self._role = store, role
         self.token = uuid.uuid4().hex[:16]
-        self.lost, self.unfinished = threading.Event(), False
+        self.lost, self.replaced_another = threading.Event(), False
         self._holder = Holder(
             token=self.token,
             host=socket.gethostname(),
@@ -77,24 +76,30 @@ class Lease:
             elsewhere=elsewhere,
         )
         self._released, self._writing = threading.Event(), threading.Lock()
-        self._heart = threading.Thread(target=self._keep, daemon=True)
+        self._heartbeat = threading.Thread(target=self._keep, daemon=True)
 
     def __enter__(self) -> Self:
+        self.acquire()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+    def acquire(self) -> None:
         _ours.add(self.token)
         try:
             self._take()
         except BaseException:
             _ours.discard(self.token)
             raise
-        self._heart.start()
-        return self
+        self._heartbeat.start()
 
-    def __exit__(self, *_: object) -> None:
+    def release(self, leave_expired: bool = False) -> None:
         self._released.set()
-        self._heart.join()
+        self._heartbeat.join()
         _ours.discard(self.token)
         with contextlib.suppress(StoreError):
-            if self.unfinished and not self.lost.is_set():
+            if leave_expired and not self.lost.is_set():
                 self._write(replace(self._holder, process_space="", beat=0.0))
             else:
                 self._store.files.delete(_file(self._role, self.token))
@@ -107,7 +112,7 @@ class Lease:
             self._store.files.delete(_file(self._role, self.token))
 
     def _take(self) -> None:
-        for longest in (0.05, 0.1, 0.2, 0.4, 0.0):  # contenders that see each other all step back, and try again
+        for longest in (0.05, 0.1, 0.2, 0.4, 0.0):  # processes that see each other all withdraw, wait, and try again
             if holder(self._store, self._role) is None and self._contend():
                 return
             time.sleep(random.SystemRandom().uniform(0, longest))
@@ -119,7 +124,7 @@ class Lease:
         won = not any(other.alive for other in others)
         for loser in others if won else [self._holder]:
             self._store.files.delete(_file(self._role, loser.token))
-        self.unfinished = won and self._role == WRITER and bool(others)
+        self.replaced_another = won and bool(others)
         return won
 
     def _others(self) -> list[Holder]:
@@ -142,8 +147,8 @@ class Lease:
                 if _read(self._store, _file(self._role, self.token)) is None:
                     self.lost.set()
                 self._beat()
-                # A write that was held up may have brought back the file that a successor had deleted.
-                if time.time() - sure > LAPSE_SECONDS / 2 and any(other.alive for other in self._others()):
+                # A delayed write may have recreated our file after the next holder deleted it.
+                if time.time() - sure > EXPIRY_SECONDS / 2 and any(other.alive for other in self._others()):
                     self.lost.set()
                     self._store.files.delete(_file(self._role, self.token))
                 sure = began
@@ -152,12 +157,12 @@ class Lease:
         other = holder(self._store, self._role)
         who = f"process {other.pid} on {other.host}" if other else "another process"
         doing = "running" if self._role == DRIVER else "copying to MLflow"
-        lapse = "" if other and other.is_local else f" If it has died, try again in {LAPSE_SECONDS:.0f} seconds."
-        return f"{who} is {doing} the study in {self._store.location}: wait for it to end, or stop it.{lapse}"
+        retry = "" if other and other.is_local else f" If it has died, try again in {EXPIRY_SECONDS:.0f} seconds."
+        return f"{who} is {doing} the study in {self._store.location}: wait for it to end, or stop it.{retry}"
 
 
 def holders(store: Store, role: str) -> list[Holder]:
-    """Living or dead."""
+    """All that have a file, whether they are alive or not."""
     names = [name for name in store.files.listing("leases") if name.startswith(role) and name.endswith(".json")]
     return [found for name in names if (found := _read(store, f"leases/{name}"))]
 
@@ -189,7 +194,7 @@ def _born(pid: int) -> float:
 
 
 def _process_space() -> str:
-    """Machines and containers can share a host name, and one user's processes can be hidden from another."""
+    """Equal for two processes only if each can see the other's id. A host name is not enough: containers share one."""
     try:
         boot = Path("/proc/sys/kernel/random/boot_id").read_text(encoding="ascii").strip()
         return f"{boot} {Path('/proc/self/ns/pid').readlink()} {os.getuid()}"

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 class Store:
-    """Making one writes nothing: `create` does."""
+    """The constructor writes nothing. `create` makes the store."""
 
     def __init__(self, location: str | os.PathLike[str], patient: Callable[[], bool] = lambda: False) -> None:
         self.files = Files(location, patient)
@@ -98,12 +98,12 @@ class Store:
         return [record for name in names if (record := self.record(training, name))]
 
     def record(self, training: str, name: str) -> Record | None:
-        """A record that a power cut or a bad copy has damaged counts as absent, so its work is done again."""
+        """None if it is missing or damaged, as by a power cut. Its work is then done again."""
         try:
             stored = self.files.read_json(f"trainings/{training}/{name}")
             return None if stored is None else Record.from_json(stored)
         except _DAMAGED:
-            log.warning("%s/trainings/%s/%s is damaged, and is passed over", self.location, training, name)
+            log.warning("%s/trainings/%s/%s is damaged, and is skipped", self.location, training, name)
             return None
 
     def save_record(self, training: str, record: Record) -> None:
@@ -118,14 +118,14 @@ class Store:
         """None if the file is gone, or is not what was written."""
         content = self.files.read(f"trainings/{training}/{saved.file}")
         if content is not None and zlib.crc32(content) != saved.checksum:
-            log.warning("%s/trainings/%s/%s is damaged, and is passed over", self.location, training, saved.file)
+            log.warning("%s/trainings/%s/%s is damaged, and is skipped", self.location, training, saved.file)
             return None
         return content
 
     def drop_checkpoints(self, training: str, up_to: tuple[str, int] | None = None, keep: Sequence[Saved] = ()) -> int:
         """Deletes checkpoints, and returns the bytes freed. `up_to` is the latest attempt and epoch to delete.
 
-        A worker that was given up for dead thus cannot touch its successor's files, nor a short run a long one's.
+        So a worker that was presumed dead cannot delete a later attempt's files, nor a short run a longer run's.
         """
         freed, kept = 0, {saved.file for saved in keep}
         for name, (_, size) in self.files.listing(f"trainings/{training}").items():

@@ -23,7 +23,7 @@ SILENT = {
 }
 # By default one call to a server that is down blocks for four minutes, and a retried POST can make a second run.
 # The writer does its own retrying. A user's environment overrides these.
-IMPATIENT = {
+_NO_RETRIES = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
     "MLFLOW_LOGGING_LEVEL": "ERROR",
@@ -33,7 +33,7 @@ IMPATIENT = {
 
 def environment() -> dict[str, str]:
     """The variables to add to a process that uses MLflow."""
-    return {name: os.environ.get(name, value) for name, value in IMPATIENT.items()} | SILENT
+    return {name: os.environ.get(name, value) for name, value in _NO_RETRIES.items()} | SILENT
 
 
 def of_store(store: Store, given: str | None = None) -> str:

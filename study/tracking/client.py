@@ -86,14 +86,14 @@ def all_runs(client: MlflowClient, experiment_id: str, condition: str = "") -> I
 
 
 def log_folder(client: MlflowClient, run_id: str, folder: Path, under: str | None) -> None:
-    """Not `client.log_artifacts`, which remembers a run's location for the life of the process, through a move."""
+    """Avoids `client.log_artifacts`, which caches a run's location and so misses that the study has moved."""
     get_artifact_repository(client.get_run(run_id).info.artifact_uri, client.tracking_uri).log_artifacts(
         str(folder), under
     )
 
 
 def _require_database(path: Path) -> None:
-    """MLflow would make its tables in whatever file it is pointed at, even to read."""
+    """Checked first, because MLflow would create its tables in any file, even when only reading."""
     if not path.exists():
         raise InputError(f"{path} does not exist: check --tracking-uri, or make it with 'study sync'")
     try:

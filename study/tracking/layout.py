@@ -10,17 +10,17 @@ import zlib
 from collections.abc import Mapping
 from typing import Any
 
-from study.core.columns import GRADIENT_NORM
 from study.core.credentials import redacted
+from study.core.history import definitions, last_epoch
 from study.core.plan import Goal, Plan, Trial
-from study.core.records import Outcome, last_epoch
+from study.core.records import Outcome
 from study.core.specification import Component, digest
 
 TRIAL_ID = "trial_id"
 KIND = "kind"  # "trial" or "summary"
 FORMAT = "risksweep.format"  # on the experiment and its summary run
 RECORD = "risksweep.record"  # the attempt and epoch that the run's metrics have reached
-RISKS = "risksweep.risks"  # the definitions behind its optional metrics
+DEFINITIONS = "risksweep.risks"  # hashes of the definitions of its optional metrics
 ENVIRONMENT = "environment."
 _PLAN = "risksweep.plan"
 _LONGEST_VALUE = 5000  # what every kind of MLflow server takes
@@ -76,13 +76,12 @@ def tags(trial: Trial, outcome: Outcome) -> dict[str, str]:
 
 
 def progress_tags(outcome: Outcome, goal: Goal) -> dict[str, str]:
-    """Written only after the metrics that they vouch for."""
+    """They say which metrics a run has, so they are written after those metrics."""
     epoch = last_epoch(outcome.history)
-    risks = {column: stored for column, stored in goal.risk_columns.items() if column in outcome.history}
-    risks |= {GRADIENT_NORM: ""} if GRADIENT_NORM in outcome.history else {}
+    optional = definitions(outcome.history, goal)
     attempt = outcome.record.attempt if outcome.record else ""
     found = {"epoch": "" if epoch is None else str(epoch), RECORD: f"{attempt}:{epoch}"}
-    return found | ({RISKS: " ".join(digest(pair, 8) for pair in risks.items())} if risks else {})
+    return found | ({DEFINITIONS: " ".join(digest(pair, 8) for pair in optional.items())} if optional else {})
 
 
 def key(name: str) -> str:

@@ -1,4 +1,4 @@
-"""Brings an MLflow experiment into step with a store. It can be cut off at any point and started again."""
+"""Brings an MLflow experiment up to date with a store. It can be cut off at any point and started again."""
 
 import json
 import tempfile
@@ -30,7 +30,7 @@ class Mirror:
             elif (trial_id := run.tags.get(layout.TRIAL_ID)) and run.tags.get(layout.KIND) == "trial":
                 self._runs[trial_id] = self._one_of(self._runs.get(trial_id), run)
         self._summary = summary or self._create("summary", None, {layout.KIND: "summary", layout.FORMAT: "1"})
-        self._announce()
+        self._store_plan()
 
     def copy(self, outcomes: Mapping[str, Outcome], go_on: Callable[[], bool] = lambda: True) -> bool:
         """Copies the outcomes, by training, that changed. Returns False if `go_on`, asked before each, said no."""
@@ -44,7 +44,7 @@ class Mirror:
         return True
 
     def close_open_runs(self, outcomes: Mapping[str, Outcome]) -> None:
-        """Leaves no run RUNNING that is not, without waiting for trials that have no run yet."""
+        """Updates only the runs that MLflow shows as RUNNING, which is quicker than `copy`."""
         for trial in self._plan.trials:
             if trial.id in self._runs and self._runs[trial.id].status == "RUNNING":
                 self._copy(trial, outcomes[trial.training])
@@ -71,7 +71,7 @@ class Mirror:
         """Adds a folder's files to the summary run."""
         client.log_folder(self._client, self._summary.id, folder, under)
 
-    def _announce(self) -> None:
+    def _store_plan(self) -> None:
         """Stores the plan, and marks the runs that it no longer covers."""
         tags = layout.plan_tags(self._plan)
         self._summary.send(tags)
@@ -89,19 +89,23 @@ class Mirror:
         tags, progress = layout.tags(trial, outcome), layout.progress_tags(outcome, self._plan.goal)
         run = self._runs.get(trial.id)
         behind = run is None or any(run.tags.get(name) != value for name, value in progress.items())
-        risks = progress.get(layout.RISKS, "")
-        if run is not None and behind and run.contradicts(outcome.history, risks, outcome.settled):
-            self._client.delete_run(run.id)  # MLflow cannot take a metric back
+        definitions = progress.get(layout.DEFINITIONS, "")
+        if run is not None and behind and run.contradicts(outcome.history, definitions, outcome.is_finished):
+            self._client.delete_run(run.id)  # MLflow cannot delete single metrics
             run = None
         if run is None:
             assert outcome.record is not None
             start = min([outcome.record.started, *outcome.history.get("time", [])[:1]])
-            first = tags | {"status": "running", "selected": "false"} | ({layout.RISKS: risks} if risks else {})
+            first = (
+                tags
+                | {"status": "running", "selected": "false"}
+                | ({layout.DEFINITIONS: definitions} if definitions else {})
+            )
             run = self._runs[trial.id] = self._create(layout.run_name(trial), start, first)
         if behind:
             run.log(outcome.history, layout.parameters(trial), tags | progress)
         run.send(tags)
-        for name in {"cause", layout.RISKS} - {*tags, *progress}:
+        for name in {"cause", layout.DEFINITIONS} - {*tags, *progress}:
             run.remove_tag(name)
         run.set_status(layout.RUN_STATUS[outcome.status], outcome.record.updated if outcome.record else None)
 
@@ -109,7 +113,7 @@ class Mirror:
         return KnownRun.create(self._client, self.experiment_id, name, start, tags)
 
     def _one_of(self, first: KnownRun | None, second: KnownRun) -> KnownRun:
-        """A request that timed out may have made a run all the same. The emptier of two goes."""
+        """A request that timed out may still have made a run. Of two, this deletes the one with fewer tags."""
         if first is None:
             return second
         spare, kept = sorted([second, first], key=lambda run: len(run.tags))

@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from study.core.records import History
+from study.core.history import INDEX, History
+from study.core.metrics import NORM
 from study.tracking import layout
 from study.tracking.client import Metric, MlflowClient, Param, Run, RunTag
 
-_WITNESS = "norm"  # every epoch has it, and it changes when any weight does
-_METRICS_A_CALL = 800  # a call takes 1,000 things: these, 100 parameters and 100 tags
-_OTHERS_A_CALL = 100
+_METRICS_PER_CALL = 800  # a call takes 1,000 things: these, 100 parameters and 100 tags
+_OTHERS_PER_CALL = 100
 
 
 @dataclass
@@ -21,7 +21,7 @@ class KnownRun:
     status: str
     tags: dict[str, str]
     has_parameters: bool
-    logged: dict[int, float] | None = None  # the witness by step; None until it is needed
+    logged: dict[int, float] | None = None  # the norm by epoch, which identifies the numbers; read when needed
 
     @classmethod
     def of(cls, client: MlflowClient, run: Run) -> Self:
@@ -34,22 +34,22 @@ class KnownRun:
         run = client.create_run(experiment_id, start_time=start, tags=tags, run_name=name)
         return cls(client, run.info.run_id, "RUNNING", dict(tags), has_parameters=False, logged={})
 
-    def contradicts(self, history: History, risks: str, settled: bool) -> bool:
-        """Whether a dead attempt left other numbers here, as on a GPU, or these steps lack a metric of the history."""
+    def contradicts(self, history: History, definitions: str, is_finished: bool) -> bool:
+        """Whether this run has other numbers than the history, as after a crash on a GPU, or lacks a metric."""
         logged = self._logged()
-        if settled and not set(logged) <= set(history.get("epoch", [])):  # or its latest values would be another's
+        if is_finished and not set(logged) <= set(history.get("epoch", [])):  # its last values are another attempt's
             return True
-        pairs = zip(history.get("epoch", []), history.get(_WITNESS, []), strict=True)
+        pairs = zip(history.get("epoch", []), history.get(NORM.name, []), strict=True)
         if any(logged.get(epoch, value) != value for epoch, value in pairs):
             return True
-        return bool(logged) and not set(risks.split()) <= set(self.tags.get(layout.RISKS, "").split())
+        return bool(logged) and not set(definitions.split()) <= set(self.tags.get(layout.DEFINITIONS, "").split())
 
     def log(self, history: History, parameters: Mapping[str, str], tags: Mapping[str, str]) -> None:
         """Logs the epochs that the run lacks. An epoch is never split between calls, and the tags go last."""
         logged = self._logged()
-        names = {layout.key(name): values for name, values in history.items() if name not in ("epoch", "time")}
+        names = {layout.key(name): values for name, values in history.items() if name not in INDEX}
         rows = [row for row, epoch in enumerate(history.get("epoch", [])) if epoch not in logged]
-        size = max(1, _METRICS_A_CALL // max(1, len(names)))
+        size = max(1, _METRICS_PER_CALL // max(1, len(names)))
         batches = [rows[start : start + size] for start in range(0, len(rows), size)] or [[]]
         for batch in batches:
             metrics = [
@@ -60,7 +60,7 @@ class KnownRun:
             ]
             self.send(tags if batch is batches[-1] else {}, metrics, {} if self.has_parameters else parameters)
             self.has_parameters = True
-            logged |= {history["epoch"][row]: history[_WITNESS][row] for row in batch}
+            logged |= {history["epoch"][row]: history[NORM.name][row] for row in batch}
 
     def send(
         self, tags: Mapping[str, str], metrics: Sequence[Metric] = (), parameters: Mapping[str, str] | None = None
@@ -68,7 +68,7 @@ class KnownRun:
         """Sends the tags that have changed, in their order."""
         changed = iter([RunTag(name, value) for name, value in tags.items() if self.tags.get(name) != value])
         params = [Param(name, value) for name, value in (parameters or {}).items()]
-        while (some := list(itertools.islice(changed, _OTHERS_A_CALL))) or metrics or params:
+        while (some := list(itertools.islice(changed, _OTHERS_PER_CALL))) or metrics or params:
             self.client.log_batch(self.id, metrics, params, some)
             metrics, params = (), []
         self.tags |= tags
@@ -88,5 +88,5 @@ class KnownRun:
 
     def _logged(self) -> dict[int, float]:
         if self.logged is None:
-            self.logged = {point.step: point.value for point in self.client.get_metric_history(self.id, _WITNESS)}
+            self.logged = {point.step: point.value for point in self.client.get_metric_history(self.id, NORM.name)}
         return self.logged

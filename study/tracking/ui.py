@@ -13,12 +13,13 @@ import time
 from collections.abc import Iterator
 from typing import IO
 
+from study.core.columns import HEADLINE
 from study.core.credentials import redacted
 from study.core.errors import InputError, StudyError
 from study.core.plan import Plan
 from study.store import lease
 from study.store.store import Store
-from study.tracking import address, client, layout, syncing
+from study.tracking import address, client, layout, sync
 
 _HOST = "127.0.0.1"
 _USUAL_PORT = 5000
@@ -32,8 +33,8 @@ def opened(store: Store, uri: str, port: int | None) -> Iterator[str]:
     """Brings MLflow up to date, and yields the link to the study's runs. A server that is there already is used."""
     is_server = uri.startswith(("http://", "https://"))
     port = None if is_server else _free_port(port)
-    with contextlib.suppress(lease.Held):  # a running study's own writer is at work
-        syncing.sync(store, uri)
+    with contextlib.suppress(lease.Held):  # a running study's writer is already copying
+        sync.sync(store, uri)
     plan = store.plan()
     with client.explained(uri):
         connection = client.connect(uri, create=True)
@@ -47,7 +48,7 @@ def opened(store: Store, uri: str, port: int | None) -> Iterator[str]:
 
 def _view(plan: Plan) -> str:
     """A saved view of the table of runs, which by default shows neither parameters nor metrics."""
-    metrics = dict.fromkeys([plan.rule.metric, "test_loss", "test_acc", "norm"])
+    metrics = dict.fromkeys([plan.rule.metric, *HEADLINE])
     parameters = ["method", *map(layout.key, plan.hyperparameters[:_MOST_COLUMNS]), "seed"]
     columns = [*(f"metrics.`{name}`" for name in metrics), *(f"params.`{name}`" for name in parameters)]
     return json.dumps({"selectedColumns": [*columns, "tags.`status`", "tags.`selected`"]})

@@ -1,10 +1,10 @@
 """The process that copies a running study to MLflow, and the driver's handle on it.
 
-In a process of its own, MLflow can be slow, down or hung without holding the driver up, and its seconds of start-up
-pass beside Ray's. It also outlives a driver that is killed, long enough to close that driver's runs.
+In a process of its own, MLflow can be slow, down or hung without blocking the driver, and it starts up while the
+workers do. It also outlives a driver that is killed, long enough to close that driver's runs.
 
-The driver sends a line of JSON, and then the word `finish`. The input's end without that word means: close the open
-runs and go. The writer sends an empty line for each sign of life, and a line of JSON for each warning.
+The driver sends a line of JSON, and then the word `finish`. If the input ends without that word, the writer closes
+the open runs and exits. It sends an empty line whenever it makes progress, and a line of JSON for each warning.
 """
 
 import contextlib
@@ -26,16 +26,16 @@ log = logging.getLogger(__name__)
 
 
 class Writer:
-    """Leaving the `with` block waits for MLflow to be in step, or after an exception only for its runs to be closed."""
+    """Leaving the `with` block waits until MLflow is up to date. After an exception, only until runs are closed."""
 
     def __init__(self, store: Store, uri: str, sync_command: str) -> None:
-        self._request = json.dumps({"store": store.location, "uri": uri})  # not arguments: anyone can list those
+        self._request = json.dumps({"store": store.location, "uri": uri})  # not as arguments, which any user can see
         self._sync_command = sync_command
         self._heard = time.monotonic()
 
     def __enter__(self) -> Self:
         self._process = subprocess.Popen(
-            [sys.executable, "-m", "study.tracking.following"],
+            [sys.executable, "-m", "study.tracking.writer_process"],
             cwd=Path(__file__).parents[2],  # so that it finds this package, and no study.py of the user's
             env=os.environ | address.environment() | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
             stdin=subprocess.PIPE,
@@ -46,13 +46,13 @@ class Writer:
         )
         self._listener = threading.Thread(target=self._listen, daemon=True)
         self._listener.start()
-        self._say(self._request)
+        self._send(self._request)
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         assert self._process.stdin is not None
         if kind is None:
-            self._say("finish")
+            self._send("finish")
         with contextlib.suppress(OSError):
             self._process.stdin.close()
         asked = self._heard = time.monotonic()
@@ -68,7 +68,7 @@ class Writer:
             if self._process.wait() != 0 or kind is not None:
                 log.warning("MLflow may lack some results. To bring it up to date: %s", self._sync_command)
 
-    def _say(self, line: str) -> None:
+    def _send(self, line: str) -> None:
         with contextlib.suppress(OSError):  # a writer that has died is reported at the end
             print(line, file=self._process.stdin, flush=True)
 

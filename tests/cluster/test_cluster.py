@@ -138,7 +138,7 @@ def test_a_submitted_study_on_three_nodes_with_real_services(lab, bucket, creden
     (laptop / "code").mkdir(parents=True)
     shutil.copy(faulty.__file__, laptop / "code" / "study.py")
     x = np.random.default_rng(0).normal(size=(1500, 5))
-    np.savez(tmp_path / "mine.npz", x_train=x[:1400], y_train=x[:1400, 0] > 0, x_test=x[1400:], y_test=x[1400:, 0] > 0)
+    np.savez(tmp_path / "mine.npz", x=x, y=x[:, 0] > 0)
     file = faulty.study_with(
         faults, levels=3, epochs=100, tasks=[{}, {"dataset": {"path": "../mine.npz"}}], checkpoint={}
     )

@@ -5,36 +5,20 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 
-import search_spaces
-from study.engine.data.resident import Resident
-from study.planning.planner import prepare
-from study.scheduling import work
-from study.scheduling.settling import Worker
-from study.store.store import Store
-from study.store.watching import Watcher
+from tests.in_process import train
 
 HERE = Path(__file__).parent
-GOLDEN = {(line["study"], line["trial"]): line for line in map(json.loads, (HERE / "golden.jsonl").open())}
-
-
-def train(name, folder):
-    prepared, store = prepare(search_spaces.load(HERE / "studies" / f"{name}.yaml")), Store(folder)
-    plan = prepared.plan
-    launch = work.Launch(store="", token="t", goal=plan.goal, threads=1, checkpoint_seconds=60)
-    for job in work.missing(plan, Watcher(store, plan).outcomes(), prepared.costs):
-        data = Resident.of(prepared.examples[job.specification.data.fingerprint], torch.device("cpu"))
-        Worker(
-            store=store, launch=launch, data=data, place={}, wanted=lambda: True, strikes=len, room=lambda: 0
-        ).settle([job])
-    return {trial.id: store.records(trial.training)[-1] for trial in plan.trials}
+GOLDEN = {
+    (line["study"], line["trial"]): line for line in map(json.loads, (HERE / "golden.jsonl").read_text().splitlines())
+}
 
 
 @pytest.fixture(scope="module")
 def records(tmp_path_factory):
     names = dict.fromkeys(name for name, _ in GOLDEN)
-    return {trial: record for name in names for trial, record in train(name, tmp_path_factory.mktemp(name)).items()}
+    stores = [train(HERE / "studies" / f"{name}.yaml", tmp_path_factory.mktemp(name)) for name in names]
+    return {trial.id: store.records(trial.training)[-1] for store in stores for trial in store.plan().trials}
 
 
 def test_the_identities_are_the_releases(records):

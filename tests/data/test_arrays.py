@@ -10,7 +10,7 @@ from PIL import Image
 import search_spaces
 from study.core.errors import InputError
 from study.core.plan import Plan
-from study.engine.data import memory, sources
+from study.data import memory, readers
 from study.planning.planner import prepare
 
 X, Y = np.arange(300.0).reshape(100, 3) + 0.5, np.repeat([3, 5, 8], [70, 20, 10])
@@ -67,12 +67,12 @@ def planned(folder, dataset, *changes):
 
 def test_the_held_out_split_is_fixed_and_has_each_class_in_proportion(folder):
     data, examples = planned(folder, "xy.npz")
-    assert (examples.classes, np.bincount(examples.y_test).tolist()) == (("3", "5", "8"), [14, 4, 2])
-    assert sorted([*examples.x_train[:, 0], *examples.x_test[:, 0]]) == X[:, 0].tolist()
+    assert (examples.classes, np.bincount(examples.splits["test"].y).tolist()) == (("3", "5", "8"), [14, 4, 2])
+    assert sorted([*examples.splits["train"].x[:, 0], *examples.splits["test"].x[:, 0]]) == X[:, 0].tolist()
     assert (
         data.fingerprint == planned(folder, "xy.npz", "seeds=[7]")[0].fingerprint == "6ebdc83a86054016b9b16f7b6c9ebbb1"
     )
-    assert len(planned(folder, "xy.npz", "dataset.test_fraction=0.35")[1].x_test) == 35
+    assert len(planned(folder, "xy.npz", "dataset.test_fraction=0.35")[1].splits["test"].x) == 35
 
 
 @pytest.mark.parametrize(
@@ -86,6 +86,16 @@ def test_the_same_numbers_are_the_same_data_in_any_form(folder, forms):
     assert len({planned(folder, form)[0].fingerprint for form in forms}) == 1
 
 
+def test_data_is_known_by_its_content_and_not_its_file(tmp_path):
+    arrays = {"x_train": np.arange(20).reshape(10, 2), "y_train": np.arange(10) % 2, "x_test": [[1, 2]], "y_test": [0]}
+    np.savez(tmp_path / "a.npz", **arrays)
+    np.savez_compressed(tmp_path / "b.npz", **arrays | {"x_train": np.asfortranarray(arrays["x_train"], dtype=">f8")})
+    np.savez(tmp_path / "c.npz", **arrays | {"y_test": [1]})
+    files = [{"name": "s", "dataset": str(tmp_path / f"{name}.npz"), "methods": {"mean": {}}} for name in "abc"]
+    a, b, c = (prepare(search_spaces.load(file)).plan.trials[0].training for file in files)
+    assert a == b != c
+
+
 def test_a_function_is_seeded_and_leaves_the_generators_alone(folder):
     found = []
     for seed in (1, 2):
@@ -97,7 +107,7 @@ def test_a_function_is_seeded_and_leaves_the_generators_alone(folder):
 
 def test_an_installed_function(folder):
     _, examples = planned(folder, {"name": "sklearn.datasets:load_diabetes", "return_X_y": True, "regression": True})
-    assert (examples.x_train.shape, examples.y_test.shape) == ((354, 10), (88, 1))
+    assert (examples.splits["train"].x.shape, examples.splits["test"].y.shape) == ((354, 10), (88, 1))
 
 
 @pytest.mark.parametrize(
@@ -112,19 +122,19 @@ def test_an_installed_function(folder):
 )
 def test_data_is_found_again_after_a_move(folder, dataset, place):
     data, examples = planned(folder, dataset)
-    assert np.array_equal(sources.find_again(data).x_test, examples.x_test)
+    assert np.array_equal(readers.find_again(data).splits["test"].x, examples.splits["test"].x)
     moved = folder.rename(folder.with_name("moved"))
     (moved / "mine.py").unlink()  # the plan has the source
     with pytest.raises(InputError, match="--data"):
-        sources.find_again(data)
-    assert np.array_equal(sources.find_again(data, moved / place).x_test, examples.x_test)
+        readers.find_again(data)
+    assert np.array_equal(readers.find_again(data, moved / place).splits["test"].x, examples.splits["test"].x)
 
 
 def test_other_data_does_not_pass_for_the_original(folder):
     data, _ = planned(folder, "xy.npz")
     shutil.copy(folder / "odd.npz", folder / "xy.npz")
     with pytest.raises(InputError, match="is not the data that this trial was trained on"):
-        sources.find_again(data)
+        readers.find_again(data)
 
 
 @pytest.mark.parametrize(
@@ -162,4 +172,4 @@ def test_bad_input_is_refused_by_the_command(folder, command, dataset, changes, 
 def test_too_large_an_archive_is_refused_before_it_is_loaded(folder, monkeypatch):
     monkeypatch.setattr(memory, "_total_memory", lambda: 1000)
     with pytest.raises(InputError, match="GB in memory"):
-        sources.read("npz", folder / "objects.npz")
+        readers.read("npz", folder / "objects.npz")

@@ -19,8 +19,8 @@ import scipy.io
 from torchvision import datasets
 
 from study.core.errors import InputError
-from study.engine.data import sources
-from study.engine.data.reading import Reading
+from study.data import readers
+from study.data.options import ReadOptions
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (24, 3, 32, 32), dtype=np.uint8)
 LABELS = np.arange(24) % 10
@@ -105,14 +105,18 @@ def mirror(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", ["cifar10", "cifar100", "svhn", "mnist", "fashion_mnist"])
 def test_a_data_set_is_downloaded_once_and_read_channels_first(name, mirror, tmp_path):
-    examples = sources.read(name, tmp_path / "cache")
+    examples = readers.read(name, tmp_path / "cache")
     pixels = PIXELS[:, :1, :28, :28] if "mnist" in name else PIXELS
-    assert examples.x_train.dtype == np.uint8
-    assert np.array_equal(examples.x_train, pixels[:20]) and np.array_equal(examples.x_test, pixels[20:])
-    assert np.array_equal(examples.y_train, LABELS[:20]) and np.array_equal(examples.y_test, LABELS[20:])
+    assert examples.splits["train"].x.dtype == np.uint8
+    assert np.array_equal(examples.splits["train"].x, pixels[:20]) and np.array_equal(
+        examples.splits["test"].x, pixels[20:]
+    )
+    assert np.array_equal(examples.splits["train"].y, LABELS[:20]) and np.array_equal(
+        examples.splits["test"].y, LABELS[20:]
+    )
     mirror.asked.clear()
     for root in (tmp_path / "cache", mirror.folder):  # the second holds the files as a user would put them
-        assert sources.read(name, root).fingerprint() == examples.fingerprint()
+        assert readers.read(name, root).fingerprint() == examples.fingerprint()
     assert not mirror.asked
 
 
@@ -120,9 +124,9 @@ def test_a_data_set_is_downloaded_once_and_read_channels_first(name, mirror, tmp
 def test_torchvision_reads_the_same_from_those_files(mirror, monkeypatch):
     monkeypatch.setattr("torchvision.datasets.cifar.check_integrity", lambda *_: True)
     for name in ("CIFAR10", "CIFAR100", "SVHN"):
-        theirs, ours = getattr(datasets, name)(mirror.folder), sources.read(name.lower(), mirror.folder)
-        assert np.array_equal([np.asarray(image).transpose(2, 0, 1) for image, _ in theirs], ours.x_train)
-        assert [label for _, label in theirs] == ours.y_train.tolist()
+        theirs, ours = getattr(datasets, name)(mirror.folder), readers.read(name.lower(), mirror.folder)
+        assert np.array_equal([np.asarray(image).transpose(2, 0, 1) for image, _ in theirs], ours.splits["train"].x)
+        assert [label for _, label in theirs] == ours.splits["train"].y.tolist()
 
 
 def test_a_pickle_cannot_run_code(mirror, tmp_path):
@@ -132,7 +136,7 @@ def test_a_pickle_cannot_run_code(mirror, tmp_path):
 
     (mirror.folder / "cifar-10-batches-py/data_batch_2").write_bytes(pickle.dumps({"data": Folder()}))
     with pytest.raises(InputError, match=r"data_batch_2 .* asks to run \w+\.mkdir"):
-        sources.read("cifar10", mirror.folder)
+        readers.read("cifar10", mirror.folder)
     assert not (tmp_path / "ran").exists()
 
 
@@ -141,18 +145,18 @@ def test_eight_workers_and_a_cold_cache_then_a_cut_off_archive(mirror, tmp_path)
 
     def read(_):
         together.wait()
-        return sources.read("cifar10", root).fingerprint()
+        return readers.read("cifar10", root).fingerprint()
 
     with ThreadPoolExecutor(8) as pool:  # each opens the lock file for itself, as a process would
-        assert list(pool.map(read, range(8))) == [sources.read("cifar10", mirror.folder).fingerprint()] * 8
+        assert list(pool.map(read, range(8))) == [readers.read("cifar10", mirror.folder).fingerprint()] * 8
     requests = len(mirror.asked)
-    sources.read("cifar10", tmp_path / "alone")
+    readers.read("cifar10", tmp_path / "alone")
     assert len(mirror.asked) == 2 * requests  # eight together asked for as much as one alone
     assert [path.name for path in root.iterdir() if path.suffix != ".lock"] == [kind.filename]
 
     os.truncate(root / kind.filename, 30_000)
     with pytest.raises(InputError, match=f"{kind.filename} is cut off"):
-        sources.read("cifar10", root)
+        readers.read("cifar10", root)
 
 
 @pytest.mark.parametrize(
@@ -163,25 +167,25 @@ def test_a_cut_off_download_leaves_nothing_and_the_next_succeeds(name, file, mir
     whole = (mirror.folder / file).read_bytes()
     (mirror.folder / file).write_bytes(whole[:1000])
     with pytest.raises(InputError, match=r"could not be downloaded.*dataset\.root"):
-        sources.read(name, tmp_path / "cache")
+        readers.read(name, tmp_path / "cache")
     assert [path.suffix for path in (tmp_path / "cache").iterdir()] == [".lock"]
     if name != "cifar100":
         with pytest.raises(InputError, match=f"{file} is cut off"):
-            sources.read(name, mirror.folder)
+            readers.read(name, mirror.folder)
     (mirror.folder / file).write_bytes(whole)
-    assert len(sources.read(name, tmp_path / "cache").x_train) == 20
+    assert len(readers.read(name, tmp_path / "cache").splits["train"].x) == 20
 
 
 def test_padding_centres_each_image_in_zeros(mirror):
-    padded = sources.read("mnist", mirror.folder, Reading(pad=32))
+    padded = readers.read("mnist", mirror.folder, ReadOptions(pad=32))
     assert padded.input_shape == (1, 32, 32)
-    assert np.array_equal(padded.x_test[:, :, 2:30, 2:30], PIXELS[20:, :1, :28, :28])
-    assert padded.x_test.sum() == PIXELS[20:, :1, :28, :28].sum()
+    assert np.array_equal(padded.splits["test"].x[:, :, 2:30, 2:30], PIXELS[20:, :1, :28, :28])
+    assert padded.splits["test"].x.sum() == PIXELS[20:, :1, :28, :28].sum()
     with pytest.raises(InputError, match="at least 28"):
-        sources.read("mnist", mirror.folder, Reading(pad=4))
+        readers.read("mnist", mirror.folder, ReadOptions(pad=4))
 
 
 def test_the_fingerprints_that_stored_studies_rest_on():
-    assert sources.read("digits", None).fingerprint() == "51e12fdc907842ccf218bc8328e6a433"
+    assert readers.read("digits", None).fingerprint() == "51e12fdc907842ccf218bc8328e6a433"
     if Path("/usr/share/datasets/fashion-mnist").is_dir():
-        assert sources.read("fashion_mnist", None).fingerprint() == "8fc6d2a7bebd5c97cbe6f1edff7351af"
+        assert readers.read("fashion_mnist", None).fingerprint() == "8fc6d2a7bebd5c97cbe6f1edff7351af"

@@ -1,35 +1,35 @@
-"""Subsets, imbalance and label noise, and the metrics that show their effect."""
+"""Subsets, imbalance and label noise."""
+
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from sklearn import metrics
 
 import search_spaces
 from study.core.errors import InputError
 from study.core.specification import Data
-from study.engine.class_metrics import METRICS, Predictions
-from study.engine.data.examples import from_arrays
-from study.engine.data.resident import Resident
+from study.data.checks import to_examples
+from study.data.examples import Split
+from study.data.resident import Resident
 from study.planning.planner import prepare
+from tests.stored import SPECIFICATION
 
 ROWS = np.arange(10_000)
 # An example's input is its row, and its true label the row's last digit.
 DATA = Resident.of(
-    from_arrays({"x_train": ROWS, "y_train": ROWS % 10, "x_test": ROWS[:50], "y_test": ROWS[:50] % 10}, "rows"),
+    to_examples({"train": Split(ROWS, ROWS % 10), "test": Split(ROWS[:50], ROWS[:50] % 10)}, "rows"),
     torch.device("cpu"),
 )
 
 
 def sides(seed=1, **treatment):
     """For training and for validation, the label that each row ends up with."""
-    split = DATA.split(Data(name="rows", fingerprint="", treatment=treatment), seed)
-    assert sorted([*split.train.tolist(), *split.validation.tolist()]) == list(range(len(split.x)))
-    pairs = [
-        zip(split.x[rows, 0].int().tolist(), split.y[rows].tolist(), strict=True)
-        for rows in (split.train, split.validation)
-    ]
-    return [dict(side) for side in pairs]
+    specification = replace(SPECIFICATION, data=Data(name="rows", fingerprint="", treatment=treatment))
+    shared = DATA.source(specification, seed).passes()[0]
+    x, rows = torch.cat(shared.chunks(1000)), [shared.splits["train"], shared.splits["val"]]
+    assert sorted(torch.cat(rows).tolist()) == list(range(len(x)))
+    return [dict(zip(x[each, 0].int().tolist(), shared.labels[each].tolist(), strict=True)) for each in rows]
 
 
 def wrong(side):
@@ -60,7 +60,10 @@ def test_noise_changes_the_stated_share_uniformly_and_nothing_shared():
     assert len(shifts) == 9 and np.abs(shifts - 400).max() < 4 * np.sqrt(400)
     assert wrong(sides(label_noise=0.1)[0]).items() < wrong(train).items()
     assert wrong(sides(2, label_noise=0.45)[0]) != wrong(train)
-    assert DATA.y_train.tolist() == (ROWS % 10).tolist() and DATA.y_test.tolist() == (ROWS[:50] % 10).tolist()
+    assert (
+        DATA.splits["train"].y.tolist() == (ROWS % 10).tolist()
+        and DATA.splits["test"].y.tolist() == (ROWS[:50] % 10).tolist()
+    )
 
 
 @pytest.mark.parametrize(
@@ -97,22 +100,3 @@ def test_a_condition_is_in_the_identity_only_where_it_has_an_effect():
     assert len({training(**keys) for keys in [{}, *others]}) == 5
     with pytest.raises(InputError, match=r"dataset\.subset: .* 10 to 1,437"):
         training(subset=5000)
-
-
-@pytest.mark.filterwarnings("ignore:y_pred contains classes")
-def test_class_metrics_agree_with_scikit_learn():
-    generator = torch.Generator().manual_seed(0)
-    labels = torch.randint(0, 4, (2000,), generator=generator) ** 2 % 5  # of five classes, two never occur
-    outputs = torch.randn(2000, 5, generator=generator) + 1.5 * torch.eye(5)[labels]
-    outputs[:20] *= 1000  # a confidence of exactly 1
-    found = {name: metric(Predictions.of(outputs, labels), 5).item() for name, metric in METRICS.items()}
-
-    confidence, predicted = (each.numpy() for each in outputs.double().softmax(1).max(1))
-    bins, hits = np.digitize(confidence, np.linspace(0, 1, 16), right=True), predicted == labels.numpy()
-    gaps = [np.mean(bins == b) * abs(hits[bins == b].mean() - confidence[bins == b].mean()) for b in set(bins)]
-    expected = {
-        "balanced_acc": metrics.balanced_accuracy_score(labels, predicted),
-        "worst_class_acc": metrics.recall_score(labels, predicted, labels=[0, 1, 4], average=None).min(),
-        "calibration_error": sum(gaps),
-    }
-    assert found == pytest.approx(expected, abs=1e-7)

@@ -3,8 +3,8 @@ import pytest
 from PIL import Image
 
 from study.core.errors import InputError
-from study.engine.data import sources
-from study.engine.data.reading import Reading
+from study.data import readers
+from study.data.options import ReadOptions
 
 
 def save(path, mode="RGB", size=(8, 6), colour=(10, 20, 30), **options):
@@ -28,11 +28,13 @@ def test_mixed_sizes_and_modes_stray_files_and_broken_images(tmp_path, caplog):
     Image.fromarray(np.random.default_rng(0).integers(0, 255, (6, 8, 3), np.uint8)).save(dogs / "cut.png")
     (dogs / "cut.png").write_bytes((dogs / "cut.png").read_bytes()[:100])
 
-    examples = sources.read("images", tmp_path)
+    examples = readers.read("images", tmp_path)
     colours = [[10, 20, 30], [40] * 3, [255] * 3, [50] * 3, [0, 255, 0], [60, 70, 80]]
-    assert np.array_equal(examples.x_train, np.broadcast_to(np.array(colours)[:, :, None, None], (6, 3, 6, 8)))
-    assert (examples.classes, examples.y_train.tolist()) == (("cats", "dogs"), [0, 0, 0, 0, 0, 1])
-    assert (examples.x_test[:, :, 0, 0].tolist(), examples.y_test.tolist()) == ([[7, 8, 9]], [1])
+    assert np.array_equal(
+        examples.splits["train"].x, np.broadcast_to(np.array(colours)[:, :, None, None], (6, 3, 6, 8))
+    )
+    assert (examples.classes, examples.splits["train"].y.tolist()) == (("cats", "dogs"), [0, 0, 0, 0, 0, 1])
+    assert (examples.splits["test"].x[:, :, 0, 0].tolist(), examples.splits["test"].y.tolist()) == ([[7, 8, 9]], [1])
     assert "2 images cannot be read and are left out: dogs/page.jpg, dogs/cut.png" in caplog.text
 
 
@@ -42,27 +44,27 @@ def test_grey_photographs_are_turned_upright_and_a_test_split_is_held_out(tmp_pa
     for number in range(10):
         (folder := tmp_path / ("train", "bus")[number % 2]).mkdir(exist_ok=True)
         Image.fromarray(pixels).save(folder / f"{number}.png", exif=exif)
-    examples = sources.read("images", tmp_path)
-    assert examples.x_train[0].tolist() == [np.rot90(pixels, -1).tolist()]
-    assert (examples.classes, sorted(examples.y_test)) == (("bus", "train"), [0, 1])
-    assert sources.read("images", tmp_path, Reading(image_size=[4, 5])).input_shape == (1, 4, 5)
+    examples = readers.read("images", tmp_path)
+    assert examples.splits["train"].x[0].tolist() == [np.rot90(pixels, -1).tolist()]
+    assert (examples.classes, sorted(examples.splits["test"].y)) == (("bus", "train"), [0, 1])
+    assert readers.read("images", tmp_path, ReadOptions(image_size=[4, 5])).input_shape == (1, 4, 5)
 
 
 def test_a_validation_folder_is_the_test_split_only_if_there_is_no_other(tmp_path):
     for name in ("train/a/1", "train/a/2", "train/b/3", "val/a/4", "val/b/5"):
         save(tmp_path / f"{name}.png")
-    assert len(sources.read("images", tmp_path).x_test) == 2
+    assert len(readers.read("images", tmp_path).splits["test"].x) == 2
     save(tmp_path / "Test/a/6.png")
-    examples = sources.read("images", tmp_path)
-    assert (len(examples.x_train), len(examples.x_test)) == (5, 1)
+    examples = readers.read("images", tmp_path)
+    assert (len(examples.splits["train"].x), len(examples.splits["test"].x)) == (5, 1)
 
 
 def test_refusals(tmp_path):
     save(tmp_path / "loose.png")
     with pytest.raises(InputError, match="a folder for each class"):
-        sources.read("images", tmp_path)
+        readers.read("images", tmp_path)
     for number in range(1000):
         (tmp_path / str(number % 2)).mkdir(exist_ok=True)
         (tmp_path / f"{number % 2}/{number}.png").hardlink_to(tmp_path / "loose.png")
     with pytest.raises(InputError, match=r"takes 30,000.0 GB in memory.*smaller image_size"):
-        sources.read("images", tmp_path, Reading(image_size=[100_000, 100_000]))
+        readers.read("images", tmp_path, ReadOptions(image_size=[100_000, 100_000]))

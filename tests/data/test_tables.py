@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from study.core.errors import InputError
-from study.engine.data import memory, sources
-from study.engine.data.reading import Reading
+from study.data import memory, readers
+from study.data.options import ReadOptions
 
 CLEAN = """length,weight,soil,wet,species
 5.1,1200,clay,yes,setosa
@@ -37,7 +37,7 @@ def read(tmp_path):
 
     def read(content, name="train.csv", **keys):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return sources.read("table", tmp_path / name, Reading(**{"label": "species", "test": "test.csv"} | keys))
+        return readers.read("table", tmp_path / name, ReadOptions(**{"label": "species", "test": "test.csv"} | keys))
 
     return read
 
@@ -64,9 +64,11 @@ SAVED = {
 @pytest.mark.parametrize(("content", "keys"), SAVED.values(), ids=SAVED)
 def test_reads_like_the_clean_table(read, content, keys):
     examples = read(content, **keys)
-    assert np.array_equal(examples.x_train, np.float32(X)) and np.array_equal(examples.x_test, np.float32(X))
+    assert np.array_equal(examples.splits["train"].x, np.float32(X)) and np.array_equal(
+        examples.splits["test"].x, np.float32(X)
+    )
     assert examples.classes == ("côte", "setosa", "virginica")
-    assert examples.y_train.tolist() == [1, 1, 0, 0, 2, 2]
+    assert examples.splits["train"].y.tolist() == [1, 1, 0, 0, 2, 2]
 
 
 WRONG = {
@@ -115,14 +117,14 @@ def test_warns_of_one_class_spelled_twice(read, caplog):
 
 def test_regression_keeps_the_quantities(read):
     examples = read(GERMAN, label="weight", regression=True)
-    assert examples.y_train.tolist() == [[row[1]] for row in X]
+    assert examples.splits["train"].y.tolist() == [[row[1]] for row in X]
     assert (examples.classes, examples.outputs) == ((), 1)
 
 
 def test_a_table_of_several_pieces_agrees_with_pandas(read):
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(2600, 200))).add_prefix("f")
     examples = read(frame.assign(species=np.arange(2600) % 2).to_csv(index=False), test=None, test_fraction=0.5)
-    together = np.concatenate([examples.x_train, examples.x_test])
+    together = np.concatenate([examples.splits["train"].x, examples.splits["test"].x])
     assert np.array_equal(np.unique(together, axis=0), np.unique(frame.to_numpy(np.float32), axis=0))
 
 

@@ -3,9 +3,10 @@ import contextlib
 import pytest
 import torch
 
+from study.data import readers
+from study.data.examples import Split
+from study.data.resident import Resident
 from study.engine import machine
-from study.engine.data import sources
-from study.engine.data.resident import Resident
 from study.engine.fast import graphs
 from tests.engine.reference import CPU
 
@@ -19,16 +20,16 @@ def configured():
 @pytest.fixture(scope="session")
 def digits():
     """As 8×8 images of one channel, and few enough for three steps an epoch."""
-    data = Resident.of(sources.read("digits", None), CPU)
-    x_train, x_test = (x.view(-1, 1, 8, 8) for x in (data.x_train[:150], data.x_test[:40]))
-    return Resident(x_train=x_train, y_train=data.y_train[:150], x_test=x_test, y_test=data.y_test[:40], outputs=10)
+    data = Resident.of(readers.read("digits", None), CPU)
+    parts = {"train": data.splits["train"].take(slice(150)), "test": data.splits["test"].take(slice(40))}
+    return Resident(splits={name: Split(part.x.view(-1, 1, 8, 8), part.y) for name, part in parts.items()}, outputs=10)
 
 
 @pytest.fixture(scope="session")
 def images():
     draw = torch.Generator().manual_seed(0)
     x, y = torch.randint(256, (24, 3, 32, 32), dtype=torch.uint8, generator=draw), torch.arange(24) % 10
-    return Resident(x_train=x[:20], y_train=y[:20], x_test=x[20:], y_test=y[20:], outputs=10)
+    return Resident(splits={"train": Split(x[:20], y[:20]), "test": Split(x[20:], y[20:])}, outputs=10)
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ from torch.nn import functional
 
 import criteria
 from study.core.plan import Goal
+from study.core.plugins import revision
 from study.core.specification import Component, Data, Plugin, Specification
-from study.engine.plugins import revision
 from study.engine.training import Training
 
 CPU, SEED = torch.device("cpu"), 17716
@@ -69,14 +69,16 @@ class Plain:
         self.criterion = criteria.create(specification.criterion.name, **specification.criterion.parameters)
         groups = [{"params": self.model.parameters()}, {"params": self.criterion.parameters(), "weight_decay": 0}]
         self.optimizer = optimizer(groups, **settings or SGD)
-        rows = np.arange(len(data.x_train))
+        rows = np.arange(len(data.splits["train"].x))
         np.random.default_rng(SEED).shuffle(rows)
         self.train, self.validation = np.split(rows, [len(rows) * 4 // 5])
         self.epoch, self.gradient_norms = 0, []
 
     def backward(self, rows):
         self.optimizer.zero_grad()
-        self.criterion(self.loss(self.model(self.data.x_train[rows].float()), self.data.y_train[rows])).backward()
+        self.criterion(
+            self.loss(self.model(self.data.splits["train"].x[rows].float()), self.data.splits["train"].y[rows])
+        ).backward()
         return torch.cat([weight.grad.flatten() for weight in self.model.parameters()]).norm().item()
 
     def step(self, rows):
@@ -97,8 +99,8 @@ class Plain:
         data = self.data
         found = {"norm": nn.utils.parameters_to_vector(self.model.parameters()).double().norm().item()}
         parts = {"train": self.train, "val": self.validation}
-        splits = {name: (data.x_train[rows], data.y_train[rows]) for name, rows in parts.items()}
-        for name, (x, y) in (splits | {"test": (data.x_test, data.y_test)}).items():
+        splits = {name: (data.splits["train"].x[rows], data.splits["train"].y[rows]) for name, rows in parts.items()}
+        for name, (x, y) in (splits | {"test": (data.splits["test"].x, data.splits["test"].y)}).items():
             found[f"{name}_loss"] = self.loss(self.model.eval()(x.float()), y).mean().item()
         return found
 

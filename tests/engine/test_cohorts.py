@@ -6,13 +6,12 @@ import torch
 from study.core.plan import Goal
 from study.core.specification import Component
 from study.engine import footprint
-from study.engine.cohort import Cohort, kinship
+from study.engine.cohort import Cohort, cohort_key
 from study.engine.fast import graphs, paths
-from study.engine.fast.checking import Unfit
+from study.engine.fast.checks import PathRejected
 from study.engine.fast.host import HostState
 from study.engine.fast.stack import Stack
 from study.engine.training import Training
-from study.scheduling import work
 from tests.engine.reference import (
     ADAM,
     CPU,
@@ -144,7 +143,7 @@ def test_torchs_cpu_tensors_and_generator_are_the_hosts_when_the_training_is_on_
 def test_a_wrong_stack_falls_back_alone_and_is_refused_in_company(digits, monkeypatch, caplog):
     forward = Stack._forward
     monkeypatch.setattr(Stack, "_forward", lambda self, x: 2 * forward(self, x))
-    with pytest.raises(Unfit, match="its weights were"):
+    with pytest.raises(PathRejected, match="its weights were"):
         together([specify(), specify(METHODS[0])], digits, ("stacked",))
     (training,) = together([specify()], digits, ("stacked",))
     assert "without the fast path 'stacked'" in caplog.text
@@ -167,8 +166,8 @@ def test_a_wrong_stack_falls_back_alone_and_is_refused_in_company(digits, monkey
 def test_the_rule_for_paths_and_company(changes, on_cpu, on_gpu, most):
     specification = specify(**changes)
     assert [" ".join(paths.choose(specification, device)) for device in (CPU, CUDA)] == [on_cpu, on_gpu]
-    assert kinship(specification, SEED, CPU) is None
-    assert getattr(kinship(specification, SEED, CUDA), "most", None) == most
+    assert cohort_key(specification, SEED, CPU) is None
+    assert getattr(cohort_key(specification, SEED, CUDA), "most", None) == most
 
 
 def test_recorded_paths_are_reused_as_far_as_the_device_allows():
@@ -179,42 +178,8 @@ def test_recorded_paths_are_reused_as_far_as_the_device_allows():
     assert "small_maps" not in paths.reused({"device": "cpu", "paths": "plain"}, resnet, CUDA)
 
 
-def paper_jobs(model):
-    return [
-        work.Job(
-            training=f"{seed}-{i}",
-            specification=specify(Component("tilted", {"gamma": i}), model),
-            seed=seed,
-            epoch_cost=1,
-            epochs_done=0,
-        )
-        for seed in range(5)
-        for i in range(50)
-    ]
-
-
-def test_one_gpu_gets_whole_cohorts():
-    stacks, resnets = (work.pack(paper_jobs(model), GOAL, 1, gpu=True) for model in (None, "resnet18"))
-    assert [(len(pack), len({job.seed for job in pack})) for pack in stacks] == [(50, 1)] * 5
-    assert {len(pack) for pack in resnets} == {7, 8}
-
-
-@pytest.mark.parametrize("slots", [2, 4, 10, 24, 64])
-@pytest.mark.parametrize("model", [None, "resnet18", "vgg16"])
-def test_several_gpus_end_together(model, slots):
-    jobs, ends = paper_jobs(model), [0] * slots
-    packs = work.pack(jobs, GOAL, slots, gpu=True)
-    assert [job for pack in packs for job in pack] == jobs
-    for pack in packs:
-        assert len({kinship(job.specification, job.seed, CUDA) for job in pack}) == 1
-        ends[ends.index(min(ends))] += len(pack)
-    least = max(1, min(8, 50 // slots)) if model is None else 1  # a smaller stack takes about as long
-    assert max(ends) - min(ends) <= least
-    assert min(map(len, packs)) >= least // 2
-
-
 def test_the_footprint_of_a_linear_model_is_its_tensors_counted_by_hand(digits):
     needs = footprint.measure(Training(specify(METHODS[0], "linear"), SEED, digits, GOAL))
     assert (needs.state, needs.gradients) == (2 * 650 * 4, 650 * 4)
     assert needs.activations == pytest.approx(50 * (64 * 4 + 10 * 4 + 8), abs=16)  # inputs, log-probabilities, labels
-    assert (needs.fitting(0), needs.fitting(2e6) // needs.fitting(1e6)) == (1, 2)
+    assert (needs.how_many_fit(0), needs.how_many_fit(2e6) // needs.how_many_fit(1e6)) == (1, 2)

@@ -36,7 +36,7 @@ class Branching(criteria.Criterion):
 
 
 def together(specifications, data, paths=None):
-    data = replace(data, **{name: value.to(CUDA) for name, value in vars(data).items() if torch.is_tensor(value)})
+    data = replace(data, splits={name: split.map(lambda t: t.to(CUDA)) for name, split in data.splits.items()})
     trainings = [Training(each, SEED, data, Goal(epochs=2), paths) for each in specifications]
     cohort = Cohort(trainings)
     cohort.train_epoch()
@@ -83,7 +83,7 @@ def test_a_criterion_that_branches_on_a_tensor_falls_back(digits, caplog):
 
 
 def test_a_share_of_a_card_has_no_more_room_than_that_share():
-    assert 0 < footprint.room(CUDA, 0.25) <= torch.cuda.get_device_properties(CUDA).total_memory / 4
+    assert 0 < footprint.free_bytes(CUDA, 0.25) <= torch.cuda.get_device_properties(CUDA).total_memory / 4
 
 
 def test_vgg_trains_under_deterministic(images):

@@ -8,14 +8,17 @@ from torchvision.transforms.v2 import functional as transforms
 
 from study.core.errors import InputError
 from study.core.plan import Goal
-from study.engine import building, inputs
+from study.data.augmentation import Augmentation
+from study.data.examples import Split
+from study.data.resident import Resident
+from study.engine import components, normalization
 from study.engine.training import Training
 from tests.engine.reference import SEED, Plain, specify, trained
 
 
 def test_crop_and_flip_are_torchvisions(images):
-    augmentation = inputs.Augmentation(crop=4, flip=True)
-    x = images.x_train[:, :, :, :20]
+    augmentation = Augmentation(crop=4, flip=True)
+    x = images.splits["train"].x[:, :, :, :20]
     draws = augmentation.draw(np.random.default_rng(0), len(x))
     for image, found, (top, left, flip) in zip(x, augmentation.apply(x, torch.from_numpy(draws)), draws, strict=True):
         cropped = transforms.crop(transforms.pad(image, [4]), int(top), int(left), 32, 20)
@@ -24,28 +27,29 @@ def test_crop_and_flip_are_torchvisions(images):
 
 @pytest.mark.parametrize(("crop", "flip", "kinds"), [(2, True, 50), (2, False, 25), (0, True, 2)])
 def test_every_crop_and_flip_is_drawn(crop, flip, kinds):
-    assert len(np.unique(inputs.Augmentation(crop, flip).draw(np.random.default_rng(0), 2000), axis=0)) == kinds
+    assert len(np.unique(Augmentation(crop, flip).draw(np.random.default_rng(0), 2000), axis=0)) == kinds
 
 
 def test_augmentation_changes_neither_the_batch_order_nor_evaluation(digits):
     plain, augmented = (Training(specify(options=o), SEED, digits, Goal(epochs=1)) for o in ({}, {"crop": 1}))
-    first, second = augmented.batches(1)[0], augmented.batches(2)[0]
-    assert torch.equal(first[:, 0], plain.batches(1)[0])
+    first, second = augmented.source.samples(1)[0], augmented.source.samples(2)[0]
+    assert torch.equal(first[:, 0], plain.source.samples(1)[0])
     assert not torch.equal(first[:, 1:], second[:, 1:])
-    assert not torch.equal(augmented.examples(first)[0], plain.examples(first[:, 0])[0])
+    assert not torch.equal(augmented.batch(first).inputs, plain.batch(first[:, 0]).inputs)
     assert augmented.evaluate() == plain.evaluate()
 
 
 def test_images_are_normalised_by_channel_from_the_training_rows_alone(images):
     state = Training(specify(options={"normalize": True}), SEED, images, Goal(epochs=1)).state()
-    seen = images.x_train.numpy()[Plain(specify(), images).train]
+    seen = images.splits["train"].x.numpy()[Plain(specify(), images).train]
     np.testing.assert_allclose(state["normalization.mean"].flatten(), seen.mean((0, 2, 3)), rtol=1e-6)
     np.testing.assert_allclose(state["normalization.std"].flatten(), seen.std((0, 2, 3)), rtol=1e-6)
 
 
 def test_a_table_is_normalised_by_feature_and_a_constant_one_only_centred():
     x = torch.stack([torch.linspace(0, 1e-6, 2500), torch.full((2500,), 0.1), torch.zeros(2500)], 1)
-    found = inputs.normalization(True, x, torch.arange(2500))(x)
+    source = Resident(splits={"train": Split(x, torch.zeros(2500))}, outputs=1).source(specify(), SEED)
+    found = normalization.fitted(True, source)(torch.cat(list(source.training_inputs(2500))))
     torch.testing.assert_close(found.mean(0), torch.zeros(3))
     torch.testing.assert_close(found.std(0, correction=0), torch.tensor([1.0, 0, 0]))
 
@@ -53,9 +57,9 @@ def test_a_table_is_normalised_by_feature_and_a_constant_one_only_centred():
 def test_imagenets_normalisation_is_that_of_the_pretrained_weights(images):
     from torchvision.models import ResNet18_Weights
 
-    theirs, x = ResNet18_Weights.IMAGENET1K_V1.transforms(), images.x_train
+    theirs, x = ResNet18_Weights.IMAGENET1K_V1.transforms(), images.splits["train"].x
     expected = transforms.normalize(x / 255, theirs.mean, theirs.std)
-    torch.testing.assert_close(inputs.normalization("imagenet", x, torch.arange(2))(x.float()), expected)
+    torch.testing.assert_close(normalization.fitted("imagenet", images.source(specify(), SEED))(x.float()), expected)
 
 
 @pytest.mark.parametrize("normalize", [False, True])
@@ -63,10 +67,10 @@ def test_the_model_for_inference_gives_the_stored_loss_on_raw_inputs(digits, nor
     specification = specify(options={"normalize": normalize})
     training = trained(specification, digits)
     generator = torch.get_rng_state()
-    model = building.for_inference(specification, digits, SEED, training.state())
+    model = components.for_inference(specification, digits.input_shape, digits.outputs, SEED, training.state())
     assert torch.equal(generator, torch.get_rng_state())
-    assert isinstance(model[0], inputs.Normalization if normalize else nn.Flatten)
-    loss = nn.functional.cross_entropy(model(digits.x_test.float()), digits.y_test)
+    assert isinstance(model[0], normalization.Normalization if normalize else nn.Flatten)
+    loss = nn.functional.cross_entropy(model(digits.splits["test"].x.float()), digits.splits["test"].y)
     assert loss.item() == pytest.approx(training.evaluate()["test_loss"], rel=1e-5)
 
 
@@ -76,4 +80,4 @@ def test_the_model_for_inference_gives_the_stored_loss_on_raw_inputs(digits, nor
 )
 def test_augmentation_that_makes_no_sense_is_refused(options, shape, message):
     with pytest.raises(InputError, match=message):
-        inputs.Augmentation.of(options, shape)
+        Augmentation.of(options, shape)

@@ -12,7 +12,7 @@ from torch import nn
 from search_spaces.schema.classifiers import CLASSIFIERS
 from study.core.errors import InputError
 from study.core.plan import Goal
-from study.engine import building, models
+from study.engine import components, models
 from study.engine.fast import convolutions, layout
 from study.engine.training import Training
 from tests.engine.reference import METHODS, SEED, Plain, assert_agrees, specify, trained
@@ -61,7 +61,7 @@ def test_other_convolutions_are_left_alone(settings):
 def test_vggs_pooling_becomes_a_deterministic_copy_where_it_is_one(side, spread):
     model, x = nn.Sequential(nn.AdaptiveAvgPool2d((7, 7))), torch.randn(2, 3, side, side, requires_grad=True)
     network = convolutions.rewritten(model, x.detach()[:1])
-    assert isinstance(network[0], convolutions.Spread) == spread
+    assert isinstance(network[0], convolutions.Broadcast) == spread
     torch.testing.assert_close(*[(each(x), torch.autograd.grad(each(x).sin().sum(), x)) for each in (model, network)])
 
 
@@ -92,7 +92,7 @@ def test_a_grey_model_starts_as_the_stock_one_on_three_equal_channels():
     built = []
     for channels in (1, 3):
         torch.manual_seed(0)
-        built.append(building.model(specify(model="squeezenet1_1"), (channels, 32, 32), 10).eval())
+        built.append(components.model(specify(model="squeezenet1_1"), (channels, 32, 32), 10).eval())
     grey = torch.rand(2, 1, 32, 32)
     torch.testing.assert_close(built[0](grey), built[1](grey.expand(-1, 3, -1, -1)))
 

@@ -14,8 +14,8 @@ from torch.optim import lr_scheduler
 import criteria
 from study.core.plan import Goal
 from study.core.specification import Component
-from study.engine.data import sources
-from study.engine.data.resident import Resident
+from study.data import readers
+from study.data.resident import Resident
 from study.engine.fast.slopes import Slope
 from study.engine.optimizers import Sgd, Tensors
 from study.engine.schedules import Schedule
@@ -44,7 +44,7 @@ def test_epoch_0_on_fashion_mnist_is_what_the_papers_code_gives():
         17716: (45.99652, 45.75265, 45.74114, 0.11412, 0.11842, 0.1176, 36.55861),
         961412: (39.76836, 40.17085, 39.93924, 0.10969, 0.11183, 0.1107, 36.55853),
     }
-    data = Resident.of(sources.read("fashion_mnist", FASHION_MNIST), CPU)
+    data = Resident.of(readers.read("fashion_mnist", FASHION_MNIST), CPU)
     specification = specify(METHODS[0], Component("mlp", {"hidden": [1000]}))
     for seed, row in rows.items():
         metrics = Training(specification, seed, data, Goal(epochs=1)).evaluate()
@@ -62,7 +62,8 @@ def test_every_method_trains_as_in_a_plain_loop(digits, criterion, paths):
 
 
 def test_the_written_out_step_takes_any_loss(digits):
-    data = replace(digits, y_train=digits.y_train[:, None] / 9, y_test=digits.y_test[:, None] / 9, outputs=1)
+    splits = {name: replace(split, y=split.y[:, None] / 9) for name, split in digits.splits.items()}
+    data = replace(digits, splits=splits, outputs=1)
     specification = specify(METHODS[0], loss=Component("squared_error"))
     plain = Plain(specification, data, lambda: stock_mlp(1), loss=lambda f, y: (f - y).square()[:, 0])
     assert_agrees(trained(specification, data), plain.run())
@@ -164,9 +165,9 @@ def test_bf16_is_autocast_in_training_and_float32_in_evaluation(digits):
         def backward(self, rows):
             self.optimizer.zero_grad()
             with torch.autocast("cpu", torch.bfloat16):
-                outputs = self.model(self.data.x_train[rows].float())
+                outputs = self.model(self.data.splits["train"].x[rows].float())
             self.criterion(
-                functional.cross_entropy(outputs.float(), self.data.y_train[rows], reduction="none")
+                functional.cross_entropy(outputs.float(), self.data.splits["train"].y[rows], reduction="none")
             ).backward()
 
     training = trained(specify(precision="bf16"), digits)

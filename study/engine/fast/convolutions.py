@@ -63,8 +63,8 @@ class TwoByTwo(nn.Module):
         return pixels.permute(2, 3, 0, 1).contiguous(memory_format=torch.channels_last)
 
 
-class Spread(nn.Module):
-    """VGG's adaptive pooling of one pixel, or of a map of the wanted size. Torch's is not deterministic on a GPU."""
+class Broadcast(nn.Module):
+    """Replaces VGG's adaptive pooling where it only copies, because torch's is not deterministic on a GPU."""
 
     def __init__(self, size: Pair) -> None:
         super().__init__()
@@ -94,7 +94,7 @@ def _replacement(layer: nn.Module, size: Pair) -> nn.Module | None:
     if isinstance(layer, nn.AdaptiveAvgPool2d):
         match layer.output_size:
             case (int(height), int(width)) if height * width > 1 and size in ((1, 1), (height, width)):
-                return Spread((height, width))
+                return Broadcast((height, width))
     return None
 
 

@@ -7,21 +7,21 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 from torch import Tensor
 
-from study.engine.fast import checking
-from study.engine.fast.checking import Step, Unfit
+from study.engine.fast import checks
+from study.engine.fast.checks import PathRejected, Step
 from study.engine.fast.host import HostState
 from study.engine.training import Training
 
-_WARM_UP_STEPS = 3  # for the libraries to make their handles and workspaces, which a capture may not do
+_WARM_UP_STEPS = 3  # lets the libraries create their handles and workspaces, which is not allowed during a capture
 
 
 def captured(step: Step, members: Sequence[Training]) -> Step:
     """A function that does what `step` does, on the current stream. The members are left as they were."""
-    with checking.rehearsal(members) as batches:
-        fixed, host = batches[0].clone(), HostState(members)
+    with checks.dry_run(members) as samples:
+        fixed, host = samples[0].clone(), HostState(members)
         step(fixed)
         if change := host.change():
-            raise Unfit(f"a graph would freeze its step, which {change}")
+            raise PathRejected(f"a graph would freeze its step, which {change}")
         try:
             # A capture that fails halfway can leave CUDA unusable, so its usual cause is looked for beforehand.
             with _without_waiting():
@@ -31,13 +31,13 @@ def captured(step: Step, members: Sequence[Training]) -> Step:
         except torch.OutOfMemoryError:
             raise
         except RuntimeError as error:
-            raise Unfit(f"its step cannot be captured ({str(error).strip().splitlines()[0]})") from error
+            raise PathRejected(f"its step cannot be captured ({str(error).strip().splitlines()[0]})") from error
 
-    def replayed(batch: Tensor) -> None:
-        if batch.shape != fixed.shape:  # an epoch's last
-            step(batch)
+    def replayed(sample: Tensor) -> None:
+        if sample.shape != fixed.shape:  # an epoch's last batch may be smaller
+            step(sample)
             return
-        fixed.copy_(batch)
+        fixed.copy_(sample)
         replay()
 
     return replayed
@@ -55,7 +55,7 @@ def _record(work: Callable[[], None]) -> Callable[[], None]:
 def _without_waiting() -> Iterator[None]:
     """Makes it an error to read a value back from the GPU, as `.item()` or an `if` on a tensor does."""
     before = torch.cuda.get_sync_debug_mode()
-    with warnings.catch_warnings(action="ignore"):  # that the mode is a prototype
+    with warnings.catch_warnings(action="ignore"):  # torch warns that the mode is a prototype
         torch.cuda.set_sync_debug_mode("error")
     try:
         yield

@@ -1,4 +1,4 @@
-"""What a step may change outside the device's tensors. A graph replays none of it."""
+"""Detects what a step changes on the host. A CUDA graph would not repeat such a change."""
 
 import copy
 import pickle
@@ -16,7 +16,7 @@ _Container = dict[Any, Any] | list[Any] | deque[Any]
 
 
 class HostState:
-    """The attributes of the members' modules as they are now, and where the host's random generators stand."""
+    """A snapshot of the attributes of the members' modules, and of the host's random generators."""
 
     def __init__(self, members: Sequence[Training]) -> None:
         modules = [module for member in members for module in (*member.model.modules(), *member.criterion.modules())]
@@ -25,7 +25,7 @@ class HostState:
         values = [value for _, kept in self._kept for value in _values(kept)]
         self._generators = [value for value in values if _is_generator(value)]
         arrays = [value for value in values if isinstance(value, np.ndarray) and value.flags.writeable]
-        if members[0].device.type != "cpu":  # or these would be the device's own
+        if members[0].device.type != "cpu":  # on a CPU these belong to the device
             self._generators.append(torch.default_generator)
             tensors = [value for value in values if isinstance(value, torch.Tensor) and value.is_cpu]
             arrays += [tensor.detach().numpy() for tensor in tensors if tensor.dtype != torch.bfloat16]
@@ -33,7 +33,7 @@ class HostState:
         self._draws = self._positions()
 
     def change(self) -> str | None:
-        """In words, with the cure."""
+        """Describes what has changed since the snapshot and how to avoid that, or returns None."""
         if self._positions() != self._draws:
             return "draws a random number on the host: draw it with torch, on the device of the losses"
         if any(array.tobytes() != kept.tobytes() for array, kept in self._arrays):
@@ -44,7 +44,7 @@ class HostState:
         return None
 
     def restore(self) -> None:
-        """All but the generators."""
+        """Restores the snapshot, except for the generators."""
         for array, before in self._arrays:
             array[...] = before
         for live, kept in self._kept:

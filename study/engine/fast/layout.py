@@ -23,7 +23,7 @@ def laid_out(model: nn.Module, example: Tensor, paths: Collection[str]) -> nn.Mo
 
 
 def checked(name: str, model: nn.Module, example: Tensor, paths: tuple[str, ...]) -> tuple[str, ...]:
-    """`paths`, less those of the layout if the model does not bear them."""
+    """Returns `paths`, without the layout's paths if they change the model's outputs."""
     if CHANNELS_LAST not in paths and SMALL_MAPS not in paths:
         return paths
     key = (name, example.shape, example.device, paths)

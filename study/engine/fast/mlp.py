@@ -1,7 +1,7 @@
 """The built-in MLP with its arithmetic written out.
 
-Autograd's bookkeeping is most of a small model's step, and its fresh buffers a tenth of a large one's. The last layer
-is computed with the classes as rows, since a product or a softmax with ten columns wastes most of each vector register.
+Autograd's bookkeeping takes most of a small model's step, and allocating its buffers a tenth of a large model's. The
+last layer has the classes as rows, because a product or a softmax with ten columns wastes most of each vector register.
 """
 
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from criteria import Criterion
+from study.data.batches import Batch
 from study.engine import evaluation
 from study.engine.fast import slopes
 from study.engine.losses import Loss
@@ -59,7 +60,7 @@ class Layers:
 
 
 class Direct:
-    """A `loss` of None is plain cross-entropy, whose gradient is written out too."""
+    """The forward and backward pass without autograd. A `loss` of None means plain cross-entropy."""
 
     def __init__(self, model: nn.Module, criterion: Criterion, loss: Loss | None) -> None:
         self._layers, self._criterion, self._loss = Layers.of(model), criterion, loss
@@ -67,9 +68,9 @@ class Direct:
         self._gradients = [torch.empty_like(layer.weight) for layer in self._layers.hidden]
 
     @torch.no_grad()
-    def backward(self, inputs: Tensor, labels: Tensor) -> Tensor:
-        """Sets every gradient. Returns the objective, or the mean loss where that shows divergence as well."""
-        layers, x, tape = self._layers, inputs.flatten(1), []
+    def backward(self, batch: Batch) -> Tensor:
+        """Sets every gradient. Returns a number that is finite only if the objective is."""
+        layers, x, tape = self._layers, batch.inputs.flatten(1), []
         for layer in layers.hidden:
             z = torch.mm(x, layer.weight.T)
             h, mean, inverse_deviation = torch.native_batch_norm(
@@ -79,7 +80,7 @@ class Direct:
             tape.append((x, z, mean, inverse_deviation, h.relu_()))
             x = h
         outputs = torch.addmm(layers.bias.unsqueeze(1), layers.weight, x.T)
-        objective, slope = self._objective(outputs, labels)
+        objective, slope = self._objective(outputs, batch.labels)
         layers.weight.grad, layers.bias.grad = torch.mm(slope, x), slope.sum(1)
         slope, above = slope.T, layers.weight
         for layer, gradient in zip(reversed(layers.hidden), reversed(self._gradients), strict=True):
@@ -106,7 +107,7 @@ class Direct:
 
 
 def folded(model: nn.Module) -> evaluation.Forward:
-    """The model in evaluation mode at its present weights, where a normalisation is a scale and a shift."""
+    """The model in evaluation mode, with each batch normalisation folded into the weights before it."""
     layers, maps = Layers.of(model), []
     for layer in layers.hidden:
         scale = layer.scale * (layer.variance + layer.eps).rsqrt()

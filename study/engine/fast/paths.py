@@ -1,4 +1,4 @@
-"""The fast paths by name, and the fixed rule that chooses them: never a timing, and never the rest of the pack."""
+"""The fast paths by name, and the fixed rule that chooses them. It uses no timing, and ignores the rest of the pack."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -24,7 +24,7 @@ def choose(specification: Specification, device: torch.device) -> tuple[str, ...
         chosen.append(FOLDED)
         if not on_gpu and specification.precision != "bf16":
             chosen.append(DIRECT)
-        # The size of a stack decides the rounding of its products, and SAM needs two passes with a step between them.
+        # A stack's size affects its rounding, so it is not deterministic. SAM needs two passes, which a stack lacks.
         exact = specification.options.get("deterministic", False)
         if on_gpu and not exact and specification.optimizer.name != "sam":
             chosen.append(STACKED)
@@ -34,7 +34,7 @@ def choose(specification: Specification, device: torch.device) -> tuple[str, ...
 
 
 def to_environment(paths: Sequence[str]) -> dict[str, str]:
-    """As text, which comes back from an MLflow tag as it went in."""
+    """As one string, so that an MLflow tag keeps it unchanged."""
     return {"paths": " ".join(paths) or _NONE}
 
 
@@ -43,5 +43,5 @@ def reused(environment: Mapping[str, Any], specification: Specification, device:
     recorded = tuple(path for path in environment.get("paths", _NONE).split() if path != _NONE)
     if (environment.get("device") == "cpu") == (device.type == "cpu"):
         return recorded
-    # Between a CPU and a GPU the rule applies anew, but for the one path that shapes the optimizer's state.
+    # On another kind of device the rule chooses again. `small_maps` is never added: it changes the optimizer's state.
     return tuple(path for path in choose(specification, device) if path != SMALL_MAPS or path in recorded)

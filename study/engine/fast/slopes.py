@@ -1,6 +1,6 @@
 """The gradients of the paper's five objectives with respect to the losses, in closed form.
 
-Autograd takes a third of a small model's step to find them. Each function also sets a learned threshold's gradient.
+With autograd they take a third of a small model's step. Each function also sets a learned threshold's gradient.
 """
 
 import math
@@ -26,7 +26,7 @@ class Slope:
         self._criterion, self._closed_form = criterion, _closed_form(criterion, device)
 
     def __call__(self, losses: Tensor) -> tuple[Tensor, Tensor]:
-        """Under `no_grad`: the objective, or the mean loss where that shows divergence as well, and the gradient."""
+        """Returns a number that is finite only if the objective is, and the gradient. Call it under `no_grad`."""
         if self._closed_form is None:
             return differentiate(self._criterion, losses)
         return losses.mean(), self._closed_form(losses)

@@ -11,22 +11,22 @@ from torch.nn import functional
 
 from study.engine.fast.mlp import Hidden, Layers
 from study.engine.fast.slopes import Slope
-from study.engine.fast.streams import Lanes
+from study.engine.fast.streams import Streams
 from study.engine.training import Training
 
-_LANES = 16
+_STREAMS = 16
 
 
 class Stack:
     """The members' tensors become slices of the stack's, so each still evaluates, saves and restores itself.
 
-    They keep their own criterion and optimizer. No operation mixes two members, so one's NaN reaches no other.
+    They keep their own criterion and optimizer. No operation mixes two members, so a NaN stays in its own.
     """
 
     def __init__(self, members: Sequence[Training]) -> None:
         self._members = members
         self._slopes = [Slope(member.criterion, member.device) for member in members]
-        self._lanes = Lanes(members[0].device, min(_LANES, len(members)))
+        self._streams = Streams(members[0].device, min(_STREAMS, len(members)))
         self._owned = [list(member.model.parameters()) for member in members]
         self._parameters = [_gathered(same).requires_grad_() for same in zip(*self._owned, strict=True)]
         buffers = [_gathered(same) for same in zip(*(member.model.buffers() for member in members), strict=True)]
@@ -40,9 +40,9 @@ class Stack:
         own = Layers.of(first)
         self._layers = Layers(list(map(widened, own.hidden)), stacked[own.weight], stacked[own.bias])
 
-    def step(self, batch: Tensor) -> None:
+    def step(self, sample: Tensor) -> None:
         first, count = self._members[0], len(self._members)
-        x, y = first.examples(batch)
+        x, y, *_ = first.batch(sample)
         with first.autocast():
             outputs = self._forward(x.flatten(1))
         losses = first.loss(outputs.float().flatten(0, 1), y.expand(count, *y.shape).flatten(0, 1)).view(count, -1)
@@ -54,7 +54,7 @@ class Stack:
             objectives[index].copy_(objective)
             shares[index].copy_(slope)
 
-        self._lanes.run([partial(differentiate, index) for index in range(count)])
+        self._streams.run([partial(differentiate, index) for index in range(count)])
         gradients = [gradient.contiguous() for gradient in torch.autograd.grad(losses, self._parameters, shares)]
 
         def update(index: int) -> None:
@@ -63,7 +63,7 @@ class Stack:
             self._members[index].tally(objectives[index])
             self._members[index].update()
 
-        self._lanes.run([partial(update, index) for index in range(count)])
+        self._streams.run([partial(update, index) for index in range(count)])
 
     def _forward(self, x: Tensor) -> Tensor:
         """From (examples, features) to (members, examples, outputs)."""

@@ -1,4 +1,4 @@
-"""Independent work side by side on one GPU. On a CPU it is simply done in turn."""
+"""Independent work side by side on one GPU. On a CPU it is done one after another."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 
 
-class Lanes:
+class Streams:
     """A fixed number of CUDA streams, which start after the current stream's work and end before its next.
 
-    Tensors may cross between a lane and the current stream, as long as they live until `forked` ends.
+    Tensors may be used on both one of these and the current stream, as long as they live until `forked` ends.
     """
 
     def __init__(self, device: torch.device, count: int) -> None:
@@ -25,7 +25,7 @@ class Lanes:
             for stream in self._streams:
                 torch.cuda.current_stream().wait_stream(stream)
 
-    def lane(self, index: int) -> contextlib.AbstractContextManager[object]:
+    def use(self, index: int) -> contextlib.AbstractContextManager[object]:
         return (
             torch.cuda.stream(self._streams[index % len(self._streams)]) if self._streams else contextlib.nullcontext()
         )
@@ -33,5 +33,5 @@ class Lanes:
     def run(self, tasks: Sequence[Callable[[], None]]) -> None:
         with self.forked():
             for index, task in enumerate(tasks):
-                with self.lane(index):
+                with self.use(index):
                     task()

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from study.core.columns import more_is_better
+from study.core.columns import MetricColumn
 from study.reporting.report import names, numerals
 from study.reporting.report.results import Results
 from study.reporting.report.table import Cell, Column, estimate, words
@@ -21,19 +21,19 @@ def seeds(data: pd.DataFrame) -> Column:
     return words("Seeds", list(data["n"]), numeric=True)
 
 
-def estimates(data: pd.DataFrame, metric: str, heading: str | None = None, best: bool = True) -> list[Column]:
+def estimates(data: pd.DataFrame, column: MetricColumn, heading: str, best: bool = True) -> list[Column]:
     """From a metric's `_mean` and `_std`, with each task's best mean in bold. No column, if it has no numbers."""
-    means, spreads = (data[f"{metric}_{part}"].astype(float) * names.scale(metric) for part in ("mean", "std"))
+    means, spreads = (data[f"{column.name}_{part}"].astype(float) * names.scale(column) for part in ("mean", "std"))
     cells = {}
     for rows in data.groupby("task").groups.values():
         places = numerals.decimals(means[rows], spreads[rows])
-        top = means[rows].max() if more_is_better(metric) else means[rows].min()
+        top = means[rows].max() if column.metric.higher_is_better else means[rows].min()
         marked = best and means[rows].count() > 1
         for row in rows:
             is_best = marked and numerals.fixed(means[row], places) == numerals.fixed(top, places)  # as printed
             cells[row] = estimate(means[row], spreads[row], places, is_best)
-    column = Column(heading or names.heading(metric), [cells[row] for row in data.index], numeric=True)
-    return [column] if means.notna().any() else []
+    shown = Column(heading, [cells[row] for row in data.index], numeric=True)
+    return [shown] if means.notna().any() else []
 
 
 def once(labels: list[str]) -> list[str]:

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from study.core.columns import more_is_better
-from study.core.plan import Rule
+from study.core.columns import MetricColumn
 from study.reporting.report import names, numerals
 from study.reporting.report.results import Results
 
@@ -14,8 +13,9 @@ _MOST_NAMED = 6
 _COUNTS = ("One", "Two", "Three", "Four", "Five", "Six", "Seven", "Eight", "Nine", "Ten")
 
 
-def rule(given: Rule) -> str:
-    best = f"the {'highest' if more_is_better(given.metric) else 'lowest'} {names.metric(given.metric).lower()}"
+def rule(results: Results) -> str:
+    given, column = results.plan.rule, results.selected_on
+    best = f"the {'highest' if column.metric.higher_is_better else 'lowest'} {names.metric(column).lower()}"
     epochs: dict[str | int, str] = {"last": "at the last epoch", "best": "at each trial's best epoch"}
     epoch = epochs.get(given.epoch, f"at epoch {given.epoch}")
     if given.per == "seed":
@@ -24,7 +24,7 @@ def rule(given: Rule) -> str:
         text = f"For each method, the setting with {best} {epoch}, averaged over seeds, is selected."
     if given.within:
         text += f" Settings within {given.within:g} of the best count as tied."
-    preferred = f"the best {names.metric(given.prefer).lower()}, and then to " if given.prefer else ""
+    preferred = f"the best {names.metric(results.columns[given.prefer]).lower()}, and then to " if given.prefer else ""
     return f"{text} Ties go to {preferred}the first in the grid. No test result takes part."
 
 
@@ -34,7 +34,7 @@ def baseline(results: Results, task: str) -> str:
             "No setting trains the plain mean with the task's own recipe, so there is no plain ERM to compare with. "
             "Add “mean: {}” to the methods, and run the study again."
         )
-    if setting := results.borrowed.get(task):
+    if setting := results.reference_settings.get(task):
         text = f"Plain ERM is {results.titles[setting.method]}"
         text += f" at {names.setting(setting)}, which trains the mean loss." if setting.values else "."
     else:
@@ -47,15 +47,13 @@ def baseline(results: Results, task: str) -> str:
 def verdicts(results: Results, task: str) -> list[tuple[str, str]]:
     """For each metric its name, and what the paired tests show."""
     tests = results.comparison[results.comparison["task"] == task]
-    return [
-        (names.metric(str(metric)), " ".join(_verdicts(results, str(metric), rows)))
-        for metric, rows in tests.groupby("metric", sort=False)
-    ]
+    by_column = [(results.columns[str(name)], rows) for name, rows in tests.groupby("metric", sort=False)]
+    return [(names.metric(column), " ".join(_verdicts(results, column, rows))) for column, rows in by_column]
 
 
-def _verdicts(results: Results, metric: str, tests: pd.DataFrame) -> Iterator[str]:
-    tests = tests.assign(title=tests["method"].map(results.titles), gap=tests["difference"] * names.scale(metric))
-    unit = " points" if more_is_better(metric) else ""
+def _verdicts(results: Results, column: MetricColumn, tests: pd.DataFrame) -> Iterator[str]:
+    tests = tests.assign(title=tests["method"].map(results.titles), gap=tests["difference"] * names.scale(column))
+    unit = " points" if column.metric.percent else ""
     for verdict in ("better", "worse"):
         rows = tests[tests["verdict"] == verdict].sort_values("gap", key=abs, ascending=False)
         if not rows.empty:
@@ -80,7 +78,7 @@ def cautions(results: Results, task: str) -> Iterator[tuple[str, str]]:
         lacking = [f"{count} {status}" for status, count in sorted(counts.items()) if status != "complete"]
         notes = [f"Of its {names.counted(len(trials), 'trial')}: {', '.join(lacking)}."] if lacking else []
         if (rows := chosen.get(str(method))) is None:
-            unscored = f": no setting has a {names.metric(results.plan.rule.metric).lower()} on every seed"
+            unscored = f": no setting has a {names.metric(results.selected_on).lower()} on every seed"
             notes.append(f"Nothing is selected{unscored if counts['complete'] else ''}.")
         else:
             if ties := int(rows["tied"].sum()):

@@ -5,7 +5,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from study.core.columns import more_is_better
+from study.core import splits
+from study.core.columns import MetricColumn
 from study.core.plan import Setting
 from study.core.specification import digest
 from study.reporting import formats
@@ -20,8 +21,7 @@ _METHODS = {
     "softad": "SoftAD",
     "tilted": "Tilted",
 }
-_SPLITS = {"train": "Training", "val": "Validation", "test": "Test"}
-_METRICS = {"norm": "Parameter norm", "grad_norm": "Gradient norm"}
+_ROLES = {splits.TRAIN: "Training", splits.VAL: "Validation", splits.TEST: "Test"}
 _GREEK = {"alpha": "α", "beta": "β", "gamma": "γ", "theta": "θ", "tau": "τ"}
 _PORTABLE = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)$)[a-z0-9][a-z0-9_-]{0,39}")
 
@@ -32,32 +32,31 @@ def methods(labels: Sequence[str]) -> dict[str, str]:
     return {label: formats.printable(label if title in labels else title) for label, title in spelled.items()}
 
 
-def metric(name: str) -> str:
+def metric(column: MetricColumn) -> str:
     """As it starts a sentence: `test_acc` is "Test accuracy"."""
-    split, _, rest = name.partition("_")
-    if split not in _SPLITS:
-        return _METRICS.get(name, name)
-    return f"{_SPLITS[split]} {quantity(rest)}"
+    if column.split is None:
+        return column.metric.title.capitalize()
+    role = splits.role(column.split)
+    return f"{_ROLES[role]}{column.split.removeprefix(role).replace('_', ' ')} {column.metric.title}"
 
 
-def quantity(label: str) -> str:
-    """A metric without its split."""
-    return re.sub(r"(^|(?<=_))acc$", "accuracy", label).replace("worst_class", "worst-class").replace("_", " ")
-
-
-def heading(name: str) -> str:
+def heading(column: MetricColumn) -> str:
     """A metric with its unit."""
-    return metric(name) + (" (%)" if more_is_better(name) else "")
+    return metric(column) + unit(column)
 
 
-def brief_heading(name: str) -> str:
+def brief_heading(column: MetricColumn) -> str:
     """Where there is little room."""
-    return heading(name).replace("Validation", "Val.").replace("accuracy", "acc.").replace("Parameter norm", "Norm")
+    return heading(column).replace("Validation", "Val.").replace("accuracy", "acc.").replace("Parameter norm", "Norm")
 
 
-def scale(name: str) -> float:
-    """Accuracies are stored as fractions, and shown in per cent."""
-    return 100.0 if more_is_better(name) else 1.0
+def unit(column: MetricColumn) -> str:
+    return " (%)" if column.metric.percent else ""
+
+
+def scale(column: MetricColumn) -> float:
+    """From the stored value to the one that is shown."""
+    return 100.0 if column.metric.percent else 1.0
 
 
 def parameter(name: str, setting: Setting) -> str:

@@ -2,13 +2,16 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
+from study.core.columns import MetricColumn
+from study.core.metrics import Metric
 from study.reporting.report import columns, names, numerals
-from study.reporting.report.results import HEADLINE, Results
+from study.reporting.report.results import Results
 from study.reporting.report.table import Cell, Column, Table, words
 
 _SPREAD = "Mean ± sample standard deviation over seeds."
@@ -26,8 +29,8 @@ _TAILS = {
 def summary(results: Results) -> Table:
     data = results.selection.summary
     caption = f"Each method's selected models on the test split. {_SPREAD} {_BOLD}"
-    table = _by_method(results, "summary", caption, data, dict.fromkeys(HEADLINE))
-    # The table goes into a paper without the page round it, so it says itself what it lacks.
+    table = _by_method(results, "summary", caption, data, results.headline)
+    # The table goes into a paper without the page, so it must say itself which trials are lacking.
     trials = [((t.setting.task, t.setting.method), results.outcomes[t.id].status) for t in results.trials.values()]
     planned, complete = (
         Counter(key for key, _ in trials),
@@ -41,15 +44,13 @@ def summary(results: Results) -> Table:
 
 def test_metrics(results: Results) -> Table | None:
     choices = results.choices
-    metrics = [name for name in map(str, choices) if name.startswith("test_") and name not in HEADLINE]
-    metrics = [name for name in metrics if choices[name].notna().any()]
-    if not metrics:
+    others = [each for each in results.compared if each not in results.headline and choices[each.name].notna().any()]
+    if not others:
         return None
     groups = choices.groupby(["task", "method"], sort=False)
-    spread = {f"{metric}_{name}": groups[metric].agg(name) for metric in metrics for name in ("mean", "std")}
+    spread = {f"{each.name}_{part}": groups[each.name].agg(part) for each in others for part in ("mean", "std")}
     data = pd.DataFrame({"n": groups.size()} | spread).reset_index()
-    headings: dict[str, str | None] = {str(metric): None for metric in metrics}
-    return _by_method(results, "test_metrics", f"The other test metrics of the same models. {_SPREAD}", data, headings)
+    return _by_method(results, "test_metrics", f"The other test metrics of the same models. {_SPREAD}", data, others)
 
 
 def tail_risks(results: Results) -> Table | None:
@@ -58,7 +59,8 @@ def tail_risks(results: Results) -> Table | None:
         f"which is CVaR at 0.95. {_SPREAD} {_BOLD}"
     )
     data = results.tail_risks
-    return None if data.empty else _by_method(results, "tail_risks", caption, data, dict(_TAILS))
+    tails = [MetricColumn(Metric(name=name, title=title, better="lower")) for name, title in _TAILS.items()]
+    return None if data.empty else _by_method(results, "tail_risks", caption, data, tails)
 
 
 def comparison(results: Results) -> Table | None:
@@ -67,7 +69,7 @@ def comparison(results: Results) -> Table | None:
         return None
     differences, intervals = [], []
     for (_, metric), rows in data.groupby(["task", "metric"], sort=False):
-        shown = rows[["difference", "lower", "upper"]] * names.scale(str(metric))
+        shown = rows[["difference", "lower", "upper"]] * names.scale(results.columns[str(metric)])
         margins = shown["upper"] - shown["difference"]
         # Enough for the narrowest interval to have two different ends.
         places = max(numerals.decimals(shown["difference"], margins), numerals.decimals([], [10 * margins.min()]))
@@ -76,7 +78,7 @@ def comparison(results: Results) -> Table | None:
             differences.append(Cell(mean, strong=verdict in ("better", "worse")))
             intervals.append("–" if math.isnan(numbers[1]) else f"[{lower}, {upper}]")
     groups = list(zip(data["task"], data["metric"], strict=True))
-    metrics = [names.heading(metric) for metric in data["metric"]]
+    metrics = [names.heading(results.columns[metric]) for metric in data["metric"]]
     return Table(
         name="comparison",
         caption=(
@@ -102,7 +104,7 @@ def comparison(results: Results) -> Table | None:
 def settings(results: Results) -> Table:
     data = results.settings.copy()
     data.insert(2, "setting", [names.as_written(setting.values) for setting in results.plan.settings])
-    metrics = [results.plan.rule.metric, *HEADLINE]
+    shown = [results.selected_on, *results.headline]
     return Table(
         name="settings",
         caption=f"Every setting. {_SPREAD} Only complete seeds are counted.",
@@ -112,15 +114,15 @@ def settings(results: Results) -> Table:
             columns.methods(results, data),
             words("Setting", [names.setting(setting) for setting in results.plan.settings]),
             columns.seeds(data),
-            *(each for name in metrics for each in columns.estimates(data, name, names.brief_heading(name), False)),
+            *(each for c in shown for each in columns.estimates(data, c, names.brief_heading(c), best=False)),
             words("Notes", [_setting_notes(row) for row in data.to_dict("records")]),
         ],
         groups=list(zip(data["task"], data["method"], strict=True)),
     )
 
 
-def _by_method(results: Results, name: str, caption: str, data: pd.DataFrame, metrics: dict[str, str | None]) -> Table:
-    shown = [column for metric, heading in metrics.items() for column in columns.estimates(data, metric, heading)]
+def _by_method(results: Results, name: str, caption: str, data: pd.DataFrame, metrics: Sequence[MetricColumn]) -> Table:
+    shown = [column for metric in metrics for column in columns.estimates(data, metric, names.heading(metric))]
     labels = [*columns.tasks(results, data), columns.methods(results, data), columns.seeds(data)]
     return Table(name=name, caption=caption, data=data, columns=[*labels, *shown], groups=list(data["task"]))
 

@@ -1,6 +1,6 @@
 """All the numbers of a report, from one reading of the study, so that they agree even while it runs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -10,11 +10,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from study.analysis import averages, baseline, paired, pareto, selection, tables, tails
+from study.core.columns import HEADLINE, MetricColumn
 from study.core.plan import Plan, Setting, Trial
+from study.core.splits import TEST
 from study.reporting.report import names
 
 ReadLosses = Callable[[Trial, int], NDArray[Any] | None]  # a trial's stored test losses at an epoch
-HEADLINE = ("test_loss", "test_acc", "norm")
 _REFERENCE = "plain ERM"
 
 
@@ -23,19 +24,27 @@ class Results:
 
     Attributes:
         plan: The study's own plan, without the reference.
+        columns: Its metric columns, by name.
+        selected_on: The column that its rule selects on.
+        headline: The columns of the summary.
+        compared: Those, and every other column of a test split.
         baselines: By task, the method that is plain ERM. A task may have none.
-        borrowed: By task, the setting that the reference stands for.
+        reference_settings: By task, the setting that the reference stands for.
         trials: By id, the reference's too.
     """
 
     def __init__(self, plan: Plan, outcomes: tables.Outcomes, read_losses: ReadLosses) -> None:
         self.plan, self.outcomes, self._read_losses = plan, dict(outcomes), read_losses
+        self.columns = plan.goal.columns
+        self.selected_on, self.headline = self.columns[plan.rule.metric], [self.columns[name] for name in HEADLINE]
+        others = [column for name, column in self.columns.items() if column.role == TEST and name not in HEADLINE]
+        self.compared = [*self.headline, *others]
         self.tasks = list(dict.fromkeys(setting.task for setting in plan.settings))
         self.reference = _REFERENCE
         while any(setting.method == self.reference for setting in plan.settings):
             self.reference += "'"
         self.baselines: dict[str, str] = {}
-        self.borrowed: dict[str, Setting] = {}
+        self.reference_settings: dict[str, Setting] = {}
         self.trials: dict[str, Trial] = {}
         for task in self.tasks:
             self._add_baseline(task)
@@ -49,7 +58,7 @@ class Results:
         if baseline.has_mean_method(self.plan, task):
             self.baselines[task] = baseline.METHOD
         elif found := baseline.plain_setting(self.plan, task):
-            self.baselines[task], self.borrowed[task] = self.reference, found
+            self.baselines[task], self.reference_settings[task] = self.reference, found
             setting = replace(found, method=self.reference, values={}, edge=False)
             for trial in (trial for trial in self.plan.trials if trial.setting is found):
                 twin = replace(trial, id=f"{trial.id}-reference", setting=setting)
@@ -60,15 +69,10 @@ class Results:
         rows = self.choices[self.choices["task"] == task]
         return {str(method): group for method, group in rows.groupby("method", sort=False)}
 
-    def measured(self, task: str, metrics: list[str] | tuple[str, ...]) -> list[str]:
-        """Those of the metrics that the task has numbers for: regression has no accuracy."""
+    def measured(self, task: str, columns: Iterable[MetricColumn]) -> list[MetricColumn]:
+        """The columns that the task has numbers for: regression has no accuracy."""
         rows = self.choices[self.choices["task"] == task]
-        return [metric for metric in metrics if rows[metric].notna().any()]
-
-    @cached_property
-    def compared(self) -> list[str]:
-        """The headline metrics, and the study's own risks on the test split."""
-        return [*HEADLINE, *(f"test_{label}" for label in self.plan.goal.risks)]
+        return [column for column in columns if rows[column.name].notna().any()]
 
     @cached_property
     def history(self) -> pd.DataFrame:
@@ -79,30 +83,31 @@ class Results:
     @cached_property
     def settings(self) -> pd.DataFrame:
         """A row for each of the plan's settings, with the number of seeds that `selected` it."""
-        table = averages.settings(self.plan, self.outcomes, [self.plan.rule.metric, *self.compared])
+        table = averages.settings(self.plan, self.outcomes, [each.name for each in (self.selected_on, *self.compared)])
         wins = self.choices["trial_id"].map(tables.grid(self.plan)["position"]).value_counts()
         table["selected"] = wins.reindex(table.index, fill_value=0)
         table["pareto"] = False
         for task in self.tasks:
-            if metrics := self.measured(task, HEADLINE):
-                front = pareto.on_front(self.contenders(task, table), metrics)
+            if columns := self.measured(task, self.headline):
+                front = pareto.on_front(self.contenders(task, table), columns)
                 table.loc[front.index, "pareto"] = front
         return table
 
     @staticmethod
     def contenders(task: str, settings: pd.DataFrame) -> pd.DataFrame:
-        """The settings' means, under the metrics' own names. Seeds that survived would flatter one that diverged."""
+        """The settings' means, under the metrics' own names. A setting that diverged on any seed is left out."""
         rows = settings[(settings["task"] == task) & (settings["n"] > 0) & (settings["diverged"] == 0)]
         return rows.rename(columns={f"{metric}_mean": metric for metric in HEADLINE})
 
     @cached_property
     def differences(self) -> pd.DataFrame:
         is_baseline = self.choices["method"] == self.choices["task"].map(self.baselines).astype(object)
-        return paired.differences(self.choices[~is_baseline], self.choices[is_baseline], self.compared)
+        compared = [column.name for column in self.compared]
+        return paired.differences(self.choices[~is_baseline], self.choices[is_baseline], compared)
 
     @cached_property
     def comparison(self) -> pd.DataFrame:
-        return paired.compare(self.differences)
+        return paired.compare(self.differences, self.columns)
 
     @cached_property
     def losses(self) -> dict[str, NDArray[Any]]:
@@ -112,7 +117,7 @@ class Results:
         return {key: np.sort(losses).astype(float) for key, losses in found.items() if losses is not None}
 
     def distributions(self, task: str) -> dict[str, list[NDArray[Any]]]:
-        """Each seed's sorted losses, for the methods that have them all: those that happen to be stored are biased."""
+        """Each seed's sorted losses, for the methods that have them for every seed. A part would be a biased sample."""
         return {
             method: [self.losses[trial_id] for trial_id in rows["trial_id"]]
             for method, rows in self.chosen(task).items()

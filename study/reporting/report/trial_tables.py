@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from study.core.credentials import redacted
+from study.core.records import exception_line
 from study.reporting import formats
 from study.reporting.report import columns, names, numerals
 from study.reporting.report.results import Results
@@ -20,11 +21,11 @@ def choices(results: Results, study: Sequence[str]) -> Table | None:
     if data.empty:
         return None
     trials = [results.trials[trial_id] for trial_id in data["trial_id"]]
-    has_risk_code = any(risk.plugins for risk in results.plan.goal.risks.values())
+    has_risk_code = bool(results.plan.goal.plugins)
     trust = [["--trust-code"] if has_risk_code or trial.setting.specification.plugins else [] for trial in trials]
     commands = [shlex.join(["study", "rerun", *study, t.id, *flag]) for t, flag in zip(trials, trust, strict=True)]
-    metric = results.plan.rule.metric
-    scores = data[metric] * names.scale(metric)
+    column = results.selected_on
+    scores = data[column.name] * names.scale(column)
     places = numerals.decimals(scores, [scores.std()])
     flags = [", ".join(flag for flag in ("tied", "edge") if row[flag]) for row in data.to_dict("records")]
     return Table(
@@ -40,7 +41,7 @@ def choices(results: Results, study: Sequence[str]) -> Table | None:
             words("Seed", list(data["seed"]), numeric=True),
             words("Setting", [names.setting(trial.setting) for trial in trials]),
             *([words("Epoch", list(data["epoch"]), numeric=True)] if results.plan.rule.epoch == "best" else []),
-            words(names.brief_heading(metric), [numerals.fixed(s, places) for s in scores], True),
+            words(names.brief_heading(column), [numerals.fixed(s, places) for s in scores], True),
             words("Flags", flags),
             Column("Rerun", [Cell(command, code=True) for command in commands]),
         ],
@@ -55,7 +56,7 @@ def incomplete(results: Results) -> Table | None:
         outcome = results.outcomes[trial.id]
         if outcome.status != "complete":
             setting = "" if outcome.status in ("pending", "running") else names.as_written(trial.setting.values)
-            key = trial.setting.task, trial.setting.method, setting, outcome.status, _headline(outcome.cause or "")
+            key = trial.setting.task, trial.setting.method, setting, outcome.status, _cause(outcome.cause or "")
             groups.setdefault(key, []).append(trial.seed)
     if not groups:
         return None
@@ -75,9 +76,6 @@ def incomplete(results: Results) -> Table | None:
     )
 
 
-def _headline(cause: str) -> str:
-    """The exception's own line, which is the first that is not indented after a traceback's last frame."""
-    after_frames = redacted(cause).rpartition('\n  File "')
-    lines = after_frames[2].splitlines()[1 if after_frames[1] else 0 :]
-    line = formats.printable(next((line for line in lines if line and not line.startswith(" ")), ""))
+def _cause(cause: str) -> str:
+    line = formats.printable(exception_line(redacted(cause)))
     return line if len(line) <= _LONGEST_CAUSE else line[: _LONGEST_CAUSE - 1] + "…"

@@ -10,8 +10,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from study.analysis import averages
-from study.core.columns import GRADIENT_NORM, more_is_better
+from study.core.columns import MetricColumn
+from study.core.metrics import GRADIENT_NORM, NORM
 from study.core.specification import Risk
+from study.core.splits import TEST, TRAIN
 from study.reporting.report import names
 from study.reporting.report.figures import canvas, scales
 from study.reporting.report.figures.looks import Look, Looks
@@ -19,47 +21,52 @@ from study.reporting.report.results import Results
 
 _METHODS_IN_A_PANEL = 6
 _DOTTED = (0, (1, 1.3))
+_TITLES = {"loss": "Mean loss"}  # beside the risks, which are other summaries of the same losses
 _BANDS = "Lines are means over seeds, and bands one sample standard deviation."
 
 
 @dataclass(frozen=True)
 class _Quantity:
-    label: str
-    solid: str
-    dotted: str | None = None
-
-
-_HEADLINE = (
-    _Quantity("Mean loss", "test_loss", "train_loss"),
-    _Quantity("Accuracy (%)", "test_acc", "train_acc"),
-    _Quantity(names.metric("norm"), "norm"),
-)
+    title: str
+    solid: MetricColumn
+    dotted: MetricColumn | None = None
 
 
 def draw(results: Results, task: str, looks: Looks) -> Iterator[canvas.Picture]:
-    quantities = [each for each in _HEADLINE if results.measured(task, [each.solid])]
-    settled = _settled(results)
-    fitted = f" The axes are fitted to the epochs from {settled} on." if settled else ""
+    quantities = [_quantity(column) for column in results.measured(task, results.headline)]
+    first = _first_fitted(results)
+    fitted = f" The axes are fitted to the epochs from {first} on." if first else ""
     splits = f"Training is dotted and test is solid. {_BANDS}{fitted}"
     yield canvas.picture(_figure(results, task, looks, quantities), "curves", "Selected models over epochs", splits)
-    for label, risk in results.plan.goal.risks.items():
-        if results.measured(task, [f"test_{label}"]):
-            title = names.quantity(label).capitalize() if risk.is_class_metric else label
-            unit = " (%)" if more_is_better(label) else ""
-            figure = _figure(results, task, looks, [_Quantity(title + unit, f"test_{label}", f"train_{label}")])
-            caption = f"{_definition(risk)}Training is dotted and test is solid."
-            yield canvas.picture(figure, f"risk-{names.file(label)}", f"{title} over epochs", caption)
-    if results.plan.goal.gradient_norm and results.measured(task, [GRADIENT_NORM]):
-        figure = _figure(results, task, looks, [_Quantity(names.metric(GRADIENT_NORM), GRADIENT_NORM)])
+    for column in results.measured(task, (each for each in results.compared if each not in results.headline)):
+        quantity = _quantity(column)
+        figure, title = _figure(results, task, looks, [quantity]), f"{quantity.title} over epochs"
+        name = names.file(column.metric.name if column.split == TEST else column.name)
+        caption = f"{_definition(column.metric.risk)}Training is dotted and test is solid."
+        yield canvas.picture(figure, f"risk-{name}", title, caption)
+    if results.plan.goal.gradient_norm and results.measured(task, [column := MetricColumn(GRADIENT_NORM)]):
+        figure = _figure(results, task, looks, [_quantity(column)])
         yield canvas.picture(figure, "gradient-norm", "Gradient norm over epochs", _BANDS)
 
 
-def _definition(risk: Risk) -> str:
+def _quantity(column: MetricColumn) -> _Quantity:
+    """A test column is drawn with the same metric on the training split."""
+    metric = column.metric
+    if column.split != TEST:
+        title = names.metric(column)
+    else:
+        title = metric.name if metric.risk else _TITLES.get(metric.name, metric.title.capitalize())
+    return _Quantity(title, column, None if column.split is None else MetricColumn(metric, TRAIN))
+
+
+def _definition(risk: Risk | None) -> str:
+    if risk is None:
+        return ""
     given = [f"{key} = {names.value(value)}" for key, value in risk.criterion.parameters.items() if key != "threshold"]
-    return "" if risk.is_class_metric else f"The criterion {', '.join([risk.criterion.name, *given])}, of the losses. "
+    return f"The criterion {', '.join([risk.criterion.name, *given])}, of the losses. "
 
 
-def _settled(results: Results) -> int:
+def _first_fitted(results: Results) -> int:
     """The first epoch that the axes show whole. Untrained weights' loss would flatten all that follows."""
     epochs = results.plan.goal.epochs
     return min(max(1, epochs // 10), 5) if epochs > 2 else 0
@@ -76,17 +83,16 @@ def _figure(results: Results, task: str, looks: Looks, quantities: list[_Quantit
         for axes, group in zip(stack, groups, strict=True):
             for place, (method, rows) in enumerate(group.items()):
                 for curve in _method(axes, rows, quantity, looks[method], place / len(group)):
-                    late = curve if quantity.solid == "norm" else curve[curve.index >= _settled(results)]
+                    late = curve if quantity.solid.metric == NORM else curve[curve.index >= _first_fitted(results)]
                     # The band's usual width, as one seed's bad epoch would squeeze the rest.
                     usual = late["std"].fillna(0).clip(upper=late["std"].fillna(0).median())
                     extent += [
                         *(late["mean"] - usual).clip(late["lower"]),
                         *(late["mean"] + usual).clip(None, late["upper"]),
                     ]
+        label = canvas.shortened(quantity.title + names.unit(quantity.solid))
         for axes in stack:
-            axes.set(
-                xlabel="Epoch", ylabel=canvas.shortened(quantity.label), xlim=(0, max(1, results.plan.goal.epochs))
-            )
+            axes.set(xlabel="Epoch", ylabel=label, xlim=(0, max(1, results.plan.goal.epochs)))
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
             if len(scales.finite(extent)):
                 axes.set_ylim(scales.padded(extent, 0.03))
@@ -99,10 +105,10 @@ def _figure(results: Results, task: str, looks: Looks, quantities: list[_Quantit
 
 def _method(axes: Axes, rows: pd.DataFrame, quantity: _Quantity, look: Look, phase: float) -> Iterator[pd.DataFrame]:
     """Markers start at each method's own `phase`, so that methods whose curves coincide can all be seen."""
-    for metric in filter(None, (quantity.dotted, quantity.solid)):
-        curve = averages.curve(rows, metric) * names.scale(metric)
-        epochs, solid = curve.index.to_numpy(dtype=float), metric == quantity.solid
-        floor, ceiling = 0 if rows[metric].min() >= 0 else None, 100 if more_is_better(metric) else None
+    for column in filter(None, (quantity.dotted, quantity.solid)):
+        curve = averages.curve(rows, column.name) * names.scale(column)
+        epochs, solid = curve.index.to_numpy(dtype=float), column is quantity.solid
+        floor, ceiling = 0 if rows[column.name].min() >= 0 else None, 100 if column.metric.percent else None
         curve["lower"] = (curve["mean"] - curve["std"].fillna(0)).clip(lower=floor)
         curve["upper"] = (curve["mean"] + curve["std"].fillna(0)).clip(upper=ceiling)
         axes.fill_between(

@@ -1,4 +1,4 @@
-"""Each method less plain ERM: every seed's difference, their mean and its interval."""
+"""Each method minus plain ERM: every seed's difference, their mean and its interval."""
 
 import math
 from collections.abc import Iterator
@@ -6,7 +6,6 @@ from collections.abc import Iterator
 import pandas as pd
 from matplotlib.axes import Axes
 
-from study.core.columns import more_is_better
 from study.reporting.report import names
 from study.reporting.report.figures import canvas
 from study.reporting.report.figures.looks import Look, Looks
@@ -24,14 +23,15 @@ def draw(results: Results, task: str, looks: Looks) -> Iterator[canvas.Picture]:
     across = math.ceil(len(metrics) / math.ceil(len(metrics) / _ACROSS))
     figure, panels = canvas.panels(len(metrics), across, height=0.6 + 0.24 * len(methods))
     for place, (axes, metric) in enumerate(zip(panels, metrics, strict=True)):
+        column = results.columns[metric]
         axes.axvline(0, color="black", linewidth=0.7)
         for test in tests[tests["metric"] == metric].to_dict("records"):
-            numbers = [test[name] * names.scale(metric) for name in ("difference", "lower", "upper")]
-            gaps = seeds.get_group((test["method"], metric)) * names.scale(metric)
+            numbers = [test[name] * names.scale(column) for name in ("difference", "lower", "upper")]
+            gaps = seeds.get_group((test["method"], metric)) * names.scale(column)
             _row(axes, methods.index(test["method"]), gaps, numbers, test["verdict"], looks[test["method"]])
         labels = [canvas.shortened(looks[method].title) if place % across == 0 else "" for method in methods]
         axes.set_yticks(range(len(methods)), labels, fontsize=8.5)
-        title = f"{canvas.shortened(names.heading(metric), 26)} {'↑' if more_is_better(metric) else '↓'}"
+        title = f"{canvas.shortened(names.heading(column), 26)} {'↑' if column.metric.higher_is_better else '↓'}"
         axes.set(title=title, xlabel="Difference from ERM", ylim=(len(methods) - 0.4, -0.6))
         axes.locator_params(axis="x", nbins=4)
         axes.grid(False, axis="y")

@@ -9,6 +9,7 @@ import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
+from study.core.columns import MetricColumn
 from study.core.plan import Setting
 from study.reporting.report import names, numerals
 from study.reporting.report.figures import canvas, scales
@@ -39,8 +40,8 @@ def _method(results: Results, task: str, rows: pd.DataFrame, look: Look) -> canv
     # With few enough lines to tell apart one row shows the whole grid. Otherwise each axis has its own.
     labelled = len(set(_lines(settings, varied[0], varied))) <= len(_SHAPES)
     shown = varied[:1] if labelled else varied
-    wanted = [results.plan.rule.metric, *results.compared]
-    metrics = results.measured(task, wanted) or [metric for metric in wanted if not metric.endswith("_acc")]
+    wanted = [results.selected_on, *results.compared]
+    metrics = results.measured(task, wanted) or [each for each in wanted if each.metric.only_for is None]
     across = math.ceil(len(metrics) / math.ceil(len(metrics) / _ACROSS))
     each_axis = math.ceil(len(metrics) / across) * across
     has_words = any(isinstance(value, str | list | dict) for name in shown for value in values[name])
@@ -55,7 +56,7 @@ def _method(results: Results, task: str, rows: pd.DataFrame, look: Look) -> canv
         points = rows.assign(x=_place(axes, values[name]), line=_lines(settings, name, varied))
         entries |= _panel(axes, points, metrics[column], look, labelled)
         if plain is not None:
-            axes.axhline(plain[metrics[column]].mean() * names.scale(metrics[column]), **_PLAIN)
+            axes.axhline(plain[metrics[column].name].mean() * names.scale(metrics[column]), **_PLAIN)
         axes.set_xlabel(canvas.shortened(names.parameter(name, settings[0])))
         axes.set_title(canvas.shortened(_title(metrics[column]), 24), fontsize=8.5)
     marks = {"Selected": (bool(rows["selected"].any()), _RING), "Diverged": (bool(rows["diverged"].any()), _CROSS)}
@@ -68,7 +69,7 @@ def _method(results: Results, task: str, rows: pd.DataFrame, look: Look) -> canv
     return canvas.picture(figure, f"grid-{names.file(settings[0].method)}", f"{look.title} across its grid", caption)
 
 
-def _title(metric: str) -> str:
+def _title(metric: MetricColumn) -> str:
     title = names.heading(metric).replace("Validation", "Val.")
     return title if len(title) <= _LETTERS_IN_A_TITLE else names.brief_heading(metric)
 
@@ -79,8 +80,8 @@ def _lines(settings: Sequence[Setting], along: str, varied: Sequence[str]) -> li
     return [", ".join(f"{names.parameter(n, s)} = {names.value(s.values.get(n))}" for n in others) for s in settings]
 
 
-def _panel(axes: Axes, points: pd.DataFrame, metric: str, look: Look, labelled: bool) -> dict[str, Artist]:
-    points = points.assign(**{part: points[f"{metric}_{part}"] * names.scale(metric) for part in ("mean", "std")})
+def _panel(axes: Axes, points: pd.DataFrame, metric: MetricColumn, look: Look, labelled: bool) -> dict[str, Artist]:
+    points = points.assign(**{part: points[f"{metric.name}_{part}"] * names.scale(metric) for part in ("mean", "std")})
     points = points.sort_values("x")
     entries: dict[str, Artist] = {}
     for place, (label, line) in enumerate(points.groupby("line", sort=False)):

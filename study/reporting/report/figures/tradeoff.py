@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from study.analysis import pareto
-from study.core.columns import more_is_better
+from study.core.columns import MetricColumn
 from study.reporting.report import names
 from study.reporting.report.figures import canvas, scales
 from study.reporting.report.figures.looks import Looks
@@ -20,21 +20,21 @@ _WORTH_CROPPING = 2  # how many times larger the rest must become
 
 
 def draw(results: Results, task: str, looks: Looks) -> Iterator[canvas.Picture]:
-    metrics = results.measured(task, ["norm", "test_loss", "test_acc"])
+    metrics = results.measured(task, [results.columns[name] for name in ("norm", "test_loss", "test_acc")])
     pairs = list(itertools.combinations(metrics, 2))[::-1]
     settings = results.contenders(task, results.settings)
     summary = results.selection.summary
     selected = summary[(summary["task"] == task) & (summary["n"] > 0)]
-    limits = {metric: _limits(settings[metric], selected, metric) for metric in metrics}
+    limits = {metric.name: _limits(settings[metric.name], selected, metric) for metric in metrics}
     figure, panels = canvas.panels(len(pairs), len(pairs), canvas.PAGE if len(pairs) > 1 else canvas.COLUMN, 2.3)
     for axes, (x, y) in zip(panels, pairs, strict=True):
         _settings(axes, settings, x, y, looks)
         _selected(axes, selected, x, y, looks, results.baselines.get(task))
-        axes.set(xlabel=names.heading(x), ylabel=names.heading(y), xlim=limits[x], ylim=limits[y])
+        axes.set(xlabel=names.heading(x), ylabel=names.heading(y), xlim=limits[x.name], ylim=limits[y.name])
         _front(axes, settings, x, y)
     entries = [looks[method].entry("none", 5) for method in selected["method"]]
     canvas.legend(figure, [*entries, ("Pareto front", canvas.key(**_FRONT))])
-    shown = [(settings[metric] * names.scale(metric)).between(*limits[metric]) for metric in metrics]
+    shown = [(settings[metric.name] * names.scale(metric)).between(*limits[metric.name]) for metric in metrics]
     hidden = int((~pd.concat(shown, axis="columns").all(axis="columns")).sum())
     caption = (
         "Large markers are the selected models, whose setting may vary by seed, with one standard deviation. Small "
@@ -46,40 +46,44 @@ def draw(results: Results, task: str, looks: Looks) -> Iterator[canvas.Picture]:
     yield canvas.picture(figure, "tradeoff", "The trade-off", caption)
 
 
-def _limits(means: "pd.Series[float]", selected: pd.DataFrame, metric: str) -> tuple[float, float]:
-    """Round the selected models and the bulk of the settings: one that hardly learned would squeeze the rest."""
-    offsets = (means - means.median()) * (-1 if more_is_better(metric) else 1)
-    usual = means[offsets <= _BULK * offsets.abs().median()]  # an outlier on the good side is news
-    centre, spread = selected[f"{metric}_mean"], selected[f"{metric}_std"].fillna(0)
+def _limits(means: "pd.Series[float]", selected: pd.DataFrame, column: MetricColumn) -> tuple[float, float]:
+    """Covers the selected models and most settings. One that hardly learned would squeeze the rest together."""
+    offsets = (means - means.median()) * (-1 if column.metric.higher_is_better else 1)
+    usual = means[offsets <= _BULK * offsets.abs().median()]  # an outlier on the good side is always shown
+    centre, spread = selected[f"{column.name}_mean"], selected[f"{column.name}_std"].fillna(0)
     cropped, whole = (
-        scales.padded([value * names.scale(metric) for value in (*shown, *(centre - spread), *(centre + spread))])
+        scales.padded([value * names.scale(column) for value in (*shown, *(centre - spread), *(centre + spread))])
         for shown in (usual, means)
     )
     return cropped if whole[1] - whole[0] > _WORTH_CROPPING * (cropped[1] - cropped[0]) else whole
 
 
-def _front(axes: Axes, settings: pd.DataFrame, x: str, y: str) -> None:
-    """The border of all that some setting beats, out to the panel's edges. Less is better in `x`."""
-    front = settings[pareto.on_front(settings, [x, y])].sort_values(x)
+def _front(axes: Axes, settings: pd.DataFrame, x: MetricColumn, y: MetricColumn) -> None:
+    """The border of the region that some setting beats, out to the panel's edges. Less is better in `x`."""
+    front = settings[pareto.on_front(settings, [x, y])].sort_values(x.name)
     if not front.empty:
-        across, up = list(front[x] * names.scale(x)), list(front[y] * names.scale(y))
-        worst = (min if more_is_better(y) else max)(*axes.get_ylim(), *up)
+        across, up = list(front[x.name] * names.scale(x)), list(front[y.name] * names.scale(y))
+        worst = (min if y.metric.higher_is_better else max)(*axes.get_ylim(), *up)
         right = max(*axes.get_xlim(), *across)
         axes.step([across[0], *across, right], [worst, *up, up[-1]], where="post", zorder=1, **_FRONT)
 
 
-def _settings(axes: Axes, settings: pd.DataFrame, x: str, y: str, looks: Looks) -> None:
+def _settings(axes: Axes, settings: pd.DataFrame, x: MetricColumn, y: MetricColumn, looks: Looks) -> None:
     across, up = names.scale(x), names.scale(y)
     for (method, unbeaten), rows in settings.groupby(["method", "pareto"], sort=False):
         look = looks[str(method)]
-        line = axes.plot(rows[x] * across, rows[y] * up, look.marker, color=look.colour, markersize=2.9)[0]
+        line = axes.plot(rows[x.name] * across, rows[y.name] * up, look.marker, color=look.colour, markersize=2.9)[0]
         line.set(markeredgewidth=0.55, markerfacecolor=look.colour if unbeaten else "none", alpha=0.7)
 
 
-def _selected(axes: Axes, selected: pd.DataFrame, x: str, y: str, looks: Looks, baseline: str | None) -> None:
+def _selected(
+    axes: Axes, selected: pd.DataFrame, x: MetricColumn, y: MetricColumn, looks: Looks, baseline: str | None
+) -> None:
     for row in selected.to_dict("records"):
         look, is_baseline = looks[row["method"]], row["method"] == baseline
-        (across, wide), (up, tall) = ([row[f"{m}_{part}"] * names.scale(m) for part in ("mean", "std")] for m in (x, y))
+        (across, wide), (up, tall) = (
+            [row[f"{m.name}_{part}"] * names.scale(m) for part in ("mean", "std")] for m in (x, y)
+        )
         if row["n"] > 1:
             axes.errorbar(across, up, tall, wide, "none", ecolor=look.colour, elinewidth=0.7, alpha=0.75, zorder=3)
         # Plain ERM is larger and beneath, so that it still shows round a method that selected it.

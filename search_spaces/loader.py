@@ -1,0 +1,115 @@
+"""Finds a study file, a preset or a dict, and takes it through parsing, overrides, checks and expansion."""
+
+import codecs
+import json
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from search_spaces import limits, overrides
+from search_spaces.document import Document, StudyFileError, choices
+from search_spaces.expansion import Point, expand
+from search_spaces.parser import parse
+from search_spaces.schema import StudyFile
+from search_spaces.validation import check
+
+Source = str | os.PathLike[str] | Mapping[str, Any]
+Overrides = Mapping[str, Any] | Iterable[str]
+_PRESETS = resources.files("search_spaces") / "presets"
+
+
+@dataclass(frozen=True)
+class SearchSpace:
+    """`text` is the study file as it would be written with the overrides in it."""
+
+    name: str
+    file: StudyFile
+    points: list[Point]
+    document: Document
+    text: str
+
+
+def presets() -> list[str]:
+    """The names of the study files that come with the package."""
+    return sorted(entry.name.removesuffix(".yaml") for entry in _PRESETS.iterdir() if entry.name.endswith(".yaml"))
+
+
+def load(source: Source, changes: Overrides = ()) -> SearchSpace:
+    """Reads a study from a path, a preset's name or a dict. `changes` is a dict by dotted key, or `KEY=VALUE`s."""
+    document, stem = _open(source)
+    if isinstance(changes, Mapping):
+        assignments = [(name, _plain(value, f"--set {name}")) for name, value in changes.items()]
+    else:
+        assignments = [overrides.split(text) for text in ([changes] if isinstance(changes, str) else changes)]
+    for name, value in assignments:
+        overrides.apply(document, name, value)
+    file = check(document, StudyFile, document.data, lambda key: key)
+    points = expand(document, file)
+    text = document.text
+    if assignments or not text:
+        text = yaml.safe_dump(document.data, sort_keys=False, allow_unicode=True, default_flow_style=None, width=120)
+    return SearchSpace(file.name or stem, file, points, document, text)
+
+
+def _open(source: Source) -> tuple[Document, str]:
+    if isinstance(source, Mapping):
+        return Document(_plain(source, "the study"), "the study", Path.cwd(), ""), "study"
+    path = Path(source)
+    preset = str(source).lower().replace("_", "-")
+    # A folder of the preset's name is common: it is where the data or the results were put.
+    if preset in presets() and not path.is_file():
+        text = (_PRESETS / f"{preset}.yaml").read_text(encoding="utf-8")
+        return _document(text, f"preset {preset}", Path.cwd()), preset
+    return _document(_read(path), str(source), path.expanduser().absolute().parent), path.stem
+
+
+def _read(path: Path) -> str:
+    try:
+        with path.expanduser().open("rb") as file:
+            content = file.read(limits.FILE_BYTES + 1)
+    except FileNotFoundError:
+        raise StudyFileError(f"{path}: there is no such file. As for presets, {choices(path, presets())}") from None
+    except (OSError, ValueError, RuntimeError) as error:
+        reason = getattr(error, "strerror", error)
+        raise StudyFileError(f"{path}: cannot be read ({reason}): give the path of a YAML file") from None
+    if len(content) > limits.FILE_BYTES:
+        raise StudyFileError(f"{path}: larger than the limit of {limits.FILE_BYTES:,} bytes: is it a study file?")
+    try:
+        # YAML allows UTF-16 behind a byte order mark, which is what PowerShell writes.
+        return content.decode("utf-16" if content[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise StudyFileError(f"{path}, line {line}: this is not UTF-8 text: save the file as UTF-8") from None
+
+
+def _document(text: str, origin: str, folder: Path) -> Document:
+    data, lines = parse(text, origin)
+    if not isinstance(data, dict):
+        found = "is empty" if data is None else "holds no keys"
+        raise StudyFileError(f"{origin}: the file {found}: a study is lines of 'key: value', such as 'dataset: digits'")
+    return Document(data, origin, folder, text, lines)
+
+
+def _plain(value: Any, origin: str) -> Any:
+    """A copy of a Python value as a file would give it: tuples, ranges and arrays as lists, paths as text."""
+
+    def convert(other: Any) -> Any:
+        if isinstance(other, os.PathLike):
+            return os.fspath(other)
+        if isinstance(other, Mapping):
+            return dict(other)
+        if isinstance(other, range):
+            return list(other[: limits.VALUES])
+        if hasattr(other, "tolist") and not isinstance(other, type):
+            return other.tolist()
+        raise TypeError(f"{other!r} cannot stand in a study: write code as './file.py:name' or 'module:name'")
+
+    try:
+        return json.loads(json.dumps(value, default=convert, allow_nan=False))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise StudyFileError(f"{origin}: {error}") from None

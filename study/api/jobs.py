@@ -1,0 +1,59 @@
+"""`submit` and `job`: a study on a cluster, as a job that outlives this process."""
+
+from __future__ import annotations
+
+import logging
+import os
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from study.core.credentials import holds_password
+from study.core.errors import InputError
+from study.execution import provenance
+from study.planning.study_file import Overrides, StudyFile, as_input_error, open_study
+from study.tracking import address as tracking_address
+
+if TYPE_CHECKING:
+    from study.scheduling.jobs import Job
+
+log = logging.getLogger(__name__)
+
+
+def submit(
+    file: StudyFile,
+    dir: str | os.PathLike[str] | None = None,
+    *,
+    address: str,
+    set: Overrides = (),
+    tracking_uri: str | None = None,
+) -> Job:
+    """Starts `run` as a Ray job, and returns at once. The package, plugins and local data files are sent along.
+
+    `address` is that of Ray's dashboard. `dir` and `tracking_uri` are as the cluster sees them.
+    """
+    from search_spaces.bundle import bundle
+    from study.planning.planner import check_names
+    from study.scheduling.jobs import Job
+
+    space, store = open_study(file, dir, set)
+    uri = tracking_address.of_store(store, tracking_uri)
+    if holds_password(uri):
+        cure = "put it in MLFLOW_TRACKING_PASSWORD or PGPASSWORD, which are sent along"
+        raise InputError(f"a job's command is shown in Ray's dashboard, and --tracking-uri holds a password: {cure}")
+    commit = provenance.commit(space.document.folder)
+    check_names(space)
+    with tempfile.TemporaryDirectory() as folder:
+        with as_input_error():
+            sent = bundle(space, Path(folder))
+        arguments = ["run", str(sent), "--dir", store.location, "--address", "auto", "--tracking-uri", uri]
+        submitted = Job.submit(address, Path(folder), arguments, store.location, {provenance.VARIABLE: commit or ""})
+    log.info("%s was submitted, and writes to %s", space.name, store.location)
+    return submitted
+
+
+def job(id: str, *, address: str) -> Job:
+    """A job that was submitted earlier, to follow or to stop."""
+    from study.scheduling.jobs import Job
+
+    return Job(address, id)

@@ -1,0 +1,121 @@
+"""`run` and `plan`: the calls that start from a study file."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import shlex
+from collections import Counter
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from study.api import artifacts
+from study.api.handle import Study
+from study.api.readers import StoreReader
+from study.core.credentials import redacted
+from study.core.plan import Plan
+from study.planning import missing
+from study.planning.study_file import Overrides, StudyFile, open_study
+from study.store.lease import DRIVER, Lease
+from study.store.store import Store
+from study.store.watcher import Watcher
+from study.tracking import address as tracking_address
+from study.tracking.writer import Writer
+
+if TYPE_CHECKING:
+    from study.execution.packs import Prepared
+    from study.planning.preview import Preview
+
+log = logging.getLogger(__name__)
+
+
+def run(
+    file: StudyFile,
+    dir: str | os.PathLike[str] | None = None,
+    *,
+    set: Overrides = (),
+    address: str | None = None,
+    tracking_uri: str | None = None,
+    progress: bool = True,
+) -> Study:
+    """Trains what a study is missing, and returns it. Failed trials raise nothing: see `Study.status`.
+
+    Args:
+        file: The path of a study file, the name of a preset, or a dict with a file's keys.
+        dir: The study's folder. The default is `studies/NAME`.
+        set: Changes to the file, as `{"optimizer.lr": 0.01}` or `["optimizer.lr=0.01"]`.
+        address: A Ray cluster to train on. The default is the Ray that this process has started, or a private one.
+        tracking_uri: The MLflow to copy the runs to. The default is `mlflow.db` in the study's folder.
+        progress: Whether to show progress on standard error.
+
+    Raises:
+        InputError: The input is wrong. Nothing was changed.
+        KeyboardInterrupt: The study was interrupted, and has saved its work. The same call goes on with it.
+    """
+    from study.reporting.progress import Progress
+
+    prepared, store = _prepare(file, dir, set)
+    uri = tracking_address.of_store(store, tracking_uri)
+    watcher = Watcher(store, prepared.plan)
+    reasons = missing.reasons(prepared.plan, store, watcher.outcomes())
+    if reasons:
+        from study.scheduling import cluster, driver, nodes
+
+        cluster.check(address, prepared.plan.resources)
+    _announce(prepared.plan, store, reasons)
+    sync = ["study", "sync", store.location, *(["--tracking-uri", redacted(uri)] if tracking_uri else [])]
+    with contextlib.ExitStack() as held, contextlib.ExitStack() as training:
+        store.create()
+        lease = held.enter_context(Lease(store, DRIVER))
+        if reasons:
+            shown = training.enter_context(Progress(progress))
+            training.enter_context(
+                cluster.connected(address, store.location, sum(each.nbytes for each in prepared.examples.values()))
+            )
+            capacity = cluster.capacity(prepared.plan.resources)
+            nodes.check_all(capacity.nodes, store.location, lease.token)
+        store.save_plan(prepared.plan)
+        held.enter_context(Writer(store, uri, shlex.join(sync)))
+        if reasons:
+            driver.train(prepared, watcher, lease, capacity, shown)
+        if prepared.plan.keep != "all":
+            artifacts.prune(store, prepared.plan.keep, beyond_plan=False)
+    return Study(StoreReader(store), tracking_uri, trusted=True)
+
+
+def plan(
+    file: StudyFile, dir: str | os.PathLike[str] | None = None, *, set: Overrides = (), estimate: bool = False
+) -> Preview:
+    """What `run` would do with the same arguments, and why. It stores nothing.
+
+    With `estimate`, a few steps are timed, and the result has the time, memory and disk that the study will take.
+    """
+    prepared, store = _prepare(file, dir, set)
+    reasons = missing.reasons(prepared.plan, store, Watcher(store, prepared.plan).outcomes())
+
+    from study.planning.estimate import estimate as measure
+    from study.planning.preview import preview
+
+    return preview(prepared.plan, store.location, reasons, measure(prepared, reasons) if estimate else None)
+
+
+def _prepare(file: StudyFile, dir: str | os.PathLike[str] | None, changes: Overrides) -> tuple[Prepared, Store]:
+    space, store = open_study(file, dir, changes)
+    store.exists()  # refuses a wrong folder before torch is imported
+
+    from study.planning.planner import prepare
+
+    return prepare(space), store
+
+
+def _announce(plan: Plan, store: Store, reasons: Mapping[str, str]) -> None:
+    trainings = len({trial.training for trial in plan.trials if trial.id in reasons})
+    todo = f"{len(reasons)} missing, which take {trainings} trainings" if reasons else "none missing"
+    log.info(
+        "%s: %d trials of %d epochs in %s; %s", plan.name, len(plan.trials), plan.goal.epochs, store.location, todo
+    )
+    counts = Counter(reasons.values())
+    for reason in (missing.WEIGHTS_GONE, missing.NEW_METRICS):
+        if counts[reason]:
+            log.warning("%d trials are trained again: %s", counts[reason], reason)

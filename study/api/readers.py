@@ -1,0 +1,44 @@
+"""How a study's plan and results are read: from its store, or from MLflow alone (`tracking/reader.py`)."""
+
+from typing import Protocol
+
+from study.core.plan import Goal, Plan, Trial
+from study.core.records import Outcome
+from study.store.store import Store
+from study.store.watcher import Watcher
+
+
+class StudyReader(Protocol):
+    location: str
+
+    @property
+    def store(self) -> Store | None:
+        """None if the study is read from MLflow alone."""
+
+    def plan(self) -> Plan:
+        """The latest plan."""
+
+    def outcomes(self, plan: Plan, whole: bool) -> dict[str, Outcome]:
+        """By trial id. Unless `whole`, only each history's last row within the plan is wanted."""
+
+    def find(self, trial_id: str) -> tuple[Goal, Trial, Outcome] | None:
+        """A trial of any plan."""
+
+
+class StoreReader:
+    def __init__(self, store: Store) -> None:
+        self.store, self.location = store, store.location
+
+    def plan(self) -> Plan:
+        return self.store.plan()
+
+    def outcomes(self, plan: Plan, whole: bool) -> dict[str, Outcome]:
+        by_training = Watcher(self.store, plan).outcomes()
+        return {trial.id: by_training[trial.training] for trial in plan.trials}
+
+    def find(self, trial_id: str) -> tuple[Goal, Trial, Outcome] | None:
+        for plan in self.store.plans():
+            for trial in plan.trials:
+                if trial.id == trial_id:
+                    return plan.goal, trial, Outcome.of(self.store.records(trial.training), plan.goal)
+        return None

@@ -1,0 +1,81 @@
+"""A training's history, and the translation between the tables' column names and the keys that a store has.
+
+Only this module knows how stored keys are spelled. A column that every study has is stored under its own name, and so
+are `grad_norm` and `learned_NAME`. Any other is stored as `SPLIT:KEY`, where KEY identifies the metric's definition, so
+that values measured under one definition are never shown under another.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from study.core.columns import LEARNED, MetricColumn
+from study.core.metrics import GRADIENT_NORM
+from study.core.plan import Goal
+
+# Columns of equal length: `epoch`, `time` (milliseconds since 1970) and the metrics. A gap is None, never NaN.
+History = dict[str, list[Any]]
+INDEX = ("epoch", "time")
+
+# Earlier releases read a stored metric's direction and unit from these last words, so no risk's label may end in one.
+RESERVED_ENDINGS = ("loss", "acc", "error")
+
+
+def append(history: History, row: Mapping[str, Any]) -> None:
+    """Adds a row, with gaps wherever it and the history have different columns."""
+    length = len(history.get("epoch", ()))
+    for name in {**history, **row}:
+        history.setdefault(name, [None] * length).append(row.get(name))
+
+
+def last_epoch(history: History) -> int | None:
+    return int(history["epoch"][-1]) if history.get("epoch") else None
+
+
+def to_stored(history: History, goal: Goal) -> History:
+    keys = _stored_keys(goal)
+    return {keys.get(name, name): values for name, values in history.items()}
+
+
+def from_stored(stored: History, goal: Goal) -> History:
+    """Leaves out the risks, requested metrics and further splits that the goal does not have."""
+    optional = {name: stored[key] for name, key in _stored_keys(goal).items() if key in stored}
+    return {key: values for key, values in stored.items() if ":" not in key} | optional
+
+
+def to_resume(stored: History, goal: Goal, epoch: int) -> History:
+    """The rows up to a checkpoint's epoch, and only the columns that will still be measured.
+
+    A column that stopped halfway would later make the training look complete for a goal that wants it.
+    """
+    rows = sum(each <= epoch for each in stored["epoch"])
+    return {
+        name: values[:rows]
+        for name, values in from_stored(stored, goal).items()
+        if name in INDEX or name in goal.columns or name.startswith(LEARNED)
+    }
+
+
+def has_metrics(stored: History, goal: Goal) -> bool:
+    """Whether a stored history has every optional column of the goal."""
+    return all(key in stored for key in _stored_keys(goal).values())
+
+
+def definitions(history: History, goal: Goal) -> dict[str, str]:
+    """For each optional column in a history, a text that changes when its definition does."""
+    found = {name: key for name, key in _stored_keys(goal).items() if name in history and name != GRADIENT_NORM.name}
+    return found | ({GRADIENT_NORM.name: ""} if GRADIENT_NORM.name in history else {})
+
+
+def has_reserved_ending(label: str) -> bool:
+    return label.rpartition("_")[2] in RESERVED_ENDINGS
+
+
+def _stored_keys(goal: Goal) -> dict[str, str]:
+    return {name: _stored_key(column, goal) for name, column in goal.optional_columns.items()}
+
+
+def _stored_key(column: MetricColumn, goal: Goal) -> str:
+    if column.split is None:
+        return column.name
+    examples = f".{goal.further_splits[column.split]}" if column.split in goal.further_splits else ""
+    return f"{column.split}{examples}:{column.metric.key}"

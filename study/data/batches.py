@@ -1,0 +1,64 @@
+"""What the engine asks of its data: batches to train on, and passes over the splits to evaluate."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+
+class Batch(NamedTuple):
+    """One step's examples, on the device. An example has the same index in every epoch of a training."""
+
+    inputs: Tensor
+    labels: Tensor
+    indices: Tensor
+    extras: Mapping[str, Tensor]
+
+
+class Pass(NamedTuple):
+    """Examples that go through the model together. They may cover several splits.
+
+    Attributes:
+        chunks: Yields the raw inputs in order, at most so many rows at a time.
+        splits: Each split's rows among these examples, or None if it is all of them.
+    """
+
+    chunks: Callable[[int], Iterable[Tensor]]
+    labels: Tensor
+    extras: Mapping[str, Tensor]
+    splits: Mapping[str, Tensor | None]
+
+
+class BatchSource(Protocol):
+    """One seed's view of a data set.
+
+    As in torch's DataLoader, choosing a batch and loading it are two steps. A sample is a tensor that says which
+    examples a batch has, and `fetch` always gives the same batch for it. A CUDA graph can therefore record `fetch`,
+    and a fast path can be checked on a batch that is then used again.
+    """
+
+    @property
+    def device(self) -> torch.device: ...
+
+    @property
+    def input_shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def training_size(self) -> int:
+        """The number of examples that are trained on."""
+
+    @property
+    def steps(self) -> int:
+        """The number of batches in an epoch."""
+
+    def samples(self, epoch: int) -> list[Tensor]:
+        """One for each step of an epoch, with a row for each example. They depend on the seed and the epoch alone."""
+
+    def fetch(self, sample: Tensor) -> Batch: ...
+
+    def training_inputs(self, rows: int) -> Iterator[Tensor]:
+        """The training examples' inputs without augmentation, so many rows at a time."""
+
+    def passes(self) -> list[Pass]:
+        """Together they cover every split once."""

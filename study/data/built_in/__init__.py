@@ -1,0 +1,82 @@
+"""The data sets that have a name. Each is read from its `root`, and downloaded into it if it is not there."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from study.core.splits import TEST, TRAIN
+from study.data.built_in import cifar, downloads, idx, svhn
+from study.data.checks import to_examples
+from study.data.examples import Examples, Split
+
+_DIGITS_TEST_ROWS = 360
+_DEBIAN_FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
+
+
+def _digits(_: Path | None) -> Examples:
+    from sklearn.datasets import load_digits
+
+    x, y = load_digits(return_X_y=True)
+    cut = len(x) - _DIGITS_TEST_ROWS
+    return to_examples({TRAIN: Split(x[:cut], y[:cut]), TEST: Split(x[cut:], y[cut:])}, "digits")
+
+
+def _fashion_mnist(root: Path | None) -> Examples:
+    if root is None and idx.present(_DEBIAN_FASHION_MNIST):
+        return idx.read(_DEBIAN_FASHION_MNIST)
+    return _idx("FashionMNIST", root)
+
+
+def _idx(name: str, root: Path | None) -> Examples:
+    root = root or downloads.default_root()
+    for folder in (root / name / "raw", root / "raw", root):
+        if idx.present(folder):
+            return idx.read(folder)
+    downloads.fetch(name, root, name, lambda folder: _torchvision(name)(folder, download=True))
+    return idx.read(root / name / "raw")
+
+
+def _cifar(name: str, layout: cifar.Cifar, root: Path | None) -> Examples:
+    def download(folder: Path) -> None:
+        from torchvision.datasets.utils import download_url
+
+        # Only download it: torchvision's class would also unpickle it, which could run code.
+        download_url(_torchvision(name).url, folder, layout.archive, _torchvision(name).tgz_md5)
+
+    root = root or downloads.default_root()
+    if layout.find(root) is None:
+        downloads.fetch(name, root, layout.archive, download)
+    return layout.read(layout.find(root) or root)
+
+
+def _svhn(root: Path | None) -> Examples:
+    def download(folder: Path) -> None:
+        from torchvision.datasets.utils import download_url
+
+        for split in ("train", "test"):
+            url, name, checksum = _torchvision("SVHN").split_list[split]
+            download_url(url, folder / "SVHN", name, checksum)
+
+    root = root or downloads.default_root()
+    if svhn.present(root):
+        return svhn.read(root)
+    if not svhn.present(root / "SVHN"):
+        downloads.fetch("SVHN", root, "SVHN", download)
+    return svhn.read(root / "SVHN")
+
+
+def _torchvision(name: str) -> Any:
+    from torchvision import datasets
+
+    return getattr(datasets, name)
+
+
+READERS: dict[str, Callable[[Path | None], Examples]] = {
+    "digits": _digits,
+    "fashion_mnist": _fashion_mnist,
+    "mnist": partial(_idx, "MNIST"),
+    "cifar10": partial(_cifar, "CIFAR10", cifar.CIFAR10),
+    "cifar100": partial(_cifar, "CIFAR100", cifar.CIFAR100),
+    "svhn": _svhn,
+}

@@ -1,0 +1,40 @@
+"""Downloads a data set through torchvision. A lock lets one process do it, and a failure leaves no partial file."""
+
+import contextlib
+import http.client
+import logging
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from filelock import FileLock
+
+from study.core.errors import InputError
+
+log = logging.getLogger(__name__)
+
+
+def default_root() -> Path:
+    """Where data sets go when the study file gives no `root`."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("RISKSWEEP_DATA") or cache / "risksweep").expanduser().absolute()
+
+
+def fetch(name: str, root: Path, entry: str, download: Callable[[Path], object]) -> None:
+    """Makes `root / entry` exist. `download` must create `entry` in the folder that it is given."""
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+        with FileLock(root / f".{entry}.lock"):
+            if (root / entry).exists():
+                return
+            log.info("Downloading %s to %s", name, root)
+            with tempfile.TemporaryDirectory(dir=root, prefix=".download-") as scratch:
+                with contextlib.redirect_stdout(sys.stderr):  # standard output is for tables
+                    download(Path(scratch))
+                (Path(scratch) / entry).rename(root / entry)
+    except (OSError, RuntimeError, EOFError, http.client.HTTPException) as error:
+        reason = " ".join(str(error).split())
+        cure = "check the network, or set dataset.root to a folder that holds its files"
+        raise InputError(f"{name} is not in {root}, and could not be downloaded ({reason}): {cure}") from None

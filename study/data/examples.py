@@ -1,0 +1,97 @@
+"""A data set in host memory: named splits of arrays, and their fingerprints."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from study.core.errors import InputError
+from study.core.splits import TEST, TRAIN
+from study.data.memory import require_room
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Array = NDArray[Any]
+Rows = TypeVar("Rows", Array, "Tensor")
+Other = TypeVar("Other", Array, "Tensor")
+
+
+@dataclass(frozen=True)
+class Split(Generic[Rows]):
+    """Inputs and labels, as arrays or tensors. Each of the `extras`, such as groups, has a value for each example."""
+
+    x: Rows
+    y: Rows
+    extras: Mapping[str, Rows] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def map(self, function: Callable[[Rows], Other]) -> Split[Other]:
+        extras = {name: function(values) for name, values in self.extras.items()}
+        return Split(function(self.x), function(self.y), extras)
+
+    def take(self, rows: Rows | slice) -> Split[Rows]:
+        return self.map(lambda values: values[rows])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Examples:
+    """`splits` has `train`, `test` and any further ones. Each seed takes its validation split out of `train`.
+
+    Inputs are uint8 or float32, and labels are positions in `classes`. In regression there are no classes, and labels
+    are float32, with a column for each quantity.
+    """
+
+    splits: Mapping[str, Split[Array]]
+    classes: tuple[str, ...]
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return tuple(self.splits[TRAIN].x.shape[1:])
+
+    @property
+    def outputs(self) -> int:
+        return len(self.classes) or self.splits[TRAIN].y.shape[1]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(
+            array.nbytes for split in self.splits.values() for array in (split.x, split.y, *split.extras.values())
+        )
+
+    def padded(self, side: int) -> Self:
+        """Each image in the middle of a square of zeros."""
+        if len(self.input_shape) != 3:
+            raise InputError(
+                f"pad is for images (channels, height, width), not for examples of shape {self.input_shape}"
+            )
+        channels, height, width = self.input_shape
+        if side < max(height, width):
+            raise InputError(f"the images are {height}×{width}, so pad must be at least {max(height, width)}")
+        size = sum(len(split) * channels * side**2 * split.x.itemsize for split in self.splits.values())
+        require_room(size, "the padded data")
+        margins = [(0, 0), (0, 0), *(((side - size) // 2, (side - size + 1) // 2) for size in (height, width))]
+        return replace(self, splits={name: replace(s, x=np.pad(s.x, margins)) for name, s in self.splits.items()})
+
+    def fingerprint(self) -> str:
+        """A hash of the numbers in `train` and `test`, whatever file, compression or byte order they came in."""
+        return self._hash(TRAIN, TEST)
+
+    def further_fingerprints(self) -> dict[str, str]:
+        """A hash of each further split. These are only measured, so they are in no training's identity."""
+        return {name: self._hash(name) for name in self.splits if name not in (TRAIN, TEST)}
+
+    def _hash(self, *names: str) -> str:
+        state = hashlib.sha256(f"{len(self.classes)}".encode())
+        for name in names:
+            for part, array in (("x", self.splits[name].x), ("y", self.splits[name].y)):
+                state.update(f"{part}_{name}{array.shape}{array.dtype.str}".encode())
+                state.update(array.data)
+        return state.hexdigest()[:32]

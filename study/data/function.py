@@ -1,0 +1,85 @@
+"""A user's data as the result of a Python function."""
+
+import contextlib
+import random
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from study.core import plugins
+from study.core.errors import InputError
+from study.core.specification import Plugin
+from study.core.splits import TEST, TRAIN
+from study.data import own
+from study.data.examples import Array, Examples, Split
+from study.data.memory import require_room
+from study.data.options import ReadOptions
+
+_NAMES = ("x_train", "y_train", "x_test", "y_test")
+_FORMS = "return x, y; or (x_train, y_train), (x_test, y_test); or a dict with those names"
+
+
+def read(plugin: Plugin, folder: Path | None, options: ReadOptions) -> Examples:
+    """The function runs in `folder`, so that its paths are relative to the study file like all others."""
+    function = plugins.load(plugin)
+    try:
+        with contextlib.chdir(folder or Path.cwd()), _seeded():
+            result = function(**options.arguments)
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{options.function} failed: {plugins.explain(error, [plugin])}") from None
+    arrays = {
+        name: _array(value, f"{options.function}: {name}") for name, value in _named(result, options.function).items()
+    }
+    require_room(sum(array.nbytes for array in arrays.values()), options.function)
+    if "x" in arrays:
+        return own.examples(Split(arrays["x"], arrays["y"]), options.function, options)
+    splits = {split: Split(arrays[f"x_{split}"], arrays[f"y_{split}"]) for split in (TRAIN, TEST)}
+    return own.examples(splits, options.function, options)
+
+
+@contextlib.contextmanager
+def _seeded() -> Iterator[None]:
+    """Seeds the global generators. Data that differed on each call would be trained again by every run."""
+    python, numpy = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(devices=[]):
+            random.seed(0)
+            np.random.seed(0)
+            torch.default_generator.manual_seed(0)
+            yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
+
+
+def _named(result: Any, reference: str | None) -> dict[str, Any]:
+    if isinstance(result, Mapping):
+        for names in (_NAMES, ("x", "y")):
+            if all(name in result for name in names):
+                return {name: result[name] for name in names}
+        given = f"a dict of {', '.join(map(str, list(result)[:8])) or 'nothing'}"
+    elif not isinstance(result, tuple | list):
+        given = "nothing" if result is None else f"a {type(result).__name__}"
+    elif len(result) != 2:
+        # Four arrays come in two common orders, and a guess between them could go unnoticed.
+        given = f"{len(result)} values"
+    elif all(isinstance(part, tuple | list) and len(part) == 2 for part in result):
+        return dict(zip(_NAMES, (*result[0], *result[1]), strict=True))
+    else:
+        return dict(zip("xy", result, strict=True))
+    raise InputError(f"{reference} returned {given}: {_FORMS}")
+
+
+def _array(value: Any, place: str) -> Array:
+    try:
+        array = value.numpy(force=True) if isinstance(value, torch.Tensor) else np.asarray(value)
+        if array.dtype == object:  # what pandas makes of text, and of columns of several types
+            array = array.astype(str if all(isinstance(item, str) for item in array.flat) else float)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"{place} is no array of numbers or of text ({error}): convert it, and fill its gaps"
+        ) from None
+    return array

@@ -1,0 +1,81 @@
+"""Chooses the reader for a data set, and finds a stored study's data again."""
+
+from pathlib import Path
+
+from study.core.errors import InputError
+from study.core.specification import Data, Plugin
+from study.data import built_in
+from study.data.examples import Examples
+from study.data.options import ReadOptions
+
+FUNCTION = "function"
+_KINDS = {".npz": "npz"} | dict.fromkeys((".csv", ".tsv", ".txt", ".parquet", ".pq"), "table")
+
+
+def kind(path: Path) -> str:
+    """What a user's file or folder is read as: the name that it has in a specification."""
+    if path.is_dir():
+        return "images"
+    if not path.exists():
+        raise InputError(f"{path} does not exist: a path is relative to the study file")
+    if path.suffix.lower() not in _KINDS:
+        cure = "save it as .csv, .parquet or .npz, or load it in a function and write ./file.py:name"
+        raise InputError(f"{path} is no kind of file that can be read: {cure}")
+    return _KINDS[path.suffix.lower()]
+
+
+def read(name: str, path: Path | None, options: ReadOptions | None = None, plugin: Plugin | None = None) -> Examples:
+    """`path` is a built-in data set's root, the user's own file or folder, or where their function runs."""
+    options = options or ReadOptions()
+    try:
+        examples = built_in.READERS[name](path) if name in built_in.READERS else _read_own(path, options, plugin)
+    except OSError as error:
+        raise InputError(f"{error.filename or path} cannot be read ({error.strerror or error}): check it") from None
+    return examples.padded(options.pad) if options.pad else examples
+
+
+def find_again(data: Data, path: Path | None = None) -> Examples:
+    """The data that a stored specification was trained on, from `path` or else from where it was then.
+
+    A data function is the study's own code: the caller has made sure that it is trusted.
+    """
+    cure = "give the place of the original data with --data"
+    if path is None and data.path is not None and Path(data.path).exists():
+        path = Path(data.path)
+    if path is not None and not path.exists():
+        raise InputError(f"{path} does not exist: {cure}")
+    if path is None and data.name not in (*built_in.READERS, FUNCTION):
+        raise InputError(f"the data is no longer at {data.path}: {cure}")
+    if path is not None and data.name == FUNCTION and not path.is_dir():
+        path = path.parent
+    try:
+        examples = read(data.name, path, ReadOptions(**data.parameters), data.plugin)
+    except InputError as error:
+        if path is None and data.name == FUNCTION:
+            raise InputError(f"{error}\nIt was run in {data.path}, which is gone: {cure}") from None
+        raise
+    if examples.fingerprint() != data.fingerprint:
+        if data.name == FUNCTION:
+            cure = "if it draws random numbers, seed them; if it reads files, give their original folder with --data"
+        origin = data.parameters.get(FUNCTION) or path or data.name
+        raise InputError(f"{origin} is not the data that this trial was trained on: {cure}")
+    return examples
+
+
+def _read_own(path: Path | None, options: ReadOptions, plugin: Plugin | None) -> Examples:
+    # Each reader is imported only when needed: Pillow, for one, may be missing from a bare GPU image.
+    if plugin is not None:
+        from study.data import function
+
+        return function.read(plugin, path, options)
+    assert path is not None
+    found, test = kind(path), (path.parent / options.test).resolve() if options.test else None
+    if test is not None and kind(test) != found:
+        raise InputError(f"{test} is another kind of data than {path}: save the two alike")
+    if found == "table":
+        from study.data.tabular import read
+    elif found == "images":
+        from study.data.images import read
+    else:
+        from study.data.npz import read
+    return read(path, test, options)

@@ -1,0 +1,50 @@
+"""Makes the model and the criterion that a specification names."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+import criteria
+from study.core.plugins import resolve
+from study.core.specification import Component, Plugin, Specification
+from study.engine import models
+from study.engine.normalization import Normalization
+
+SUPPLIED = ("input_shape", "num_classes")  # given to a model's function if its signature names them
+NORMALIZATION = "normalization"  # before the names of its tensors in a checkpoint
+
+
+def model(specification: Specification, input_shape: tuple[int, ...], outputs: int) -> nn.Module:
+    build, arguments = resolve(specification.model, specification.plugins, models.lookup)
+    wanted = inspect.signature(build).parameters
+    supplied: dict[str, Any] = dict(zip(SUPPLIED, (input_shape, outputs), strict=True))
+    built = build(**{name: value for name, value in supplied.items() if name in wanted}, **arguments)
+    if not isinstance(built, nn.Module):
+        raise TypeError(f"{specification.model.name} must return a torch.nn.Module, not {type(built).__name__}")
+    return built
+
+
+def for_inference(
+    specification: Specification, input_shape: tuple[int, ...], outputs: int, seed: int, state: Mapping[str, Tensor]
+) -> nn.Module:
+    """The trained model in a checkpoint's tensors, on the CPU and in evaluation mode. It takes raw float32 inputs.
+
+    It is the stock module, or where the inputs were normalised an `nn.Sequential` of the normalisation and that module.
+    """
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)  # a model may draw tensors that its state_dict leaves out
+        built = model(specification, input_shape, outputs)
+    built.load_state_dict({name.removeprefix("model."): t for name, t in state.items() if name.startswith("model.")})
+    if specification.options.get("normalize"):
+        moments = [state[f"{NORMALIZATION}.{name}"].to("cpu", copy=True) for name in ("mean", "std")]
+        built = nn.Sequential(Normalization(*moments), built)
+    return built.eval()
+
+
+def criterion(component: Component, plugins: Mapping[str, Plugin]) -> criteria.Criterion:
+    cls, arguments = resolve(component, plugins, criteria.lookup)
+    built: criteria.Criterion = cls(**arguments)
+    return built

@@ -1,1 +1,0 @@
-"""Reading data sets into arrays, and keeping them on the device."""

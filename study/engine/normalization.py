@@ -1,0 +1,47 @@
+"""Standardises inputs on the device, before the model sees them."""
+
+import torch
+from torch import Tensor, nn
+
+from study.core.errors import InputError
+from study.data.batches import BatchSource
+
+_IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+_ROWS_AT_ONCE = 1000
+
+
+class Normalization(nn.Module):
+    """(x − mean) / std."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, mean: Tensor, std: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("mean", mean.float())
+        self.register_buffer("std", std.float())
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return (inputs - self.mean).div_(self.std)
+
+
+def fitted(kind: bool | str, source: BatchSource) -> Normalization | None:
+    """From the training rows alone, for each channel of an image and else for each feature."""
+    if not kind:
+        return None
+    shape = source.input_shape
+    if kind == "imagenet":
+        if len(shape) != 3 or shape[0] not in (1, 3):
+            raise InputError(
+                f"normalize: imagenet is for images with 1 or 3 channels first, and an example here has shape "
+                f"{shape}: write normalize: true"
+            )
+        moments = 255 * torch.tensor(_IMAGENET, device=source.device).view(2, 3, 1, 1)
+        return Normalization(*(moments if shape[0] == 3 else moments.mean(1, keepdim=True)).clone())
+    over = [0, *range(2, len(shape) + 1)] if len(shape) > 2 else [0]
+    sums = [x.double().mean(over, keepdim=True) * len(x) for x in source.training_inputs(_ROWS_AT_ONCE)]
+    mean = torch.stack(sums).sum(0) / source.training_size
+    squares = [(x - mean).square().mean(over, keepdim=True) * len(x) for x in source.training_inputs(_ROWS_AT_ONCE)]
+    std = (torch.stack(squares).sum(0) / source.training_size).sqrt()
+    # A constant feature is only centred. Rounding may give it a tiny deviation, which counts as none.
+    return Normalization(mean[0], std.where(std > 1e-10 * mean.abs(), 1.0)[0])

@@ -1,0 +1,86 @@
+"""From a model's outputs to its metrics on each split, on the device."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from study.core.columns import MetricColumn
+from study.core.metrics import Metric
+from study.core.plan import Goal
+from study.core.splits import TEST
+from study.data.batches import Pass
+from study.engine import components
+from study.engine.losses import Loss
+
+# The inputs of metrics that a classifier's outputs give.
+_FROM_OUTPUTS: dict[str, Callable[[Tensor], Tensor]] = {
+    "predicted": lambda outputs: outputs.argmax(1),
+    "confidence": lambda outputs: outputs.float().softmax(1).amax(1),
+}
+
+
+class Scorer:
+    """Measures one training. `outputs` is the number of classes, or in regression of quantities."""
+
+    def __init__(self, goal: Goal, loss: Loss, outputs: int, device: torch.device) -> None:
+        self._loss, self._outputs = loss, outputs
+        self._columns: dict[str, list[MetricColumn]] = {split: [] for split in goal.splits}
+        for column in goal.columns.values():
+            if column.split is not None:
+                self._columns[column.split].append(column)
+        metrics = [column.metric for column in self._columns[TEST]]
+        self._metrics = {metric.name: _computable(metric, device) for metric in metrics}
+        self._inputs = {name for metric in metrics for name in metric.inputs}
+        self._test: dict[str, Tensor] = {}
+
+    def score(self, passes: Sequence[Pass], outputs: Sequence[Tensor]) -> dict[str, Tensor]:
+        """Float64 scalars by column. A metric is left out where it does not apply, or a split lacks its inputs."""
+        evaluated = [self._per_example(each, found) for each, found in zip(passes, outputs, strict=True)]
+        scores = {}
+        for each, per_example in zip(passes, evaluated, strict=True):
+            for split, rows in each.splits.items():
+                if split == TEST:
+                    self._test = _rows(per_example, rows)
+                inputs: dict[str, Any] = _rows({k: v for k, v in per_example.items() if k in self._inputs}, rows)
+                inputs |= {"losses": inputs["losses"].double(), "num_classes": self._outputs}
+                for column in self._columns.get(split, ()):
+                    metric = self._metrics[column.metric.name]
+                    if metric.applies_to(each.labels.is_floating_point()) and inputs.keys() >= set(metric.inputs):
+                        scores[column.name] = metric.compute(inputs).double().reshape(())
+        return scores
+
+    def test_results(self) -> dict[str, Tensor]:
+        """The latest evaluation's results on each test example, as a finished trial stores them."""
+        test = self._test
+        if test["labels"].is_floating_point():
+            return {"loss": test["losses"]}
+        return {
+            "loss": test["losses"],
+            "label": test["labels"].int(),
+            "predicted": test["predicted"].int(),
+            "confidence": _FROM_OUTPUTS["confidence"](test["outputs"]),
+        }
+
+    def _per_example(self, examples: Pass, outputs: Tensor) -> dict[str, Tensor]:
+        labels = examples.labels
+        found = {**examples.extras, "losses": self._loss(outputs, labels), "outputs": outputs, "labels": labels}
+        if labels.is_floating_point():
+            return found
+        if outputs.ndim != 2 or outputs.shape[1] < self._outputs:  # its accuracy would mean nothing
+            wanted = f"({len(labels)}, {self._outputs}): a score for each class"
+            raise ValueError(f"the model's outputs have shape {tuple(outputs.shape)}, and must have {wanted}")
+        return found | {name: derive(outputs) for name, derive in _FROM_OUTPUTS.items() if name in self._inputs}
+
+
+def _computable(metric: Metric, device: torch.device) -> Metric:
+    """A risk gets its function here, because its criterion needs torch and may be a user's code."""
+    if metric.risk is None:
+        return metric
+    return replace(metric, function=components.criterion(metric.risk.criterion, metric.risk.plugins).to(device).value)
+
+
+def _rows(per_example: dict[str, Tensor], rows: Tensor | None) -> dict[str, Tensor]:
+    return dict(per_example) if rows is None else {name: values[rows] for name, values in per_example.items()}

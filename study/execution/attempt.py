@@ -1,0 +1,136 @@
+"""One attempt at a training: what it takes over from the store, and the files of its own that it writes there."""
+
+import contextlib
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import safetensors.torch
+from torch import Tensor
+
+from study.core import history
+from study.core.records import Record, Saved, Status, now
+from study.data.resident import Resident
+from study.engine import machine
+from study.engine.fast import paths
+from study.engine.training import Training
+from study.execution.epochs import Curve
+from study.execution.packs import Launch, WorkItem
+from study.store.store import Store, next_attempt
+
+PROGRESS_SECONDS = 2.0  # how far the progress bar and MLflow may lag behind a training, on a fast store
+_PROGRESS_SHARE = 0.05  # the greatest share of a cohort's time that is spent on writing its progress
+
+
+class Attempt:
+    """`earlier` are the training's records, and `node` is the id of the node that it runs on."""
+
+    def __init__(
+        self, store: Store, launch: Launch, item: WorkItem, data: Resident, earlier: Sequence[Record], node: str
+    ) -> None:
+        self._store, self._launch, self._item, self._data = store, launch, item, data
+        self._written_at = self._write_seconds = 0.0
+        self._history: history.History = {}
+        self._threads = launch.threads
+        self._paths: tuple[str, ...] | None = None
+        self._training: Training | None = None
+        self._checkpoint = self._resume(earlier)
+        environment = machine.environment(data.device, self._threads) | {"node": node}
+        self._record = Record(
+            attempt=next_attempt(earlier),
+            launch=launch.token,
+            status="running",
+            started=now(),
+            updated=now(),
+            environment=environment | ({"commit": launch.commit} if launch.commit else {}),
+        )
+
+    @property
+    def is_running(self) -> bool:
+        return self._record.status == "running"
+
+    def configured(self) -> contextlib.AbstractContextManager[None]:
+        return machine.configured_for(self._item.specification, self._data.device, self._threads)
+
+    def begin(self, cohort_size: int) -> Curve:
+        """Builds the training, at its checkpoint if it has one. `cohort_size` attempts will train together."""
+        item, goal = self._item, self._launch.goal
+        training = self._training = Training(item.specification, item.seed, self._data, goal, self._paths)
+        if self._checkpoint is not None:
+            training.restore(*self._checkpoint)
+            self._checkpoint = None
+        self._saved_at = time.monotonic()
+        return Curve(
+            training=training,
+            last=goal.epochs,
+            evaluates=goal.evaluates,
+            history=self._history,
+            after_epoch=lambda status: self._after_epoch(training, status, cohort_size),
+        )
+
+    def write(self, status: Status, **changes: Any) -> None:
+        if self._training is not None:  # a fast path may have been dropped since the last write
+            changes["environment"] = self._record.environment | paths.to_environment(self._training.paths)
+            changes["reached"] = self._training.epoch
+        stored = history.to_stored(self._history, self._launch.goal)
+        self._record = replace(self._record, status=status, updated=now(), history=stored, **changes)
+        began = time.monotonic()
+        self._store.save_record(self._item.training, self._record)
+        self._written_at = time.monotonic()
+        self._write_seconds = self._written_at - began
+
+    def _after_epoch(self, training: Training, status: Status, cohort_size: int) -> None:
+        if status == "diverged":
+            self.write(status, diverged_in=training.epoch, checkpoints=())
+            self._store.drop_checkpoints(self._item.training, (self._record.attempt, training.epoch))
+        elif status == "complete":
+            self._record = replace(self._record, examples=self._save(training, "test", training.scorer.test_results()))
+            self._save_checkpoint(training, status)
+        elif training.epoch:
+            clock, pause = time.monotonic(), max(PROGRESS_SECONDS, cohort_size * self._write_seconds / _PROGRESS_SHARE)
+            if status == "pending" or clock - self._saved_at >= self._launch.checkpoint_seconds:
+                self._save_checkpoint(training, status)
+            elif clock - self._written_at >= pause:
+                self.write(status)
+
+    def _save_checkpoint(self, training: Training, status: Status) -> None:
+        """Writes the file, then the record that names it, then deletes old ones. An unfinished training keeps two."""
+        latest = self._save(training, "checkpoint", training.state())
+        kept = (latest,) if status == "complete" else (*self._record.checkpoints[-1:], latest)
+        self.write(status, checkpoints=kept)
+        if status == "complete" or len(kept) > 1:
+            self._store.drop_checkpoints(self._item.training, (self._record.attempt, training.epoch), kept)
+        self._saved_at = time.monotonic()
+
+    def _save(self, training: Training, kind: str, tensors: Mapping[str, Tensor]) -> Saved:
+        # Copied, because safetensors refuses tensors that share memory, as tied weights do.
+        content = safetensors.torch.save(
+            {name: t.detach().to("cpu", copy=True).contiguous() for name, t in tensors.items()}
+        )
+        return self._store.save_tensors(self._item.training, self._record.attempt, training.epoch, kind, content)
+
+    def _resume(self, earlier: Sequence[Record]) -> tuple[dict[str, Tensor], int] | None:
+        """Loads the latest usable checkpoint and its epoch, and takes over its history, thread count and fast paths."""
+        goal = self._launch.goal
+        usable = [
+            (saved, r) for r in earlier if r.has_metrics(goal) for saved in r.checkpoints if saved.epoch < goal.epochs
+        ]
+        for saved, record in sorted(usable, key=lambda pair: (pair[0].epoch, pair[1].attempt), reverse=True):
+            if (content := self._store.tensors(self._item.training, saved)) is not None:
+                self._history = history.to_resume(record.history, goal, saved.epoch)
+                self._paths = paths.reused(record.environment, self._item.specification, self._data.device)
+                self._threads = record.environment["threads"]
+                return safetensors.torch.load(content), saved.epoch
+        return None
+
+
+def give_up(store: Store, launch: Launch, item: WorkItem, cause: str) -> None:
+    """Records a failure that no attempt could record itself."""
+    records = store.records(item.training)
+    failure = Record(
+        attempt=next_attempt(records), launch=launch.token, status="failed", started=now(), updated=now(), error=cause
+    )
+    if records:
+        failure = replace(failure, history=records[-1].history, environment=records[-1].environment)
+    store.save_record(item.training, failure)

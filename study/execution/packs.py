@@ -1,0 +1,144 @@
+"""What passes between the driver and its workers, and how the missing trainings are cut into packs."""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from study.core.plan import Goal, Plan
+from study.core.records import Outcome
+from study.core.specification import Specification
+from study.data.examples import Examples
+
+ATTEMPTS = 3  # for each training in each launch
+_PACKS_PER_SLOT = 3
+# A node that joins later can take only packs that have not begun, so packs are small unless the study is very large.
+_LARGEST_PACK, _ENOUGH_PACKS = 16, 500
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prepared:
+    """A plan, with what is needed to train it and is not stored."""
+
+    plan: Plan
+    examples: dict[str, Examples]  # by fingerprint
+    costs: dict[tuple[str, str], float]  # the relative cost of one epoch, by task and method
+    folder: Path  # of the study file
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkItem:
+    """One training that is missing."""
+
+    training: str
+    specification: Specification
+    seed: int
+    epoch_cost: float
+    epochs_done: int  # including epoch 0, which costs an evaluation
+
+    def cost(self, goal: Goal) -> float:
+        return self.epoch_cost * max(1, goal.epochs + 1 - self.epochs_done)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launch:
+    """What all the packs of one `study run` share. `token` names the driver's lease."""
+
+    store: str
+    token: str
+    goal: Goal
+    threads: int
+    checkpoint_seconds: float
+    commit: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Node:
+    """What a worker gets from the scheduler."""
+
+    id: str
+    gpus: float  # its share of a GPU, or 0
+    examples: Callable[[str], Examples]  # fetches a data set by its fingerprint
+    living_nodes: Callable[[], set[str]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class PackResult:
+    """What a worker tells the driver directly. A `problem`, such as a full disk, stops the study."""
+
+    warnings: Sequence[str] = ()
+    problem: str = ""
+
+
+def missing(plan: Plan, outcomes: Mapping[str, Outcome], costs: Mapping[tuple[str, str], float]) -> list[WorkItem]:
+    """Each unfinished training once. The most expensive come first, so that the cheap ones fill the gaps at the end."""
+    items: dict[str, WorkItem] = {}
+    seeds = {seed: index for index, seed in enumerate(dict.fromkeys(trial.seed for trial in plan.trials))}
+    for trial in plan.trials:
+        if trial.training not in items and not (outcome := outcomes[trial.training]).is_finished:
+            items[trial.training] = WorkItem(
+                training=trial.training,
+                specification=trial.setting.specification,
+                seed=trial.seed,
+                epoch_cost=costs[trial.setting.task, trial.setting.method],
+                epochs_done=epochs_done(outcome, plan.goal),
+            )
+    # Seed by seed, so that a study that is stopped halfway can already compare every method.
+    return sorted(items.values(), key=lambda i: (-i.epoch_cost, i.specification.data.fingerprint, seeds[i.seed]))
+
+
+def epochs_done(outcome: Outcome, goal: Goal) -> int:
+    record = outcome.record
+    if record is None or record.epoch is None or not record.has_metrics(goal):
+        return 0
+    return max(record.epoch, record.reached or 0) + 1
+
+
+def cut(items: Sequence[WorkItem], goal: Goal, slots: int, gpu: bool = False) -> list[list[WorkItem]]:
+    """Guided self-scheduling: each pack takes a share of what is left, so the first are large and the last are single.
+
+    The scheduler's cost for each pack is then paid a few dozen times, and all slots end within one training of each
+    other, or on a GPU within one small stack.
+    """
+    left = sum(item.cost(goal) for item in items)
+    largest = max(_LARGEST_PACK, len(items) // _ENOUGH_PACKS)
+    packs: list[list[WorkItem]] = []
+    for group, sizes in _groups(items, slots, gpu):
+        least, most = sizes or (1, largest)
+        while group:
+            # A GPU is fastest on large cohorts, so one may take a slot's whole share.
+            share = left / slots if sizes else left / (_PACKS_PER_SLOT * slots)
+            costs = itertools.accumulate(item.cost(goal) for item in group[:most])
+            size = max(1, least, sum(cost <= share * (1 + 1e-9) for cost in costs))
+            if sizes:
+                size = even_size(len(group), size)
+            packs.append(group[:size])
+            left -= sum(item.cost(goal) for item in packs[-1])
+            group = group[size:]
+    return packs
+
+
+def even_size(count: int, most: int) -> int:
+    """The size that cuts `count` into as few parts as `most` does, with no small remainder."""
+    return math.ceil(count / math.ceil(count / most))
+
+
+def _groups(
+    items: Sequence[WorkItem], slots: int, gpu: bool
+) -> Iterator[tuple[list[WorkItem], tuple[int, int] | None]]:
+    """The items that may share a pack. If they can be a cohort, also its least and greatest size."""
+    for _, same_data in itertools.groupby(items, lambda item: item.specification.data.fingerprint):
+        if not gpu:
+            yield list(same_data), None
+            continue
+        import torch  # imported here, so that the types above can be used without it
+
+        from study.engine.cohort import CohortKey, cohort_key
+
+        groups: dict[CohortKey | None, list[WorkItem]] = defaultdict(list)
+        for item in same_data:
+            groups[cohort_key(item.specification, item.seed, torch.device("cuda"))].append(item)
+        for key, group in groups.items():
+            yield group, (min(key.least, len(group) // slots), key.most) if key else None

@@ -1,0 +1,199 @@
+"""Trains a pack: one training at a time on a CPU, or cohorts on a GPU. It retries those that fail."""
+
+import contextlib
+import gc
+import itertools
+import logging
+import logging.handlers
+import os
+import platform
+import time
+import traceback
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from study.core.credentials import redacted
+from study.core.errors import StoreError
+from study.core.records import Record
+from study.data.resident import Resident
+from study.engine import footprint, machine
+from study.engine.cohort import CohortKey, cohort_key
+from study.engine.training import Training
+from study.execution import epochs
+from study.execution.attempt import PROGRESS_SECONDS, Attempt, give_up
+from study.execution.packs import ATTEMPTS, Launch, Node, PackResult, WorkItem, even_size
+from study.store import lease
+from study.store.store import Store
+
+# The data set on the device. It is all that a reused process keeps from one pack to the next.
+_resident: dict[tuple[str, torch.device], Resident] = {}
+log = logging.getLogger(__name__)
+
+
+class DeviceBroken(Exception):
+    """The GPU is unusable for the rest of this process's life."""
+
+
+def train_pack(items: Sequence[WorkItem], launch: Launch, node: Node) -> PackResult:
+    """Call it in a worker's own process, which it ends if the GPU breaks. The results go to the store."""
+    if node.gpus and not torch.cuda.is_available():
+        cure = "install a torch for CUDA that suits its NVIDIA driver, or set resources.gpu to 0"
+        return PackResult(problem=f"torch cannot use the GPU of the node {platform.node()}: {cure}")
+    store, device, problem = Store(launch.store, patient=lambda: True), torch.device("cuda" if node.gpus else "cpu"), ""
+    machine.keep_freed_memory()
+    with _warnings() as warnings:
+        try:
+            for fingerprint, same_data in itertools.groupby(items, lambda item: item.specification.data.fingerprint):
+                if (fingerprint, device) not in _resident:
+                    _resident.clear()
+                    _resident[fingerprint, device] = Resident.of(node.examples(fingerprint), device)
+                Worker(
+                    store=store,
+                    launch=launch,
+                    node=node,
+                    data=_resident[fingerprint, device],
+                    go_on=lambda: lease.driver_wants_work(store, launch.token),
+                    free_bytes=lambda: footprint.free_bytes(device, node.gpus),
+                ).train(list(same_data))
+        except StoreError as error:
+            problem = str(error)
+        except DeviceBroken:
+            os._exit(1)  # the scheduler would reuse a process that returned, but it replaces one that died
+        return PackResult(warnings=[each.getMessage() for each in warnings], problem=problem)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Worker:
+    """Trains on one data set. `go_on` says whether the driver still wants work. `free_bytes` asks the device."""
+
+    store: Store
+    launch: Launch
+    node: Node
+    data: Resident
+    go_on: Callable[[], bool]
+    free_bytes: Callable[[], float]
+
+    def train(self, items: Sequence[WorkItem]) -> None:
+        for cohort in self._cohorts(items):
+            self._train_with_retries(cohort)
+
+    def _cohorts(self, items: Sequence[WorkItem]) -> Iterator[Sequence[WorkItem]]:
+        groups: dict[CohortKey, list[WorkItem]] = defaultdict(list)
+        for item in items:
+            if (key := cohort_key(item.specification, item.seed, self.data.device)) is None:
+                yield [item]
+            else:
+                groups[key].append(item)
+        for key, group in groups.items():
+            most = min(key.most, self._how_many_fit(group[0])) if len(group) > 1 and self.go_on() else 1
+            size = even_size(len(group), most)
+            yield from (group[start : start + size] for start in range(0, len(group), size))
+
+    def _how_many_fit(self, item: WorkItem) -> int:
+        try:
+            with machine.configured_for(item.specification, self.data.device, self.launch.threads):
+                needs = footprint.measure(Training(item.specification, item.seed, self.data, self.launch.goal))
+        except Exception:  # its own attempt will raise the same error, and record it
+            return 1
+        return needs.how_many_fit(self.free_bytes())
+
+    def _train_with_retries(self, items: Sequence[WorkItem]) -> None:
+        while self.go_on():
+            due = [(item, records) for item in items if (records := self._due(item)) is not None]
+            if not due:
+                return
+            # A crash ends its whole cohort. Retry each member alone, to find the one that crashed.
+            if len(due) > 1 and (crashed := [item for item, records in due if self._failures(records)]):
+                parts = [[item for item, _ in due if item not in crashed], *([item] for item in crashed)]
+            elif (error := self._attempt(due)) is not None:
+                log.warning("A cohort of %d trainings goes on in two halves: %s", len(due), error)
+                gc.collect()
+                torch.cuda.empty_cache()
+                parts = [[item for item, _ in half] for half in (due[: len(due) // 2], due[len(due) // 2 :])]
+            else:
+                continue
+            for part in parts:
+                self._train_with_retries(part)
+            return
+
+    def _due(self, item: WorkItem) -> list[Record] | None:
+        """The training's records, if it needs another attempt and has one left."""
+        records = self.store.records(item.training)
+        if any(record.final_status(self.launch.goal) for record in records):
+            return None
+        if self._failures(records) < ATTEMPTS:
+            return records
+        if records[-1].status != "failed":
+            cause = f"its worker died {ATTEMPTS} times: it ran out of memory, was killed, or crashed in native code"
+            give_up(self.store, self.launch, item, cause)
+        return None
+
+    def _failures(self, records: Sequence[Record]) -> int:
+        return count_failures(records, self.launch, self.node)
+
+    def _attempt(self, due: Sequence[tuple[WorkItem, list[Record]]]) -> str | None:
+        """Trains a cohort until each of its attempts has ended.
+
+        An error fails an attempt that runs alone. In a larger cohort it is not known whose error it is, so the attempts
+        are left pending and the error is returned. If it broke the GPU they are left running, as after a crash.
+        """
+        attempts = [Attempt(self.store, self.launch, item, self.data, records, self.node.id) for item, records in due]
+        for attempt in attempts:
+            attempt.write("running")  # first of all, so that a crash of the process can be counted
+        try:
+            with attempts[0].configured():
+                curves = [attempt.begin(len(attempts)) for attempt in attempts]
+                epochs.train(curves, _throttled(self.go_on, min(PROGRESS_SECONDS, self.launch.checkpoint_seconds)))
+        except StoreError:
+            raise
+        except (Exception, SystemExit) as error:
+            if isinstance(error, torch.OutOfMemoryError):
+                cure = "raise resources.gpu, or lower batch_size"
+                error.add_note(f"one trial alone does not fit in the GPU's memory: {cure}")
+            if len(attempts) == 1:
+                attempts[0].write("failed", error=redacted(traceback.format_exc()))
+            if machine.is_broken(self.data.device):
+                raise DeviceBroken from error
+            if len(attempts) > 1:
+                for attempt in attempts:
+                    if attempt.is_running:
+                        attempt.write("pending")
+                return redacted(f"{type(error).__name__}: {error}".splitlines()[0])
+        return None
+
+
+def count_failures(records: Sequence[Record], launch: Launch, node: Node) -> int:
+    """This launch's errors and crashes. A crash does not count if its node was lost, or if it saved a checkpoint."""
+    ours = [record for record in records if record.launch == launch.token]
+    crashed = [record for record in ours if record.status == "running" and not record.checkpoints]
+    living = node.living_nodes() if crashed else set()
+    errors = sum(record.status == "failed" for record in ours)
+    return errors + sum(record.environment["node"] in living for record in crashed)
+
+
+def _throttled(go_on: Callable[[], bool], seconds: float) -> Callable[[], bool]:
+    """Asks at most once in so many seconds, since each answer is a read from the store. In between it says yes."""
+    asked = time.monotonic()
+
+    def ask() -> bool:
+        nonlocal asked
+        if time.monotonic() - asked < seconds:
+            return True
+        answer, asked = go_on(), time.monotonic()
+        return answer
+
+    return ask
+
+
+@contextlib.contextmanager
+def _warnings() -> Iterator[list[logging.LogRecord]]:
+    handler = logging.handlers.BufferingHandler(capacity=10_000)
+    handler.setLevel(logging.WARNING)
+    logging.getLogger("study").addHandler(handler)
+    try:
+        yield handler.buffer
+    finally:
+        logging.getLogger("study").removeHandler(handler)

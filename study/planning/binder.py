@@ -1,0 +1,146 @@
+"""Binds the names and parameters in a study file to code, and names the key at fault in each error."""
+
+import inspect
+import json
+from collections.abc import Callable
+from typing import Any
+
+import criteria
+from criteria import registry
+from criteria.base import ParameterError
+from search_spaces import schema
+from search_spaces.document import Document, Key
+from search_spaces.grids import rounded
+from study.core import plugins
+from study.core.errors import InputError
+from study.core.specification import Component, Plugin
+from study.planning.identity import BoundComponent
+
+Locate = Callable[[str | None], Key]  # from a parameter's name, or None for the component's own name, to its key
+
+
+class Binder:
+    def __init__(self, document: Document) -> None:
+        self._document = document
+        self._plugins: dict[str, Plugin] = {}
+        self._criteria: dict[str, BoundComponent] = {}
+
+    def criterion(self, name: str, written: dict[str, Any], at: Key) -> BoundComponent:
+        known = json.dumps([name, written])
+        if known not in self._criteria:
+            self._criteria[known] = self._criterion(name, written, lambda key: (*at, key) if key else at)
+        return self._criteria[known]
+
+    def section(self, section: schema.Section, locate: Locate, supplied: tuple[str, ...] = ()) -> BoundComponent:
+        """A model or an optimizer. `supplied` are the arguments that the engine gives it, not the file."""
+        written = section.model_dump()
+        name = written.pop("name")
+        if isinstance(section, schema.Plugged):
+            function = self._load(name, locate(None))
+            return self._bind(name, function, rounded(written), locate, supplied)[0]
+        changed = section.model_dump(exclude_defaults=True, exclude={"name"})
+        return BoundComponent(Component(name, written), changed)
+
+    def loss(self, section: schema.Section, locate: Locate) -> BoundComponent:
+        """A user's loss is given the outputs and the labels first, under whatever names it has for them."""
+        if not isinstance(section, schema.Plugged):
+            return self.section(section, locate)
+        function = self._load(section.name, locate(None))
+        declared = inspect.signature(function).parameters.values() if inspect.isfunction(function) else ()
+        leading = [each.name for each in declared if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+        if len(leading) < 2:
+            form = "as in def loss(outputs, labels), that returns one loss for each example"
+            raise self._document.error(locate(None), f"{section.name} must be a Python function, {form}")
+        return self.section(section, locate, supplied=tuple(leading[:2]))
+
+    def function(self, reference: str, written: dict[str, Any], locate: Locate) -> BoundComponent:
+        """A user's function, all of whose arguments come from the file."""
+        return self._bind(reference, self._load(reference, locate(None)), rounded(written), locate)[0]
+
+    def _criterion(self, name: str, written: dict[str, Any], locate: Locate) -> BoundComponent:
+        is_own = schema.is_reference(name)
+        if is_own:
+            cls = self._load(name, locate("criterion"))
+            if not (isinstance(cls, type) and issubclass(cls, criteria.Criterion)):
+                raise self._document.error(locate("criterion"), f"{name} must be a subclass of criteria.Criterion")
+        else:
+            try:
+                name = registry.canonical(name)
+            except ValueError as error:
+                cure = "A method with a label of its own names its criterion, as in {criterion: cvar}"
+                raise self._document.error(locate(None), f"{error}. {cure}") from None
+            cls = criteria.lookup(name)
+        bound, arguments = self._bind(name, cls, written, locate)
+        try:
+            built = cls(**arguments)
+        except ParameterError as error:
+            raise self._document.error(locate(error.parameter), str(error)) from None
+        except Exception as error:
+            raise self._document.error(locate(None), plugins.explain(error, bound.plugins.values())) from None
+        return BoundComponent(bound.component, bound.changed, bound.plugins, is_mean=built.is_mean and not is_own)
+
+    def _bind(
+        self, name: str, function: Any, written: dict[str, Any], locate: Locate, supplied: tuple[str, ...] = ()
+    ) -> tuple[BoundComponent, dict[str, Any]]:
+        """The component, and the arguments to call it with."""
+        try:
+            declared = inspect.signature(function).parameters
+        except (TypeError, ValueError):
+            raise self._document.error(locate(None), f"{name} must be a Python function or class") from None
+        if clash := next((key for key in supplied if key in written), None):
+            raise self._document.error(locate(clash), f"{clash} is not for the file to give: remove it")
+        references = {key: value for key, value in written.items() if _names_function(value, declared.get(key))}
+        functions = {key: self._load(reference, locate(key)) for key, reference in references.items()}
+        try:
+            arguments = registry.resolve(_without(function, supplied), written | functions)
+        except ParameterError as error:
+            raise self._document.error(locate(error.parameter), str(error)) from None
+        # A default that JSON cannot hold, such as a function, is not stored. The code supplies it again.
+        parameters = {key: value for key, value in (arguments | references).items() if _is_plain(value)}
+        changed = {key: parameters[key] for key in written if not _is_default(parameters[key], declared.get(key))}
+        used = {key: self._plugins[key] for key in (name, *references.values()) if key in self._plugins}
+        return BoundComponent(Component(name, parameters), changed, used), arguments
+
+    def _load(self, reference: str, key: Key) -> Any:
+        try:
+            if reference not in self._plugins:
+                self._plugins[reference] = plugins.bind(reference, self._document.path(key, "."))
+            return plugins.load(self._plugins[reference])
+        except InputError as error:
+            raise self._document.error(key, str(error)) from None
+
+
+def _names_function(value: Any, parameter: inspect.Parameter | None) -> bool:
+    if not schema.is_reference(value):
+        return False
+    if ".py:" in value or parameter is None:
+        return ".py:" in value
+    # Other text with a colon in it is a reference only where the parameter is known to take a function.
+    return "Callable" in str(parameter.annotation) or inspect.isroutine(parameter.default)
+
+
+def _without(function: Any, supplied: tuple[str, ...]) -> Any:
+    """A stand-in for `function` whose signature lacks the supplied arguments."""
+    if not supplied:
+        return function
+    signature = inspect.signature(function)
+    target = function.__init__ if inspect.isclass(function) else function
+
+    def stand_in() -> None: ...
+
+    kept = [parameter for parameter in signature.parameters.values() if parameter.name not in supplied]
+    vars(stand_in)["__signature__"] = signature.replace(parameters=kept)
+    stand_in.__module__ = getattr(target, "__module__", __name__)
+    return stand_in
+
+
+def _is_default(value: Any, parameter: inspect.Parameter | None) -> bool:
+    return parameter is not None and _is_plain(parameter.default) and rounded(parameter.default) == value
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether JSON gives the value back as it is."""
+    try:
+        return bool(json.loads(json.dumps(value, allow_nan=False)) == value)
+    except (TypeError, ValueError):
+        return False

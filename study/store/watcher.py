@@ -1,0 +1,53 @@
+"""Reads a store again and again while it is being written, and parses only the records that have changed."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from study.core.plan import Plan
+from study.core.records import Outcome, Record
+from study.store import lease
+from study.store.files import Stamp
+from study.store.store import Store
+
+
+class _Seen(NamedTuple):
+    files: dict[str, Stamp]
+    launch: str | None
+    outcome: Outcome
+
+
+class Watcher:
+    """For one thread at a time."""
+
+    def __init__(self, store: Store, plan: Plan) -> None:
+        self.store, self._goal = store, plan.goal
+        self._trainings = dict.fromkeys(trial.training for trial in plan.trials)
+        self._seen: dict[str, _Seen] = {}
+
+    def outcomes(self, patient: Callable[[], bool] | None = None) -> dict[str, Outcome]:
+        """By training. An outcome that has not changed is the same object as before. `patient` is as for `Files`."""
+        store = self.store if patient is None else Store(self.store.location, patient)
+        driver = lease.holder(store, lease.DRIVER)
+        launch = driver.token if driver else None
+        stamps: dict[str, dict[str, Stamp]] = {training: {} for training in self._trainings}
+        for path, stamp in store.files.listing("trainings", recursive=True).items():
+            training, _, name = path.partition("/")
+            if training in stamps and name.endswith(".json"):
+                stamps[training][name] = stamp
+        for training, files in stamps.items():
+            seen = self._seen.get(training)
+            # Whether an unfinished training is running depends on which driver is alive.
+            if seen is None or seen.files != files or (seen.launch != launch and not seen.outcome.is_finished):
+                outcome = Outcome.of(self._records(store, training, files), self._goal, launch)
+                self._seen[training] = _Seen(files, launch, outcome)
+        return {training: seen.outcome for training, seen in self._seen.items()}
+
+    def _records(self, store: Store, training: str, files: dict[str, Stamp]) -> list[Record]:
+        """Oldest first. Those before the latest finished attempt are not read."""
+        records: list[Record] = []
+        for name in reversed(files):
+            if record := store.record(training, name):
+                records.insert(0, record)
+                if record.final_status(self._goal):
+                    break
+        return records

@@ -1,0 +1,106 @@
+"""A study read back from MLflow alone."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from study.core.credentials import redacted
+from study.core.errors import InputError
+from study.core.history import History
+from study.core.metrics import NORM
+from study.core.plan import Goal, Plan, Setting, Trial
+from study.core.records import STATUSES, Outcome, Status
+from study.core.specification import Specification
+from study.tracking import client, layout
+
+
+class MlflowReader:
+    store = None
+
+    def __init__(self, uri: str, experiment: str) -> None:
+        self.location = f"the experiment {experiment!r} at {redacted(uri)}"
+        self._uri = uri
+        with client.explained(uri):
+            self._client = client.connect(uri)
+            self._experiment_id = client.experiment(self._client, uri, experiment).experiment_id
+
+    def plan(self) -> Plan:
+        with client.explained(self._uri):
+            for run in self._runs(f"tags.{layout.KIND} = 'summary'"):
+                with contextlib.suppress(KeyError):  # a piece was deleted by hand
+                    if plan := layout.plan_from(run.data.tags):
+                        return plan
+        raise InputError(f"{self.location} has no summary run with a plan: run 'study sync' on the study's folder")
+
+    def outcomes(self, plan: Plan, whole: bool) -> dict[str, Outcome]:
+        """By trial id. Unless `whole`, a history may be its last row alone, which saves a request for each metric."""
+        with client.explained(self._uri):
+            runs = {run.data.tags.get(layout.TRIAL_ID): run for run in self._runs(f"tags.{layout.KIND} = 'trial'")}
+            return {
+                t.id: self._outcome(runs[t.id], plan.goal, whole) if t.id in runs else Outcome() for t in plan.trials
+            }
+
+    def find(self, trial_id: str) -> tuple[Goal, Trial, Outcome] | None:
+        """A trial of the latest plan, or one that only its own run still describes."""
+        plan = self.plan()
+        with client.explained(self._uri):
+            runs = list(self._runs(f"tags.{layout.TRIAL_ID} = '{trial_id}'")) if trial_id.isalnum() else []
+            trial = next((trial for trial in plan.trials if trial.id == trial_id), None)
+            if trial is not None:
+                return plan.goal, trial, self._outcome(runs[0], plan.goal, whole=True) if runs else Outcome()
+            if not runs:
+                return None
+            tags = runs[0].data.tags
+            try:
+                stored = json.loads(tags["specification"])
+            except ValueError:
+                raise InputError(
+                    f"the specification of {trial_id} was too long for its run: give the study's folder"
+                ) from None
+            seed = stored.pop("seed")
+            specification = Specification.from_json(stored, {p.revision: p.source for p in plan.plugins if p.source})
+            setting = Setting(
+                task=tags["task"], method=tags["method"], values={}, edge=False, specification=specification
+            )
+            goal = Goal(epochs=int(tags.get("epoch") or 0))
+            return (
+                goal,
+                Trial(id=trial_id, training="", seed=seed, setting=setting),
+                self._outcome(runs[0], goal, whole=True),
+            )
+
+    def trial_of_run(self, run_id: str) -> str | None:
+        with client.explained(self._uri):
+            runs = self._runs(f"attributes.run_id = '{run_id}'") if run_id.isalnum() else []
+            return next((run.data.tags.get(layout.TRIAL_ID) for run in runs), None)
+
+    def _runs(self, condition: str) -> Iterator[client.Run]:
+        return client.all_runs(self._client, self._experiment_id, condition)
+
+    def _outcome(self, run: client.Run, goal: Goal, whole: bool) -> Outcome:
+        tags, latest = run.data.tags, run.data.metrics
+        epoch = int(tags.get("epoch") or -1)
+        known: dict[str | None, Status] = {status: status for status in STATUSES}
+        status = known.get(tags.get("status"), "pending")
+        if status == "complete" and epoch < goal.epochs:  # the plan has grown, and the writer has not got here yet
+            status = "pending"
+        history: History = {}
+        if whole or epoch > goal.epochs:
+            history = self._history(run)
+        elif epoch >= 0:
+            history = {"epoch": [epoch]} | {name: [value] for name, value in latest.items()}
+        environment: dict[str, Any] = {
+            name.removeprefix(layout.ENVIRONMENT): value
+            for name, value in tags.items()
+            if name.startswith(layout.ENVIRONMENT)
+        }
+        return Outcome(status=status, history=history, environment=environment, cause=tags.get("cause"))
+
+    def _history(self, run: client.Run) -> History:
+        curves = {
+            name: {point.step: point.value for point in self._client.get_metric_history(run.info.run_id, name)}
+            for name in run.data.metrics
+        }
+        epochs = sorted(curves.get(NORM.name, ()))
+        return {"epoch": epochs} | {name: [curve.get(epoch) for epoch in epochs] for name, curve in curves.items()}

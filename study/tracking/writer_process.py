@@ -1,0 +1,108 @@
+"""The program that the writer's process runs. `writer.py` describes its input and output."""
+
+import contextlib
+import json
+import os
+import signal
+import sys
+import threading
+import time
+from dataclasses import replace
+
+from study.core.errors import StudyError
+from study.core.records import Outcome
+from study.store import lease
+from study.store.store import Store
+from study.store.watcher import Watcher
+from study.tracking import client
+from study.tracking.lease import WriterLease
+from study.tracking.mirror import Mirror
+
+_PAUSE_SECONDS = 1.0
+_RETRY_SECONDS = 5.0
+
+
+class Copier:
+    """Copies the store to MLflow again and again, until the driver ends."""
+
+    def __init__(self, store: Store, uri: str) -> None:
+        self._store, self._uri, self._plan = store, uri, store.plan()
+        self._watcher = Watcher(store, self._plan)
+        self._mirror: Mirror | None = None
+        self._lease: WriterLease | None = None
+        self._ended, self._finish = threading.Event(), False
+        self._has_warned = False
+
+    def run(self) -> bool:
+        """Returns whether the last pass worked."""
+        threading.Thread(target=self._listen, daemon=True).start()
+        with contextlib.ExitStack() as self._held:
+            while not self._ended.is_set():
+                began = time.process_time()
+                worked = self._pass(last=False)
+                # Longer pauses make larger batches, which cost MLflow less for each point.
+                self._ended.wait(
+                    max(_PAUSE_SECONDS, min(10.0, time.process_time() - began)) if worked else _RETRY_SECONDS
+                )
+            # The first failure may only be a connection that went stale.
+            done = self._pass(last=True) or self._pass(last=True)
+            if done and self._lease is not None:
+                self._lease.runs_open = False
+            return done
+
+    def _pass(self, last: bool) -> bool:
+        try:
+            with client.explained(self._uri):
+                mirror = self._mirror = self._connected(wait=last and self._finish)
+                outcomes = self._watcher.outcomes()
+                if not last:
+                    mirror.copy(outcomes, self._go_on)
+                    self._has_warned = False
+                    return True
+                outcomes = {training: _stopped(outcome) for training, outcome in outcomes.items()}
+                mirror.close_open_runs(outcomes)
+                if self._finish and mirror.copy(outcomes, self._go_on):
+                    mirror.conclude(outcomes)
+                return True
+        except lease.Held:
+            time.sleep(_PAUSE_SECONDS)
+        except StudyError as error:
+            if not self._has_warned:
+                _send(json.dumps(f"{error}. Training does not depend on MLflow."))
+            self._has_warned = True
+        self._mirror = None
+        return False
+
+    def _connected(self, wait: bool) -> Mirror:
+        """`wait` is for the writer of a driver that was killed, which may still be closing its runs."""
+        if self._lease is None or self._lease.lost.is_set():
+            self._lease, self._mirror = self._held.enter_context(WriterLease(self._store, self._uri, wait)), None
+        mirror = self._mirror or Mirror(self._uri, self._plan)
+        self._lease.runs_open = True
+        return mirror
+
+    def _go_on(self) -> bool:
+        _send("")
+        return self._finish or not self._ended.is_set()
+
+    def _listen(self) -> None:
+        self._finish = sys.stdin.readline().strip() == "finish"
+        self._ended.set()
+
+
+def _stopped(outcome: Outcome) -> Outcome:
+    """Nothing is running once the driver has ended, even if its lease is still there."""
+    return replace(outcome, status="pending") if outcome.status == "running" else outcome
+
+
+def _send(line: str) -> None:
+    with contextlib.suppress(OSError):  # the driver may be dead
+        os.write(sys.stdout.fileno(), f"{line}\n".encode())
+
+
+if __name__ == "__main__":
+    # Slurm and Ray Jobs signal every process of a job. This one ends when the driver does.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    request = json.loads(sys.stdin.readline())
+    # Without the interpreter's clean-up, which takes a second once MLflow is imported.
+    os._exit(0 if Copier(Store(request["store"]), request["uri"]).run() else 1)

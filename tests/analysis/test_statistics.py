@@ -1,0 +1,98 @@
+"""The statistics on made-up numbers, where the answer is known."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from scipy import stats
+
+import criteria
+from study.analysis import averages, baseline, paired, pareto, tails
+from study.core.plan import Goal
+from tests.reporting.stores import grid, plan_of
+
+COLUMNS = Goal(epochs=1).columns
+
+
+def compared(metric, plain, **methods):
+    def rows(values):
+        return pd.DataFrame({"task": "t", "seed": list(values), metric: list(values.values())})
+
+    choices = pd.concat(rows(values).assign(method=method) for method, values in methods.items())
+    return paired.compare(paired.differences(choices, rows(plain), [metric]), COLUMNS).set_index("method")
+
+
+def test_holm_steps_down_and_passes_over_gaps():
+    adjusted = paired.holm(pd.Series([0.01, 0.04, math.nan, 0.03, 0.005, 0.9]))
+    assert list(adjusted) == pytest.approx([0.04, 0.09, math.nan, 0.09, 0.025, 0.9], nan_ok=True)
+    assert list(paired.holm(pd.Series([0.6, 0.7]))) == [1, 1]
+
+
+def test_pairs_are_by_seed_and_only_where_both_have_it():
+    row = compared("test_loss", {1: 1.0, 2: 2.0, 3: 3.0, 4: 9.0}, a={3: 2.5, 1: 0.4, 2: 1.45, 5: 0.0}).loc["a"]
+    test = stats.ttest_rel([0.4, 1.45, 2.5], [1, 2, 3])
+    assert [row["n"], row["lower"], row["upper"], row["p"]] == pytest.approx(
+        [3, *test.confidence_interval(), test.pvalue]
+    )
+
+
+@pytest.mark.parametrize(("metric", "verdict"), [("test_acc", "better"), ("test_loss", "worse"), ("norm", "worse")])
+def test_a_verdict_knows_which_way_is_better(metric, verdict):
+    assert compared(metric, {1: 0.1, 2: 0.2, 3: 0.3}, a={1: 0.6, 2: 0.71, 3: 0.79}).loc["a", "verdict"] == verdict
+
+
+def test_what_has_no_spread_is_not_tested():
+    plain = {1: 300 / 360, 2: 311 / 360}
+    table = compared("test_acc", plain, level={1: 301 / 360, 2: 312 / 360}, once={1: 0.99}, itself=plain)
+    assert list(table["verdict"]) == ["unclear", "unclear", "same"]
+    assert table[["lower", "upper", "p", "p_holm"]].isna().all(axis=None)
+
+
+def test_the_front_keeps_equals_and_drops_gaps():
+    table = pd.DataFrame({"test_loss": [1, 1, 1, 2, 0, 3], "test_acc": [0.8, 0.8, 0.7, 0.9, math.nan, 0.9]})
+    assert list(pareto.on_front(table, [COLUMNS["test_loss"], COLUMNS["test_acc"]])) == [
+        True,
+        True,
+        False,
+        True,
+        False,
+        False,
+    ]
+
+
+@pytest.mark.parametrize("count", [1, 7, 360, 1001])
+def test_tail_risks_are_the_criterias(count):
+    losses = np.random.default_rng(count).normal(size=count)
+    risks = tails.risks(losses)
+    for level in (90, 95, 99):
+        expected = criteria.create("cvar", beta=level / 100).value(torch.from_numpy(losses))
+        assert risks[f"cvar{level}"] == pytest.approx(expected.item())
+    assert risks["quantile95"] == sorted(losses)[math.ceil(0.95 * count) - 1]
+
+
+def test_a_curve_has_only_the_epochs_that_every_seed_has():
+    history = pd.DataFrame({"trial_id": list("aaabb"), "epoch": [0, 1, 2, 0, 2], "norm": [1.0, 50.0, 3.0, 3.0, 7.0]})
+    curve = averages.curve(history, "norm")
+    assert curve["mean"].to_dict() == {0: 2, 2: 5}
+    assert list(curve["std"]) == pytest.approx([stats.tstd([1, 3]), stats.tstd([3, 7])])
+
+
+@pytest.mark.parametrize("name", baseline.MEAN_AT)
+def test_the_criteria_agree_on_where_they_are_the_mean(name):
+    others = {"human_aligned": {"a": 0.3}}.get(name, {})
+    assert criteria.create(name, **baseline.MEAN_AT[name], **others).is_mean
+
+
+def test_plain_erm_has_the_tasks_own_recipe():
+    tuned = grid("cvar", beta=[0.0, 0.5], lr=[0.01, 0.1])
+    found = baseline.plain_setting(plan_of(tuned + grid("flooding", theta=[0.1])), "digits")
+    assert found.values == {"beta": 0, "optimizer.lr": 0.1}
+    assert baseline.plain_setting(plan_of(tuned[:1] + grid("flooding", theta=[0.0])), "digits") is None
+
+
+def test_a_method_is_not_plain_erm_by_its_label_alone():
+    assert baseline.has_mean_method(plan_of(grid("mean", lr=[0.1, 0.01])), "digits")
+    assert not baseline.has_mean_method(plan_of([replace(grid("cvar", beta=[0.5])[0], method="mean")]), "digits")
