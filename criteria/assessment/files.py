@@ -11,18 +11,20 @@ from typing import Any
 from torch import Tensor
 
 from criteria._arguments import named_losses
-from criteria.assessment.spreadsheet import read_columns
 
-_OTHER_FORMATS = {".xlsx", ".xls", ".ods", ".numbers", ".pt", ".pth", ".pkl", ".parquet", ".json", ".gz", ".zip"}
+_OTHER_FORMATS = {".xlsx", ".xls", ".ods", ".numbers", ".pt", ".pth", ".pkl", ".json", ".gz", ".zip"}
 
 
-def read_losses(path: str | PathLike[str], *, decimal: str | None = None) -> dict[str, Tensor]:
+def read_losses(
+    path: str | PathLike[str], *, decimal: str | None = None, encoding: str | None = None
+) -> dict[str, Tensor]:
     """Each model's losses, from a file. Nothing in the file is run, and no loss is dropped.
 
     Args:
-        path: A CSV file with a column for each model, an ``.npz`` with a vector for each model, or an ``.npy`` with a
-            vector or a matrix, whose longer side is taken for the examples.
+        path: A CSV or Parquet file with a column for each model, an ``.npz`` with a vector for each model, or an
+            ``.npy`` with a vector or a matrix, whose longer side is taken for the examples.
         decimal: ``"."`` or ``","``, for a CSV file whose numbers could be read either way.
+        encoding: Such as ``"cp1252"``, for a CSV file that is not UTF-8 and has no byte order mark.
 
     Raises:
         ValueError: With the file, the place in it and the cure.
@@ -31,17 +33,18 @@ def read_losses(path: str | PathLike[str], *, decimal: str | None = None) -> dic
     suffix = file.suffix.lower()
     if decimal not in (None, ".", ","):
         raise ValueError(f"the decimal mark must be '.' or ',', but it is {decimal!r}")
-    try:
-        if suffix in _OTHER_FORMATS:
-            raise ValueError(f"losses are not read from {suffix} files: save them as CSV, .npy or .npz")
-        if suffix in (".npy", ".npz"):
+    if suffix in _OTHER_FORMATS:
+        raise ValueError(f"{file}: losses are not read from {suffix} files: save them as CSV, Parquet, .npy or .npz")
+    if suffix in (".npy", ".npz"):
+        try:
             return named_losses(_read_arrays(file))
-        return named_losses(read_columns(file.read_text(encoding="utf-8-sig"), file.stem, decimal))
-    except UnicodeDecodeError as error:
-        line = error.object[: error.start].count(b"\n") + 1
-        raise ValueError(f"{file}: row {line} is not UTF-8 text: save the file as 'CSV UTF-8'") from error
-    except ValueError as error:
-        raise ValueError(f"{file}: {error}") from error
+        except ValueError as error:
+            raise ValueError(f"{file}: {error}") from error
+
+    # Imported here, so that importing `criteria` needs only torch.
+    from criteria.assessment.loss_columns import read_loss_columns
+
+    return named_losses(read_loss_columns(file, decimal, encoding))
 
 
 def _read_arrays(file: Path) -> dict[str, Any]:

@@ -46,6 +46,7 @@ def file(tmp_path):
         ("0,1\n1,0\n", {"model 1": [0, 1], "model 2": [1, 0]}),
         ("a;b\n1,234;−2,500\n", {"a": [1.234], "b": [-2.5]}),
         ('"café, $1";b\n1;2\n', {"café, $1": [1], "b": [2]}),
+        ("a\n1\n".encode("utf-16"), {"a": [1]}),
     ],
 )
 def test_spreadsheets_read_like_clean_files(file, text, expected):
@@ -95,7 +96,6 @@ def test_files_as_pandas_and_numpy_write_them(tmp_path):
         ("a,a\n1,2\n", "two columns are headed 'a'"),
         ("a,b\n", "holds no losses"),
         ("", "holds no losses"),
-        ("a\n1\n".encode("utf-16"), "CSV UTF-8"),
         ("café\n1\n".encode("cp1252"), "row 1 is not UTF-8"),
     ],
 )

@@ -6,32 +6,42 @@ No cell is guessed at. Whatever could be a mistyped or missing number is reporte
 import logging
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from criteria.assessment import numerals
-from criteria.assessment.numerals import Cell
-from criteria.assessment.spreadsheet import heads_numbering
+from criteria.tables import (
+    Column,
+    EncodingError,
+    MissingHeadingError,
+    Table,
+    TableError,
+    is_id_heading,
+    memory_needed,
+    normalize_heading,
+    numerals,
+    read_table,
+)
 from study.core.errors import InputError, choices
-from study.engine.data import own, sheets
+from study.engine.data import own
 from study.engine.data.examples import Array, Examples
 from study.engine.data.memory import require_room
 from study.engine.data.reading import Reading
-from study.engine.data.sheets import Sheet, plain
 
+_LABELS = ("label", "target", "class", "y")
 _MOST_CATEGORIES = 1000
 _QUANTITY = re.compile(r"[-+−(]?[$€£¥]\s?[-+−]?\d.*|[-+−]?\d[\d.,\s]*[%$€£¥]|[-+−]?\d+[.,]\d+\s?[^\W\d]{1,3}")
 log = logging.getLogger(__name__)
 
 
 def read(path: Path, test: Path | None, reading: Reading) -> Examples:
-    first = sheets.read(path, reading)
+    first = _read_labelled(path, reading)
     names = _features(first, reading)
-    tables = [first, *([sheets.read(test, reading)] if test else [])]
+    tables = [first, *([_read_labelled(test, reading)] if test else [])]
     columns = [_Column(table, table.label) for table in tables], *([_Column(t, n) for t in tables] for n in names)
     for place, table in enumerate(tables):
         mark = reading.decimal or _decimal_mark(table, [parts[place] for parts in columns])
@@ -44,21 +54,74 @@ def read(path: Path, test: Path | None, reading: Reading) -> Examples:
     return own.examples(split if test else {"x": x, "y": y}, path, reading)
 
 
-class _Column:
-    """One column of one file."""
+@dataclass(frozen=True, kw_only=True)
+class _LabelledTable:
+    """A table with its label found. `columns` has the label, and the other columns that are not ignored."""
 
-    def __init__(self, sheet: Sheet, name: str) -> None:
-        found = name if name in sheet.columns else next((n for n in sheet.columns if plain(n) == plain(name)), None)
-        if found is None:
-            raise InputError(f"{sheet.path} has no column {name!r}: give it the columns of the training table")
-        self.sheet, self.name, self.mark = sheet, found, "."
-        values = sheet.columns[found]
-        kind = values.type.value_type if pa.types.is_dictionary(values.type) else values.type
-        self.is_text = kind in (pa.string(), pa.large_string(), pa.string_view())
-        numeric = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
-        if not self.is_text and not any(test(kind) for test in numeric):
-            raise InputError(f"{sheet.path}: column {name!r} holds {kind}, not numbers or text: {self.leave_out}")
-        self.values = values.cast(pa.string()).fill_null("") if self.is_text else values.cast(kind)
+    table: Table
+    label: str
+    columns: dict[str, Column]
+
+    @property
+    def path(self) -> Path:
+        return self.table.path
+
+    @property
+    def rows(self) -> Array:
+        return self.table.rows
+
+
+def _read_labelled(path: Path, reading: Reading) -> _LabelledTable:
+    expected = [reading.label] if reading.label else _LABELS
+    ignored = set(map(normalize_heading, reading.ignore))
+    try:
+        require_room(memory_needed(path), path)
+        table = read_table(path, expected=expected, encoding=reading.encoding, decimal=reading.decimal)
+        label = _label([column.name for column in table.columns], path, reading)
+        columns = table.by_name(c for c in table.columns if c.name == label or normalize_heading(c.name) not in ignored)
+    except EncodingError as error:
+        cure = "save it as 'CSV UTF-8', or name its encoding, as in encoding: cp1252"
+        raise InputError(f"{path}, row {error.row}: this is not {error.encoding} text: {cure}") from None
+    except MissingHeadingError as error:
+        raise _unknown_label(error.names, path, reading) from None
+    except TableError as error:
+        raise InputError(str(error)) from None
+    if not len(table.rows):
+        raise InputError(f"{path} has no rows under its header: give a row for each example")
+    return _LabelledTable(table=table, label=label, columns=columns)
+
+
+def _label(names: Sequence[str], path: Path, reading: Reading) -> str:
+    if reading.label in names:
+        return str(reading.label)
+    wanted = [normalize_heading(reading.label)] if reading.label else _LABELS
+    found = {name for name in names if normalize_heading(name) in wanted}
+    if len(found) != 1:
+        raise _unknown_label(names, path, reading)
+    return found.pop()
+
+
+def _unknown_label(names: Sequence[str], path: Path, reading: Reading) -> InputError:
+    shown = names if len(names) <= 30 else [*names[:15], *names[-15:]]
+    if reading.label:
+        return InputError(f"{path} has no column {reading.label!r}: {choices(reading.label, shown)}")
+    return InputError(f"{path}: say which column to predict, as in label: {names[-1]}. It has {', '.join(shown)}")
+
+
+class _Column:
+    """The label or a feature, in one file."""
+
+    def __init__(self, file: _LabelledTable, name: str) -> None:
+        alike = (
+            column for column in file.columns.values() if normalize_heading(column.name) == normalize_heading(name)
+        )
+        column = file.columns.get(name) or next(alike, None)
+        if column is None:
+            raise InputError(f"{file.path} has no column {name!r}: give it the columns of the training table")
+        self.file, self.column, self.name, self.mark = file, column, column.name, "."
+        if not column.is_text_or_numbers:
+            raise InputError(f"{file.path}: column {name!r} holds {column.type}, not numbers or text: {self.leave_out}")
+        self.is_text, self.values = column.is_text, column.cells
 
     @property
     def leave_out(self) -> str:
@@ -70,17 +133,12 @@ class _Column:
         if not self.is_text:
             return True
         texts = filter(None, self.values.take(_spread(len(self.values))).to_pylist())
-        sample = [text for text in texts if numerals.is_numeral(text) or not numerals.is_loss(text)]  # less NA and kin
+        # NA and the like count for neither side.
+        sample = [text for text in texts if numerals.is_numeral(text) or not numerals.is_number_or_missing(text)]
         return 2 * sum(numerals.is_numeral(text) or bool(_QUANTITY.fullmatch(text)) for text in sample) >= len(sample)
 
-    def cells(self, holding: str = "") -> Iterator[Cell]:
-        wanted = np.flatnonzero(pc.match_substring_regex(self.values, holding).to_numpy()) if self.is_text else ()
-        return (Cell(int(self.sheet.rows[row]), self.name, self.values[row].as_py()) for row in wanted)
-
     def numbers(self) -> Array:
-        numbers = self._cast()
-        if numbers is None:
-            numbers = np.array([numerals.value(text, self.mark) for text in self.values.to_pylist()], dtype=float)
+        numbers = self.column.numbers(self.mark)
         if (wrong := np.flatnonzero(~(np.abs(numbers) <= np.finfo(np.float32).max))).size:
             text = self.values[wrong[0]].as_py()
             if text in (None, ""):
@@ -99,48 +157,38 @@ class _Column:
         return texts
 
     def error(self, row: int, problem: str) -> InputError:
-        return InputError(f"{self.sheet.path}, row {self.sheet.rows[row]}, column {self.name!r}: {problem}")
+        return InputError(f"{self.file.path}, row {self.file.rows[row]}, column {self.name!r}: {problem}")
 
     def _gap(self, row: int) -> InputError:
-        if self.name == self.sheet.label:
+        if self.name == self.file.label:
             return self.error(row, "the label is missing: fill it in, or delete the row, as one of totals or units")
         return self.error(
             row, f"the cell is empty: fill it in, delete the row, or for the whole column, {self.leave_out}"
         )
 
-    def _cast(self) -> Array | None:
-        """The quick way, for a column of plain numbers."""
-        values = self.values
-        if self.is_text and self.mark == ",":
-            values = pc.replace_substring(pc.replace_substring(values, ".", "?"), ",", ".")
-        try:
-            return np.asarray(values.cast(pa.float64(), safe=False).to_numpy())
-        except pa.ArrowInvalid:
-            return None
 
-
-def _features(sheet: Sheet, reading: Reading) -> list[str]:
-    known = set(map(plain, sheet.columns))
+def _features(file: _LabelledTable, reading: Reading) -> list[str]:
+    all_names = [column.name for column in file.table.columns]
+    known = set(map(normalize_heading, all_names))
     for name in reading.ignore:
-        if plain(name) not in known:
-            raise InputError(
-                f"{sheet.path} has no column {name!r} to ignore: {choices(name, list(sheet.columns)[:30])}"
-            )
-    ignored = set(map(plain, reading.ignore))
-    names = [name for name in sheet.columns if name != sheet.label and plain(name) not in ignored]
+        if normalize_heading(name) not in known:
+            raise InputError(f"{file.path} has no column {name!r} to ignore: {choices(name, all_names[:30])}")
+    names = [name for name in file.columns if name != file.label]
     # In a table sorted by its labels, a row number would give every answer away.
-    if numbering := [name for name in names if _is_numbering(name, sheet.columns[name])]:
-        log.info("%s: %s only tells the rows apart, so it is no feature", sheet.path, ", ".join(numbering))
+    if numbering := [name for name in names if _is_numbering(name, file.columns[name].values)]:
+        log.info("%s: %s only tells the rows apart, so it is no feature", file.path, ", ".join(numbering))
     blank = [
-        name for name in names if name.startswith("Unnamed: ") and sheet.columns[name].unique().to_pylist() == [""]
+        name
+        for name in names
+        if name.startswith("Unnamed: ") and file.columns[name].values.unique().to_pylist() == [""]
     ]
     if not (names := [name for name in names if name not in (*numbering, *blank)]):
-        raise InputError(f"{sheet.path} has no column to learn from besides its label, {sheet.label!r}")
+        raise InputError(f"{file.path} has no column to learn from besides its label, {file.label!r}")
     return names
 
 
 def _is_numbering(name: str, values: pa.ChunkedArray) -> bool:
-    if not heads_numbering(name) or pa.types.is_nested(values.type):
+    if not is_id_heading(name) or pa.types.is_nested(values.type):
         return False
     texts = values.cast(pa.string())
     fractions = pc.any(pc.match_substring_regex(texts, r"^[-+]?\d*[.,]0*[1-9]\d*$")).as_py()
@@ -151,12 +199,11 @@ def _spread(rows: int) -> Array:
     return np.unique(np.linspace(0, rows - 1, min(rows, 200)).astype(int))
 
 
-def _decimal_mark(sheet: Sheet, columns: Sequence[_Column]) -> str:
-    cells = (cell for column in columns if column.is_text and column.is_numeric for cell in column.cells("[.,]"))
+def _decimal_mark(file: _LabelledTable, columns: Sequence[_Column]) -> str:
     try:
-        return numerals.decimal_mark(cells, sheet.delimiter)
-    except ValueError as error:
-        raise InputError(f"{sheet.path}, {error}, as decimal: '.' or decimal: ','") from None
+        return file.table.decimal_mark(part.column for part in columns if part.is_text and part.is_numeric)
+    except TableError as error:
+        raise InputError(f"{error}, as decimal: '.' or decimal: ','") from None
 
 
 def _labels(parts: Sequence[_Column], regression: bool) -> Array:
@@ -191,6 +238,6 @@ def _categories(parts: Sequence[_Column]) -> tuple[Array, Array]:
     words, codes = np.unique(np.concatenate([part.texts() for part in parts]), return_inverse=True)
     if len(words) > min(_MOST_CATEGORIES, max(2, len(codes) // 2)):
         problem = f"holds {len(words):,} different texts, such as {words[0][:40]!r}, which is too many for categories"
-        raise InputError(f"{parts[0].sheet.path}: column {parts[0].name!r} {problem}: {parts[0].leave_out}")
-    own.warn_of_spellings(words, f"{parts[0].sheet.path}, column {parts[0].name!r}:")
+        raise InputError(f"{parts[0].file.path}: column {parts[0].name!r} {problem}: {parts[0].leave_out}")
+    own.warn_of_spellings(words, f"{parts[0].file.path}, column {parts[0].name!r}:")
     return np.arange(1 if len(words) == 2 else 0, len(words)), codes
