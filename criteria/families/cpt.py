@@ -5,7 +5,7 @@ from torch import Tensor
 
 from criteria.families.empirical import worst_first
 from criteria.families.exact import ExactCriterion
-from criteria.families.ranking import sum_in_blocks, weighted_sum
+from criteria.families.rank_sums import sum_in_blocks, weighted_sum
 from criteria.parameters import within
 
 

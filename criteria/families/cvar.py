@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from criteria.families.exact import percent
-from criteria.families.ranking import distortion_risk
+from criteria.families.rank_sums import distortion_risk
 from criteria.families.threshold import Threshold, ThresholdCriterion
 from criteria.parameters import within
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from criteria.base import ParameterError
 from criteria.families.exact import ExactCriterion, label, percent
 from criteria.families.functions import Elementwise, probe
-from criteria.families.ranking import distortion_risk
+from criteria.families.rank_sums import distortion_risk
 from criteria.parameters import within
 
 

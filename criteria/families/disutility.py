@@ -6,7 +6,7 @@ from torch import Tensor
 from criteria.base import ParameterError
 from criteria.families.empirical import expect
 from criteria.families.functions import Elementwise, probe, sample_points, slope
-from criteria.families.solving import bisect
+from criteria.families.solvers import bisect
 
 
 class Disutility:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from criteria.families.empirical import log_expect_exp, widest, worst_first
-from criteria.families.solving import bisect, worst_case_risk
+from criteria.families.solvers import bisect, worst_case_risk
 from criteria.families.threshold import Threshold, ThresholdCriterion
 from criteria.parameters import within
 

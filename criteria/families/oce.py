@@ -12,7 +12,7 @@ from criteria.families.empirical import expect, running_expectation, widest, wor
 from criteria.families.exact import ExactCriterion, label
 from criteria.families.functions import Elementwise
 from criteria.families.moments import Mean
-from criteria.families.solving import with_gradient
+from criteria.families.solvers import with_gradient
 from criteria.families.tilted import Tilted
 from criteria.parameters import one_of, within
 

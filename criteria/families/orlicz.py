@@ -13,7 +13,7 @@ from criteria.families.dro import chi2_risk
 from criteria.families.empirical import expect, log_expect_exp
 from criteria.families.exact import ExactCriterion, label, percent
 from criteria.families.functions import Elementwise
-from criteria.families.solving import Solver, bisect, worst_case_risk
+from criteria.families.solvers import Solver, bisect, worst_case_risk
 from criteria.parameters import one_of, within
 
 Divergence = Literal["kl", "chi2"]
