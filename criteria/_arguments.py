@@ -1,4 +1,4 @@
-"""The two arguments that collapse and assessment share, losses and criteria, in whatever form they are given."""
+"""Converts the two arguments that collapse and assessment share, losses and criteria, to one standard form."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def refuse(name: str, losses: Tensor, wrong: Tensor, reason: str) -> None:
 
 
 def as_matrix(losses: Mapping[str, Tensor]) -> Tensor:
-    """A row for each model, where all were scored on the same examples."""
+    """A row for each model. All models must have been scored on the same examples."""
     if len({len(vector) for vector in losses.values()}) > 1:
         sizes = ", ".join(f"{name!r} has {len(vector)}" for name, vector in losses.items())
         raise ValueError(f"every model must be scored on the same examples, but {sizes}")
@@ -57,7 +57,7 @@ def as_matrix(losses: Mapping[str, Tensor]) -> Tensor:
 
 
 def named_criteria(criteria: Criteria) -> dict[str, Criterion]:
-    """Criteria under the caller's labels, or else under their descriptions."""
+    """The criteria by name. A name is the caller's label, or else the criterion's description."""
     if isinstance(criteria, Mapping):
         labelled = list(criteria.items())
     else:
@@ -78,7 +78,7 @@ def named_criteria(criteria: Criteria) -> dict[str, Criterion]:
 
 
 def takes_weights(criterion: Criterion) -> bool:
-    """Whether `value` takes example weights, which a criterion with only a `forward` does not."""
+    """Whether `value` takes example weights. It does not if the criterion defines only `forward`."""
     if len(inspect.signature(criterion.value).parameters) < 2:
         return False
     pair = torch.tensor([0.25, 0.75], dtype=torch.float64)

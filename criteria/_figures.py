@@ -13,7 +13,7 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 
 
 def canvas(axes: Axes | None) -> tuple[Figure, Axes]:
-    """The caller's axes with their figure, or a new figure that leaves pyplot and its back end alone."""
+    """The caller's axes with their figure, or a new figure that does not use pyplot or change its back end."""
     from matplotlib.figure import Figure
 
     if axes is None:

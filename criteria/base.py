@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 
 class ParameterError(ValueError):
-    """A parameter is missing, unknown or out of range. `parameter` is its name, where one is to blame."""
+    """A parameter is missing, unknown or out of range. `parameter` is its name, if a single one is at fault."""
 
     def __init__(self, message: str, parameter: str | None = None) -> None:
         super().__init__(message)
@@ -15,7 +15,7 @@ class ParameterError(ValueError):
 class Criterion(nn.Module):
     """A map from per-example losses to one number, over the last dimension.
 
-    A subclass needs a constructor and `forward(losses)`. It may also declare what is true of it.
+    A subclass needs a constructor and `forward(losses)`. It may also declare the properties below.
 
     Attributes:
         monotone: Raising a loss never lowers the value. False means "not claimed".
@@ -69,7 +69,7 @@ class Criterion(nn.Module):
             return self(as_losses(losses))
 
     def holder(self, bound: float) -> tuple[float, float] | None:
-        """(L, p) such that |ρ(F) − ρ(F′)| ≤ L‖F − F′‖∞^p for losses in [0, bound], or None where none is claimed."""
+        """(L, p) such that |ρ(F) − ρ(F′)| ≤ L‖F − F′‖∞^p for losses in [0, bound], or None if they are not known."""
         return None
 
     def describe(self) -> str:
@@ -78,6 +78,7 @@ class Criterion(nn.Module):
 
 
 def require_examples(losses: Tensor) -> None:
+    """Raises an error unless `losses` is a tensor of shape (..., n) with n ≥ 1."""
     if not isinstance(losses, Tensor):
         raise TypeError(f"losses must be a torch.Tensor, not a {type(losses).__name__}")
     if losses.ndim == 0:
@@ -89,7 +90,7 @@ def require_examples(losses: Tensor) -> None:
 
 
 def as_losses(losses: Tensor) -> Tensor:
-    """Floating-point losses from a tensor, an array or a list, which torch would otherwise round to float32."""
+    """Floating-point losses from a tensor, an array or a list. A list becomes float64, not torch's float32."""
     tensor = torch.as_tensor(losses, dtype=None if hasattr(losses, "dtype") else torch.float64)
     require_examples(tensor)
     return tensor if tensor.is_floating_point() else tensor.double()

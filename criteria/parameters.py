@@ -27,7 +27,7 @@ def within(name: str, value: object, interval: str = "(-inf, inf)") -> float:
 
 
 def one_of(name: str, value: object, choices: Iterable[str], *, or_function: bool = False) -> str:
-    """The choice that `value` spells, in any case."""
+    """The choice that equals `value`, ignoring upper and lower case."""
     spellings = {choice.lower(): choice for choice in choices}
     if isinstance(value, str) and value.lower() in spellings:
         return spellings[value.lower()]
@@ -44,8 +44,8 @@ def nearest(word: object, valid: Iterable[str]) -> str:
 def resolve(cls: Callable[..., object], parameters: Mapping[str, Any]) -> dict[str, Any]:
     """The keyword arguments for `cls`, in the order of its signature, with defaults filled in and types as declared.
 
-    Two spellings of one setting (1 and 1.0, "Exact" and "exact", a default left out or written) resolve alike.
-    Ranges are for the constructor to check.
+    Two spellings of one setting (1 and 1.0, "Exact" and "exact", a default left out or written) give one result.
+    The constructor checks the ranges.
     """
     signature = inspect.signature(cls).parameters.values()
     declared = {p.name: p for p in signature if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
@@ -62,7 +62,7 @@ def resolve(cls: Callable[..., object], parameters: Mapping[str, Any]) -> dict[s
         elif parameter.default is parameter.empty:
             raise ParameterError(f"parameter {name!r} is missing, and has no default", name)
         else:
-            # A default is the author's business (it may be None or inf), but must equal the same number written out.
+            # A default is not checked, as it may be None or inf. It gets the type that a written number would get.
             whole = type(parameter.default) is int and float in options
             resolved[name] = float(parameter.default) if whole else parameter.default
     return resolved | {name: _convert(name, parameters[name], [Any]) for name in extra}
@@ -71,7 +71,7 @@ def resolve(cls: Callable[..., object], parameters: Mapping[str, Any]) -> dict[s
 def _annotation(cls: Callable[..., object], parameter: inspect.Parameter) -> Any:
     if parameter.annotation is parameter.empty:
         return float | Any if isinstance(parameter.default, float) else Any
-    # One annotation at a time: a name imported only for type checkers must not cost the others their types.
+    # Each annotation is resolved alone, so that a name imported only for type checkers does not break the others.
     function = inspect.getattr_static(cls, "__init__") if inspect.isclass(cls) else cls
     module = sys.modules.get(cls.__module__)
     namespace = (vars(module) if module else {}) | getattr(function, "__globals__", {})
@@ -88,11 +88,11 @@ def _options(annotation: Any) -> list[Any]:
 
 
 def _convert(name: str, value: Any, options: list[Any]) -> Any:
-    """`value` as the member of a union of types that it fits. Types that a study file cannot spell pass unchecked."""
+    """Converts `value` to one of the types in `options`. Types that a study file cannot express are not checked."""
     kinds = [typing.get_origin(option) or option for option in options]
     choices = [c for option in options if typing.get_origin(option) is Literal for c in typing.get_args(option)]
     takes_function = any(kind is Callable for kind in kinds)
-    is_open = any(kind not in (float, int, bool, str, types.NoneType, Literal, Callable) for kind in kinds)
+    has_unchecked_type = any(kind not in (float, int, bool, str, types.NoneType, Literal, Callable) for kind in kinds)
 
     if _is_number(value):
         number = _finite(name, value, "a finite number")
@@ -105,7 +105,7 @@ def _convert(name: str, value: Any, options: list[Any]) -> Any:
     for choice in choices:
         if value == choice or (isinstance(value, str) and isinstance(choice, str) and value.lower() == choice.lower()):
             return choice
-    if is_open:
+    if has_unchecked_type:
         return value
 
     words = {float: "a number", int: "a whole number", bool: "true or false", str: "text", Callable: "a function"}

@@ -36,12 +36,12 @@ _CRITERIA: dict[str, type[Criterion]] = {
 
 
 def names() -> list[str]:
-    """The names of the built-in criteria."""
+    """The names of the built-in criteria, which `create` and `lookup` accept."""
     return list(_CRITERIA)
 
 
 def canonical(name: str) -> str:
-    """The registered spelling of `name`, which may be in any case and have '-' for '_'."""
+    """The registered spelling of `name`, which may be in upper or lower case and may have '-' for '_'."""
     spelling = str(name).strip().lower().replace("-", "_")
     if spelling not in _CRITERIA:
         known = ", ".join(_CRITERIA)
@@ -50,12 +50,19 @@ def canonical(name: str) -> str:
 
 
 def lookup(name: str) -> type[Criterion]:
-    """The class of the built-in criterion `name`."""
+    """The class of the built-in criterion `name`. An unknown name is a `ValueError` that lists the known ones."""
     return _CRITERIA[canonical(name)]
 
 
 def create(name: str, /, **parameters: Any) -> Criterion:
-    """The built-in criterion `name`. An unknown name or a bad parameter is a `ValueError`.
+    """Creates a built-in criterion.
+
+    Args:
+        name: One of `names()`. Upper or lower case makes no difference, and '-' may stand for '_'.
+        **parameters: The criterion's parameters. The docstring of `lookup(name)` describes them.
+
+    Raises:
+        ValueError: If the name is unknown, or a parameter is missing, unknown or out of range.
 
     Example:
         >>> import torch

@@ -1,4 +1,4 @@
-"""A contract test for criteria: call `check_criterion` from the tests of your own."""
+"""A contract test for criteria: call `check_criterion` in the tests of your own criterion."""
 
 import copy
 import itertools
@@ -14,16 +14,16 @@ __all__ = ["check_criterion"]
 
 
 def check_criterion(criterion: Criterion, *, bound: float = 5.0, seed: int = 0) -> None:
-    """Raise an `AssertionError` that lists all that is wrong with `criterion`, each fault with its cure.
+    """Raise an `AssertionError` that lists every fault of `criterion`, and how to fix each.
 
-    It checks shapes and dtypes, gradients, NaN, example weights, that nothing is read on the host, that parameters
-    are registered, and each property that the criterion declares. The checks sample losses, so passing is evidence
-    and not proof. They run on copies, on the CPU, and leave the global random state alone.
+    It checks shapes and dtypes, gradients, NaN, example weights, that no value is copied from the GPU to the CPU, that
+    parameters are registered, and each property that the criterion declares. The checks sample losses, so passing is
+    evidence and not proof. They run on copies, on the CPU, and do not change the global random state.
 
     Args:
         criterion: An instance, with the parameters that you mean to use.
         bound: Losses are drawn from [0, bound].
-        seed: Decides the draws.
+        seed: The seed of the random losses.
 
     Example:
         >>> import criteria
@@ -44,7 +44,7 @@ def _unregistered(criterion: Criterion) -> Iterator[str]:
             members = attribute if isinstance(attribute, list | tuple) else [attribute]
             if any(isinstance(member, Tensor) and member.requires_grad for member in members):
                 yield (
-                    f"parameters: {name} is not registered, so no optimizer steps it. "
+                    f"parameters: {name} is not registered, so no optimizer updates it. "
                     "Assign an nn.Parameter or nn.ParameterList, with no .to() after it"
                 )
 
@@ -69,14 +69,14 @@ def _draw(bound: float, *shape: int) -> Tensor:
 
 
 def _samples(bound: float, n: int = 12) -> Tensor:
-    """Rows of losses: spread out, skewed either way, tied, and on the two ends alone."""
+    """Rows of losses: uniform, skewed to either side, with ties, and with only the values 0 and `bound`."""
     uniform = _draw(1, 4, 24, n)
     ends = (uniform[3] < _draw(1, 24, 1)).double()
     return bound * torch.cat([uniform[0], uniform[1] ** 6, 1 - uniform[1] ** 6, (uniform[2] * 3).round() / 3, ends])
 
 
 def _values(criterion: Criterion, rows: Tensor) -> Tensor:
-    """The value of each row, one at a time if need be, so that a wrong reduction is reported once only."""
+    """The value of each row. Falls back to one row at a time, so that a wrong reduction is reported only once."""
     if (values := _try_rows(criterion, rows)) is not None:
         return values
     return torch.stack([criterion.value(row) for row in rows])
@@ -98,41 +98,41 @@ def _show(losses: Tensor) -> str:
     return "[" + ", ".join(f"{loss:.4g}" for loss in losses.tolist()) + "]"
 
 
-def _faces(criterion: Criterion) -> dict[str, Callable[[Tensor], Tensor]]:
+def _methods(criterion: Criterion) -> dict[str, Callable[[Tensor], Tensor]]:
     return {"forward": criterion, "value": criterion.value}
 
 
 def _one_batch(criterion: Criterion, bound: float) -> Iterator[str]:
-    for face, call in _faces(criterion).items():
+    for method, call in _methods(criterion).items():
         result: object = call(_draw(bound, 7))
         if not isinstance(result, Tensor):
-            yield f"{face} returned a {type(result).__name__}. Return a tensor, without .item() or float()"
+            yield f"{method} returned a {type(result).__name__}. Return a tensor, without .item() or float()"
         elif result.shape != ():
-            yield f"{face} turned losses of shape (7,) into shape {tuple(result.shape)}. Reduce them to one number"
+            yield f"{method} turned losses of shape (7,) into shape {tuple(result.shape)}. Reduce them to one number"
 
 
 def _leading_dimensions(criterion: Criterion, bound: float) -> Iterator[str]:
     losses = _draw(bound, 2, 3, 7)
-    for face, call in _faces(criterion).items():
+    for method, call in _methods(criterion).items():
         alone = torch.stack([call(row) for row in losses.flatten(0, 1)]).view(2, 3)
         if not _close(call(losses), alone):
-            yield f"{face} of shape (2, 3, 7) is not that of each row alone. Reduce and sort over dim=-1 only"
+            yield f"{method} on shape (2, 3, 7) differs from its result on each row. Reduce and sort over dim=-1 only"
 
 
 def _dtype(criterion: Criterion, bound: float) -> Iterator[str]:
     for dtype in (torch.float64, torch.float32):
-        for face, call in _faces(criterion.to(dtype)).items():
+        for method, call in _methods(criterion.to(dtype)).items():
             if (found := call(_draw(bound, 7).to(dtype)).dtype) != dtype:
-                yield f"{face} turned {dtype} into {found}. Return the dtype of the losses"
+                yield f"{method} turned {dtype} into {found}. Return the dtype of the losses"
 
 
 def _side_effects(criterion: Criterion, bound: float) -> Iterator[str]:
     losses = _draw(bound, 7)
-    for face, call in _faces(criterion).items():
+    for method, call in _methods(criterion).items():
         given = losses.clone()
         call(given)
         if not given.equal(losses):
-            yield f"{face} changed the losses in place. Use operations without a trailing underscore"
+            yield f"{method} changed the losses in place. Use operations without a trailing underscore"
     if not criterion.value(losses.clone()).equal(criterion.value(losses.clone())):
         yield "two calls of value on the same losses differ. Keep randomness and running state out of value"
     if criterion.value(losses.requires_grad_()).requires_grad:
@@ -155,15 +155,15 @@ def _finite_results(criterion: Criterion, bound: float) -> Iterator[str]:
             inputs = [losses, *(p for p in criterion.parameters() if p.requires_grad)]
             gradients = torch.autograd.grad(objective, inputs, materialize_grads=True)
             if not all(gradient.isfinite().all() for gradient in gradients):
-                yield f"the gradient on {_show(losses)} is not finite. A root or a fractional power of 0 does that"
+                yield f"the gradient on {_show(losses)} is not finite. Look for a root or a fractional power of 0"
 
 
 def _nan(criterion: Criterion, bound: float) -> Iterator[str]:
-    for position, (face, call) in itertools.product((0, 4, 8), _faces(criterion).items()):
+    for position, (method, call) in itertools.product((0, 4, 8), _methods(criterion).items()):
         losses = _draw(bound, 9)
         losses[position] = math.nan
         if not call(losses).isnan():
-            yield f"{face} hides a NaN loss, and so a divergence. Use masked_fill(losses.isnan().any(-1), nan)"
+            yield f"{method} ignores a NaN loss, which hides divergence. Use masked_fill(losses.isnan().any(-1), nan)"
 
 
 def _gradient(criterion: Criterion, bound: float) -> Iterator[str]:
@@ -214,7 +214,7 @@ def _weights(criterion: Criterion, bound: float) -> Iterator[str]:
     except NotImplementedError:
         return
     if not _close(weighted, criterion.value(losses.repeat_interleave(counts))):
-        yield f"weights {counts.tolist()} do not give the value of the losses repeated so many times"
+        yield f"weights {counts.tolist()} do not give the same value as repeating each loss that many times"
 
 
 def _is_mean(criterion: Criterion, bound: float) -> Iterator[str]:
@@ -222,7 +222,7 @@ def _is_mean(criterion: Criterion, bound: float) -> Iterator[str]:
         return
     losses = _draw(bound, 7)
     if not criterion(losses).equal(losses.mean(-1)) or list(criterion.parameters()):
-        yield "it is declared, so forward must return exactly losses.mean(-1), and there must be no nn.Parameter"
+        yield "is_mean is True, so forward must return exactly losses.mean(-1), and there must be no nn.Parameter"
 
 
 def _monotone(criterion: Criterion, bound: float) -> Iterator[str]:
@@ -231,7 +231,7 @@ def _monotone(criterion: Criterion, bound: float) -> Iterator[str]:
     low = _samples(bound)
     high = torch.lerp(low, torch.full_like(low, bound), _draw(1, *low.shape) * (_draw(1, *low.shape) < 0.25))
     if (row := _violation(_values(criterion, low), _values(criterion, high))) is not None:
-        yield f"it is declared, but the value falls from {_show(low[row])} to the larger losses {_show(high[row])}"
+        yield f"monotone is True, but the value falls from {_show(low[row])} to the larger losses {_show(high[row])}"
 
 
 def _convex(criterion: Criterion, bound: float) -> Iterator[str]:
@@ -240,14 +240,17 @@ def _convex(criterion: Criterion, bound: float) -> Iterator[str]:
     a, b = _samples(bound), _samples(bound)
     chord = (_values(criterion, a) + _values(criterion, b)) / 2
     if (row := _violation(_values(criterion, (a + b) / 2), chord)) is not None:
-        yield f"it is declared, but the value midway between {_show(a[row])} and {_show(b[row])} is above the chord"
+        yield (
+            f"convex is True, but the value midway between {_show(a[row])} and {_show(b[row])} is above the mean of "
+            "their two values"
+        )
 
 
 def _holder(criterion: Criterion, bound: float) -> Iterator[str]:
     if (declared := criterion.holder(bound)) is None:
         return
     constant, exponent = declared
-    # Moving one example of n moves the CDF by 1/n at most, and moving it between the ends is the hardest case.
+    # Changing one of n losses moves the CDF by at most 1/n. A change between 0 and the bound is the hardest case.
     n = 60
     ladder = torch.ones(n + 1, n, dtype=torch.float64).tril(-1) * bound
     before = torch.cat([ladder[:-1], _samples(bound, n)])

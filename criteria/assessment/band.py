@@ -1,4 +1,4 @@
-"""A confidence band round one model's loss CDF, and the interval that it gives any risk."""
+"""A confidence band around one model's loss CDF, and the interval that it gives any risk."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def check_delta(delta: float) -> None:
 
 
 def dkw_epsilon(examples: int, models: int, delta: float) -> float:
-    """The Dvoretzky-Kiefer-Wolfowitz half-width, with delta shared among the models."""
+    """The Dvoretzky-Kiefer-Wolfowitz half-width, with delta divided among the models."""
     return math.sqrt(math.log(2 * models / delta) / (2 * examples))
 
 
@@ -36,13 +36,13 @@ class Band:
         margin = self.margin(risk)
         lower, upper = value - margin, value + margin
         if risk.monotone:
-            # The edges are in the band, so they are the exact limits, but for rounding.
+            # The edges are in the band, so they are the exact limits, apart from rounding.
             lower = max(lower, min(value, self._limit(risk, self.floor, upward=False)))
             upper = min(upper, max(value, self._limit(risk, self.bound, upward=True)))
         return lower, upper
 
     def margin(self, risk: Criterion) -> float:
-        """L·εᵖ, or ∞ where no Hölder constant applies: they are stated for losses in [0, bound]."""
+        """L·εᵖ, or ∞ if no Hölder constants apply. They hold only for losses in [0, bound]."""
         constants = risk.holder(self.bound) if self.floor >= 0 and 0 < self.bound < math.inf else None
         return math.inf if constants is None else float(constants[0] * self.epsilon ** constants[1])
 
@@ -63,7 +63,7 @@ class Band:
         whole = math.ceil(moved)
         kept = (self.losses if upward else self.losses.flip(0))[whole - 1 :]
         if not takes_weights(risk):
-            # Whole examples only: rounding up widens the band by less than one.
+            # Without weights only whole examples can move. Rounding up widens the band by less than one example.
             return risk.value(torch.cat([kept[1:], kept.new_full((whole,), end)])).item()
         losses = torch.cat([kept, kept.new_tensor([end])])
         weights = torch.ones_like(losses)

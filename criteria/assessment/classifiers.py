@@ -19,7 +19,12 @@ from torch.utils.data import DataLoader, Dataset
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ClassifierLosses:
-    """Two float64 vectors on the CPU, in the order of the data set."""
+    """A classifier's losses: two float64 vectors on the CPU, in the order of the data set.
+
+    Attributes:
+        surrogate: Each example's cross-entropy, or the loss that was asked for.
+        zero_one: 1 for each example that is classified wrongly, and 0 for the others.
+    """
 
     surrogate: Tensor
     zero_one: Tensor
@@ -34,17 +39,19 @@ def classifier_losses(
     batch_size: int = 64,
     workers: int = 0,
 ) -> ClassifierLosses:
-    """Run a classifier over (input, class index) pairs, in evaluation mode and on the device where it is.
+    """Run a classifier over (input, class index) pairs, in evaluation mode and on its own device.
 
     Args:
         model: Gives a row of logits for each input, as a tensor or as the ``logits`` of its output.
         data: A data set, or a loader of your own, which then decides the batches.
         loss: Maps logits and labels to a loss for each example. Cross-entropy by default.
+        batch_size: The number of examples in a batch. Not used if `data` is a loader.
+        workers: The number of processes that load data. Not used if `data` is a loader.
     """
     loader = data if isinstance(data, DataLoader) else DataLoader(data, batch_size=batch_size, num_workers=workers)
     device = next(chain(model.parameters(), model.buffers()), torch.empty(0)).device
     surrogate, zero_one = [], []
-    with _evaluating(model):
+    with _evaluation_mode(model):
         for inputs, labels in loader:
             output = model(inputs.to(device))
             # In float32 the loss of a confident answer rounds to 0, and not every accelerator has float64.
@@ -80,6 +87,9 @@ def image_folder_losses(
         folder: Has a subfolder for each class, named by the class's index (``281``) or category (``tabby``), or by
             WordNet id (``n02123045``) if all the classes are there.
         weights: Their name in torchvision, such as ``IMAGENET1K_V1``.
+        device: Where the model runs, such as ``cuda``.
+        batch_size: The number of images in a batch.
+        workers: The number of processes that load images.
     """
     import torchvision
 
@@ -91,7 +101,7 @@ def image_folder_losses(
     if weights not in choices:
         raise ValueError(f"{model} has no weights called {weights!r}: choose from {', '.join(choices)}")
     chosen = choices[weights]
-    # The folder is checked first, so that a mistake in it costs no download.
+    # The folder is checked first, so that a mistake in it is reported before the weights are downloaded.
     images = torchvision.datasets.ImageFolder(Path(folder), transform=chosen.transforms(), allow_empty=True)
     images.target_transform = _class_indices(images.classes, chosen.meta["categories"], Path(folder)).__getitem__
     network = torchvision.models.get_model(model, weights=chosen).to(device)
@@ -99,7 +109,7 @@ def image_folder_losses(
 
 
 def _class_indices(folders: Sequence[str], categories: Sequence[str], root: Path) -> list[int]:
-    """The model's class for each subfolder. ImageFolder's own numbering is right only for all the WordNet ids."""
+    """The model's class for each subfolder. ImageFolder's numbering is right only if every WordNet id is there."""
     if len(folders) == len(categories) and all(name[0] == "n" and name[1:].isdecimal() for name in folders):
         return list(range(len(folders)))
     uses = Counter(categories)
@@ -110,7 +120,7 @@ def _class_indices(folders: Sequence[str], categories: Sequence[str], root: Path
         if index >= len(categories):
             raise ValueError(
                 f"{root / name} does not name exactly one class of the model. Name each subfolder by its class index "
-                f"(0 to {len(categories) - 1}) or its category (such as {categories[0]!r}). WordNet ids serve only "
+                f"(0 to {len(categories) - 1}) or its category (such as {categories[0]!r}). WordNet ids work only "
                 f"when all {len(categories)} subfolders are there, empty or not."
             )
         found.append(index)
@@ -131,8 +141,8 @@ def _check_batch(logits: Tensor, labels: Tensor) -> None:
 
 
 @contextmanager
-def _evaluating(model: nn.Module) -> Iterator[None]:
-    """Restores each layer's own mode, since a model in training may hold frozen batch normalisation."""
+def _evaluation_mode(model: nn.Module) -> Iterator[None]:
+    """Sets evaluation mode, then restores each layer's own mode: a model in training may have frozen layers."""
     modes = [(layer, layer.training) for layer in model.modules()]
     model.eval()
     try:

@@ -1,4 +1,4 @@
-"""The poster's two measures of how rich a set of models is, from their losses on the same examples."""
+"""Two measures of the complexity of a set of models (Leqi et al., 2022), from their losses on the same examples."""
 
 from __future__ import annotations
 
@@ -16,13 +16,14 @@ _SIGNS_AT_ONCE = 4_000_000
 
 @dataclass(frozen=True, kw_only=True)
 class LossComplexity:
-    """What a loss matrix says about its own models. It says nothing of the class that they came from.
+    """The complexity of the models in a loss matrix. It does not apply to the class of models that they came from.
 
     Attributes:
         rademacher: R̂, the empirical Rademacher complexity of the events "this model's loss is at most t".
         standard_error: The Monte Carlo error of R̂.
-        orderings: N orderings of the examples that between them sort every model's losses. Without ties this is the
-            fewest, the permutation complexity; with ties that is a graph colouring, and N is a greedy upper bound.
+        orderings: N orderings of the examples such that each model's losses are sorted by one of them. Without ties
+            N is the least possible, the permutation complexity. With ties, finding the least is a graph colouring
+            problem, and N is a greedy upper bound.
         permutation_bound: √(2·log(4N)/n), which R̂ cannot exceed.
         rademacher_epsilon: 2R̂ + 3√(log(2/δ)/2n), the half-width of the band that R̂ gives.
         dkw_epsilon: The half-width of the band that `assess` uses, for comparison.
@@ -43,9 +44,9 @@ def loss_complexity(losses: Losses, *, delta: float = 0.05, draws: int = 200, se
 
     Args:
         losses: A mapping from names to losses on the same examples, or a row for each model.
-        delta: The chance that the band misses.
+        delta: The probability that the band does not contain the true CDFs.
         draws: How many vectors of signs to average over.
-        seed: Of the signs. torch's global generator is left alone.
+        seed: The seed of the signs. torch's global generator is not used.
 
     Source: Leqi et al., *Supervised Learning with General Risk Functionals*, Theorem 1.
     """
@@ -69,7 +70,7 @@ def loss_complexity(losses: Losses, *, delta: float = 0.05, draws: int = 200, se
 def _suprema(matrix: Tensor, draws: int, generator: torch.Generator) -> Tensor:
     examples = matrix.shape[1]
     ascending, orders = matrix.sort()
-    # A threshold cannot split equal losses, so only the sums that end a run of them count.
+    # A threshold cannot split equal losses, so only the sum at the end of each group of equal losses counts.
     ends = [row.unique_consecutive(return_counts=True)[1].cumsum(0) - 1 for row in ascending]
     suprema = torch.zeros(draws, dtype=torch.int32)
     for part in suprema.split(max(1, _SIGNS_AT_ONCE // examples)):
@@ -84,7 +85,7 @@ def _orderings(matrix: Tensor) -> int:
     """Each model joins the first ranking that it does not contradict, and breaks that ranking's ties."""
     examples = matrix.shape[1]
     rankings: list[Tensor] = []
-    # Those with the fewest ties go first: they have the least freedom.
+    # The models with the fewest ties go first, because the fewest orderings fit them.
     for ranks in sorted((row.unique(return_inverse=True)[1] for row in matrix), key=lambda ranks: -int(ranks.max())):
         for number, ranking in enumerate(rankings):
             if _agree(ranking, ranks):

@@ -26,7 +26,7 @@ def plot_bands(bands: Mapping[str, Band], delta: float, axes: Axes | None) -> Fi
     left, right = torch.tensor([[least - room], [greatest + room]], dtype=torch.float64)
     lines = []
     for number, band in enumerate(bands.values()):
-        # Steps at evenly spaced ranks and evenly spaced losses: no error above a pixel in either direction.
+        # Steps at evenly spaced ranks and at evenly spaced losses keep the error below a pixel in both directions.
         ranks = torch.linspace(0, len(band.losses) - 1, _MOST_STEPS, dtype=torch.float64).round().long()
         even = torch.linspace(least, greatest, _MOST_STEPS, dtype=torch.float64)
         ranks = torch.cat([ranks, torch.searchsorted(band.losses, even).clamp(max=len(band.losses) - 1)])

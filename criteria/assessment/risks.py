@@ -23,7 +23,15 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class RiskEstimate:
-    """One risk of one model. An infinite limit means that the sample cannot bound the risk on that side."""
+    """One risk of one model. An infinite limit means that the sample cannot bound the risk on that side.
+
+    Attributes:
+        model: The model's name.
+        risk: The risk's label, or else its description.
+        value: The risk of the given losses.
+        lower: The lower limit of the confidence interval.
+        upper: Its upper limit.
+    """
 
     model: str
     risk: str
@@ -34,13 +42,14 @@ class RiskEstimate:
 
 @dataclass(frozen=True, kw_only=True)
 class ExcessRisk:
-    """How much worse the model that looks best can truly be than the truly best one.
+    """Bounds on how far the true risk of the model that looks best can exceed that of the best model.
 
     Attributes:
+        risk: The risk's label, or else its description.
         model: The model with the least empirical risk.
-        holder_bound: The poster's 2·L·εᵖ; infinite without a bound on the loss or a Hölder constant.
-        interval_bound: The model's upper limit less the least lower limit of another. Never larger, and 0 when the
-            intervals show that it is the best.
+        holder_bound: 2·L·εᵖ (Leqi et al., 2022). It is infinite without a bound on the loss or a Hölder constant.
+        interval_bound: The model's upper limit minus the smallest lower limit of the other models. It is never above
+            `holder_bound`, and is 0 when the intervals show that the model is the best.
     """
 
     risk: str
@@ -51,12 +60,13 @@ class ExcessRisk:
 
 @dataclass(frozen=True, kw_only=True)
 class Assessment:
-    """Statements that are all true at once with probability at least 1 − delta.
+    """The result of `assess`. With probability at least 1 − delta, all its intervals and bounds hold at once.
 
     Attributes:
-        rows: One for each model and risk.
-        excess: One for each risk.
-        epsilon: For each model, the half-width of the band round its loss CDF.
+        rows: A `RiskEstimate` for each model and risk.
+        excess: An `ExcessRisk` for each risk.
+        epsilon: For each model, the half-width of the band around its loss CDF.
+        delta: The greatest probability that any interval does not contain its true risk.
         floor: The least possible loss that was assumed; −∞ for none.
         bound: The greatest possible loss that was assumed; ∞ for none.
     """
@@ -70,7 +80,7 @@ class Assessment:
     _bands: Mapping[str, Band] = field(repr=False, compare=False)
 
     def plot(self, axes: Axes | None = None) -> Figure:
-        """Each model's loss CDF with its band, on `axes` or a new figure."""
+        """Draws each model's loss CDF with its band, on `axes` or a new figure, and returns the figure."""
         return plot_bands(self._bands, self.delta, axes)
 
 
@@ -91,8 +101,8 @@ def assess(
 
     Args:
         losses: A mapping from models' names to their per-example losses, one vector, or a row for each model.
-        risks: Criteria, in a list or under labels. By default the mean and the mean of the worst 5%.
-        delta: The chance that any of the intervals misses.
+        risks: A criterion, a list of them, or a mapping from labels. By default the mean and the mean of the worst 5%.
+        delta: The greatest probability that any interval does not contain its true risk.
         bound: The greatest loss possible, not the greatest seen. Without it most upper limits are infinite.
         floor: The least loss possible. By default 0, or none if a loss is negative.
 

@@ -15,11 +15,11 @@ class Pick:
 
     Attributes:
         criterion: The criterion's label.
-        model: The candidate with the least value. Of several that tie, the least accurate: the criterion allows it.
+        model: The candidate with the least value. If several tie, the least accurate of them, as the worst case.
         value: The criterion on that candidate's surrogate losses.
         error: That candidate's error rate.
         least_error: The error rate of the most accurate candidate.
-        most_accurate: Whether the two are equal.
+        most_accurate: Whether `error` equals `least_error`.
         tied: The other candidates with the same value.
     """
 
@@ -39,7 +39,7 @@ def compare_candidates(surrogate: Losses, zero_one: Losses, criteria: Criteria) 
     Args:
         surrogate: The losses that are minimised: a mapping from names to vectors, or a row for each candidate.
         zero_one: The same candidates' zero-one losses on the same examples, in the same form.
-        criteria: A list, or a mapping from labels.
+        criteria: A criterion, a list of them, or a mapping from labels.
 
     Source: Holland, *Criterion Collapse and Loss Distribution Control*, section 3.1.
     """

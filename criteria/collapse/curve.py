@@ -20,21 +20,23 @@ _FINEST_STEP = 1e-8
 class ZeroOneCurve:
     """The map from error rates to values.
 
-    With example weights, any error rate is two weighted losses and a whole grid is one call. Without them it takes a
-    vector of zeros and ones, always of one length, because such a criterion may depend on the length.
+    If the criterion takes example weights, an error rate is the losses 0 and 1 with two weights, and one call computes
+    a whole grid. Otherwise each error rate needs a vector of zeros and ones. These vectors all have the same length,
+    because such a criterion may depend on the length.
     """
 
     def __init__(self, criterion: Criterion) -> None:
         self._criterion = criterion
-        self._known: dict[int, float] = {}
-        self._examples = None if takes_weights(criterion) else _affordable_examples(criterion)
+        self._cache: dict[int, float] = {}
+        self._examples = None if takes_weights(criterion) else _example_count(criterion)
         self.resolution = _FINEST_STEP if self._examples is None else 1 / self._examples
-        # How a bracket is narrowed, as (parts, rounds): calls are dear with weights, points are dear without.
+        # How a search interval is narrowed, as (parts, rounds). With weights the cost is per call, so there are few
+        # rounds. Without them the cost is per point, so there are few parts.
         self.refinement = (100, 2) if self._examples is None else (2, 8)
         self._precision = 1e-11
 
     def grid(self, low: float, high: float) -> Tensor:
-        """Even steps, and geometric ones into both ends, where √p and log p hide their turns."""
+        """Evenly spaced error rates, and more near both ends, where curves such as √p and log p change fastest."""
         steps, per_decade = (1000, 8) if self._examples is None else (100, 4)
         even = torch.linspace(0, 1, steps + 1, dtype=torch.float64)
         near = torch.logspace(-8, -1, 7 * per_decade + 1, dtype=torch.float64)
@@ -52,7 +54,7 @@ class ZeroOneCurve:
         return rates
 
     def noise(self, values: Tensor) -> float:
-        """The largest difference between values that is put down to rounding."""
+        """The largest difference between values that counts as rounding error."""
         return self._precision * max(1.0, values.abs().max().item())
 
     @torch.no_grad()
@@ -73,11 +75,11 @@ class ZeroOneCurve:
         return values.reshape(rates.shape)
 
     def _with_errors(self, count: int, examples: int) -> float:
-        if count not in self._known:
+        if count not in self._cache:
             value = self._criterion.value(_zero_one(count, examples))
-            self._known[count] = value.item()
+            self._cache[count] = value.item()
             self._precision = max(self._precision, 8 * torch.finfo(value.dtype).eps)
-        return self._known[count]
+        return self._cache[count]
 
 
 def _zero_one(errors: int, examples: int) -> Tensor:
@@ -96,8 +98,8 @@ class _LargestTensor(TorchFunctionMode):
         return result
 
 
-def _affordable_examples(criterion: Criterion) -> int:
-    """Fewer examples for a criterion that compares all pairs of losses, which would else take gigabytes."""
+def _example_count(criterion: Criterion) -> int:
+    """Fewer examples for a criterion that compares all pairs of losses, which would otherwise need gigabytes."""
     probe = 200
     with torch.no_grad(), _LargestTensor() as largest:
         criterion.value(_zero_one(probe // 2, probe))

@@ -1,9 +1,9 @@
-"""Tells the plateaus of a monotone curve from stretches that only look flat in floating point.
+"""Finds the plateaus of a monotone curve, and rejects stretches that only look flat in floating point.
 
 CVaR reaches 1 at the error rate 1 − β and stays there. 1 − (1 − p)¹⁰⁰ also equals 1 in floating point from p = 0.31,
-yet never stops rising. They differ in how they arrive: we find where the curve is 900, 30 and 1 times the noise away
-from the level, and extrapolate those three points to where the gap closes (Aitken's Δ², exact for any power law).
-A true plateau keeps its width. A false one shrinks to nothing.
+yet never stops rising. They differ in how they approach that level. We find the three points where the distance to the
+level is 900, 30 and 1 times the rounding error, and extrapolate to where it is 0 (Aitken's Δ², exact for any power
+law). A true plateau keeps its width under this extrapolation, and a false one shrinks to nothing.
 """
 
 from __future__ import annotations
@@ -20,13 +20,13 @@ _MOST_PLATEAUS = 8
 
 
 def find_plateaus(curve: ZeroOneCurve, rates: Tensor, values: Tensor, noise: float) -> tuple[tuple[float, float], ...]:
-    """The widest plateaus of a curve that never turns, from left to right."""
+    """The widest plateaus of a monotone curve, from left to right."""
     stretches = _flat_stretches(rates, values, noise)
     if not stretches:
         return ()
     sign = 1 if values[-1] >= values[0] else -1
     rising = (sign * values).cummax(0).values
-    # At an end of the range, a curve that is only flattening has its limit at that end.
+    # A stretch that touches an end of the range takes its level from that end, as the curve may still be rising.
     anchors = [last if last == len(rates) - 1 else (first + last) // 2 if first else 0 for first, last in stretches]
     targets = rising[anchors, None] + noise * rates.new_tensor(_GAPS)
     before, after = _crossings(curve, sign, rates, rising, targets)
@@ -52,14 +52,14 @@ def _flat_stretches(rates: Tensor, values: Tensor, noise: float) -> list[tuple[i
 
 
 def _crossings(curve: ZeroOneCurve, sign: int, rates: Tensor, rising: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-    """Narrow brackets round the rates at which the curve passes each target; an end of the range if it never does."""
+    """A narrow interval around the rate at which the curve passes each target, or an end of the range if none does."""
     index = torch.searchsorted(rising, targets)
     before, after = rates[(index - 1).clamp(min=0)], rates[index.clamp(max=len(rates) - 1)]
     parts, rounds = curve.refinement
     fractions = torch.linspace(0, 1, parts + 1, dtype=torch.float64)
     for _ in range(rounds):
         points = torch.lerp(before[..., None], after[..., None], fractions)
-        # Brackets often coincide, and a criterion that searches for its value pays for each point.
+        # Intervals often coincide. Each distinct point is computed once, because some criteria are slow.
         distinct, places = points[..., 1:-1].unique(return_inverse=True)
         below = (sign * curve(distinct)[places] < targets[..., None]).sum(-1, keepdim=True)
         before, after = points.gather(-1, below)[..., 0], points.gather(-1, below + 1)[..., 0]
@@ -67,7 +67,7 @@ def _crossings(curve: ZeroOneCurve, sign: int, rates: Tensor, rising: Tensor, ta
 
 
 def _edge(far: float, middle: float, near: float, *, cell: float) -> float:
-    """Where a curve meets the level that it is 900, 30 and 1 units from at these rates; ±∞ if it never does."""
+    """The rate at which the curve reaches a level, or ±∞. At the given rates it is 900, 30 and 1 units away."""
     first, second = middle - far, near - middle
     if abs(second) <= 2 * cell:
         return near

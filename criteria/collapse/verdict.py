@@ -27,12 +27,13 @@ class Collapse:
 
     Attributes:
         criterion: The criterion in words.
-        verdict: ``same`` (it has the minimisers of the error), ``included`` (it has those, and ties others with them on
-            a plateau), ``reversed`` (the greatest error wins), ``constant``, ``extreme`` (the least or the greatest
-            error wins) or ``none`` (an error rate in between can win).
+        verdict: ``same`` (its minimisers are those of the error), ``included`` (they include those of the error, and
+            others that tie on a plateau), ``reversed`` (the greatest error wins), ``constant``, ``extreme`` (the least
+            or the greatest error wins) or ``none`` (an error rate in between can win).
         plateaus: The ranges of error rates that it cannot tell apart; the eight widest if there are more.
-        witness: Error rates among which the least does not always win. For ``reversed`` two, and the second wins; for
-            ``extreme`` three, and the middle one loses to both others; for ``none`` three, and the middle one wins.
+        witness: Error rates that show that a lower error does not always win. ``reversed`` has two, and the second
+            wins. ``extreme`` has three, and the middle one loses to both others. ``none`` has three, and the middle
+            one wins.
         resolution: The smallest step between the error rates that were tried.
         rates: The error rates of the curve, ascending.
         values: The criterion at each of them.
@@ -66,7 +67,7 @@ class Collapse:
         return f"{finding} (a numerical check of error rates from {self.rates[0]:.8g} to {self.rates[-1]:.8g})."
 
     def plot(self, axes: Axes | None = None) -> Figure:
-        """The criterion against the error rate, with its plateaus and witness, on `axes` or a new figure."""
+        """Draws the criterion against the error rate, on `axes` or a new figure, and returns the figure."""
         figure, axes = canvas(axes)
         axes.plot(self.rates, self.values, color=COLOURS[0])
         for number, span in enumerate(self.plateaus):
@@ -124,7 +125,7 @@ def check_collapse(criterion: Criterion, error_rates: tuple[float, float] = (0.0
 
 
 def _shape(values: Tensor, noise: float) -> tuple[Verdict, list[int]]:
-    """The verdict, plateaus aside, and the places of its witness.
+    """The verdict, ignoring plateaus, and the indices of the witness's error rates.
 
     Each value is compared with all before and after it, so that a long slope counts however small its steps are.
     """
@@ -143,7 +144,7 @@ def _shape(values: Tensor, noise: float) -> tuple[Verdict, list[int]]:
 
 
 def _without_false_plateaus(part: Collapse, criterion: Criterion) -> Collapse:
-    """A narrow range may not show how the curve became flat, so ask the whole curve."""
+    """Checks the plateaus against the whole curve, because a narrow range may not show how it became flat."""
     try:
         whole = check_collapse(criterion)
     except ValueError:  # It is not finite outside the range, which may be why a range was given.

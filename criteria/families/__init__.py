@@ -1,1 +1,1 @@
-"""The built-in criteria, a family to a file. Reach them through `criteria.create`: this layout is not public."""
+"""The built-in criteria, one family in each file. Use `criteria.create`: this layout is not public."""

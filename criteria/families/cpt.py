@@ -56,7 +56,7 @@ class CPT(ExactCriterion):
 
     def _risk(self, losses: Tensor, mass: Tensor | None) -> Tensor:
         ranked, ranked_mass, tail = worst_first(losses, mass)
-        # g is infinitely steep at both ends, so the mass of the best losses is summed afresh, not taken as 1 − tail.
+        # g is infinitely steep at both ends, so the mass of the best losses is summed again, not taken as 1 − tail.
         if ranked_mass is None:
             head = tail.flip(-1)
         else:

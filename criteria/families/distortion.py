@@ -1,4 +1,4 @@
-"""Distortion risks: weighted means of the sorted losses. Each is its distortion g of the probability of exceeding."""
+"""Distortion risks: weighted means of the sorted losses. Each is defined by a function g of P(L > t)."""
 
 import math
 
@@ -29,7 +29,7 @@ class _DistortionRisk(ExactCriterion):
 def _ramp(distance: Tensor, width: float) -> Tensor:
     """From 0 to 1 as `distance` goes from 0 to `width`.
 
-    The ends are snapped: a weight of 1e-16 left by rounding would let a dropped loss of 1e30 back in.
+    Values near the ends become exactly 0 or 1. Otherwise a dropped loss of 1e30 could keep a weight of 1e-16.
     """
     rounding = min(2 * torch.finfo(distance.dtype).eps / width, 0.25)
     rise = distance / width
@@ -43,8 +43,8 @@ class Distortion(_DistortionRisk):
 
     Args:
         g: A function of tensors, non-decreasing on [0, 1], with g(0) = 0 and g(1) = 1.
-        lipschitz: The greatest slope of g, if you know it. No finite sample of g can prove one, so without it
-            `holder` claims nothing.
+        lipschitz: The greatest slope of g, if you know it. It cannot be found by sampling g, so without it
+            `holder` returns None.
 
     Source: Leqi et al. (2022).
     """
@@ -63,7 +63,7 @@ class Distortion(_DistortionRisk):
             lipschitz = within("lipschitz", lipschitz, "[1, inf)")
             steepest = float(rises.max()) * steps
             if lipschitz < steepest * (1 - 1e-9):
-                raise ParameterError(f"lipschitz must be at least {steepest:g}, a slope that g has", "lipschitz")
+                raise ParameterError(f"lipschitz must be at least {steepest:g}, as g has that slope", "lipschitz")
         self.g = g
         self.lipschitz = self._lipschitz = lipschitz
 
@@ -121,7 +121,7 @@ class HumanAligned(_DistortionRisk):
 
     Args:
         a: In [0, 1]. The rank at which w(a) = a. A smaller one puts more weight on the worst losses.
-        b: In [0, 1]. The least weight of any rank, against 1 under the mean. 1 is the mean.
+        b: In [0, 1]. The least weight of any rank, relative to its weight in the mean. 1 is the mean.
 
     Source: the HRM of Leqi et al. (2022).
     """

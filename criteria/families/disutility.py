@@ -26,7 +26,7 @@ class Disutility:
             raise ParameterError(f"{name} must be differentiable by torch.autograd: {error}", name) from error
         if not (values.isfinite() & slopes.isfinite())[points.abs() <= 1e-3].all():
             raise ParameterError(f"{name} must be finite around 0, and so must its slope", name)
-        # An exponential overflows at the far points, which says nothing against it.
+        # An exponential overflows at the far points, which is not a fault, so those points are skipped.
         points, slopes = points[slopes.isfinite()], slopes[slopes.isfinite()]
         falls = slopes.diff() < -1e-9 * slopes[1:].abs().clamp(min=1)
         if falls.any():
@@ -39,7 +39,7 @@ class Disutility:
             )
         self.function = function
         self.non_decreasing = bool(slopes[0] >= 0)
-        # Where the slope is 1 on a whole interval, the point nearest 0 loses the fewest digits of the losses.
+        # Where the slope is 1 on a whole interval, take the point nearest 0, which causes the least rounding error.
         origin = points.new_zeros(1)
         if slope(function, origin) >= 1:
             _, pivot = bisect(lambda u: ~(slope(function, u) <= 1), points[:1], origin, steps=80)

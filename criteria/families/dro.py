@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from criteria.families.empirical import log_expect_exp, widest, worst_first
+from criteria.families.empirical import log_expect_exp, widest_dtype, worst_first
 from criteria.families.solvers import bisect, worst_case_risk
 from criteria.families.threshold import Threshold, ThresholdCriterion
 from criteria.parameters import within
@@ -33,12 +33,12 @@ class DRO(ThresholdCriterion):
         self._log_factor = math.log1p(self.order * (self.order - 1) * radius) / self.order
 
     def _penalty(self, excess: Tensor) -> Tensor:
-        # A norm has the subgradient 0 where no loss exceeds θ; the root of a mean has NaN.
+        # Where no loss exceeds θ, a norm has the subgradient 0. The root of a mean would have the gradient NaN.
         norm: Tensor
         if self.order == 2:
             norm = torch.linalg.vector_norm(excess, dim=-1)
         else:
-            # Orders near 1 raise the excess to powers in the hundreds.
+            # Orders near 1 raise the excess to powers in the hundreds, so it is scaled to avoid overflow.
             top = excess.detach().amax(-1, keepdim=True).clamp(min=torch.finfo(excess.dtype).eps)
             norm = torch.linalg.vector_norm(excess / top, self._power, dim=-1) * top.squeeze(-1)
         return norm * (math.exp(self._log_factor) / math.pow(excess.shape[-1], 1 / self._power))
@@ -72,9 +72,9 @@ class DRO(ThresholdCriterion):
 def chi2_risk(radius: float, losses: Tensor, mass: Tensor | None) -> Tensor:
     """The closed form for order 2: m + s√((1 + 2ε)P − 1), if the losses above θ have mass P, mean m and deviation s.
 
-    It is taken as the mean under the worst-case weights, which are also its gradient: the backward pass is one product.
+    It is computed as the mean under the worst-case weights. These are also its gradient, so the backward pass is cheap.
     """
-    wide = losses.detach().to(widest(losses.device))
+    wide = losses.detach().to(widest_dtype(losses.device))
     ranked, _, tail = worst_first(wide, mass)
 
     # θ is below a loss x if (1 + 2ε)(E(L − x)₊)² ≤ E(L − x)₊². Down the sorted losses both moments are running sums of

@@ -4,18 +4,18 @@ import torch
 from torch import Tensor
 
 
-def widest(device: torch.device) -> torch.dtype:
+def widest_dtype(device: torch.device) -> torch.dtype:
     """The most precise floating-point type of a device: Apple's GPUs have no float64."""
     return torch.float32 if device.type == "mps" else torch.float64
 
 
 def expect(terms: Tensor, mass: Tensor | None, *, keepdim: bool = False) -> Tensor:
-    """E of `terms`."""
+    """The expectation of `terms` over the last dimension."""
     return terms.mean(-1, keepdim=keepdim) if mass is None else (terms * mass).sum(-1, keepdim=keepdim)
 
 
 def running_expectation(terms: Tensor, mass: Tensor | None) -> Tensor:
-    """What the first k of `terms` add to their expectation, for each k."""
+    """For each k, the part of the expectation that comes from the first k of `terms`."""
     return terms.cumsum(-1) / terms.shape[-1] if mass is None else (terms * mass).cumsum(-1)
 
 
@@ -30,7 +30,7 @@ def worst_first(losses: Tensor, mass: Tensor | None) -> tuple[Tensor, Tensor | N
     ranked, order = losses.sort(dim=-1, descending=True, stable=True)
     if mass is None:
         n = losses.shape[-1]
-        dtype = widest(losses.device)
+        dtype = widest_dtype(losses.device)
         # A GPU divides by a Python number through its reciprocal, and n·(1/n) need not be 1.
         counts = torch.arange(n + 1, dtype=dtype, device=losses.device)
         return ranked, None, counts.div_(counts.new_full((), n))

@@ -7,25 +7,27 @@ import torch
 from torch import Tensor
 
 from criteria.base import Criterion, as_losses
-from criteria.families.empirical import expect, widest
+from criteria.families.empirical import expect, widest_dtype
 
 
 class ExactCriterion(Criterion):
-    """A criterion defined on weighted examples by `_risk`, which is also its objective unless `_objective` differs."""
+    """A criterion that `_risk` defines on weighted examples. It trains on `_risk` too, unless it has `_objective`."""
 
     def forward(self, losses: Tensor) -> Tensor:
         if not losses.is_floating_point():
-            raise TypeError(f"an objective needs floating-point losses, not {losses.dtype}: value() takes any")
+            raise TypeError(
+                f"an objective needs floating-point losses, not {losses.dtype}: convert them, or use value()"
+            )
         if self.is_mean:
             return losses.mean(-1)
         if losses.element_size() < 4:
-            # Half precision cannot hold the squares and sums on the way, even where it can hold the result.
+            # Half precision cannot hold the intermediate squares and sums, even where it can hold the result.
             return self._objective(losses.float()).to(losses.dtype)
         return self._objective(losses)
 
     def value(self, losses: Tensor, weights: Tensor | None = None) -> Tensor:
         given = as_losses(losses).detach()
-        losses, mass = given.to(widest(given.device)), None
+        losses, mass = given.to(widest_dtype(given.device)), None
         has_nan = losses.isnan().any(-1)
         if weights is not None:
             losses, mass = _weigh(losses, weights)
@@ -64,7 +66,7 @@ class ExactCriterion(Criterion):
 
 
 def label(setting: object) -> str:
-    """A parameter as it reads in a description: a function goes by its name."""
+    """A parameter as text for a description. A function is shown by its name."""
     return getattr(setting, "__name__", type(setting).__name__) if callable(setting) else str(setting)
 
 
@@ -73,7 +75,7 @@ def percent(share: float) -> str:
 
 
 def _weigh(losses: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-    """Losses and probabilities of one shape."""
+    """Checks the weights, and returns losses and probabilities of the same shape."""
     weights = torch.as_tensor(weights, dtype=losses.dtype, device=losses.device).detach()
     pairs = zip(reversed(losses.shape), reversed(weights.shape), strict=False)
     if weights.shape[-1:] != losses.shape[-1:] or any(a != b and 1 not in (a, b) for a, b in pairs):
@@ -86,6 +88,6 @@ def _weigh(losses: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         raise ValueError("weights must be in [0, inf), and at least one of them above 0")
     weights = weights / largest
     losses, mass = torch.broadcast_tensors(losses, weights / weights.sum(-1, keepdim=True))
-    # An example of no weight takes the loss of one that counts, so that no maximum or quantile can land on it.
+    # An example with weight 0 gets the loss of the heaviest one, so that its own cannot be a maximum or a quantile.
     stand_in = losses.gather(-1, heaviest.expand(*losses.shape[:-1], 1))
     return torch.where(mass > 0, losses, stand_in), mass

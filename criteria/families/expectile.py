@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor
 
-from criteria.families.empirical import expect, running_expectation, widest, worst_first
+from criteria.families.empirical import expect, running_expectation, widest_dtype, worst_first
 from criteria.families.exact import ExactCriterion
 from criteria.parameters import within
 
 
 def _expectile(losses: Tensor, mass: Tensor | None, tau: float) -> Tensor:
-    """The expectile, of shape (..., 1), in the widest type.
+    """The expectile, of shape (..., 1), in the most precise dtype.
 
     It is the mean with weight τ on the losses above it and 1 − τ on the rest. For τ ≥ ½ no other choice of the k
     worst losses gives a larger such mean, so the largest of n candidates is exact and needs no search.
@@ -20,7 +20,7 @@ def _expectile(losses: Tensor, mass: Tensor | None, tau: float) -> Tensor:
 
 
 def _upper_expectile(losses: Tensor, mass: Tensor | None, *, light: float, heavy: float) -> Tensor:
-    ranked, ranked_mass, tail = worst_first(losses.to(widest(losses.device)), mass)
+    ranked, ranked_mass, tail = worst_first(losses.to(widest_dtype(losses.device)), mass)
     sums = running_expectation(ranked, ranked_mass)
     extra = heavy - light
     return ((light * sums[..., -1:] + extra * sums) / (light + extra * tail[..., 1:])).amax(-1, keepdim=True)

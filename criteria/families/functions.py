@@ -11,7 +11,7 @@ Elementwise = Callable[[Tensor], Tensor]
 
 
 def probe(name: str, function: Elementwise, points: Tensor) -> Tensor:
-    """`function` at `points`, so that one which is not written for tensors fails now and not in the first batch."""
+    """Calls `function` on `points`. A function that cannot take tensors then fails now, not in the first batch."""
     wanted = f"{name} must be a function that maps a tensor to a tensor, element by element"
     try:
         with torch.no_grad():
@@ -31,7 +31,7 @@ def sample_points() -> Tensor:
 
 
 def slope(function: Elementwise, points: Tensor) -> Tensor:
-    """The derivative of `function` at `points`, in whatever gradient mode the caller is."""
+    """The derivative of `function` at `points`, even if the caller has turned gradients off."""
     with torch.inference_mode(False), torch.enable_grad():
         points = points.detach().clone().requires_grad_()
         return torch.autograd.grad(function(points).sum(), points)[0]

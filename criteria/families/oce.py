@@ -8,7 +8,7 @@ from torch import Tensor
 from criteria.base import ParameterError
 from criteria.families.cvar import CVaR
 from criteria.families.disutility import Disutility
-from criteria.families.empirical import expect, running_expectation, widest, worst_first
+from criteria.families.empirical import expect, running_expectation, widest_dtype, worst_first
 from criteria.families.exact import ExactCriterion, label
 from criteria.families.functions import Elementwise
 from criteria.families.moments import Mean
@@ -27,8 +27,8 @@ class OCE(ExactCriterion):
     Args:
         rho: "linear" u, "exponential" (e^(γu) − 1)/γ, "cvar" u₊/(1 − β), "quadratic" ((1 + u)₊² − 1)/2, or a convex
             function of tensors whose slope reaches 1.
-        gamma: γ ≥ 0, with "exponential" alone.
-        beta: β in [0, 1), with "cvar" alone.
+        gamma: γ ≥ 0, only for "exponential".
+        beta: β in [0, 1), only for "cvar".
 
     Source: Holland (2024), equation 6 and Remark 2.6.
     """
@@ -45,38 +45,38 @@ class OCE(ExactCriterion):
             if setting is not None and self.rho != owner:
                 raise ParameterError(f"{name} belongs to rho = {owner} alone, not to rho = {label(self.rho)}", name)
 
-        self._form: ExactCriterion
+        self._delegate: ExactCriterion
         if gamma is not None:
-            self._form = Tilted(within("gamma", gamma, "[0, inf)"))
+            self._delegate = Tilted(within("gamma", gamma, "[0, inf)"))
         elif beta is not None:
-            self._form = CVaR(beta, "exact")
+            self._delegate = CVaR(beta, "exact")
         elif callable(rho):
-            self._form = _Solved(rho)
+            self._delegate = _NumericalOCE(rho)
         else:
-            self._form = Mean() if self.rho == "linear" else _Quadratic()
-        self.monotone, self.is_mean = self._form.monotone, self._form.is_mean
+            self._delegate = Mean() if self.rho == "linear" else _QuadraticOCE()
+        self.monotone, self.is_mean = self._delegate.monotone, self._delegate.is_mean
 
     def _objective(self, losses: Tensor) -> Tensor:
-        return self._form._objective(losses)
+        return self._delegate._objective(losses)
 
     def _risk(self, losses: Tensor, mass: Tensor | None) -> Tensor:
-        return self._form._risk(losses, mass)
+        return self._delegate._risk(losses, mass)
 
     def _holder(self, bound: float) -> tuple[float, float] | None:
-        return self._form.holder(bound)
+        return self._delegate.holder(bound)
 
     def _describe(self) -> str:
-        return self._form.describe()
+        return self._delegate.describe()
 
 
-class _Quadratic(ExactCriterion):
+class _QuadraticOCE(ExactCriterion):
     """The optimized certainty equivalent of ρ(u) = ((1 + u)₊² − 1)/2."""
 
     monotone = True
 
     def _risk(self, losses: Tensor, mass: Tensor | None) -> Tensor:
         # The best θ has E(1 + L − θ)₊ = 1. Counting only the k worst losses in that equation never gives a larger θ.
-        wide = losses.to(widest(losses.device))
+        wide = losses.to(widest_dtype(losses.device))
         ranked, ranked_mass, tail = worst_first(wide, mass)
         theta = ((running_expectation(ranked, ranked_mass) - 1) / tail[..., 1:]).amax(-1, keepdim=True) + 1
         u = (wide - theta).clamp(min=-1)
@@ -89,7 +89,7 @@ class _Quadratic(ExactCriterion):
         return "certainty equivalent under quadratic disutility"
 
 
-class _Solved(ExactCriterion):
+class _NumericalOCE(ExactCriterion):
     """An optimized certainty equivalent that has no closed form."""
 
     def __init__(self, rho: Elementwise) -> None:
@@ -99,7 +99,7 @@ class _Solved(ExactCriterion):
         self.monotone = self._disutility.non_decreasing
 
     def _risk(self, losses: Tensor, mass: Tensor | None) -> Tensor:
-        risk, density = self._disutility.solve(losses.detach().to(widest(losses.device)), mass)
+        risk, density = self._disutility.solve(losses.detach().to(widest_dtype(losses.device)), mass)
         return with_gradient(risk, density, losses, mass)
 
     def _holder(self, bound: float) -> tuple[float, float] | None:

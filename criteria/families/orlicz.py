@@ -25,7 +25,7 @@ def _solve_scale(
 ) -> tuple[Tensor, Tensor]:
     """inf_σ σ(ε + equivalent(L/σ)), by bisection on log σ.
 
-    The derivative in σ is ε less the divergence of the worst-case density at that σ, which falls as σ grows.
+    The derivative in σ is ε minus the divergence of the worst-case density at that σ, which falls as σ grows.
     """
 
     def solve_at(log_sigma: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -35,10 +35,10 @@ def _solve_scale(
 
     low, high = (torch.full_like(losses[..., :1], end) for end in log_range)
     low, high = bisect(lambda log_sigma: solve_at(log_sigma)[2] > 0, low, high, steps=52)
-    (_, sharp, overspent), (value, mild, unspent) = solve_at(low), solve_at(high)
-    # A conjugate with a kink makes the divergence jump across ε: mix the two sides so as to spend exactly ε.
-    share = (unspent / (unspent - overspent)).nan_to_num(0).clamp(0, 1)
-    return (high.exp() * (radius + value)).clamp(max=0), torch.lerp(mild, sharp, share)
+    (_, low_density, low_slope), (value, high_density, high_slope) = solve_at(low), solve_at(high)
+    # A conjugate with a kink makes the divergence jump across ε: mix the two sides so that it is exactly ε.
+    share = (high_slope / (high_slope - low_slope)).nan_to_num(0).clamp(0, 1)
+    return (high.exp() * (radius + value)).clamp(max=0), torch.lerp(high_density, low_density, share)
 
 
 def _entropic(scaled: Tensor, mass: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -73,7 +73,7 @@ class Orlicz(ExactCriterion):
         self._solver: Solver
         if callable(divergence):
             self.divergence = divergence
-            # A user's f* has an absolute rounding error, which σ multiplies: hence the lower ceiling.
+            # A user's f* has an absolute rounding error, which σ multiplies, so σ gets a smaller upper limit.
             self._solver = partial(_solve_scale, _conjugate(divergence).solve, self.radius, (-34, 18))
         else:
             self.divergence = one_of("divergence", divergence, get_args(Divergence), or_function=True)

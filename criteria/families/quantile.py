@@ -11,8 +11,8 @@ from criteria.parameters import one_of, within
 
 Side = Literal["left", "right"]
 
-# β·n this close to a whole number is that number: 0.07 · 100 is 7.000000000000001 in floating point.
-_SNAP = 1e-9
+# β·n is rounded to a whole number if it is this close: 0.07 · 100 is 7.000000000000001 in floating point.
+_SLACK = 1e-9
 
 
 class Quantile(ExactCriterion):
@@ -37,13 +37,13 @@ class Quantile(ExactCriterion):
     def _risk(self, losses: Tensor, mass: Tensor | None) -> Tensor:
         n = losses.shape[-1]
         if mass is None:
-            rank = math.ceil(self.beta * n - _SNAP) if self.side == "left" else math.floor(self.beta * n + _SNAP) + 1
+            rank = math.ceil(self.beta * n - _SLACK) if self.side == "left" else math.floor(self.beta * n + _SLACK) + 1
             quantile = losses.sort(dim=-1, stable=True).values[..., min(max(rank, 1), n) - 1]
         elif self.beta in (0, 1):
             quantile = losses.amax(-1) if self.beta == 1 else losses.amin(-1)
         else:
             negated, _, totals = worst_first(-losses, mass)
-            below, slack = totals[..., 1:-1], max(_SNAP / n, 1e-14)
+            below, slack = totals[..., 1:-1], max(_SLACK / n, 1e-14)
             passed = below < self.beta - slack if self.side == "left" else below <= self.beta + slack
             quantile = -negated.gather(-1, passed.sum(-1, keepdim=True)).squeeze(-1)
         return quantile.masked_fill(losses.isnan().any(-1), math.nan)

@@ -1,4 +1,4 @@
-"""The one computation behind every distortion risk."""
+"""Weighted sums of the sorted losses, which every distortion risk is computed with."""
 
 import math
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from torch import Tensor
 
 from criteria.families.empirical import worst_first
 
-# On the CPU, temporaries of this length stay in the cache; those of millions of losses would cost as much as the sort.
+# On the CPU, temporary tensors of this length fit in the cache. Much longer ones would cost as much as the sort.
 _BLOCK = 1 << 16
 
 
@@ -31,7 +31,7 @@ def sum_in_blocks(term: Callable[..., Tensor], ranked: Tensor, *edges: Tensor) -
 
 
 def weighted_sum(ranked: Tensor, weights: Tensor) -> Tensor:
-    """Σ qᵢ L₍ᵢ₎. An infinite loss of no weight adds nothing, while a NaN shows whatever its weight."""
+    """Σ qᵢ L₍ᵢ₎. An infinite loss with weight 0 adds nothing, but a NaN loss always makes the sum NaN."""
     weights = weights.to(ranked.dtype)
     dropped = (weights == 0) & (ranked.detach().abs() == math.inf)
     return (ranked.masked_fill(dropped, 0) * weights).sum(-1)

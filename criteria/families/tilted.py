@@ -4,7 +4,7 @@ import math
 
 from torch import Tensor
 
-from criteria.families.empirical import log_expect_exp, widest
+from criteria.families.empirical import log_expect_exp, widest_dtype
 from criteria.families.exact import ExactCriterion
 from criteria.parameters import within
 
@@ -29,9 +29,9 @@ class Tilted(ExactCriterion):
         self.convex = self.gamma >= 0
 
     def _objective(self, losses: Tensor) -> Tensor:
-        # Measured from the dominant loss nothing overflows, and expm1 keeps the digits that logsumexp loses at small γ.
-        # log1p costs up to log₁₀ n digits in turn, which float64 has to spare.
-        wide = losses.to(widest(losses.device))
+        # Subtracting the dominant loss prevents overflow, and expm1 keeps the digits that logsumexp loses at small γ.
+        # log1p then loses up to log₁₀ n digits, which is harmless in float64.
+        wide = losses.to(widest_dtype(losses.device))
         pivot = self._dominant(wide.detach())
         log_mean = ((wide - pivot) * self.gamma).expm1().mean(-1).log1p()
         return pivot.squeeze(-1).add(log_mean, alpha=1 / self.gamma).to(losses.dtype)
