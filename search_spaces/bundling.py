@@ -16,13 +16,13 @@ log = logging.getLogger("study.bundling")
 
 
 def bundle(space: SearchSpace, folder: Path) -> Path:
-    """Returns the path of the study file within `folder`.
+    """Copies the study and its files into `folder`, and returns the study file's path within it.
 
-    Files keep their places relative to each other, so that references, which name trials, stay as they were written.
+    Files keep their relative positions, so references to them stay as written. Trials are named after those references.
     """
     bundler = _Bundler(space.document, folder)
-    data = bundler.copied(space.document.data, ()) | {"name": space.name}
-    file = bundler.place_of(space.document.folder.resolve()) / ".submitted.yaml"
+    data = bundler.copy_files_in(space.document.data, ()) | {"name": space.name}
+    file = bundler.destination(space.document.folder.resolve()) / ".submitted.yaml"
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_text(yaml.safe_dump(data, sort_keys=False, allow_unicode=True), encoding="utf-8")
     return file.relative_to(folder)
@@ -30,29 +30,29 @@ def bundle(space: SearchSpace, folder: Path) -> Path:
 
 class _Bundler:
     def __init__(self, document: Document, folder: Path) -> None:
-        self._document, self._folder, self._room = document, folder, LARGEST_BYTES
+        self._document, self._folder, self._bytes_left = document, folder, LARGEST_BYTES
 
-    def place_of(self, path: Path) -> Path:
-        # Below the top, so that no file of the user's is on the job's import path.
+    def destination(self, path: Path) -> Path:
+        # In a subfolder, so that the user's files are not on the job's import path.
         return self._folder / "files" / path.relative_to(path.anchor)
 
-    def copied(self, value: Any, key: Key) -> Any:
+    def copy_files_in(self, value: Any, key: Key) -> Any:
         if isinstance(value, dict):
-            return {name: self.copied(item, (*key, name)) for name, item in value.items()}
+            return {name: self.copy_files_in(item, (*key, name)) for name, item in value.items()}
         if isinstance(value, list):
-            return [self.copied(item, (*key, index)) for index, item in enumerate(value)]
+            return [self.copy_files_in(item, (*key, index)) for index, item in enumerate(value)]
         if isinstance(value, str) and ".py:" in value:
             file, _, name = value.rpartition(":")
-            return f"{self._travel(file, key)}:{name}"
+            return f"{self._copy_path(file, key)}:{name}"
         words = [word for part in key if isinstance(part, str) for word in part.split(".")]
         if isinstance(value, str) and "dataset" in words and words[-1] in ("dataset", "path", "root", "test"):
             is_name = words[-1] == "dataset" and not any(sign in value for sign in "./")
             on_the_cluster = words[-1] == "root" and Path(value).is_absolute()
-            return value if is_name or on_the_cluster else self._travel(value, key)
+            return value if is_name or on_the_cluster else self._copy_path(value, key)
         return value
 
-    def _travel(self, written: str, key: Key) -> str:
-        """Copies a file or a folder, and returns how the copy of the study is to name it."""
+    def _copy_path(self, written: str, key: Key) -> str:
+        """Copies a file or a folder, and returns the path to write for it in the copied study file."""
         source = self._document.path(key, written)
         if not source.exists():
             if not Path(written).is_absolute() and not str(key[-1]).endswith("root"):
@@ -60,18 +60,18 @@ class _Bundler:
                     key, f"{source} does not exist: for a file on the cluster, write its absolute path"
                 )
             return written
-        target = self.place_of(source)
+        target = self.destination(source)
         found = (path for path in (source, *source.rglob("*")) if path.is_file() and not path.name.endswith("ignore"))
-        files = [path for path in found if not self.place_of(path).exists()]
+        files = [path for path in found if not self.destination(path).exists()]
         size = sum(path.stat().st_size for path in files)
-        if size > self._room:
+        if size > self._bytes_left:
             log.warning(
                 "%s (%.0f MB) is too large to send, so the cluster must have it at that path", source, size / 1e6
             )
             return str(source)
-        self._room -= size
+        self._bytes_left -= size
         for path in files:
-            self.place_of(path).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(path, self.place_of(path))
-        home = self.place_of(self._document.folder.resolve())
+            self.destination(path).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, self.destination(path))
+        home = self.destination(self._document.folder.resolve())
         return written if Path(os.path.normpath(home / written)) == target else f"./{os.path.relpath(target, home)}"

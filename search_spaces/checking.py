@@ -1,4 +1,4 @@
-"""Checks data against a part of the schema, and words pydantic's findings for the person who wrote the file."""
+"""Checks data against a part of the schema, and rewrites pydantic's errors for the author of the file."""
 
 import reprlib
 import typing
@@ -16,7 +16,7 @@ _MOST_PROBLEMS = 5
 
 
 def check(document: Document, schema: type[S], data: Any, locate: Callable[[Key], Key]) -> S:
-    """`locate` turns a key inside `data` into the key at which the file wrote it."""
+    """Validates `data`. For error messages, `locate` turns a key inside `data` into its key in the study file."""
     try:
         return schema.model_validate(data)
     except ValidationError as error:

@@ -10,12 +10,12 @@ Key = tuple[str | int, ...]
 
 
 class StudyFileError(ValueError):
-    """A study file is wrong. The message names the place and the cure."""
+    """A study file is not valid. The message gives the file, the line and the key, and says how to fix it."""
 
 
 @dataclass
 class Document:
-    """`origin` is what messages call the file, and `folder` is what its paths are relative to."""
+    """A parsed study file. `origin` is its name in messages, and its paths are relative to `folder`."""
 
     data: dict[str, Any]
     origin: str
@@ -31,7 +31,7 @@ class Document:
         return ": ".join(part for part in (self._place(key), ".".join(map(str, key)), problem) if part)
 
     def path(self, key: Key, written: str) -> Path:
-        """Paths in the file are relative to it, and those typed after --set to the working folder."""
+        """The absolute path. One from the file is relative to the file, and one from --set to the working folder."""
         if not written.strip():
             raise self.error(key, "the path is empty: write one, or . for this folder")
         folder = Path.cwd() if self._override(key) else self.folder
@@ -41,16 +41,16 @@ class Document:
             raise self.error(key, f"{written!r} is not a usable path: {error}") from None
 
     def _override(self, key: Key) -> str | None:
-        return next((self.overrides[start] for start in _starts(key) if start in self.overrides), None)
+        return next((self.overrides[prefix] for prefix in _prefixes(key) if prefix in self.overrides), None)
 
     def _place(self, key: Key) -> str:
         if override := self._override(key):
             return f"--set {override}"
-        line = next((self.lines[start] for start in _starts(key) if start in self.lines), None)
+        line = next((self.lines[prefix] for prefix in _prefixes(key) if prefix in self.lines), None)
         return f"{self.origin}, line {line}" if line else self.origin
 
 
-def _starts(key: Key) -> Iterable[Key]:
+def _prefixes(key: Key) -> Iterable[Key]:
     return (key[:length] for length in range(len(key), 0, -1))
 
 

@@ -14,7 +14,7 @@ from search_spaces.recipes import Layers, Recipe
 
 @dataclass(frozen=True)
 class Point:
-    """One setting of one method on one task. The criterion and its parameters are as written: torch checks them."""
+    """One setting of one method on one task. The criterion and its parameters are not checked yet: that needs torch."""
 
     task: str
     method: str
@@ -25,7 +25,7 @@ class Point:
 
 
 def expand(document: Document, file: schema.StudyFile) -> list[Point]:
-    """Every point, in the file's order. Of several axes, the last moves fastest."""
+    """Every point, in the file's order. With several axes, the last one varies fastest."""
     tasks = _tasks(document)
     methods, copies, trials = {}, len(tasks) * len(file.seeds), 0
     for label, written in file.methods.items():
@@ -33,7 +33,7 @@ def expand(document: Document, file: schema.StudyFile) -> list[Point]:
         axes, size = {}, copies
         for name, values in lazy:
             axes[name], size = values, size * len(values)
-            if trials + size > limits.TRIALS:  # the axes that are left could take minutes to generate
+            if trials + size > limits.TRIALS:  # the remaining axes could take minutes to generate
                 break
         methods[label], trials = (criterion, axes), trials + size
         if trials > limits.TRIALS:
@@ -54,10 +54,10 @@ def _points(
     resolved: dict[str, Recipe] = {}
     for combination in itertools.product(*axes.values()):
         values = dict(zip(axes, combination, strict=True))
-        # Whole sections go first, so that `optimizer.lr` changes the `optimizer` beside it wherever it stands.
+        # Whole sections go first, so that `optimizer.lr` changes `optimizer` whichever is written first.
         changes = {name: values[name] for name in sorted(values, key=len) if recipes.is_recipe_key(name)}
         if repr(changes) not in resolved:
-            resolved[repr(changes)] = recipes.resolve(document, layers.under(changes, ("methods", method)))
+            resolved[repr(changes)] = recipes.resolve(document, layers.overridden_by(changes, ("methods", method)))
         parameters = {name: value for name, value in values.items() if name not in changes}
         yield Point(task, method, criterion, parameters, resolved[repr(changes)], tuple(axes))
 
@@ -84,7 +84,7 @@ def _axes(document: Document, label: str, written: dict[str, Any]) -> tuple[str,
 
 
 def _data_label(written: str) -> str:
-    """`mine` for ./mine.csv and for ./mine.py:load, but a module's function goes by its own name."""
+    """A short name for a data set: `mine` for ./mine.csv and ./mine.py:load, and `load` for module:load."""
     place, colon, function = written.rpartition(":")
     if colon and function.isidentifier():
         return PurePath(place).stem if place.endswith(".py") else function
@@ -95,9 +95,9 @@ def _tasks(document: Document) -> dict[str, Layers]:
     def recipe_keys(written: dict[str, Any]) -> dict[str, Any]:
         return {name: written[name] for name in sorted(filter(recipes.is_recipe_key, written), key=len)}
 
-    shared = Layers().under(recipe_keys(document.data), ())
+    shared = Layers().overridden_by(recipe_keys(document.data), ())
     written = document.data.get("tasks") or [{}]
-    layers = [shared.under(recipe_keys(task), ("tasks", index)) for index, task in enumerate(written)]
+    layers = [shared.overridden_by(recipe_keys(task), ("tasks", index)) for index, task in enumerate(written)]
     checked = [recipes.resolve(document, each) for each in layers]
     datasets = [_data_label(recipe.value("dataset")) for recipe in checked]
     unnamed = Counter(dataset for dataset, task in zip(datasets, written, strict=True) if task.get("name") is None)

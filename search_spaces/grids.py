@@ -10,7 +10,7 @@ GENERATORS = ("linspace", "logspace")
 
 
 def rounded(value: Any) -> Any:
-    """Floats at 12 significant digits, so that 0.1 + 0.2 and 0.3 are one setting, whichever way a grid reached it."""
+    """Floats at 12 significant digits, so that 0.1 + 0.2 and 0.3 are one setting, however a grid computed it."""
     if isinstance(value, float):
         return float(f"{value:.12g}") + 0.0
     if isinstance(value, list | tuple):
@@ -21,7 +21,7 @@ def rounded(value: Any) -> Any:
 
 
 def axis(document: Document, key: Key, written: Any) -> list[Any]:
-    """A list or a generator is an axis, and anything else an axis of one point."""
+    """The values of an axis, written as a list, a generator or a single value."""
     if isinstance(written, dict):
         return _generate(document, key, written)
     if written == []:
@@ -48,7 +48,7 @@ def _generate(document: Document, key: Key, written: dict[str, Any]) -> list[flo
         points = [first ** (1 - i / steps) * last ** (i / steps) for i in range(int(count))]
     else:
         points = [(first * (steps - i) + last * i) / steps for i in range(int(count))]
-        # A grid that crosses zero must hold 0 itself, which rounding to significant digits cannot restore.
+        # A grid that crosses zero must contain exactly 0. Rounding to significant digits would leave 1e-17.
         points = [0.0 if abs(point) < 1e-14 * min(abs(first), abs(last)) else point for point in points]
     return list(rounded(points))
 

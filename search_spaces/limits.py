@@ -1,7 +1,7 @@
 """Limits far above real use, so that a mistake is refused at once instead of exhausting the machine."""
 
 FILE_BYTES = 1_000_000
-VALUES = 200_000  # counted with every alias written out
+VALUES = 200_000  # counted after every YAML alias is expanded
 DEPTH = 20
 TRIALS = 100_000
 EPOCHS = 1_000_000

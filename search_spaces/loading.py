@@ -25,7 +25,15 @@ _PRESETS = resources.files("search_spaces") / "presets"
 
 @dataclass(frozen=True)
 class SearchSpace:
-    """`text` is the study file as it would be written with the overrides in it."""
+    """A study file that has been checked and expanded.
+
+    Attributes:
+        name: The study's name: the file's `name` key, or else the name of the file or the preset.
+        file: The checked keys, with their defaults.
+        points: Every setting of every method on every task.
+        document: The parsed file, with the line of each key.
+        text: The study file as it would be written with the overrides in it.
+    """
 
     name: str
     file: StudyFile
@@ -35,12 +43,25 @@ class SearchSpace:
 
 
 def presets() -> list[str]:
-    """The names of the study files that come with the package."""
+    """The sorted names of the study files that come with the package. `load` accepts each of them."""
     return sorted(entry.name.removesuffix(".yaml") for entry in _PRESETS.iterdir() if entry.name.endswith(".yaml"))
 
 
 def load(source: Source, changes: Overrides = ()) -> SearchSpace:
-    """Reads a study from a path, a preset's name or a dict. `changes` is a dict by dotted key, or `KEY=VALUE`s."""
+    """Reads a study file, checks it and expands its grids.
+
+    Args:
+        source: The path of a YAML file, the name of a preset, or a dict with the keys of a study file.
+        changes: Keys to override, as ``--set`` does: a dict such as ``{"optimizer.lr": 0.01}``, or texts such as
+            ``"optimizer.lr=0.01"``. The value None removes a key.
+
+    Returns:
+        The study. It has its `name`, the checked keys as `file`, and `points`: one for each setting of each method on
+        each task.
+
+    Raises:
+        StudyFileError: If the file cannot be read, or a key or a value is wrong.
+    """
     document, stem = _open(source)
     if isinstance(changes, Mapping):
         assignments = [(name, _plain(value, f"--set {name}")) for name, value in changes.items()]
@@ -61,7 +82,7 @@ def _open(source: Source) -> tuple[Document, str]:
         return Document(_plain(source, "the study"), "the study", Path.cwd(), ""), "study"
     path = Path(source)
     preset = str(source).lower().replace("_", "-")
-    # A folder of the preset's name is common: it is where the data or the results were put.
+    # Only a file hides a preset. A folder often has a preset's name, because it holds the data or the results.
     if preset in presets() and not path.is_file():
         text = (_PRESETS / f"{preset}.yaml").read_text(encoding="utf-8")
         return _document(text, f"preset {preset}", Path.cwd()), preset
@@ -73,14 +94,14 @@ def _read(path: Path) -> str:
         with path.expanduser().open("rb") as file:
             content = file.read(limits.FILE_BYTES + 1)
     except FileNotFoundError:
-        raise StudyFileError(f"{path}: there is no such file. As for presets, {choices(path, presets())}") from None
+        raise StudyFileError(f"{path}: there is no such file or preset: {choices(path, presets())}") from None
     except (OSError, ValueError, RuntimeError) as error:
         reason = getattr(error, "strerror", error)
         raise StudyFileError(f"{path}: cannot be read ({reason}): give the path of a YAML file") from None
     if len(content) > limits.FILE_BYTES:
         raise StudyFileError(f"{path}: larger than the limit of {limits.FILE_BYTES:,} bytes: is it a study file?")
     try:
-        # YAML allows UTF-16 behind a byte order mark, which is what PowerShell writes.
+        # YAML allows UTF-16 with a byte order mark, which is what PowerShell writes.
         return content.decode("utf-16" if content[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
@@ -107,7 +128,7 @@ def _plain(value: Any, origin: str) -> Any:
             return list(other[: limits.VALUES])
         if hasattr(other, "tolist") and not isinstance(other, type):
             return other.tolist()
-        raise TypeError(f"{other!r} cannot stand in a study: write code as './file.py:name' or 'module:name'")
+        raise TypeError(f"{other!r} cannot be a value in a study: write code as './file.py:name' or 'module:name'")
 
     try:
         return json.loads(json.dumps(value, default=convert, allow_nan=False))

@@ -25,14 +25,14 @@ def apply(document: Document, name: str, value: Any) -> None:
         document.data["methods"] = {method: {} for method in paper.GRIDS}
     tasks = document.data.get("tasks")
     section = name.partition(".")[0]
-    holders = [
+    tasks_with_key = [
         index
         for index, task in enumerate(tasks if isinstance(tasks, list) and is_recipe_key(name) else [])
         if isinstance(task, dict) and (name in task or section in task)
     ]
-    for index in holders:
+    for index in tasks_with_key:
         _set(document, _parts(document, f"tasks.{index}.{name}"), name, copy.deepcopy(value))
-    if not holders or section in document.data or (value is not None and len(holders) < len(tasks or ())):
+    if not tasks_with_key or section in document.data or (value is not None and len(tasks_with_key) < len(tasks or ())):
         _set(document, _parts(document, name), name, value)
 
 
@@ -41,18 +41,18 @@ def _set(document: Document, parts: list[str], name: str, value: Any) -> None:
     container: Any = document.data
     key: Key = ()
     for part in parents:
-        step = _step(container, part, name)
+        step = _key_or_index(container, part, name)
         key = (*key, step)
         child = container[step] if isinstance(container, list) else container.get(step)
         if child is None:
-            document.overrides[key] = name  # the flag made this section, so a fault in it is the flag's
+            document.overrides[key] = name  # --set created this section, so errors in it name --set
         if isinstance(child, str) and part in NAMED_SECTIONS:
             child = {"name": child}
         elif child is None or (last in GENERATORS and len(key) == len(parents)):
             child = {}
         container[step] = child
         container = child
-    step = _step(container, last, name)
+    step = _key_or_index(container, last, name)
     if value is not None:
         container[step] = value
     elif isinstance(container, list) or step in container:
@@ -63,12 +63,12 @@ def _set(document: Document, parts: list[str], name: str, value: Any) -> None:
 
 
 def _parts(document: Document, name: str) -> list[str]:
-    """A method's label and the keys inside it may hold dots themselves, as `optimizer.lr` does."""
+    """Splits a dotted key. A method's label and the keys inside a method may contain dots, as `optimizer.lr` does."""
     top, _, rest = name.partition(".")
     index, _, inner = rest.partition(".")
     if top == "tasks" and "." in inner and is_recipe_key(inner):
         task = _task(document, index)
-        # A new section in a task would replace the file's whole, where a dotted key changes one value of it.
+        # Keep the key dotted to change one value. A new section in a task would replace the file's whole section.
         if inner in task or inner.partition(".")[0] not in task:
             return [top, index, inner]
     if top != "methods" or not rest:
@@ -87,11 +87,14 @@ def _task(document: Document, index: str) -> dict[str, Any]:
     return task if isinstance(task, dict) else {}
 
 
-def _step(container: Any, part: str, name: str) -> Any:
+def _key_or_index(container: Any, part: str, name: str) -> Any:
     if isinstance(container, dict):
         return part
     if not isinstance(container, list):
-        raise StudyFileError(f"--set {name}: what stands before {part!r} is the single value {container!r}: set that")
+        raise StudyFileError(
+            f"--set {name}: the key before {part!r} is the single value {container!r}, so it has no keys inside it: "
+            "set that key itself"
+        )
     if not part.isdecimal() or int(part) >= len(container):
         raise StudyFileError(f"--set {name}: {part!r} must be a position in a list, from 0 to {len(container) - 1}")
     return int(part)

@@ -16,7 +16,7 @@ GRIDS: dict[str, dict[str, Any]] = {
 
 
 def seeds(count: int) -> list[int]:
-    """The paper's five seeds, then a fixed continuation: asking for more never changes the earlier ones."""
+    """The paper's five seeds, then further fixed seeds. Asking for more never changes the earlier ones."""
     found = dict.fromkeys(SEEDS[:count])
     positions = itertools.count(len(SEEDS))
     while len(found) < count:

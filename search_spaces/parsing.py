@@ -123,7 +123,7 @@ class _Reader:
                 raise self._error(event, f"{dotted}: this key is repeated (first on line {first}): keep one of them")
             self.lines[*key, name] = _line(event)
             value = next(self._events)
-            assert isinstance(value, yaml.NodeEvent)  # the parser gives every key a value, if only an empty one
+            assert isinstance(value, yaml.NodeEvent)  # the parser gives every key a value, even if it is empty
             own[name] = self._node(value, (*key, name))
         merged = own.pop("<<", [])
         for inherited in merged if isinstance(merged, list) else [merged]:
@@ -136,7 +136,7 @@ class _Reader:
         self._values += values
         if self._values > limits.VALUES:
             raise self._error(
-                event, f"with its aliases written out the file passes the limit of {limits.VALUES:,} values"
+                event, f"with its aliases expanded, the file is over the limit of {limits.VALUES:,} values"
             )
 
     def _error(self, event: yaml.Event, problem: str) -> StudyFileError:
@@ -148,10 +148,10 @@ def _line(event: yaml.Event) -> int:
 
 
 def _has_decimal_commas(events: list[yaml.NodeEvent]) -> bool:
-    """[0,05] and [0,1, 0,5] are lists of whole numbers to YAML, and never to the person who wrote them."""
+    """Detects lists such as [0,05] and [0,1, 0,5]. YAML reads whole numbers, but the author meant decimals."""
     words = [event.value if isinstance(event, yaml.ScalarEvent) and not event.style else "" for event in events]
     joined = [
-        (words[index] + after).lstrip("-").isdecimal() and _adjoins(events[index], events[index + 1])
+        (words[index] + after).lstrip("-").isdecimal() and _are_adjacent(events[index], events[index + 1])
         for index, after in enumerate(words[1:])
     ]
     has_leading_zero = any(
@@ -160,7 +160,7 @@ def _has_decimal_commas(events: list[yaml.NodeEvent]) -> bool:
     return has_leading_zero or (len(joined) > 1 and joined == [True, False] * (len(joined) // 2) + [True])
 
 
-def _adjoins(first: yaml.Event, second: yaml.Event) -> bool:
-    """Whether nothing but a comma stands between them."""
+def _are_adjacent(first: yaml.Event, second: yaml.Event) -> bool:
+    """Whether only a comma is between the two values, with no space."""
     end, start = first.end_mark, second.start_mark
     return end is not None and start is not None and (start.line, start.column) == (end.line, end.column + 1)

@@ -1,4 +1,4 @@
-"""Lays a task's and then a method's keys over the file's, and checks the outcome."""
+"""Overrides the file's keys with a task's keys and then a method's, and checks the result."""
 
 import re
 from collections.abc import Mapping
@@ -15,13 +15,13 @@ _PATH = re.compile(r".*[/\\].*|.+\.[A-Za-z]\w*")
 
 @dataclass
 class Layers:
-    """Recipe keys in dotted form (`optimizer.lr`), each with its value and the place that wrote it last."""
+    """Recipe keys in dotted form (`optimizer.lr`), each with its value and the place in the file that set it last."""
 
     values: dict[str, Any] = field(default_factory=dict)
     places: dict[str, Key] = field(default_factory=dict)
 
-    def under(self, written: Mapping[str, Any], at: Key) -> "Layers":
-        """These layers with `written` on top. A section that is written out replaces the one below it whole."""
+    def overridden_by(self, written: Mapping[str, Any], at: Key) -> "Layers":
+        """A copy in which `written` overrides these keys. A section in `written` replaces the whole earlier section."""
         layers = Layers(dict(self.values), dict(self.places))
         for name, value in written.items():
             layers.places[name] = (*at, name)
@@ -29,7 +29,7 @@ class Layers:
                 layers.values[name] = value
                 continue
             layers.values = {key: kept for key, kept in layers.values.items() if not key.startswith(f"{name}.")}
-            for key, item in _spelt_out(name, value).items():
+            for key, item in _section_keys(name, value).items():
                 layers.values[f"{name}.{key}"] = item
                 layers.places[f"{name}.{key}"] = (*at, name, key) if isinstance(value, dict) else (*at, name)
         return layers
@@ -38,7 +38,7 @@ class Layers:
         return {key.partition(".")[2]: value for key, value in self.values.items() if key.startswith(f"{name}.")}
 
     def place(self, *key: str | int) -> Key:
-        """Where the file wrote a key, or else its section."""
+        """The place in the file that set this key, or else the place of its section."""
         return self.places.get(".".join(map(str, key[:2]))) or self.places.get(str(key[0])) or key
 
 
@@ -98,7 +98,7 @@ def resolve(document: Document, layers: Layers) -> Recipe:
     )
 
 
-def _spelt_out(section: str, value: Any) -> dict[str, Any]:
+def _section_keys(section: str, value: Any) -> dict[str, Any]:
     keys = value if isinstance(value, dict) else {} if value is None else {"name": value}
     name = str(keys.get("name"))
     if section == "dataset" and "path" not in keys and _PATH.fullmatch(name) and not _FUNCTION.fullmatch(name):

@@ -1,6 +1,6 @@
 """The keys of a study file, with their types, ranges and defaults.
 
-A default is part of the meaning of every stored study that left the key out, so it never changes.
+A default must never change, because that would change every stored study that left the key out.
 """
 
 from search_spaces.schema.base import NAMED_SECTIONS, Plugged, Section, is_reference, spelling

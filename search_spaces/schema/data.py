@@ -9,13 +9,13 @@ from search_spaces.document import choices
 from search_spaces.schema.base import Number, Section, Spelled, Whole
 
 DATASETS = ("digits", "fashion_mnist", "mnist", "cifar10", "cifar100", "svhn")
-_OWN = "or your own as ./mine.csv, ./mine.npz, ./folder or ./file.py:name"
-_OF_OWN_DATA = ("test", "test_fraction", "regression", "label", "ignore", "decimal", "encoding", "image_size")
-_Listed = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+_OWN_DATA_HINT = "or your own as ./mine.csv, ./mine.npz, ./folder or ./file.py:name"
+_OWN_DATA_KEYS = ("test", "test_fraction", "regression", "label", "ignore", "decimal", "encoding", "image_size")
+_AsList = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 
 
 class Conditions(Section):
-    """What each seed does to the training examples. The test split stays as it is."""
+    """Changes to the training examples, made for each seed. The test split stays as it is."""
 
     subset: Number | None = Field(
         None, gt=0, description="How many examples to train and validate on, or up to 1, what share of them."
@@ -60,7 +60,7 @@ class DataFiles(Dataset):
     path: str | None = Field(None, description="A CSV, Parquet or .npz file, or a folder of images.")
     test: str | None = Field(None, description="A second file or folder of the same kind, with the test split.")
     label: str | None = Field(None, description="A table's column to predict, if not label, target, class or y.")
-    ignore: Annotated[list[str], _Listed] = Field([], description="A table's columns that are not features.")
+    ignore: Annotated[list[str], _AsList] = Field([], description="A table's columns that are not features.")
     decimal: Literal[".", ","] | None = Field(None, description="A CSV file's decimal mark, where it is in doubt.")
     encoding: str | None = Field(None, description="A CSV file's encoding, such as cp1252, if it is not UTF-8.")
     image_size: Annotated[list[Annotated[Whole, Field(ge=1, le=100_000)]], Field(min_length=2, max_length=2)] | None = (
@@ -69,29 +69,29 @@ class DataFiles(Dataset):
 
     @field_validator("name")
     @classmethod
-    def _known(cls, name: str | None) -> str | None:
+    def _check_name(cls, name: str | None) -> str | None:
         if name is None:
             return None
         known = {each.replace("_", ""): each for each in DATASETS}.get(name.replace("_", ""))
         if known is None:
-            raise ValueError(f"unknown data set {name!r}: {choices(name, DATASETS)}, {_OWN}")
+            raise ValueError(f"unknown data set {name!r}: {choices(name, DATASETS)}, {_OWN_DATA_HINT}")
         return known
 
     @field_validator("image_size", mode="before")
     @classmethod
-    def _square(cls, size: Any) -> Any:
+    def _side_to_pair(cls, size: Any) -> Any:
         return [size, size] if isinstance(size, int | float) else size
 
     @field_validator("test", mode="before")
     @classmethod
-    def _a_path(cls, test: Any) -> Any:
+    def _check_test_is_path(cls, test: Any) -> Any:
         if isinstance(test, int | float):
             raise ValueError(f"must be a path. To hold out a share of the examples, write test_fraction: {test}")
         return test
 
     @field_validator("encoding")
     @classmethod
-    def _of_text(cls, encoding: str | None) -> str | None:
+    def _check_encoding(cls, encoding: str | None) -> str | None:
         try:
             io.TextIOWrapper(io.BytesIO(), encoding)
         except LookupError:
@@ -103,9 +103,9 @@ class DataFiles(Dataset):
         if (self.name is None) == (self.path is None):
             raise ValueError("give either the name of a built-in data set or the path of your own")
         if self.root is not None and self.name in (None, "digits"):
-            raise ValueError("root belongs to data sets that are downloaded: remove it")
+            raise ValueError("root is only for data sets that are downloaded: remove it")
         given = self.model_dump(exclude_defaults=True)
-        if self.name is not None and (key := next((key for key in _OF_OWN_DATA if key in given), None)):
+        if self.name is not None and (key := next((key for key in _OWN_DATA_KEYS if key in given), None)):
             raise ValueError(f"{key} belongs to data of your own: remove it")
         return self
 

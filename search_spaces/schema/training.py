@@ -34,7 +34,7 @@ class Classifier(Section):
 
     @field_validator("pretrained", mode="before")
     @classmethod
-    def _weights(cls, pretrained: Any) -> Any:
+    def _check_pretrained(cls, pretrained: Any) -> Any:
         if isinstance(pretrained, bool):
             return pretrained
         if not isinstance(pretrained, str) or not pretrained.strip():
@@ -67,7 +67,9 @@ class Optimizer(Section):
         if self.schedule == "step" and not self.milestones:
             raise ValueError("the schedule 'step' needs milestones: add them, as in milestones: [100, 150]")
         if self.schedule != "step" and (self.milestones or self.factor != Optimizer.model_fields["factor"].default):
-            raise ValueError("milestones and factor belong to one schedule: add 'schedule: step', or remove them")
+            raise ValueError(
+                "milestones and factor are only for the schedule 'step': add 'schedule: step', or remove them"
+            )
         return self
 
 
@@ -130,7 +132,7 @@ class Steps(Section):
 
     @field_validator("normalize", mode="before")
     @classmethod
-    def _statistics(cls, normalize: Any) -> Any:
+    def _check_normalize(cls, normalize: Any) -> Any:
         if not isinstance(normalize, bool) and spelling(normalize) != "imagenet":
             raise ValueError(f"must be true, false or imagenet, not {normalize!r}")
         return spelling(normalize)
