@@ -5,7 +5,7 @@ from torch import Tensor
 
 from criteria.families.empirical import worst_first
 from criteria.families.exact import ExactCriterion
-from criteria.families.ranking import sum_in_blocks, weighted_sum
+from criteria.families.rank_sums import sum_in_blocks, weighted_sum
 from criteria.parameters import within
 
 
@@ -56,7 +56,7 @@ class CPT(ExactCriterion):
 
     def _risk(self, losses: Tensor, mass: Tensor | None) -> Tensor:
         ranked, ranked_mass, tail = worst_first(losses, mass)
-        # g is infinitely steep at both ends, so the mass of the best losses is summed afresh, not taken as 1 − tail.
+        # g is infinitely steep at both ends, so the mass of the best losses is summed again, not taken as 1 − tail.
         if ranked_mass is None:
             head = tail.flip(-1)
         else:
