@@ -13,7 +13,7 @@ from benchmarks.engine.workloads import GRID, MLP, RESNET, SEEDS, PlainLoop, spe
 from study.core.plan import Goal
 from study.core.specification import Specification
 from study.data.resident import Resident
-from study.engine.cohort import Cohort
+from study.engine.cohorts.cohort import Cohort
 from study.engine.training import Training
 
 EPOCHS = 250

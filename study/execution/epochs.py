@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from study.core.history import History, append
 from study.core.records import Status, now
-from study.engine.cohort import Cohort
+from study.engine.cohorts.cohort import Cohort
 from study.engine.training import Training
 
 

@@ -20,7 +20,7 @@ from study.core.errors import StoreError
 from study.core.records import Record
 from study.data.resident import Resident
 from study.engine import footprint, machine
-from study.engine.cohort import CohortKey, cohort_key
+from study.engine.cohorts.cohort import CohortKey, cohort_key
 from study.engine.training import Training
 from study.execution import epochs
 from study.execution.attempt import PROGRESS_SECONDS, Attempt, give_up

@@ -7,7 +7,7 @@ from study.data import readers
 from study.data.examples import Split
 from study.data.resident import Resident
 from study.engine import machine
-from study.engine.fast import graphs
+from study.engine.cohorts import graphs
 from tests.engine.reference import CPU
 
 

@@ -6,11 +6,12 @@ import torch
 from study.core.plan import Goal
 from study.core.specification import Component
 from study.engine import footprint
-from study.engine.cohort import Cohort, cohort_key
-from study.engine.fast import graphs, paths
-from study.engine.fast.checks import PathRejected
-from study.engine.fast.host import HostState
-from study.engine.fast.stack import Stack
+from study.engine.cohorts import graphs
+from study.engine.cohorts.checks import PathRejected
+from study.engine.cohorts.cohort import Cohort, cohort_key
+from study.engine.cohorts.host import HostState
+from study.engine.cohorts.stack import Stack
+from study.engine.fast import paths
 from study.engine.training import Training
 from tests.engine.reference import (
     ADAM,

@@ -10,7 +10,7 @@ import torch
 from study.core.plan import Goal
 from study.core.specification import Component
 from study.engine import footprint, machine
-from study.engine.cohort import Cohort
+from study.engine.cohorts.cohort import Cohort
 from study.engine.training import Training
 from tests.engine.reference import (
     ADAM,

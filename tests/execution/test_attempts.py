@@ -9,9 +9,9 @@ import torch
 import search_spaces
 from study.core.records import Outcome
 from study.engine import machine
-from study.engine.cohort import Cohort
+from study.engine.cohorts.cohort import Cohort
+from study.engine.cohorts.stack import Stack
 from study.engine.fast import paths
-from study.engine.fast.stack import Stack
 from study.engine.training import Training
 from study.execution import attempt
 from study.execution.rerun import rerun

@@ -8,7 +8,7 @@ import torch
 from study.core.plan import Goal
 from study.core.records import Outcome, Record
 from study.core.specification import Component
-from study.engine.cohort import cohort_key
+from study.engine.cohorts.cohort import cohort_key
 from study.execution import packs
 from tests.engine.reference import specify
 from tests.stored import SPECIFICATION

@@ -1,1 +1,1 @@
-"""Faster ways to the numbers of the plain training step. `paths` says which apply where."""
+"""Faster ways for one training to compute its step and its outputs. `paths` says which apply where."""

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 from torch import Tensor
 
-from study.engine.fast import checks
-from study.engine.fast.checks import PathRejected, Step
-from study.engine.fast.host import HostState
+from study.engine.cohorts import checks
+from study.engine.cohorts.checks import PathRejected, Step
+from study.engine.cohorts.host import HostState
 from study.engine.training import Training
 
 _WARM_UP_STEPS = 3  # lets the libraries create their handles and workspaces, which is not allowed during a capture

@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from study.core.specification import Component, Specification, digest
-from study.engine.fast import checks, graphs, paths
-from study.engine.fast.checks import PathRejected, Step
-from study.engine.fast.stack import Stack
-from study.engine.fast.streams import Streams
+from study.engine.cohorts import checks, graphs
+from study.engine.cohorts.checks import PathRejected, Step
+from study.engine.cohorts.stack import Stack
+from study.engine.cohorts.streams import Streams
+from study.engine.fast import paths
 from study.engine.training import Training
 
 _MOST_STACKED, _LEAST_STACKED = 64, 8

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from study.engine.cohorts.streams import Streams
 from study.engine.fast.mlp import Hidden, Layers
 from study.engine.fast.slopes import Slope
-from study.engine.fast.streams import Streams
 from study.engine.training import Training
 
 _STREAMS = 16

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 from torch import Tensor
 
+from study.engine.cohorts.host import HostState
 from study.engine.evaluation import total_norm
-from study.engine.fast.host import HostState
 from study.engine.training import Training
 
 Step = Callable[[Tensor], None]
