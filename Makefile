@@ -2,14 +2,18 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 DEVELOPER := .venv/.developer
+PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
-.PHONY: demo test compat lint bench chaos
+.PHONY: demo test quick compat lint reference bench chaos
 
 demo: $(INSTALLED)
 	$(BIN)/study run demo
 
 test: $(DEVELOPER)
-	$(BIN)/python -m pytest $(TESTS)
+	$(PYTEST) $(TESTS)
+
+quick: lint
+	$(PYTEST) -m "not services" $(TESTS)
 
 compat: $(DEVELOPER)
 	$(BIN)/python -m tests.compat
@@ -19,6 +23,9 @@ lint: $(DEVELOPER)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+reference: $(DEVELOPER)
+	$(BIN)/python -m tests.docs.reference
 
 bench: $(INSTALLED)
 	missed=0; for part in distortion engine studies; do $(BIN)/python -m benchmarks.$$part || missed=1; done; exit $$missed

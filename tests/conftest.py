@@ -1,4 +1,4 @@
-"""Fixtures for every test folder. Ray starts once, the way that the product starts it."""
+"""Fixtures for every test folder. Ray starts once, in the way that the product starts it."""
 
 import os
 import shutil
@@ -10,6 +10,16 @@ from study.cli import main
 from study.tracking import address
 
 os.environ.update(address.environment())  # before any test imports MLflow itself
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a Ray, a server or a file's fixtures go to one process, and the slow ones start first."""
+    for item in items:
+        if shares_ray := "shared_ray" in item.fixturenames:
+            item.add_marker(pytest.mark.services)
+        item.add_marker(pytest.mark.xdist_group("ray" if shares_ray else f"{item.path.parent.name}.{item.path.stem}"))
+    items.sort(key=lambda item: (not item.get_closest_marker("services"), "shared_ray" not in item.fixturenames))
 
 
 class Ended(NamedTuple):

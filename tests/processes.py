@@ -13,7 +13,9 @@ from pathlib import Path
 import psutil
 
 BIN = Path(sys.executable).parent
-_PORTS = iter(range(20_000 + os.getpid() % 100 * 100, 32_000))
+# Test processes that run in parallel take different ports.
+_WORKER, _WORKERS = int(os.getenv("PYTEST_XDIST_WORKER", "gw0")[2:]), int(os.getenv("PYTEST_XDIST_WORKER_COUNT", "1"))
+_PORTS = (port for port in range(20_000 + os.getpid() % 100 * 100, 32_000) if port % _WORKERS == _WORKER)
 _MARK = "RISKSWEEP_TEST_FAMILY"
 
 

@@ -21,6 +21,7 @@ class Selection:
     """The outcome of one rule.
 
     Attributes:
+        rule: The rule, with its defaults filled in.
         summary: For each task and method, the mean and sample deviation over seeds of the selected trials' test
             loss, test accuracy and norm. Its `note` says what is lacking, and counts ties and winners on an edge.
         hyperparameters: The mean and sample deviation of each selected numeric hyperparameter.

@@ -13,9 +13,14 @@ from study.core.splits import SPLITS
 
 @dataclass(frozen=True, kw_only=True)
 class Rule:
-    """How the best setting is chosen. `epoch` is "last", "best" or a number, and `per` is "seed" or "mean".
+    """How the best setting is chosen.
 
-    Settings whose score is `within` this of the best are tied. The best by `prefer` wins, or else the grid's first.
+    Attributes:
+        metric: The validation column that is the score.
+        epoch: "last", "best" or an epoch's number.
+        per: "seed" chooses a setting for each seed, and "mean" one for all seeds.
+        within: Settings this close to the best score are tied with it.
+        prefer: The column that decides a tie. Without one, the first setting in the grid wins.
     """
 
     metric: str = "val_acc"

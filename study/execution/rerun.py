@@ -29,6 +29,7 @@ class Rerun:
     """A trial trained again.
 
     Attributes:
+        trial_id: The trial's id.
         identical: Every metric of every epoch has the stored value, bit for bit.
         matches: It is identical, or a GPU was involved and the first epoch agrees within the tolerance.
         difference: The largest absolute difference of any metric.

@@ -21,7 +21,12 @@ _FOLLOW_SECONDS = 1.0
 
 
 class Job:
-    """A job on the cluster whose dashboard is at `address`. Ray's token is taken from `RAY_AUTH_TOKEN`."""
+    """A study that runs on a cluster as a Ray job. Ray's token is taken from `RAY_AUTH_TOKEN`.
+
+    Attributes:
+        id: The job's id, which `study.job` takes.
+        address: The address of the cluster's dashboard.
+    """
 
     def __init__(self, address: str, id: str) -> None:
         if not address.startswith(("http://", "https://")):

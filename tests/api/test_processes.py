@@ -15,6 +15,8 @@ from tests.faulty import study_with
 from tests.processes import BIN, Family, connections, free_port, private_environment, wait_for
 from tests.stored import assert_in_step, make_store, mlflow_runs, records, results
 
+pytestmark = pytest.mark.services
+
 
 def start(tmp_path, *arguments):
     return Family([BIN / "study", *arguments], private_environment(tmp_path / "home"), tmp_path / "log", cwd=tmp_path)
@@ -82,7 +84,10 @@ def test_a_terminal_that_closes_leaves_time_to_save(tmp_path, folder):
     (tmp_path / "study.yaml").write_text(json.dumps(file))
     (tmp_path / "faults" / "slow").touch()
     window, terminal = os.openpty()
-    attached = "import os, sys; os.login_tty(int(sys.argv[1])); os.execv(sys.argv[2], sys.argv[2:])"
+    attached = (
+        "import os, signal, sys; signal.signal(signal.SIGHUP, signal.SIG_DFL); "  # the tests may run under nohup
+        "os.login_tty(int(sys.argv[1])); os.execv(sys.argv[2], sys.argv[2:])"
+    )
     command = [sys.executable, "-c", attached, terminal, BIN / "study", "run", "study.yaml", "--dir", folder]
     environment = private_environment(tmp_path / "home") | {"TERM": "xterm"}
     with Family(command, environment, tmp_path / "log", cwd=tmp_path, pass_fds=[terminal]) as driver:

@@ -6,6 +6,8 @@ from tests.cluster.chaos import KINDS, Chaos
 from tests.cluster.services import Lab
 from tests.stored import resumed
 
+pytestmark = pytest.mark.services
+
 
 @pytest.fixture(scope="module")
 def chaos():

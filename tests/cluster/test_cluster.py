@@ -19,6 +19,7 @@ from tests.cluster.services import Lab, find
 from tests.processes import BIN, connections, free_port, healthy
 from tests.stored import assert_in_step, resumed
 
+pytestmark = pytest.mark.services
 ONE_TRIAL = ["demo", "--set", "seeds=1", "--set", "epochs=1", "--set", "methods={mean: {}}"]
 
 

@@ -1,11 +1,13 @@
 """What programs rely on, as a flat mapping: public names and arguments, the command's flags, and the file's keys."""
 
 import dataclasses
+import enum
 import importlib
 import inspect
 import json
 import subprocess
 import sys
+import typing
 
 PUBLIC_MODULES = (
     "study",
@@ -75,11 +77,13 @@ def _arguments(path, function):
 def _command(path, command):
     yield f"{path}: required", [each.name for each in command.params if each.required]
     arguments = [each for each in command.params if each.param_type_name == "argument"]
+    types = typing.get_type_hints(inspect.unwrap(command.callback)) if command.params else {}
     for each in command.params:
         names = [f"argument {arguments.index(each)}"] if each in arguments else [*each.opts, *each.secondary_opts]
         for name in names:
             yield f"{path} {name}", {"default": each.default, "values": each.nargs, "repeats": each.multiple}
-            yield from ((f"{path} {name} {choice}", True) for choice in getattr(each.type, "choices", ()))
+            if isinstance(types[each.name], enum.EnumType):
+                yield from ((f"{path} {name} {choice.value}", True) for choice in types[each.name])
     for name, below in getattr(command, "commands", {}).items():
         yield from _command(f"{path} {name}", below)
 

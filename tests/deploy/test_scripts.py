@@ -81,6 +81,7 @@ def test_mlflow_gets_authentication_and_no_password_on_its_command_line(shell, p
         assert "PGPASSWORD" in refused.stderr
 
 
+@pytest.mark.services
 def test_a_ray_node_is_quiet_asks_for_its_token_and_leaves_nothing(environment, tmp_path):
     dashboard = free_port()
     small = ["--num-cpus=0", "--object-store-memory=100000000", "--node-ip-address=127.0.0.1"]
@@ -116,6 +117,7 @@ def test_a_start_that_times_out_is_tried_three_times(shell, program, tmp_path):
     shutil.rmtree(re.search(r"kept in (/tmp/ray-node\.\w+)\n", failed.stderr)[1])
 
 
+@pytest.mark.services
 def test_the_s3_server_makes_its_buckets_and_asks_for_its_keys(environment, needs, tmp_path):
     import boto3
 

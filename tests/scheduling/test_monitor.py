@@ -15,6 +15,15 @@ from tests.processes import wait_for
 from tests.stored import add_record, history, make_store
 
 
+@pytest.fixture(autouse=True)
+def signals_not_ignored():
+    """The monitor leaves an ignored signal alone, and `nohup` or a shell's `&` starts the tests with some ignored."""
+    before = {number: signal.signal(number, signal.default_int_handler) for number in (signal.SIGINT, signal.SIGTERM)}
+    yield
+    for number, handler in before.items():
+        signal.signal(number, handler)
+
+
 @pytest.mark.parametrize(("second", "at_once"), [(signal.SIGINT, True), (signal.SIGTERM, False)])
 def test_a_stop_is_passed_on_between_looks_and_only_a_second_ctrl_c_cuts_it_short(
     tmp_path, monkeypatch, second, at_once
