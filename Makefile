@@ -2,7 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 DEVELOPER := .venv/.developer
-PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
+# One thread for each of the two processes, and cached bytecode for the many that the tests start.
+PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest \
+	--numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
 .PHONY: demo test quick compat lint reference bench chaos
 

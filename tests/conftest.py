@@ -1,5 +1,6 @@
 """Fixtures for every test folder. Ray starts once, in the way that the product starts it."""
 
+import gc
 import os
 import shutil
 from typing import NamedTuple
@@ -10,6 +11,17 @@ from study.cli import main
 from study.tracking import address
 
 os.environ.update(address.environment())  # before any test imports MLflow itself
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Collection imports a million objects that never become garbage. Scanning them would take a tenth of the run."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.hookimpl(tryfirst=True)
