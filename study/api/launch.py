@@ -58,7 +58,7 @@ def run(
     prepared, store = _prepare(file, dir, set)
     uri = tracking_address.of_store(store, tracking_uri)
     watcher = Watcher(store, prepared.plan)
-    reasons = missing.reasons(prepared.plan, store, watcher.outcomes())
+    reasons = missing.reasons(prepared, store, watcher.outcomes())
     if reasons:
         from study.scheduling import cluster, driver, nodes
 
@@ -92,7 +92,7 @@ def plan(
     With `estimate`, a few steps are timed, and the result has the time, memory and disk that the study will take.
     """
     prepared, store = _prepare(file, dir, set)
-    reasons = missing.reasons(prepared.plan, store, Watcher(store, prepared.plan).outcomes())
+    reasons = missing.reasons(prepared, store, Watcher(store, prepared.plan).outcomes())
 
     from study.planning.estimate import estimate as measure
     from study.planning.preview import preview

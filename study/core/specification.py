@@ -37,6 +37,7 @@ class Data:
     treatment: dict[str, Any] = field(default_factory=dict)  # its conditions, such as label noise, without defaults
     input_shape: list[int] = field(default_factory=list)  # with `outputs`, enough to build a model without the data
     outputs: int = 0
+    rules: int = 1  # the version of the rules that a user's data was read by: see `ReadOptions.rules`
     plugin: Plugin | None = None  # the function that makes it, which is stored with the specification's plugins
 
     @property
@@ -62,6 +63,8 @@ class Specification:
             name: dict(vars(part)) if isinstance(part, Component | Data) else part for name, part in vars(self).items()
         }
         del parts["data"]["plugin"]
+        if self.data.rules == 1:  # as format 1 wrote it
+            del parts["data"]["rules"]
         return parts | {"plugins": plugins_to_json(self.plugins)}
 
     @classmethod

@@ -46,11 +46,13 @@ class Examples:
     """`splits` has `train`, `test` and any further ones. Each seed takes its validation split out of `train`.
 
     Inputs are uint8 or float32, and labels are positions in `classes`. In regression there are no classes, and labels
-    are float32, with a column for each quantity.
+    are float32, with a column for each quantity. `corrections` says in a few words each how these examples differ from
+    what rules 1 read from the same file.
     """
 
     splits: Mapping[str, Split[Array]]
     classes: tuple[str, ...]
+    corrections: tuple[str, ...] = ()
 
     @property
     def input_shape(self) -> tuple[int, ...]:

@@ -4,11 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+RULES = 2
+
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
-    """The keys of `Data.parameters`. The study file's schema describes them."""
+    """The keys of `Data.parameters`, which the study file's schema describes, and the version of the rules.
 
+    Rules 1 misread some files. They are used only to find the data of a study that was stored under them, so that it
+    still reruns with its own numbers. A file that they read correctly gives the same examples under every version.
+    """
+
+    rules: int = RULES
     pad: int | None = None
     regression: bool = False
     test: str | None = None  # relative to the folder that holds the data, so that the two can move together

@@ -49,7 +49,7 @@ def find_again(data: Data, path: Path | None = None) -> Examples:
     if path is not None and data.name == FUNCTION and not path.is_dir():
         path = path.parent
     try:
-        examples = read(data.name, path, ReadOptions(**data.parameters), data.plugin)
+        examples = read(data.name, path, ReadOptions(**data.parameters, rules=data.rules), data.plugin)
     except InputError as error:
         if path is None and data.name == FUNCTION:
             raise InputError(f"{error}\nIt was run in {data.path}, which is gone: {cure}") from None

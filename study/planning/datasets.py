@@ -14,7 +14,7 @@ from study.core.specification import Data, digest
 from study.core.splits import TRAIN
 from study.data import readers
 from study.data.examples import Examples
-from study.data.options import ReadOptions
+from study.data.options import RULES, ReadOptions
 from study.planning.binder import Binder
 
 _SMALLEST_SUBSET = 10
@@ -84,7 +84,7 @@ class Datasets:
             if test == path:
                 raise InputError("test names the training data itself: remove it, and a fifth is held out")
             parameters["test"] = os.path.relpath(test, path.parent)
-        return Data(name=kind, fingerprint="", path=str(path), parameters=parameters)
+        return Data(name=kind, fingerprint="", path=str(path), parameters=parameters, rules=RULES)
 
     def _function(self, recipe: Recipe, key: Key) -> Data:
         dataset = recipe.dataset
@@ -97,6 +97,7 @@ class Datasets:
             fingerprint="",
             path=str(self._document.path(key, ".")),
             parameters=_read_options(dataset) | {readers.FUNCTION: reference, "arguments": arguments},
+            rules=RULES,
             plugin=bound.plugins[reference],
         )
 

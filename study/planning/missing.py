@@ -6,17 +6,18 @@ from collections.abc import Mapping
 from typing import Any
 
 from study.core.errors import InputError
-from study.core.plan import Plan, Trial
+from study.core.plan import Trial
 from study.core.records import Outcome
+from study.execution.packs import Prepared
 from study.store.store import Store
 
 WEIGHTS_GONE = "weights are gone, so from the start"
 NEW_METRICS = "a new metric, so from the start"
 
 
-def reasons(plan: Plan, store: Store, outcomes: Mapping[str, Outcome]) -> dict[str, str]:
+def reasons(prepared: Prepared, store: Store, outcomes: Mapping[str, Outcome]) -> dict[str, str]:
     """By trial id, for the missing trials alone. `outcomes` are by training."""
-    before = {}
+    plan, before = prepared.plan, {}
     with contextlib.suppress(InputError):  # there is no stored plan, or a damaged one that is about to be replaced
         before = {_place(trial): trial for trial in store.plan().trials}
     files = store.files.listing("trainings", recursive=True)
@@ -27,7 +28,7 @@ def reasons(plan: Plan, store: Store, outcomes: Mapping[str, Outcome]) -> dict[s
         if outcome.is_finished:
             continue
         if outcome.record is None:
-            found[trial.id] = _change(before.get(_place(trial)), trial)
+            found[trial.id] = _change(before.get(_place(trial)), trial, prepared)
         elif outcome.status != "pending":
             found[trial.id] = "failed before" if outcome.status == "failed" else "running now"
         elif outcome.record.history and not outcome.record.has_metrics(plan.goal):
@@ -43,7 +44,7 @@ def _place(trial: Trial) -> tuple[Any, ...]:
     return trial.setting.task, trial.setting.method, json.dumps(trial.setting.values, sort_keys=True), trial.seed
 
 
-def _change(before: Trial | None, now: Trial) -> str:
+def _change(before: Trial | None, now: Trial, prepared: Prepared) -> str:
     if before is None or before.training == now.training:
         return "new"
     old, new = before.setting.specification, now.setting.specification
@@ -53,6 +54,9 @@ def _change(before: Trial | None, now: Trial) -> str:
     if edited:
         return f"{edited[0].rpartition(':')[0]} was edited"
     if old.data.fingerprint != new.data.fingerprint:
+        corrections = prepared.examples[new.data.fingerprint].corrections
+        if old.data.rules < new.data.rules and corrections:
+            return f"an earlier version misread the data: {', and '.join(corrections)}"
         return "the data changed"
     before_keys, now_keys = old.data.treatment, new.data.treatment
     if keys := [f"dataset.{key}" for key in before_keys | now_keys if before_keys.get(key) != now_keys.get(key)]:

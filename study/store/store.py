@@ -15,7 +15,7 @@ from study.core.plan import Plan
 from study.core.records import Record, Saved
 from study.store.files import Files
 
-FORMAT = 1
+FORMAT = 2
 _MARKER = "risksweep.json"
 _CHECKPOINT = re.compile(r"([^.]+)\.(\d+)\.checkpoint\.")
 _DAMAGED = (ValueError, KeyError, TypeError, AttributeError)
@@ -72,6 +72,7 @@ class Store:
         names, content = self._plan_files(), json.dumps(plan.to_json(), allow_nan=False, indent=1).encode()
         if not names or self.files.read(f"plans/{names[-1]}") != content:
             number = int(names[-1].removesuffix(".json")) + 1 if names else 1
+            self.files.write_json(_MARKER, {"format": FORMAT})  # first, so that no earlier release reads this plan
             self.files.write(f"plans/{number:06}.json", content)
 
     def plans(self) -> Iterator[Plan]:

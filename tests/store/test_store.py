@@ -36,11 +36,11 @@ def test_a_store_of_format_1_opens_whole(tmp_path):
 
 def test_a_newer_format_is_refused_by_name(tmp_path, command):
     make_store(tmp_path, ONE)
-    (tmp_path / "risksweep.json").write_text('{"format": 2}')
+    (tmp_path / "risksweep.json").write_text('{"format": 3}')
     before = snapshot(tmp_path)
     for arguments in (["status", tmp_path], ["run", "demo", "--dir", tmp_path]):
         ended = command(*arguments)
-        assert (ended.code, "store format 2" in ended.err, "upgrade" in ended.err) == (2, True, True)
+        assert (ended.code, "store format 3" in ended.err, "upgrade" in ended.err) == (2, True, True)
     assert snapshot(tmp_path) == before
 
 
