@@ -98,7 +98,7 @@ def prune(store: Store, keep: str, beyond_plan: bool) -> int:
     if keep not in _KEEP:
         raise InputError(f"keep cannot be {keep!r}: {choices(keep, _KEEP)}")
     plan = store.plan()
-    outcomes = StoreReader(store).outcomes(plan, whole=True)
+    outcomes = StoreReader(store).outcomes(plan, full_history=True)
     selected = set(selection.select(plan, outcomes, plan.rule).choices["trial_id"]) if keep == "selected" else set()
     kept = {t.training for t in plan.trials if keep == "all" or t.id in selected or not outcomes[t.id].is_finished}
     trainings = store.trainings() if beyond_plan else {trial.training for trial in plan.trials}

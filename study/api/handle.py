@@ -72,7 +72,7 @@ class Study:
     def status(self) -> StudyStatus:
         """How many trials are in each state, and why any failed."""
         plan = self._source.plan()
-        return study_status(plan, self._source.outcomes(plan, whole=False))
+        return study_status(plan, self._source.outcomes(plan, full_history=False))
 
     def trials(
         self, *, task: Names = None, method: Names = None, seed: Seeds = None, setting: Values = None
@@ -83,7 +83,7 @@ class Study:
         """
         plan = self._source.plan()
         only = tuple(filters.matching(plan, task, method, seed, setting))
-        return tables.trials(plan, self._source.outcomes(replace(plan, trials=only), whole=False), only)
+        return tables.trials(plan, self._source.outcomes(replace(plan, trials=only), full_history=False), only)
 
     def history(
         self, *, task: Names = None, method: Names = None, seed: Seeds = None, setting: Values = None
@@ -91,7 +91,7 @@ class Study:
         """A row for each trial and epoch. The filters are those of `trials`."""
         plan = self._source.plan()
         only = tuple(filters.matching(plan, task, method, seed, setting))
-        return tables.history(plan, self._source.outcomes(replace(plan, trials=only), whole=True), only)
+        return tables.history(plan, self._source.outcomes(replace(plan, trials=only), full_history=True), only)
 
     def select(
         self,

@@ -18,8 +18,8 @@ class StudyReader(Protocol):
     def plan(self) -> Plan:
         """The latest plan."""
 
-    def outcomes(self, plan: Plan, whole: bool) -> dict[str, Outcome]:
-        """By trial id. Unless `whole`, only each history's last row within the plan is wanted."""
+    def outcomes(self, plan: Plan, full_history: bool) -> dict[str, Outcome]:
+        """By trial id. Without `full_history`, only each history's last row within the plan is wanted."""
 
     def find(self, trial_id: str) -> tuple[Goal, Trial, Outcome] | None:
         """A trial of any plan."""
@@ -32,7 +32,7 @@ class StoreReader:
     def plan(self) -> Plan:
         return self.store.plan()
 
-    def outcomes(self, plan: Plan, whole: bool) -> dict[str, Outcome]:
+    def outcomes(self, plan: Plan, full_history: bool) -> dict[str, Outcome]:
         by_training = Watcher(self.store, plan).outcomes()
         return {trial.id: by_training[trial.training] for trial in plan.trials}
 

@@ -24,7 +24,7 @@ def write_report(source: StudyReader, out: str | os.PathLike[str] | None, tracki
     target = _target(out, store, plan.name)
     folder.check(target, [page.PAGE])  # before the seconds that drawing takes
 
-    outcomes = source.outcomes(plan, whole=True)
+    outcomes = source.outcomes(plan, full_history=True)
     results = Results(plan, outcomes, lambda trial, epoch: stored_test_results(store, trial, epoch).get("loss"))
     arguments = [store.location] if store else ["--tracking-uri", redacted(tracking_uri), f"--experiment={plan.name}"]
     files = page.files(results, arguments, has_store=store is not None)

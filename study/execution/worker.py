@@ -42,7 +42,11 @@ def train_pack(items: Sequence[WorkItem], launch: Launch, node: Node) -> PackRes
     if node.gpus and not torch.cuda.is_available():
         cure = "install a torch for CUDA that suits its NVIDIA driver, or set resources.gpu to 0"
         return PackResult(problem=f"torch cannot use the GPU of the node {platform.node()}: {cure}")
-    store, device, problem = Store(launch.store, patient=lambda: True), torch.device("cuda" if node.gpus else "cpu"), ""
+    store, device, problem = (
+        Store(launch.store, retry_while=lambda: True),
+        torch.device("cuda" if node.gpus else "cpu"),
+        "",
+    )
     machine.keep_freed_memory()
     with _warnings() as warnings:
         try:

@@ -70,7 +70,7 @@ def train(
             with monitor.watching():
                 error = _fit(tune.with_resources(function, dict(capacity.request)), len(references), monitor)
             try:
-                before, outcomes = _attempts(outcomes), watcher.outcomes(patient=lambda: not monitor.stopping)
+                before, outcomes = _attempts(outcomes), watcher.outcomes(retry_while=lambda: not monitor.stopping)
             except StoreError as failure:
                 monitor.error = monitor.error or (None if monitor.interrupted else str(failure))
                 break

@@ -103,10 +103,8 @@ class Monitor:
         with contextlib.ExitStack() as stack:
             if threading.current_thread() is threading.main_thread():
                 for number in _SIGNALS:
-                    if (before := signal.getsignal(number)) not in (
-                        signal.SIG_IGN,
-                        None,
-                    ):  # nohup ignores SIGHUP, and that must stay
+                    # An ignored signal stays ignored, as SIGHUP is under nohup. None is a handler not set by Python.
+                    if (before := signal.getsignal(number)) not in (signal.SIG_IGN, None):
                         stack.callback(signal.signal, number, before)
                         signal.signal(number, interrupt)
             yield

@@ -27,7 +27,7 @@ def trainable(
 ) -> dict[str, Any]:
     """`packs` and `data` hold references into Ray's object store. `versions` are the driver's libraries."""
     # Checked for each pack, because this node may have joined after the driver's check.
-    if problem := nodes.problem(Store(launch.store, patient=lambda: True), versions):
+    if problem := nodes.problem(Store(launch.store, retry_while=lambda: True), versions):
         return vars(PackResult(problem=problem))
     node = Node(
         id=ray.get_runtime_context().get_node_id(),

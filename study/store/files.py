@@ -18,7 +18,7 @@ from study.core.errors import DiskFull, InputError, StoreError
 Stamp = tuple[int | None, int]  # time and size, which change when a file is rewritten
 T = TypeVar("T")
 
-_PATIENCE_SECONDS = 120.0  # enough for a server to restart
+_RETRY_SECONDS = 120.0  # enough for a server to restart
 _TEMPORARY = (None, errno.EIO, errno.ESTALE, errno.ETIMEDOUT)  # a bucket's errors have no number
 _READS = 5
 
@@ -26,11 +26,11 @@ _READS = 5
 class Files:
     """Names are relative to the root and use `/`. `folder` is the root's path where it is on a disk.
 
-    While `patient()` is true, temporary errors are retried for up to 120 s. Use that on a store that has worked before.
+    While `retry_while()` is true, temporary errors are retried for up to 120 s. That suits a store that has worked.
     """
 
-    def __init__(self, location: str | os.PathLike[str], patient: Callable[[], bool] = lambda: False) -> None:
-        text, self._patient = os.fspath(location), patient
+    def __init__(self, location: str | os.PathLike[str], retry_while: Callable[[], bool] = lambda: False) -> None:
+        text, self._retry_while = os.fspath(location), retry_while
         self.folder: Path | None = None
         try:
             if "://" in text:
@@ -125,8 +125,8 @@ class Files:
                     cure = "make room and run the same command again, and the study goes on from its checkpoints"
                     raise DiskFull(redacted(f"the disk of {self.location} is full: {cure}")) from error
                 # On NFS a handle goes stale whenever another host replaces the file.
-                patience = _PATIENCE_SECONDS if self._patient() else 1.0 if code == errno.ESTALE else 0.0
-                if code not in _TEMPORARY or waited >= patience:
+                limit = _RETRY_SECONDS if self._retry_while() else 1.0 if code == errno.ESTALE else 0.0
+                if code not in _TEMPORARY or waited >= limit:
                     reason = os.strerror(code) if code else error
                     raise StoreError(redacted(f"cannot {verb} {name} in {self.location}: {reason}")) from error
             time.sleep(min(5.0, 0.1 + waited / 2))

@@ -25,8 +25,8 @@ log = logging.getLogger(__name__)
 class Store:
     """The constructor writes nothing. `create` makes the store."""
 
-    def __init__(self, location: str | os.PathLike[str], patient: Callable[[], bool] = lambda: False) -> None:
-        self.files = Files(location, patient)
+    def __init__(self, location: str | os.PathLike[str], retry_while: Callable[[], bool] = lambda: False) -> None:
+        self.files = Files(location, retry_while)
         self.location = self.files.location
 
     @classmethod

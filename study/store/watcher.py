@@ -24,9 +24,9 @@ class Watcher:
         self._trainings = dict.fromkeys(trial.training for trial in plan.trials)
         self._seen: dict[str, _Seen] = {}
 
-    def outcomes(self, patient: Callable[[], bool] | None = None) -> dict[str, Outcome]:
-        """By training. An outcome that has not changed is the same object as before. `patient` is as for `Files`."""
-        store = self.store if patient is None else Store(self.store.location, patient)
+    def outcomes(self, retry_while: Callable[[], bool] | None = None) -> dict[str, Outcome]:
+        """By training. An unchanged outcome is the same object as before. `retry_while` is as for `Files`."""
+        store = self.store if retry_while is None else Store(self.store.location, retry_while)
         driver = lease.holder(store, lease.DRIVER)
         launch = driver.token if driver else None
         stamps: dict[str, dict[str, Stamp]] = {training: {} for training in self._trainings}

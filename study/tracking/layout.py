@@ -91,7 +91,11 @@ def key(name: str) -> str:
 
 
 def plan_tags(plan: Plan) -> dict[str, str]:
-    """The last tag names the pieces, so a reader never joins those of two plans."""
+    """The plan, compressed and cut into tags of the length that MLflow allows.
+
+    Each piece's name has the plan's hash. The last tag gives that hash and the number of pieces, and is written after
+    them, so a reader gets the old plan or the new one while it is being replaced.
+    """
     packed = base64.b64encode(zlib.compress(json.dumps(plan.to_json()).encode())).decode()
     name = digest(packed, 8)
     pieces = [packed[start : start + _LONGEST_VALUE] for start in range(0, len(packed), _LONGEST_VALUE)]

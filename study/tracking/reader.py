@@ -33,12 +33,13 @@ class MlflowReader:
                         return plan
         raise InputError(f"{self.location} has no summary run with a plan: run 'study sync' on the study's folder")
 
-    def outcomes(self, plan: Plan, whole: bool) -> dict[str, Outcome]:
-        """By trial id. Unless `whole`, a history may be its last row alone, which saves a request for each metric."""
+    def outcomes(self, plan: Plan, full_history: bool) -> dict[str, Outcome]:
+        """By trial id. Without `full_history`, a history may be its last row alone, which saves many requests."""
         with client.explained(self._uri):
             runs = {run.data.tags.get(layout.TRIAL_ID): run for run in self._runs(f"tags.{layout.KIND} = 'trial'")}
             return {
-                t.id: self._outcome(runs[t.id], plan.goal, whole) if t.id in runs else Outcome() for t in plan.trials
+                t.id: self._outcome(runs[t.id], plan.goal, full_history) if t.id in runs else Outcome()
+                for t in plan.trials
             }
 
     def find(self, trial_id: str) -> tuple[Goal, Trial, Outcome] | None:
@@ -48,7 +49,7 @@ class MlflowReader:
             runs = list(self._runs(f"tags.{layout.TRIAL_ID} = '{trial_id}'")) if trial_id.isalnum() else []
             trial = next((trial for trial in plan.trials if trial.id == trial_id), None)
             if trial is not None:
-                return plan.goal, trial, self._outcome(runs[0], plan.goal, whole=True) if runs else Outcome()
+                return plan.goal, trial, self._outcome(runs[0], plan.goal, full_history=True) if runs else Outcome()
             if not runs:
                 return None
             tags = runs[0].data.tags
@@ -67,7 +68,7 @@ class MlflowReader:
             return (
                 goal,
                 Trial(id=trial_id, training="", seed=seed, setting=setting),
-                self._outcome(runs[0], goal, whole=True),
+                self._outcome(runs[0], goal, full_history=True),
             )
 
     def trial_of_run(self, run_id: str) -> str | None:
@@ -78,7 +79,7 @@ class MlflowReader:
     def _runs(self, condition: str) -> Iterator[client.Run]:
         return client.all_runs(self._client, self._experiment_id, condition)
 
-    def _outcome(self, run: client.Run, goal: Goal, whole: bool) -> Outcome:
+    def _outcome(self, run: client.Run, goal: Goal, full_history: bool) -> Outcome:
         tags, latest = run.data.tags, run.data.metrics
         epoch = int(tags.get("epoch") or -1)
         known: dict[str | None, Status] = {status: status for status in STATUSES}
@@ -86,7 +87,7 @@ class MlflowReader:
         if status == "complete" and epoch < goal.epochs:  # the plan has grown, and the writer has not got here yet
             status = "pending"
         history: History = {}
-        if whole or epoch > goal.epochs:
+        if full_history or epoch > goal.epochs:
             history = self._history(run)
         elif epoch >= 0:
             history = {"epoch": [epoch]} | {name: [value] for name, value in latest.items()}

@@ -119,13 +119,13 @@ def test_a_worker_waits_out_an_outage_of_s3_and_a_command_does_not(lab, credenti
     port = free_port()
     monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
     with ThreadPoolExecutor() as pool:
-        patient = pool.submit(Files("s3://scratch/outage", patient=lambda: True).write, "file", b"whole")
-        for _ in range(2):  # by the second failure, the patient one has had its first
+        retrying = pool.submit(Files("s3://scratch/outage", retry_while=lambda: True).write, "file", b"whole")
+        for _ in range(2):  # by the second failure, the one that retries has had its first
             with pytest.raises(StoreError, match="cannot write other"):
                 Files("s3://scratch/outage").write("other", b"")
         server = lab.environment["AWS_ENDPOINT_URL"].removeprefix("http://")
         with lab.start(["socat", f"TCP-LISTEN:{port},bind=127.0.0.1,fork", f"TCP:{server}"]):
-            patient.result()
+            retrying.result()
             assert Files("s3://scratch/outage").read("file") == b"whole"
 
 

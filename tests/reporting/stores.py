@@ -114,7 +114,7 @@ class Page(HTMLParser):
 def results_of(folder):
     """A report's numbers without its figures, which take most of its time."""
     source = StoreReader(Store.open(folder))
-    return Results(source.plan(), source.outcomes(source.plan(), whole=True), lambda trial, epoch: None)
+    return Results(source.plan(), source.outcomes(source.plan(), full_history=True), lambda trial, epoch: None)
 
 
 def compiled(tables, folder):
