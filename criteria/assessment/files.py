@@ -12,7 +12,7 @@ from torch import Tensor
 
 from criteria._arguments import named_losses
 
-_OTHER_FORMATS = {".xlsx", ".xls", ".ods", ".numbers", ".pt", ".pth", ".pkl", ".json", ".gz", ".zip"}
+_OTHER_FORMATS = {".xls", ".ods", ".numbers", ".pt", ".pth", ".pkl", ".json"}
 
 
 def read_losses(
@@ -21,8 +21,8 @@ def read_losses(
     """Each model's losses, from a file. Nothing in the file is run, and no loss is dropped.
 
     Args:
-        path: A CSV or Parquet file with a column for each model, an ``.npz`` with a vector for each model, or an
-            ``.npy`` with a vector or a matrix, whose longer side is taken for the examples.
+        path: A CSV, Excel or Parquet file with a column for each model, which may be packed, an ``.npz`` with a
+            vector for each model, or an ``.npy`` with a vector or a matrix, whose longer side is the examples.
         decimal: ``"."`` or ``","``, for a CSV file whose numbers could be read either way.
         encoding: Such as ``"cp1252"``, for a CSV file that is not UTF-8 and has no byte order mark.
 

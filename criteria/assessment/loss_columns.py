@@ -53,7 +53,7 @@ def _is_row_id(table: Table, column: Column) -> bool:
         return False
     texts = column.cells.cast(pa.string()).fill_null("").to_pylist()
     # In files that were joined end to end, the numbers may start again under each copy of the header.
-    parts = np.searchsorted(table.repeated_headers, table.rows).tolist()
+    parts = np.searchsorted(table.skipped.repeated_headers, table.rows).tolist()
     are_distinct = len(set(zip(parts, texts, strict=True))) == len(texts)
     return are_distinct and all(
         text.isdecimal() or (text and not numerals.is_number_or_missing(text)) for text in texts

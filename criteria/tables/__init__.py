@@ -1,21 +1,28 @@
-"""The reader of CSV and Parquet tables, for loss files and for data sets. What a column means is left to the caller.
+"""The reader of text, Excel and Parquet tables, for loss files and data sets. The caller says what a column means.
 
 This package is not public. It imports pyarrow and numpy, so the rest of `criteria` imports it only when it is needed.
 """
 
-from criteria.tables.errors import AmbiguousCommaError, EncodingError, MissingHeadingError, TableError
+from criteria.tables.errors import AmbiguousCommaError, EncodingError, MissingHeadingError, NoHeaderError, TableError
+from criteria.tables.formats import is_table
 from criteria.tables.headings import is_id_heading, normalize_heading
+from criteria.tables.parquet import from_arrow
 from criteria.tables.reader import memory_needed, read_table
 from criteria.tables.table import Column, Table
+from criteria.tables.totals import find_totals
 
 __all__ = [
     "AmbiguousCommaError",
     "Column",
     "EncodingError",
     "MissingHeadingError",
+    "NoHeaderError",
     "Table",
     "TableError",
+    "find_totals",
+    "from_arrow",
     "is_id_heading",
+    "is_table",
     "memory_needed",
     "normalize_heading",
     "read_table",

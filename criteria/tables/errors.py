@@ -24,6 +24,14 @@ class MissingHeadingError(TableError):
         self.names = names
 
 
+class NoHeaderError(TableError):
+    """The row that should be the header holds values, like the rows under it."""
+
+    def __init__(self, path: Path, row: int, width: int) -> None:
+        super().__init__(f"{path} has no header: row {row} holds values, like the rows under it")
+        self.width = width
+
+
 class AmbiguousCommaError(TableError):
     """A comma could be the delimiter or the decimal mark."""
 

@@ -4,6 +4,7 @@ import math
 import re
 
 _MISSING = re.compile(r"[-+]?(nan|inf|infinity|∞)|na|n/a|<na>|null|none|#[a-z/0]+[!?]|#n/a|[-–—?]", re.IGNORECASE)
+_INFINITE = re.compile(r"[-+]?(inf|infinity|∞)", re.IGNORECASE)
 _WORD = re.compile(r"[^\W\d_]{2}")
 
 
@@ -29,6 +30,11 @@ def is_number_or_missing(text: str) -> bool:
     return is_numeral(text) or bool(_MISSING.fullmatch(text))
 
 
+def is_gap(text: str) -> bool:
+    """Whether a cell among numbers says that its value is not known."""
+    return not text or bool(_MISSING.fullmatch(text) and not _INFINITE.fullmatch(text))
+
+
 def has_word(text: str) -> bool:
     """Whether the text has two letters in a row. One is not enough, because 1e5 is a number."""
     return bool(_WORD.search(text))
@@ -39,6 +45,11 @@ def possible_marks(text: str) -> list[str]:
     return [mark for mark, numeral in _NUMERALS.items() if numeral.fullmatch(text)]
 
 
+def plain(text: str, mark: str) -> str:
+    """A number as Python writes it: with a decimal point, and no thousands marks."""
+    return text.translate(_PLAIN[mark])
+
+
 def value(text: str, mark: str) -> float:
     """The number, or NaN if the text is not a number under this decimal mark."""
-    return float(text.translate(_PLAIN[mark])) if _NUMERALS[mark].fullmatch(text) else math.nan
+    return float(plain(text, mark)) if _NUMERALS[mark].fullmatch(text) else math.nan

@@ -1,70 +1,81 @@
-"""Reads a CSV or Parquet file into a `Table`."""
+"""Reads a text file, an Excel workbook or a Parquet file into a `Table`."""
 
 import array
-import contextlib
 import itertools
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
+from criteria.tables import formats, parquet
 from criteria.tables.errors import TableError
-from criteria.tables.layout import Layout, find_layout
-from criteria.tables.table import Column, Table
-from criteria.tables.text import Row, TextFile
+from criteria.tables.excel import Sheet
+from criteria.tables.headerless import layout_for_names
+from criteria.tables.layout import Layout, Source, find_layout
+from criteria.tables.table import Column, Skipped, Table
+from criteria.tables.text import BLANKS, Row, TextFile, long_cells_allowed, without_comment_sign
 
-_PARQUET_SUFFIXES = (".parquet", ".pq")
-_CELLS_AT_ONCE = 500_000
+_CELLS_AT_ONCE = 100_000
 
 
 def read_table(
-    path: Path, *, expected: Collection[str] = (), encoding: str | None = None, decimal: str | None = None
+    path: Path,
+    *,
+    expected: Collection[str] = (),
+    names: Sequence[str] = (),
+    encoding: str | None = None,
+    decimal: str | None = None,
 ) -> Table:
-    """Reads a table. Titles, empty rows and copies of the header are skipped, and every other row is kept.
+    """Reads a table. Titles, empty rows and copies of the header are listed in `skipped`. Every other row is kept.
 
     Args:
-        path: A Parquet file if its suffix is ``.parquet`` or ``.pq``, and otherwise a text file.
-        expected: Headings, of which a text file's header must have at least one. If none are given, the header is
-            the row above the numbers and may be missing, and a text file without numbers gives an empty table.
+        path: Parquet or Excel if its suffix says so, and otherwise a text file. It may be packed.
+        expected: Headings, of which the header must have at least one. If none are given, the header is the row above
+            the numbers and may be missing, and a text file without numbers gives an empty table.
+        names: The headings of a file that has no header. Parquet always has its own.
         encoding: That of a text file without a byte order mark. The default is UTF-8.
         decimal: The decimal mark, if it is known. It decides whether ``0,5`` is one cell or two.
 
     Raises:
         TableError: With the file, the place in it and the cure.
     """
-    if path.suffix.lower() in _PARQUET_SUFFIXES:
-        return _read_parquet(path)
-    file = TextFile(path, encoding)
-    layout = find_layout(file, expected, decimal)
-    return _read_text(file, layout) if layout else Table(path=path, columns=(), rows=np.arange(0), has_header=False)
+    suffix = formats.inner_suffix(path)
+    if suffix in formats.PARQUET_SUFFIXES:
+        return parquet.read_parquet(path)
+    file = Sheet(path, decimal or ".") if suffix in formats.EXCEL_SUFFIXES else TextFile(path, encoding)
+    with long_cells_allowed():
+        layout = layout_for_names(file, names) if names else find_layout(file, expected, decimal)
+        return _read_rows(file, layout) if layout else Table(path=path, columns=(), rows=np.arange(0), has_header=False)
 
 
 def memory_needed(path: Path) -> int:
-    """About how many bytes the table will take, found without reading its rows."""
-    if path.suffix.lower() not in _PARQUET_SUFFIXES:
-        return 2 * path.stat().st_size
-    with _open_parquet(path) as file:
-        return int(8 * file.metadata.num_rows * file.metadata.num_columns)
+    """About how many bytes the table will take, found without parsing its rows."""
+    suffix = formats.inner_suffix(path)
+    if suffix in formats.PARQUET_SUFFIXES:
+        return 8 * parquet.count_cells(path)
+    # A workbook is compressed, and its cells are all held as Python's strings.
+    return (12 if suffix in formats.EXCEL_SUFFIXES else 2) * formats.unpacked_size(path)
 
 
-def _read_text(file: TextFile, layout: Layout) -> Table:
-    repeated_headers: list[int] = []
-    body = _body(file, layout, repeated_headers)
+def _read_rows(file: Source, layout: Layout) -> Table:
+    skipped, short_rows = Skipped(), list[int]()
+    body = _body(file, layout, skipped, short_rows)
     width = len(layout.headings)
     chunks: list[list[pa.Array]] = [[] for _ in range(width)]
     numbers = array.array("q")
     while True:
         # A few rows at a time, because Python's strings take ten times the memory of Arrow's.
         cells: list[str] = []
-        for row in itertools.islice(body, 1 + _CELLS_AT_ONCE // width):
+        for row in itertools.islice(body, 1000 + _CELLS_AT_ONCE // width):
             numbers.append(row.number)
             cells += row.cells
         if not cells:
             break
         for position, column in enumerate(chunks):
             column.append(pa.array(cells[position::width], pa.string()))
+    if isinstance(file, Sheet):
+        skipped.sheets.extend(file.other_sheets)
     return Table(
         path=file.path,
         columns=tuple(
@@ -73,51 +84,46 @@ def _read_text(file: TextFile, layout: Layout) -> Table:
         ),
         rows=np.asarray(numbers),
         has_header=layout.has_header,
-        repeated_headers=tuple(repeated_headers),
+        skipped=skipped,
+        short_rows=tuple(short_rows),
         delimiter=layout.delimiter,
+        sheet=file.name if isinstance(file, Sheet) else None,
     )
 
 
-def _body(file: TextFile, layout: Layout, repeated_headers: list[int]) -> Iterator[Row]:
-    """The rows of values, each with a cell for every column. Adds the skipped copies of the header to the list."""
-    width, start = len(layout.headings), layout.body_start
+def _body(file: Source, layout: Layout, skipped: Skipped, short_rows: list[int]) -> Iterator[Row]:
+    """The rows of values, each with a cell for every column. Adds the other rows to `skipped`."""
+    width, start, delimiter = len(layout.headings), layout.body_start, layout.delimiter
     header = layout.first.cells if layout.has_header else None
-    for row in file.rows(layout.delimiter):
+    for row in file.rows(delimiter):
         number, cells, lines = row
-        if len(lines) > 1 or (len(cells) < width and '"' in lines[0]):
-            file.check_quotes(row, layout.delimiter, width if number >= start else 0)
+        if lines and (len(lines) > 1 or (len(cells) < width and '"' in lines[0])):
+            assert isinstance(file, TextFile)
+            file.check_quotes(row, delimiter, width if number >= start else 0)
         # In a table of one column, pandas writes a missing value as "". That is not an empty row.
-        if number < start or not (cells or (width == 1 and lines[0].rstrip("\n") == '""')):
-            continue
-        if cells == header:  # Files that were joined end to end repeat it.
-            repeated_headers.append(number)
-            continue
-        if len(cells) > width:
-            raise TableError(
-                f"{file.path}: row {number} has {len(cells)} cells, but row {layout.first.number} has {width}: "
-                "give each column a heading, and put semicolons between numbers that have decimal commas"
-            )
-        if len(cells) < width:
-            cells.extend([""] * (width - len(cells)))
-        yield row
+        if not (cells or (width == 1 and number >= start and "".join(lines).rstrip("\n") == '""')):
+            skipped.empty_rows.append(number)
+        elif number < start:
+            if not (layout.has_header and number == layout.first.number):
+                skipped.titles[number] = " ".join(filter(None, cells))
+        elif cells == header or (cells and cells[0][:1] == "#" and without_comment_sign(row).cells == header):
+            skipped.repeated_headers.append(number)  # Files that were joined end to end repeat it.
+        else:
+            if len(cells) != width:
+                _check_width(file.path, row, layout)
+                if lines and sum(line.count(delimiter) for line in lines) < width - 1:
+                    short_rows.append(number)
+                cells.extend([""] * (width - len(cells)))
+            yield row
 
 
-def _read_parquet(path: Path) -> Table:
-    with _open_parquet(path) as file:
-        stored = file.read()
-    index = (stored.schema.pandas_metadata or {}).get("index_columns", [])
-    columns = tuple(
-        Column(heading=name.strip(), position=position, values=stored.column(position), is_index=name in index)
-        for position, name in enumerate(stored.column_names)
-    )
-    return Table(path=path, columns=columns, rows=np.arange(1, len(stored) + 1))
-
-
-@contextlib.contextmanager
-def _open_parquet(path: Path) -> Iterator[pq.ParquetFile]:
-    path.open("rb").close()  # For a missing or forbidden file, Python's error is clearer than Arrow's.
-    try:
-        with pq.ParquetFile(path) as file:
-            yield file
-    except (pa.ArrowException, OSError) as error:
-        raise TableError(f"{path} is cut off, or is not a Parquet file ({error}): save it again") from None
+def _check_width(path: Path, row: Row, layout: Layout) -> None:
+    width = len(layout.headings)
+    other = f"{width} columns are named" if layout.given else f"row {layout.first.number} has {width}"
+    problem = f"{path}: row {row.number} has {len(row.cells)} cells, but {other}"
+    if layout.delimiter == BLANKS and row.cells:  # Nothing shows which cell is missing.
+        raise TableError(f"{problem}: write NA for a missing value, and put quotation marks around text with blanks")
+    if len(row.cells) > width:
+        raise TableError(
+            f"{problem}: give each column a heading, and put semicolons between numbers that have decimal commas"
+        )

@@ -1,7 +1,7 @@
 """A table that has been read: its columns, and the numbers in them."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -14,6 +14,9 @@ from criteria.tables import numerals
 from criteria.tables.errors import TableError
 from criteria.tables.headings import column_name
 
+_PLAIN_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+_AMBIGUOUS = r"^[-+−]?[1-9]\d{{0,2}}[{}]\d{{3}}$"  # as 1.234 is
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Column:
@@ -23,6 +26,7 @@ class Column:
     position: int  # counted from 0
     values: pa.ChunkedArray
     is_index: bool = False  # whether a Parquet file marks it as the index of a data frame
+    is_categorical: bool = False  # whether a Parquet file marks it as categories
 
     @property
     def name(self) -> str:
@@ -56,7 +60,22 @@ class Column:
         try:
             return np.asarray(cells.cast(pa.float64(), safe=False).to_numpy())
         except pa.ArrowInvalid:  # Arrow is fast, but reads only plain numbers.
-            return np.array([numerals.value(text, mark) for text in self.cells.to_pylist()], dtype=float)
+            is_plain = pc.match_substring_regex(cells, _PLAIN_NUMBER)
+        numbers = np.array(pc.if_else(is_plain, cells, None).cast(pa.float64()).to_numpy())
+        others = self.cells.filter(pc.invert(is_plain)).combine_chunks().dictionary_encode()
+        values = np.array([numerals.value(text.strip(), mark) for text in others.dictionary.to_pylist()], dtype=float)
+        numbers[~is_plain.to_numpy()] = values[others.indices.to_numpy()]
+        return numbers
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """All of a file that is neither its header nor a row of values. Rows are given by their numbers."""
+
+    titles: dict[int, str] = field(default_factory=dict)
+    empty_rows: list[int] = field(default_factory=list)
+    repeated_headers: list[int] = field(default_factory=list)
+    sheets: list[str] = field(default_factory=list)  # a workbook's other sheets that have cells
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -67,8 +86,10 @@ class Table:
     columns: tuple[Column, ...]
     rows: NDArray[np.int64]  # each row's number in the file, counted from 1
     has_header: bool = True
-    repeated_headers: tuple[int, ...] = ()  # the numbers of the rows that were skipped as copies of the header
+    skipped: Skipped = field(default_factory=Skipped)
+    short_rows: tuple[int, ...] = ()  # the numbers of the rows that end early, whose last cells were read as empty
     delimiter: str | None = None  # None for Parquet
+    sheet: str | None = None  # the name of the workbook's sheet that was read
 
     def by_name(self, columns: Iterable[Column]) -> dict[str, Column]:
         """The columns that a caller uses, by name. Only these need different names."""
@@ -78,28 +99,44 @@ class Table:
                 raise TableError(f"{self.path}: two columns are headed {column.name!r}: give each its own name")
         return named
 
-    def decimal_mark(self, columns: Iterable[Column]) -> str:
+    def decimal_mark(self, columns: Sequence[Column]) -> str:
         """The decimal mark of these columns.
 
         The first number that can be read in only one way decides. If there is none, the mark is a comma where the
         delimiter is a semicolon, and otherwise a point.
         """
-        usual = "," if self.delimiter == ";" else "."
-        ambiguous = None
-        for column, row, text in self._cells_with_marks(columns):
-            marks = numerals.possible_marks(text)
-            if len(marks) == 1:
+        if self.sheet is not None:  # Its numbers were never text, so they have no thousands marks.
+            return "."
+        for _, text in self._matches(columns, "[.,]", unless=_AMBIGUOUS.format(".,")):
+            if len(marks := numerals.possible_marks(text)) == 1:
                 return marks[0]
-            if marks and usual not in text and ambiguous is None:
-                ambiguous = f"row {row}, column {column.name!r}: {text!r}"
-        if ambiguous:
+        usual, other = ",." if self.delimiter == ";" else ".,"
+        for place, text in self._matches(columns, _AMBIGUOUS.format(other)):
             raise TableError(
-                f"{self.path}: {ambiguous} could have a decimal mark or a thousands mark. State the decimal mark"
+                f"{self.path}: {place}: {text!r} could have a decimal mark or a thousands mark. State the decimal mark"
             )
         return usual
 
-    def _cells_with_marks(self, columns: Iterable[Column]) -> Iterator[tuple[Column, int, str]]:
+    def doubt_about_thousands(self, columns: Sequence[Column], mark: str) -> str | None:
+        """A warning if a number such as 1.234 is read as 1234, and none such as 1.234,5 shows this to be right."""
+        other = "," if mark == "." else "."
+        doubtful = next(self._matches(columns, _AMBIGUOUS.format(other)), None)
+        if doubtful is None or any(self._matches(columns, rf"\d[{other}]\d{{3}}[.,]\d")):
+            return None
+        place, text = doubtful
+        return (
+            f"{self.path}: {place}: {text!r} is read as {text.replace(other, '')}, because the file's decimal mark is "
+            f"{mark!r}. If that is wrong, use one decimal mark throughout. If it is right, state the decimal mark"
+        )
+
+    def _matches(self, columns: Iterable[Column], pattern: str, unless: str = "") -> Iterator[tuple[str, str]]:
+        """The place and the text of each cell that matches."""
         for column in columns:
-            if column.is_text:
-                for index in np.flatnonzero(pc.match_substring_regex(column.cells, "[.,]").to_numpy()):
-                    yield column, int(self.rows[index]), column.cells[index].as_py()
+            start = 0
+            for chunk in column.cells.chunks if column.is_text else ():
+                found = pc.match_substring_regex(chunk, pattern)
+                if unless:
+                    found = pc.and_not(found, pc.match_substring_regex(chunk, unless))
+                for index in pc.indices_nonzero(found).to_pylist():
+                    yield f"row {self.rows[start + index]}, column {column.name!r}", chunk[index].as_py()
+                start += len(chunk)

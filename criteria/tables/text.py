@@ -1,7 +1,9 @@
 """Decodes a text file and splits it into rows of cells."""
 
 import codecs
+import contextlib
 import csv
+import io
 import itertools
 import re
 from collections.abc import Iterable, Iterator
@@ -9,6 +11,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from criteria.tables.errors import EncodingError, TableError
+from criteria.tables.formats import open_bytes
+from criteria.tables.numerals import is_number_or_missing, is_numeral
+
+BLANKS = " "  # as a delimiter: any run of spaces and tabs
+_END = "\r\n"  # No line of the file is equal to this, because line ends are translated.
 
 
 class Row(NamedTuple):
@@ -26,8 +33,10 @@ class Row(NamedTuple):
 class TextFile:
     """A text file that can be read several times, one line at a time."""
 
+    delimiters = "\t;|," + BLANKS
+
     def __init__(self, path: Path, encoding: str | None) -> None:
-        with path.open("rb") as file:
+        with open_bytes(path) as file:
             start = file.read(3)
         if start[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
             encoding = "UTF-16"
@@ -38,14 +47,19 @@ class TextFile:
     def lines(self) -> Iterator[str]:
         codec = "utf-8-sig" if self.encoding == "UTF-8" else self.encoding
         try:
-            with self.path.open(encoding=codec) as file:
-                yield from file
+            with open_bytes(self.path) as file:
+                yield from io.TextIOWrapper(file, codec)
         except LookupError:
             raise TableError(f"{self.path}: {codec!r} is not a text encoding: name one such as cp1252") from None
         except UnicodeError as error:
             # A missing byte order mark is the one error that has no position.
-            text = self.path.read_text(codec, errors="replace") if isinstance(error, UnicodeDecodeError) else ""
-            raise EncodingError(self.path, text.partition("\ufffd")[0].count("\n") + 1, self.encoding) from None
+            row = self._first_undecodable_line(codec) if isinstance(error, UnicodeDecodeError) else 1
+            raise EncodingError(self.path, row, self.encoding) from None
+
+    def check_is_text(self) -> None:
+        """UTF-16 without its byte order mark, and binary files, have zero bytes in their first line or two."""
+        if any("\0" in line for line in itertools.islice(self.lines(), 2)):
+            raise TableError(f"{self.path}: it is not {self.encoding} text: save the file as 'CSV UTF-8'")
 
     def rows(self, delimiter: str, line_limit: int | None = None) -> Iterator[Row]:
         """Every row, even an empty one. Quotation marks are read leniently: see `check_quotes`."""
@@ -53,7 +67,7 @@ class TextFile:
 
         def record_lines() -> Iterator[str]:
             # A quotation mark that is never closed takes in the extra line, which is how `check_quotes` sees it.
-            for line in itertools.chain(itertools.islice(self.lines(), line_limit), ["\n"]):
+            for line in itertools.chain(itertools.islice(self.lines(), line_limit), [_END]):
                 lines.append(line)
                 yield line
 
@@ -61,13 +75,10 @@ class TextFile:
         try:
             for number, raw in enumerate(_split(record_lines(), delimiter, strict=False), start=1):
                 cells = list(map(str.strip, raw))
-                if cells and cells[0].startswith("# "):  # numpy.savetxt starts its header with this.
-                    cells[0] = cells[0][2:]
-                elif delimiter == " " and cells[:1] == ["#"]:
-                    del cells[0]
                 while cells and not cells[-1]:
                     cells.pop()
-                yield Row(number, cells, lines)
+                if lines[0] != _END:
+                    yield Row(number, cells, lines)
                 lines = []
         except csv.Error as error:
             raise self._quote_error(number + 1, error) from None
@@ -87,10 +98,54 @@ class TextFile:
                 list(_split([spaces_after_quote.sub("", line) for line in row.lines], delimiter, strict=True))
             except csv.Error as error:
                 raise self._quote_error(row.number, error) from None
+        if width and joins_rows and (whole := _count_whole_rows(row, delimiter, width)) > 1:
+            raise TableError(
+                f"{self.path}: row {row.number}: a quotation mark opens a cell that takes in {whole - 1:,} more lines "
+                "that look like rows: remove the stray quotation mark"
+            )
+
+    def _first_undecodable_line(self, codec: str) -> int:
+        with open_bytes(self.path) as file:
+            lines = enumerate(io.TextIOWrapper(file, codec, errors="replace"), start=1)
+            return next((number for number, line in lines if "\ufffd" in line), 1)
 
     def _quote_error(self, row: int, error: csv.Error) -> TableError:
         return TableError(f"{self.path}: row {row}: {error}: look for a stray quotation mark")
 
 
+def without_comment_sign(row: Row) -> Row:
+    """numpy.savetxt starts its header with "# "."""
+    if row.cells and row.cells[0].startswith("# "):
+        return row._replace(cells=[row.cells[0][2:], *row.cells[1:]])
+    if row.cells[:1] == ["#"] and re.match(r"# +[^\s,;|]", "".join(row.lines[:1])):
+        return row._replace(cells=row.cells[1:])
+    return row
+
+
+@contextlib.contextmanager
+def long_cells_allowed() -> Iterator[None]:
+    """The csv module refuses cells of more than 131,072 characters, and its limit is global."""
+    before = csv.field_size_limit(2**31 - 1)
+    try:
+        yield
+    finally:
+        csv.field_size_limit(before)
+
+
+def _count_whole_rows(row: Row, delimiter: str, width: int) -> int:
+    """How many of its lines have the cells and the numbers of a whole row, if quotation marks are plain text.
+
+    Two stray marks make a valid cell of all the rows between them. A note of several lines has at most one such line.
+    """
+    numbers = sum(map(is_numeral, row.cells))
+    lines = (line.replace('"', "").split(None if delimiter == BLANKS else delimiter) for line in row.lines)
+    return sum(
+        len(cells) >= width and sum(not cell or is_number_or_missing(cell) for cell in map(str.strip, cells)) >= numbers
+        for cells in lines
+    )
+
+
 def _split(lines: Iterable[str], delimiter: str, strict: bool) -> Iterator[list[str]]:
+    if delimiter == BLANKS:
+        lines = (line.replace("\t", " ") for line in lines)
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)

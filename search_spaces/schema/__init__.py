@@ -4,7 +4,16 @@ A default must never change, because that would change every stored study that l
 """
 
 from search_spaces.schema.base import NAMED_SECTIONS, Plugged, Section, is_reference, spelling
-from search_spaces.schema.data import DATASETS, LOSSES, REGRESSION_LOSSES, Conditions, DataFiles, DataFunction, Dataset
+from search_spaces.schema.data import (
+    DATASETS,
+    LOSSES,
+    REGRESSION_LOSSES,
+    TABLE_KEYS,
+    Conditions,
+    DataFiles,
+    DataFunction,
+    Dataset,
+)
 from search_spaces.schema.study import Recipe, StudyFile
 from search_spaces.schema.training import MODELS, OPTIMIZERS, Steps, default_model
 
@@ -15,6 +24,7 @@ __all__ = [
     "NAMED_SECTIONS",
     "OPTIMIZERS",
     "REGRESSION_LOSSES",
+    "TABLE_KEYS",
     "Conditions",
     "DataFiles",
     "DataFunction",

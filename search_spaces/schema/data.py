@@ -10,7 +10,8 @@ from search_spaces.schema.base import Number, Section, Spelled, Whole
 
 DATASETS = ("digits", "fashion_mnist", "mnist", "cifar10", "cifar100", "svhn")
 _OWN_DATA_HINT = "or your own as ./mine.csv, ./mine.npz, ./folder or ./file.py:name"
-_OWN_DATA_KEYS = ("test", "test_fraction", "regression", "label", "ignore", "decimal", "encoding", "image_size")
+TABLE_KEYS = ("label", "ignore", "columns", "categorical", "numeric", "missing", "decimal", "encoding")
+_OWN_DATA_KEYS = ("test", "test_fraction", "regression", "relabel", *TABLE_KEYS, "image_size")
 _AsList = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 
 
@@ -57,10 +58,21 @@ class DataFiles(Dataset):
 
     name: Annotated[str | None, Spelled] = None
     root: str | None = Field(None, description="The folder that holds a built-in data set, or is to receive it.")
-    path: str | None = Field(None, description="A CSV, Parquet or .npz file, or a folder of images.")
+    path: str | None = Field(None, description="A table (text, Excel or Parquet), an .npz file, or a folder of images.")
     test: str | None = Field(None, description="A second file or folder of the same kind, with the test split.")
     label: str | None = Field(None, description="A table's column to predict, if not label, target, class or y.")
     ignore: Annotated[list[str], _AsList] = Field([], description="A table's columns that are not features.")
+    columns: list[str] = Field([], description="The names of a table's columns, in order, if it has no header.")
+    categorical: Annotated[list[str], _AsList] = Field(
+        [], description="A table's columns that hold categories, although they look like numbers or dates."
+    )
+    numeric: Annotated[list[str], _AsList] = Field(
+        [], description="A table's columns that hold quantities, although they look like row numbers or codes."
+    )
+    missing: Annotated[Literal["refuse", "impute"], Spelled] = Field(
+        "refuse", description="Whether gaps in a table's features are refused, or are filled and marked."
+    )
+    relabel: dict[str, str] = Field({}, description="New names for labels, in every split. Several may get one name.")
     decimal: Literal[".", ","] | None = Field(None, description="A CSV file's decimal mark, where it is in doubt.")
     encoding: str | None = Field(None, description="A CSV file's encoding, such as cp1252, if it is not UTF-8.")
     image_size: Annotated[list[Annotated[Whole, Field(ge=1, le=100_000)]], Field(min_length=2, max_length=2)] | None = (
@@ -76,6 +88,20 @@ class DataFiles(Dataset):
         if known is None:
             raise ValueError(f"unknown data set {name!r}: {choices(name, DATASETS)}, {_OWN_DATA_HINT}")
         return known
+
+    @field_validator("columns")
+    @classmethod
+    def _check_columns(cls, names: list[str]) -> list[str]:
+        if len(names) == 1:
+            raise ValueError("name every column, with commas between the names, as in [age, height, label]")
+        return names
+
+    @field_validator("relabel", mode="before")
+    @classmethod
+    def _booleans_to_text(cls, names: Any) -> Any:
+        if not isinstance(names, dict):
+            return names
+        return {old: str(new).lower() if isinstance(new, bool) else new for old, new in names.items()}
 
     @field_validator("image_size", mode="before")
     @classmethod
@@ -102,6 +128,8 @@ class DataFiles(Dataset):
     def _one_source(self) -> Self:
         if (self.name is None) == (self.path is None):
             raise ValueError("give either the name of a built-in data set or the path of your own")
+        if self.relabel and self.regression:
+            raise ValueError("relabel renames classes, and regression has none: remove it")
         if self.root is not None and self.name in (None, "digits"):
             raise ValueError("root is only for data sets that are downloaded: remove it")
         given = self.model_dump(exclude_defaults=True)

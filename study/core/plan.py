@@ -107,6 +107,7 @@ class Plan:
     keep: str = "all"
     text: str = ""
     classes: dict[str, list[str]] = field(default_factory=dict)  # class names, by the data set's fingerprint
+    encodings: dict[str, Any] = field(default_factory=dict)  # each table's `Encoding` as JSON, keyed like `classes`
 
     @property
     def regression(self) -> bool:
@@ -148,6 +149,7 @@ class Plan:
             "keep": self.keep,
             "text": self.text,
             "classes": self.classes,
+            **({"encodings": self.encodings} if self.encodings else {}),
             "sources": {plugin.revision: plugin.source for plugin in self.plugins if plugin.source is not None},
             "settings": list(settings.values()),
         }
@@ -176,4 +178,5 @@ class Plan:
             keep=stored["keep"],
             text=stored["text"],
             classes=stored.get("classes", {}),
+            encodings=stored.get("encodings", {}),
         )

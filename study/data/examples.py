@@ -53,6 +53,7 @@ class Examples:
     splits: Mapping[str, Split[Array]]
     classes: tuple[str, ...]
     corrections: tuple[str, ...] = ()
+    encoding: Mapping[str, Any] | None = None  # how a table's columns became `x`: see `tabular.Encoding`
 
     @property
     def input_shape(self) -> tuple[int, ...]:

@@ -1,6 +1,6 @@
 """How a data set is to be read."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,6 +22,11 @@ class ReadOptions:
     test_fraction: float | None = None
     label: str | None = None
     ignore: Sequence[str] = ()
+    columns: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    numeric: Sequence[str] = ()
+    missing: str = "refuse"
+    relabel: Mapping[str, str] = field(default_factory=dict)
     decimal: str | None = None
     encoding: str | None = None
     image_size: Sequence[int] | None = None

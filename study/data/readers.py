@@ -9,7 +9,7 @@ from study.data.examples import Examples
 from study.data.options import ReadOptions
 
 FUNCTION = "function"
-_KINDS = {".npz": "npz"} | dict.fromkeys((".csv", ".tsv", ".txt", ".parquet", ".pq"), "table")
+_KIND_NAMES = {"npz": "an .npz file", "table": "a table", "images": "a folder of images"}
 
 
 def kind(path: Path) -> str:
@@ -18,10 +18,19 @@ def kind(path: Path) -> str:
         return "images"
     if not path.exists():
         raise InputError(f"{path} does not exist: a path is relative to the study file")
-    if path.suffix.lower() not in _KINDS:
-        cure = "save it as .csv, .parquet or .npz, or load it in a function and write ./file.py:name"
-        raise InputError(f"{path} is no kind of file that can be read: {cure}")
-    return _KINDS[path.suffix.lower()]
+    if path.suffix.lower() == ".npz":
+        return "npz"
+    from criteria.tables import TableError, is_table  # Only here, as it imports pyarrow.
+
+    try:
+        if is_table(path):
+            return "table"
+    except TableError as error:
+        raise InputError(str(error)) from None
+    except OSError as error:
+        raise InputError(f"{path} cannot be read ({error.strerror or error}): check its permissions") from None
+    cure = "save it as .csv, .xlsx, .parquet or .npz, or load it in a function and write ./file.py:name"
+    raise InputError(f"{path}: files of this type cannot be read: {cure}")
 
 
 def read(name: str, path: Path | None, options: ReadOptions | None = None, plugin: Plugin | None = None) -> Examples:
@@ -30,7 +39,9 @@ def read(name: str, path: Path | None, options: ReadOptions | None = None, plugi
     try:
         examples = built_in.READERS[name](path) if name in built_in.READERS else _read_own(path, options, plugin)
     except OSError as error:
-        raise InputError(f"{error.filename or path} cannot be read ({error.strerror or error}): check it") from None
+        raise InputError(
+            f"{error.filename or path} cannot be read ({error.strerror or error}): check its path and permissions"
+        ) from None
     return examples.padded(options.pad) if options.pad else examples
 
 
@@ -71,7 +82,9 @@ def _read_own(path: Path | None, options: ReadOptions, plugin: Plugin | None) ->
     assert path is not None
     found, test = kind(path), (path.parent / options.test).resolve() if options.test else None
     if test is not None and kind(test) != found:
-        raise InputError(f"{test} is another kind of data than {path}: save the two alike")
+        raise InputError(
+            f"{test} is {_KIND_NAMES[kind(test)]}, but {path} is {_KIND_NAMES[found]}: save both in one format"
+        )
     if found == "table":
         from study.data.tabular import read
     elif found == "images":

@@ -18,7 +18,7 @@ from study.data.options import RULES, ReadOptions
 from study.planning.binder import Binder
 
 _SMALLEST_SUBSET = 10
-_ONLY_FOR = dict.fromkeys(("label", "ignore", "decimal", "encoding"), ("table",)) | {
+_ONLY_FOR = dict.fromkeys(schema.TABLE_KEYS, ("table",)) | {
     "image_size": ("images",),
     "regression": ("table", "npz"),
 }

@@ -13,6 +13,7 @@ from study.store.store import Store
 
 WEIGHTS_GONE = "weights are gone, so from the start"
 NEW_METRICS = "a new metric, so from the start"
+_READING_KEYS = ("label", "ignore", "columns", "categorical", "numeric", "missing", "relabel")
 
 
 def reasons(prepared: Prepared, store: Store, outcomes: Mapping[str, Outcome]) -> dict[str, str]:
@@ -57,6 +58,9 @@ def _change(before: Trial | None, now: Trial, prepared: Prepared) -> str:
         corrections = prepared.examples[new.data.fingerprint].corrections
         if old.data.rules < new.data.rules and corrections:
             return f"an earlier version misread the data: {', and '.join(corrections)}"
+        was, now_read = old.data.parameters, new.data.parameters
+        if keys := [key for key in _READING_KEYS if was.get(key) != now_read.get(key)]:
+            return f"the data is read differently: {', '.join(f'dataset.{key}' for key in keys)} changed"
         return "the data changed"
     before_keys, now_keys = old.data.treatment, new.data.treatment
     if keys := [f"dataset.{key}" for key in before_keys | now_keys if before_keys.get(key) != now_keys.get(key)]:

@@ -68,6 +68,7 @@ def prepare(space: SearchSpace) -> Prepared:
         keep=file.checkpoint.keep,
         text=space.text,
         classes={fingerprint: list(examples.classes) for fingerprint, examples in datasets.examples.items()},
+        encodings={key: examples.encoding for key, examples in datasets.examples.items() if examples.encoding},
     )
     return Prepared(plan=plan, examples=datasets.examples, costs=costs, folder=document.folder)
 

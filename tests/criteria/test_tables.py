@@ -110,7 +110,8 @@ def test_rows_keep_their_numbers_in_the_file(write):
         "Unnamed: 1": ["2", ""],
         "b": ["3", ""],
     }
-    assert (table.rows.tolist(), table.repeated_headers, table.delimiter) == ([4, 7], (6,), ";")
+    assert (table.rows.tolist(), table.delimiter) == ([4, 7], ";")
+    assert vars(table.skipped) == {"titles": {1: "Title"}, "empty_rows": [2, 5], "repeated_headers": [6], "sheets": []}
 
 
 def test_an_expected_heading_finds_a_header_that_numbers_cannot(write):

@@ -146,7 +146,7 @@ def test_other_data_does_not_pass_for_the_original(folder):
         ("four.npz", ["dataset.test_fraction=0.1"], "has a test split of its own"),
         ("xy.npz", ["dataset.test=0.1"], "write test_fraction: 0.1"),
         ({"path": "xy.npz", "test": "xy.npz"}, [], "the training data itself"),
-        ({"path": "xy.npz", "test": "xy.csv"}, [], "another kind of data"),
+        ({"path": "xy.npz", "test": "xy.csv"}, [], "save both in one format"),
         ("xy.npz", ["dataset.label=a"], "--set dataset.label: dataset.label: label does not apply"),
         ("xy.csv", ["dataset.lable=a"], "did you mean 'label'"),
         ("xy.csv", ["dataset.encoding=rot13"], "unknown encoding"),

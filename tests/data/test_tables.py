@@ -73,18 +73,18 @@ def test_reads_like_the_clean_table(read, content, keys):
 
 WRONG = {
     r"row 4, column 'weight': the cell is empty": (CLEAN.replace("980", ""), {}),
-    r"row 4, column 'weight': 'n/a' is not a finite number": (CLEAN.replace("980", "n/a"), {}),
+    r"row 4, column 'weight': 'n/a' marks a missing value": (CLEAN.replace("980", "n/a"), {}),
     r"row 4, column 'weight': '98O' is not": (CLEAN.replace("980", "98O"), {}),
-    r"row 4, column 'weight': '1e60' is not": (CLEAN.replace("980", "1e60"), {}),
-    r"row 2, column 'weight': 'NA' is not": (FRAME.assign(weight=[*["NA"] * 5, 1]).to_csv(index=False), {}),
-    r"row 2, column 'weight': '5%' is not": (FRAME.assign(weight="5%").to_csv(index=False), {}),
-    r"row 4, column 'length': '6.75' .* with ','": (GERMAN.replace("6,75", "6.75"), {}),
+    r"row 4, column 'weight': '1e60' is too large for float32": (CLEAN.replace("980", "1e60"), {}),
+    r"row 2, column 'weight': 'NA' marks": (FRAME.assign(weight=[*["NA"] * 5, 1]).to_csv(index=False), {}),
+    r"column 'weight' holds quantities, such as '5%'": (FRAME.assign(weight="5%").to_csv(index=False), {}),
+    r"row 4, column 'length': '6.75' .* decimal mark, ','": (GERMAN.replace("6,75", "6.75"), {}),
     r"row 2, column 'length': '1.234' could have .* decimal:": ("length;species\n1.234;a\n", {"test": None}),
     r"row 8, column 'species': the label is missing": (CLEAN + "26.1,19140\n", {}),
     r"row 4 has 6 cells": (CLEAN.replace("6.75", "6,75"), {}),
     r"row 4: this is not UTF-8 text.*encoding: cp1252": (CLEAN.encode("cp1252"), {}),
     r"row 6: .*quotation mark": (CLEAN.replace("virginica", '"virginica', 1), {}),
-    r"row 1: these are numbers": (CLEAN.partition("\n")[2], {}),
+    r"has no header: row 1": (CLEAN.partition("\n")[2], {}),
     r"no rows under its header": (CLEAN.partition("\n")[0], {}),
     r"is no table": ("", {}),
     r"no column 'specie': did you mean 'species'": (CLEAN, {"label": "specie"}),
@@ -92,14 +92,15 @@ WRONG = {
     r"two columns are headed 'length'": (CLEAN.replace("weight", "length"), {}),
     r"test.csv has no column 'height'": (CLEAN.replace("weight", "height"), {}),
     r"row 2, column 'length': 5.1 is no class.*regression: true": (CLEAN, {"label": "length"}),
-    r"6 different texts.*ignore: \[who\]": (FRAME.assign(who=list("abcdef")).to_csv(), {"test": None}),
-    r"holds timestamp.*ignore: \[day\]": (
+    r"(?s)6 different texts.*ignore: \[who\]": (FRAME.assign(who=list("abcdef")).to_csv(), {"test": None}),
+    r"(?s)holds timestamp.*ignore: \[day\]": (
         FRAME.assign(day=pd.Timestamp(0)).to_parquet(),
         {"name": "t.pq", "test": None},
     ),
     r"row 2, column 'weight': the cell is empty": (FRAME.replace(1350, None).to_parquet(), {"name": "t.parquet"}),
     r"t.parquet is cut off": (FRAME.to_parquet()[:-20], {"name": "t.parquet"}),
-    r"save it as .csv": (b"PK", {"name": "t.xlsx"}),
+    r"save it as .csv": (b"PK", {"name": "t.xls"}),
+    r"t.xlsx is cut off": (b"PK", {"name": "t.xlsx"}),
 }
 
 

@@ -137,6 +137,6 @@ def test_a_bad_array_is_refused(tmp_path, array, message):
 
 
 def test_other_files_are_refused(file):
-    for name, message in [("cut.npz", "damaged"), ("cut.npy", "damaged"), ("book.xlsx", "save them as CSV")]:
+    for name, message in [("cut.npz", "damaged"), ("cut.npy", "damaged"), ("book.xls", "save them as CSV")]:
         with pytest.raises(ValueError, match=message):
             read_losses(file(b"PK\x03\x04", name))

@@ -1,0 +1,108 @@
+"""Checks every cell of the features in every file, before anything is learned from them."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from criteria.tables import find_totals
+from study.data.classes import similar_spellings
+from study.data.options import ReadOptions
+from study.data.tabular.cells import Cells
+from study.data.tabular.files import TableFile
+from study.data.tabular.problems import Problems
+from study.data.tabular.treatments import Treatment, has_few_values
+
+MOST_CATEGORIES = 1000
+_MOST_SUMMED = 20  # A row of totals is looked for in this many columns.
+
+
+def check_features(
+    files: Sequence[TableFile], treatments: Mapping[str, Treatment], options: ReadOptions, problems: Problems
+) -> None:
+    """The first file has the training rows. Each column is reported once, with its worst problem."""
+    for name, treatment in treatments.items():
+        if treatment.kind in ("numbers", "categories") and _is_in_each(name, treatment, files, problems):
+            check = _check_numbers if treatment.kind == "numbers" else _check_categories
+            check(name, [file.cells(name) for file in files], treatment, options, problems)
+
+
+def check_rows(file: TableFile, numeric: Sequence[str], options: ReadOptions, problems: Problems) -> None:
+    """`numeric` names the columns of numbers."""
+    table, columns = file.table, [column for column in file.columns(numeric) if column.is_text_or_numbers]
+    if row := find_totals(table, [column.numbers(file.mark) for column in columns[-_MOST_SUMMED:]]):
+        problems.error(f"{file.path}, row {row}: this is a row of totals or means, and no example: delete it")
+    if options.decimal is None and (doubt := table.doubt_about_thousands(columns, file.mark)):
+        problems.warn(f"{doubt}, as decimal: '{file.mark}'")
+    if table.short_rows and options.missing == "impute":
+        rows = f"row {table.short_rows[0]}" + (f" and {more:,} more" if (more := len(table.short_rows) - 1) else "")
+        problems.warn(f"{file.path}, {rows}: there are fewer cells than columns, so the last ones count as missing")
+
+
+def _is_in_each(name: str, treatment: Treatment, files: Sequence[TableFile], problems: Problems) -> bool:
+    for file in files[1:]:
+        columns = [column for column in file.find(name) if column.name != file.label]
+        if not columns:
+            problem = f"{file.path} has no column {name!r}: add it there, or ignore it"
+        elif len(columns) > 1:
+            problem = f"{file.path}: two columns are headed {name!r}: rename one, or ignore both"
+        elif not (columns[0].is_text_or_numbers if treatment.kind == "numbers" else file.cells(name).has_words):
+            problem = f"{file.path}, column {name!r} holds {columns[0].type}, not numbers or text: ignore it"
+        else:
+            continue
+        problems.error(problem, ignore=name)
+        return False
+    return True
+
+
+def _check_numbers(
+    name: str, parts: Sequence[Cells], treatment: Treatment, options: ReadOptions, problems: Problems
+) -> None:
+    found = [cells.numbers() for cells in parts]
+    if len(found[0].gaps) == len(found[0].values):
+        problems.error(f"{parts[0].table.path}, column {name!r} has no values: ignore it", ignore=name)
+        return
+    for cells, numbers in zip(parts, found, strict=True):
+        if numbers.wrong.size:
+            first = numbers.wrong[0]
+            problem = f"{cells.place(first)}: {cells.why_no_number(first)}{_more(len(numbers.wrong))}"
+            if has_few_values(parts[0].column) and not treatment.is_stated:
+                problems.error(f"{problem}: correct it, or list the column under categorical", categorical=name)
+                _check_categories(name, parts, Treatment("categories", is_stated=True), options, problems)
+            else:
+                problems.error(f"{problem}: correct it, or ignore the column", ignore=name)
+            return
+    _check_gaps(parts, [numbers.gaps.tolist() for numbers in found], options, problems)
+
+
+def _check_categories(
+    name: str, parts: Sequence[Cells], treatment: Treatment, options: ReadOptions, problems: Problems
+) -> None:
+    place, found = f"{parts[0].table.path}, column {name!r}", [cells.words() for cells in parts]
+    words = sorted({word for each in found for word in each.distinct} - {""})
+    gaps = [np.flatnonzero(each.codes == 0).tolist() if each.distinct[0] == "" else [] for each in found]
+    filled = sum(len(each.codes) for each in found) - sum(map(len, gaps))
+    if found[0].distinct == [""]:
+        problems.error(f"{place} has no values: ignore it", ignore=name)
+    elif len(words) > MOST_CATEGORIES or (len(words) > max(2, filled // 2) and not treatment.is_stated):
+        why = "so it names the rows" if len(words) == filled else "which is too many for categories"
+        problem = f"holds {len(words):,} different texts in {filled:,} cells, such as {words[0][:40]!r}, {why}"
+        other = ", or list it under categorical" if len(words) <= MOST_CATEGORIES and len(words) < filled else ""
+        problems.error(f"{place} {problem}: ignore it{other}", ignore=name)
+    else:
+        _check_gaps(parts, gaps, options, problems)
+        for first, second in similar_spellings(words):
+            problems.warn(f"{place}: {first!r} and {second!r} count as two: if they are one, give them one spelling")
+
+
+def _check_gaps(parts: Sequence[Cells], gaps: Sequence[list[int]], options: ReadOptions, problems: Problems) -> None:
+    if options.missing == "impute" or not any(gaps):
+        return
+    cells, first = next((cells, positions[0]) for cells, positions in zip(parts, gaps, strict=True) if positions)
+    problem = f"{text!r} marks a missing value" if (text := cells.text(first)) else "the cell is empty"
+    cure = "fill it in, ignore the column, or set missing: impute"
+    problems.error(f"{cells.place(first)}: {problem}{_more(sum(map(len, gaps)))}: {cure}")
+    problems.suggest("missing", "impute")
+
+
+def _more(count: int) -> str:
+    return f" (one of {count:,} such cells)" if count > 1 else ""

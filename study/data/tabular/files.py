@@ -1,0 +1,115 @@
+"""Opens one file of a data set, and finds its label and its other columns by name."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from criteria.tables import (
+    Column,
+    EncodingError,
+    MissingHeadingError,
+    NoHeaderError,
+    Table,
+    TableError,
+    memory_needed,
+    normalize_heading,
+    read_table,
+)
+from study.core.errors import InputError, choices
+from study.data.examples import Array
+from study.data.memory import require_room
+from study.data.options import ReadOptions
+from study.data.study_lines import list_line, quoted, some
+from study.data.tabular.cells import Cells
+
+USUAL_LABELS = ("label", "target", "class", "y")
+
+
+@dataclass(frozen=True, eq=False)
+class TableFile:
+    """`label` is the name of its label's column, and `mark` its decimal mark."""
+
+    table: Table
+    label: str = ""
+    mark: str = "."
+
+    @property
+    def path(self) -> Path:
+        return self.table.path
+
+    def find(self, name: str) -> list[Column]:
+        """The columns with this name, or else those whose name differs only in case and spacing."""
+        alike = self._by_heading.get(normalize_heading(name), [])
+        return [column for column in alike if column.name == name] or alike
+
+    def cells(self, name: str) -> Cells:
+        return Cells(self.table, self.find(name)[0], self.mark)
+
+    def with_mark(self, numeric: Collection[str], stated: str | None) -> Self:
+        """With the stated decimal mark, or else the one that these columns use."""
+        try:
+            return replace(self, mark=stated or self.table.decimal_mark(self.columns(numeric)))
+        except TableError as error:
+            raise InputError(f"{error}, as decimal: '.' or decimal: ','") from None
+
+    def columns(self, names: Collection[str]) -> list[Column]:
+        return [column for name in names for column in self.find(name)]
+
+    @cached_property
+    def _by_heading(self) -> dict[str, list[Column]]:
+        found: dict[str, list[Column]] = {}
+        for column in self.table.columns:
+            found.setdefault(normalize_heading(column.name), []).append(column)
+        return found
+
+
+class Rows(NamedTuple):
+    """The rows of a file that make up one split."""
+
+    file: TableFile
+    positions: Array
+
+
+def open_file(path: Path, options: ReadOptions) -> TableFile:
+    expected = [options.label] if options.label else USUAL_LABELS
+    try:
+        require_room(memory_needed(path), path)
+        table = read_table(
+            path, expected=expected, names=options.columns, encoding=options.encoding, decimal=options.decimal
+        )
+    except EncodingError as error:
+        cure = "save it as 'CSV UTF-8', or name its encoding, as in encoding: cp1252"
+        raise InputError(f"{path}, row {error.row}: this is not {error.encoding} text: {cure}") from None
+    except NoHeaderError as error:
+        line = list_line("columns", [*(f"x{number}" for number in range(1, error.width)), "label"])
+        cure = f"Name its {error.width} columns in order under dataset. If the last one is to be predicted"
+        raise InputError(f"{error}. {cure}:\n  {line}\n  label: label") from None
+    except MissingHeadingError as error:
+        raise _unknown_label(error.names, path, options) from None
+    except TableError as error:
+        raise InputError(str(error)) from None
+    if not len(table.rows):
+        raise InputError(f"{path} has no rows{' under its header' * table.has_header}: give a row for each example")
+    names = [column.name for column in table.columns]
+    if options.columns and not {*map(normalize_heading, options.columns)} <= {*map(normalize_heading, names)}:
+        raise InputError(f"{path} has names of its own for its columns ({some(names)}): remove columns")
+    return TableFile(table, _label(names, path, options))
+
+
+def _label(names: Sequence[str], path: Path, options: ReadOptions) -> str:
+    wanted = [normalize_heading(options.label)] if options.label else USUAL_LABELS
+    found = [name for name in names if name == options.label] or [n for n in names if normalize_heading(n) in wanted]
+    if len(set(found)) != 1:
+        raise _unknown_label(names, path, options)
+    if len(found) > 1:
+        raise InputError(f"{path}: two columns are headed {found[0]!r}: give the label's column a name of its own")
+    return found[0]
+
+
+def _unknown_label(names: Sequence[str], path: Path, options: ReadOptions) -> InputError:
+    shown = list(map(quoted, names if len(names) <= 30 else [*names[:15], *names[-15:]]))
+    if options.label:
+        return InputError(f"{path} has no column {options.label!r}: {choices(options.label, shown)}")
+    return InputError(f"{path}: say which column to predict, as in label: {shown[-1]}. It has {', '.join(shown)}")

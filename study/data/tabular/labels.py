@@ -1,0 +1,137 @@
+"""Reads the labels of a data set's files: quantities, or classes that keep the spelling that they have there."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from decimal import Decimal
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from criteria.tables import numerals
+from study.data import classes
+from study.data.examples import Array
+from study.data.options import ReadOptions
+from study.data.tabular.cells import Cells, Words
+from study.data.tabular.files import TableFile
+from study.data.tabular.problems import Problems
+from study.data.tabular.text_kinds import text_kind
+from study.data.tabular.treatments import has_few_values
+
+_MISSING = "the label is missing: fill it in, or delete the row"
+
+
+class Labels(NamedTuple):
+    """For each file, its quantities, or its positions in `classes`."""
+
+    values: list[Array]
+    classes: tuple[str, ...] = ()
+    has_equal_numbers: bool = False  # whether two classes, such as 01 and 1, are the same as floating-point numbers
+
+
+def renamed(files: Sequence[TableFile], options: ReadOptions) -> list[Cells]:
+    """Each file's labels, after `relabel`."""
+    parts = [file.cells(file.label) for file in files]
+    for index, cells in enumerate(parts):
+        if pa.types.is_boolean(cells.column.type):
+            parts[index] = replace(cells, column=replace(cells.column, values=cells.column.cells.cast(pa.int8())))
+    if not options.relabel or not all(cells.has_words for cells in parts):
+        return parts
+    words = [cells.words() for cells in parts]
+    classes.warn_of_unused(options.relabel, {word for each in words for word in each.distinct}, files[0].path)
+    for index, (cells, (distinct, codes)) in enumerate(zip(parts, words, strict=True)):
+        values = pa.array([options.relabel.get(word, word) for word in distinct], pa.string()).take(codes)
+        parts[index] = replace(cells, column=replace(cells.column, values=pa.chunked_array([values])))
+    return parts
+
+
+def are_numbers(cells: Cells, file: TableFile, options: ReadOptions) -> bool:
+    """Whether the training file's labels were meant as numbers."""
+    if options.regression:
+        return True
+    if any(column.name == file.label for column in file.columns(options.categorical)):
+        return False
+    return text_kind(cells.column)[0] == "numbers" if cells.column.is_text else cells.column.is_text_or_numbers
+
+
+def read_labels(parts: Sequence[Cells], numeric: bool, options: ReadOptions, problems: Problems) -> Labels:
+    """The result is empty if `problems` got an error."""
+    are_valid = [_check(cells, numeric, options, problems) for cells in parts]
+    if not all(are_valid):
+        return Labels([])
+    if options.regression:
+        return Labels([cells.numbers().values for cells in parts])
+    words = [cells.words() for cells in parts]
+    if numeric:
+        words = [_plain_numbers(each, cells.mark) for each, cells in zip(words, parts, strict=True)]
+    names = {word for each in words for word in each.distinct}
+    number = {
+        word: _exact(word, cells.mark) for each, cells in zip(words, parts, strict=True) for word in each.distinct
+    }
+    ordered = tuple(sorted(names, key=lambda name: (number[name], name)) if numeric else sorted(names))
+    _check_classes(parts, [each.distinct for each in words], problems)
+    position = {name: index for index, name in enumerate(ordered)}
+    values = [np.array([position[word] for word in each.distinct], np.int64)[each.codes] for each in words]
+    return Labels(values, ordered, numeric and len(set(map(float, number.values()))) < len(names))
+
+
+def _check(cells: Cells, numeric: bool, options: ReadOptions, problems: Problems) -> bool:
+    name = cells.column.name
+    if not (cells.column.is_text_or_numbers if numeric else cells.has_words):
+        problems.error(f"{cells.table.path}, column {name!r} holds {cells.column.type}, which cannot be labels")
+        return False
+    if not numeric:
+        words = cells.words()
+        if words.distinct[0] == "":
+            problems.error(f"{cells.place(int(np.argmin(words.codes)))}: {_MISSING}")
+        return words.distinct[0] != ""
+    values, gaps, wrong = cells.numbers()
+    as_classes = f"if these are classes, list {name!r} under categorical"
+    is_few = not options.regression and has_few_values(cells.column)
+    if wrong.size:
+        cure = "correct it, or delete the row" + (f"; {as_classes}" if not options.regression else "")
+        problem = f"{cells.place(wrong[0])}: {cells.why_no_number(wrong[0])}: {cure}"
+        problems.error(problem, categorical=name if is_few and wrong.size > 1 else "")
+    elif gaps.size:
+        problems.error(f"{cells.place(gaps[0])}: {_MISSING}")
+    elif not options.regression and (fractions := np.flatnonzero(values % 1)).size:
+        cure = f"to predict numbers, add regression: true; {as_classes}"
+        problem = f"{cells.place(fractions[0])}: {cells.text(fractions[0])} is no class: {cure}"
+        problems.error(problem, categorical=name if is_few else "")
+        if not is_few:
+            problems.suggest("regression", "true")
+    else:
+        return True
+    return False
+
+
+def _plain_numbers(words: Words, mark: str) -> Words:
+    """1 for "1.0" and "+1", as programs differ in how they write a number, unless that would merge two labels."""
+    numbers = {word: _exact(word, mark) for word in words.distinct}
+    plain = [word if re.match(r"[-+]?0\d", word) else str(int(number)) for word, number in numbers.items()]
+    is_exact = all(number == int(number) for number in numbers.values())
+    return Words(plain, words.codes) if is_exact and len(set(plain)) == len(plain) else words
+
+
+def _exact(word: str, mark: str) -> Decimal:
+    """Long codes would lose digits as floating-point numbers."""
+    for each in (mark, "."):  # Numbers from Parquet always have a point.
+        if each in numerals.possible_marks(word):
+            return Decimal(numerals.plain(word, each))
+    return Decimal(0)
+
+
+def _check_classes(parts: Sequence[Cells], names: Sequence[list[str]], problems: Problems) -> None:
+    train = names[0]
+    if len(train) < 2:
+        problems.error(
+            f"{parts[0].table.path}: every training label is {train[0]}: classification needs at least two classes"
+        )
+    guessed: Mapping[str, str] = {}
+    for cells, other in zip(parts[1:], names[1:], strict=True):
+        if set(train).isdisjoint(other):
+            cure = "say with relabel which class each of them is"
+            problems.error(f"{cells.table.path}: {classes.no_shared_class(train, other)}: {cure}")
+            if guessed := {**guessed, **classes.guess_relabel(train, other)}:
+                problems.suggest_relabel(dict(guessed))

@@ -1,0 +1,76 @@
+"""Collects all that is wrong with a table's columns, so that one refusal can list it, with the keys that cure it."""
+
+import logging
+from pathlib import Path
+
+from study.core.errors import InputError
+from study.data.options import ReadOptions
+from study.data.study_lines import list_line, mapping_line
+
+_MOST_LISTED = 60
+log = logging.getLogger(__name__)
+
+
+class Problems:
+    """Errors stop the reading. Warnings are logged if there is no error, and are otherwise part of the refusal."""
+
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        self._path, self._options = path, options
+        self._errors: list[str] = []
+        self._warnings: dict[str, str] = {}  # each one's column, if it is about one
+        self._columns: dict[str, str] = {}  # by name, the key that it should be listed under
+        self._lines: dict[str, str] = {}  # the other keys to set
+
+    def error(self, message: str, *, ignore: str = "", categorical: str = "", numeric: str = "") -> None:
+        """The keyword names the key that cures it, and its value is the column to list there."""
+        self._errors.append(message)
+        for key, name in {"ignore": ignore, "categorical": categorical, "numeric": numeric}.items():
+            if name and self._columns.get(name) != "ignore":
+                self._columns[name] = key
+
+    def suggest(self, key: str, value: str) -> None:
+        self._lines[key] = f"{key}: {value}"
+
+    def suggest_relabel(self, names: dict[str, str]) -> None:
+        self._lines["relabel"] = mapping_line("relabel", {**self._options.relabel, **names})
+
+    def warn(self, message: str, column: str = "") -> None:
+        self._warnings[message] = column
+
+    def report(self) -> None:
+        """Raises `InputError` if there is any error."""
+        if not self._errors:
+            for message in self._warnings:
+                log.warning("%s", message)
+            self._warnings.clear()
+            return
+        doubts = [message for message, column in self._warnings.items() if column not in self._columns]
+        listed = [*_first(self._errors), *(f"Also check: {message}" for message in _first(doubts))]
+        if len(listed) > 1:
+            # The file is named once, at the top.
+            listed = [f"{self._path} needs attention:", *(f"- {self._without_path(message)}" for message in listed)]
+        if lines := [*self._list_lines(), *self._lines.values()]:
+            listed += ["To go on, put these lines under dataset, in place of any with the same key:"]
+        raise InputError("\n".join([*listed, *(f"  {line}" for line in lines)]))
+
+    def _without_path(self, message: str) -> str:
+        return message.replace(f"{self._path}, ", "", 1).replace(f"{self._path}: ", "", 1)
+
+    def _list_lines(self) -> list[str]:
+        """Each key whose list changes, with the names that it has now. A column is listed under one key only."""
+        lines, options = [], self._options
+        for key, now in {
+            "ignore": options.ignore,
+            "categorical": options.categorical,
+            "numeric": options.numeric,
+        }.items():
+            names = [name for name in now if self._columns.get(name, key) == key]
+            names += [name for name, wanted in self._columns.items() if wanted == key and name not in names]
+            if names != list(now):
+                lines.append(list_line(key, names))
+        return lines
+
+
+def _first(messages: list[str]) -> list[str]:
+    more = len(messages) - _MOST_LISTED
+    return [*messages[:_MOST_LISTED], *([f"and {more:,} more"] if more > 0 else [])]

@@ -1,0 +1,60 @@
+"""Says what became of each column of a table, and of each row that is no example."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from criteria.tables import normalize_heading, numerals
+from study.data.study_lines import quoted, some
+from study.data.tabular.encoding import Encoding, Feature
+from study.data.tabular.files import TableFile
+from study.data.tabular.treatments import Treatment
+
+_MOST_NAMED = 40
+
+
+def describe_columns(encoding: Encoding, treatments: Mapping[str, Treatment]) -> Iterator[str]:
+    numbers = [feature for feature in encoding.features if feature.categories is None]
+    if complete := [feature.name for feature in numbers if not feature.marks_gaps]:
+        yield f"numbers: {some(complete, _MOST_NAMED)}"
+    if filled := [f"{quoted(feature.name)} ({feature.fill:g})" for feature in numbers if feature.marks_gaps]:
+        yield f"numbers whose gaps are marked, and filled with the training rows' median: {_joined(filled)}"
+    if categories := [_categories(feature) for feature in encoding.features if feature.categories is not None]:
+        yield f"categories: {_joined(categories)}"
+    if ignored := [name for name, treatment in treatments.items() if treatment.kind == "ignored"]:
+        yield f"ignored: {some(ignored, _MOST_NAMED)}"
+    for name, treatment in treatments.items():
+        if treatment.kind == "left out":
+            yield f"left out: {quoted(name)}, because {treatment.reason}"
+
+
+def describe_file(file: TableFile, first: TableFile) -> Iterator[str]:
+    """All of a file that was not read as an example."""
+    table, skipped = file.table, file.table.skipped
+    parts = []
+    if skipped.titles:
+        parts.append(f"{_rows(list(skipped.titles))} as a title ({some(list(skipped.titles.values()), 3)})")
+    if skipped.empty_rows:
+        parts.append(f"{_rows(skipped.empty_rows)} as empty")
+    if skipped.repeated_headers:
+        parts.append(f"{_rows(skipped.repeated_headers)} as a copy of the header")
+    known = {normalize_heading(column.name) for column in first.table.columns} | {normalize_heading(file.label)}
+    if extra := [column.name for column in table.columns if normalize_heading(column.name) not in known]:
+        parts.append(f"the columns that the training table lacks ({some(extra)})")
+    if parts:
+        yield f"skipped in {file.path.name}: {'; '.join(parts)}"
+
+
+def _categories(feature: Feature) -> str:
+    categories = feature.categories or ()
+    notes = [f"{word!r} is one of them" for word in categories if numerals.is_gap(word)][:1]
+    return (
+        f"{quoted(feature.name)} ({', '.join([str(len(categories)), *notes, *['gaps marked'] * feature.marks_gaps])})"
+    )
+
+
+def _joined(items: Sequence[str]) -> str:
+    return ", ".join(items[:_MOST_NAMED]) + (f" and {len(items) - _MOST_NAMED:,} more" * (len(items) > _MOST_NAMED))
+
+
+def _rows(numbers: Sequence[int]) -> str:
+    more = f" and {len(numbers) - 5:,} more" if len(numbers) > 5 else ""
+    return f"row{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers[:5]))}{more}"

@@ -1,0 +1,86 @@
+"""Tells what a column of text holds: numbers, dates, quantities with a unit, or words."""
+
+import collections
+import re
+from collections.abc import Mapping
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+
+from criteria.tables import Column, numerals
+
+TextKind = Literal["numbers", "dates", "quantities", "words"]
+
+_MOST_TEXTS = 5000
+_MONTH = r"(jan|feb|mar|mär|apr|ma[iy]|jun|jul|aug|sep|o[ck]t|nov|de[cz])[a-z]*\.?"
+_DAY = r"\d{1,2}(st|nd|rd|th|\.)?"
+_TIME = r"\d{1,3}:\d\d(:\d\d([.,]\d+)?)?( ?[ap]\.?m\.?)?( ?([a-z]{1,4}|[-+]\d\d:?\d\d))*"
+_DATES = (
+    r"\d{1,4}([-/]|\. ?)\d{1,2}([-/]|\. ?)\d{1,4}\.?",
+    r"(19|20)\d\d[-/](0?[1-9]|1[0-2])|(0?[1-9]|1[0-2])[-/](19|20)\d\d",
+    r"(19|20)\d\d[- ]?(q[1-4]|[wm]\d\d?)|q[1-4][- /]?(19|20)\d\d",
+    rf"({_DAY}[- /]?)?{_MONTH}[- /,]*(\d{{4}}|{_DAY}([- /,]+\d{{2,4}})?)",
+    rf"{_DAY}[- /]?{_MONTH}|\d{{4}}[- /]{_MONTH}([- /]{_DAY})?",
+    r"\d{4}[年년] ?\d{1,2}[月월]( ?\d{1,2}[日일])?",
+    r"\d{8}t\d{4,6}z?",
+)
+_WEEKDAY = r"(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? "
+_DATE = re.compile(
+    rf"({_WEEKDAY})?({'|'.join(_DATES)})((t|,? ){_TIME}( \d{{4}})?)?|(\d+ days?,? )?{_TIME}", re.IGNORECASE
+)
+_NUMBER = r"[-+−]?(\d[\d.,'’ ]*|[.,]\d+)([eE][-+]?\d+)?"
+_UNIT = r"[^\d\s,;:_-][^\d\s,;:_]{0,11}[23]?( [^\d\s]{1,10}){0,2}"
+_SIGNED = re.compile(rf"([<>≤≥~≈]=?|[-+−(]?([A-Z]{{0,2}}[$€£¥₹]|USD|EUR|GBP|CHF|JPY)) ?[$€£¥₹]?{_NUMBER} ?({_UNIT})?")
+_WITH_UNIT = re.compile(
+    rf"{_NUMBER}(?<![ .,])(?P<blank> ?)(?!(st|nd|rd|th)\b)(?P<unit>{_UNIT})(( ?{_NUMBER}) ?{_UNIT})*"
+)
+
+
+def text_kind(column: Column) -> tuple[TextKind, str]:
+    """The kind of most of its cells, so that a typing error makes no category, and a cell of that kind."""
+    try:
+        column.cells.cast(pa.float64())
+        return "numbers", ""
+    except pa.ArrowInvalid:
+        counts = _counts(column)
+    numbers = {text for text in counts if numerals.is_numeral(text)}
+    short = [text for text in counts if text not in numbers and len(text) <= 60]
+    dates = [text for text in short if _DATE.fullmatch(text)]
+    quantities = _quantities(short, beside_numbers=bool(numbers))
+
+    def are_most(texts: set[str]) -> bool:
+        # Measurements can be a minority beside one word, such as "not detected".
+        has_most_texts = len(texts) >= 10 and 2 * len(texts) > len(counts)
+        return has_most_texts or 2 * sum(counts[text] for text in texts) >= sum(counts.values())
+
+    if dates and are_most(set(dates)):
+        return "dates", dates[0]
+    if are_most(numbers):
+        return "numbers", ""
+    return ("quantities", quantities[0]) if are_most({*numbers, *quantities}) else ("words", "")
+
+
+def _counts(column: Column) -> Mapping[str, int]:
+    """How often each text comes, for all of them or for an even sample. NA and the like count for no kind."""
+    found = column.cells.value_counts()
+    if len(found) > _MOST_TEXTS:
+        found = found.take(np.linspace(0, len(found) - 1, _MOST_TEXTS).astype(int))
+    counts = collections.Counter[str]()
+    for text, count in zip(found.field("values").to_pylist(), found.field("counts").to_pylist(), strict=True):
+        if (text := " ".join(text.split())) and (numerals.is_numeral(text) or not numerals.is_number_or_missing(text)):
+            counts[text] += count
+    return counts
+
+
+def _quantities(texts: list[str], beside_numbers: bool) -> list[str]:
+    """Codes such as 4WD and 2B look like quantities. So a word is a unit only if several numbers come before it."""
+    matches = [match for text in texts if (match := _WITH_UNIT.fullmatch(text))]
+    uses = collections.Counter(match["unit"].casefold().rstrip("s") for match in matches)
+
+    def is_unit(match: re.Match[str]) -> bool:
+        unit, has_fraction = match["unit"], bool(re.search(r"\d[.,]\d", match.string))
+        is_shared = uses[unit.casefold().rstrip("s")] >= (2 if match["blank"] else 3)
+        return is_shared or has_fraction or beside_numbers or not unit[0].isalpha()
+
+    return [*filter(_SIGNED.fullmatch, texts), *(match.string for match in matches if is_unit(match))]

@@ -1,0 +1,129 @@
+"""Decides from the training file whether each column is a number, a set of categories, or no feature."""
+
+from typing import Literal, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from criteria.tables import Column, normalize_heading
+from study.core.errors import choices
+from study.data.options import ReadOptions
+from study.data.study_lines import quoted
+from study.data.tabular import identifiers
+from study.data.tabular.files import TableFile
+from study.data.tabular.problems import Problems
+from study.data.tabular.text_kinds import text_kind
+
+_FEW_CATEGORIES = 12
+
+
+class Treatment(NamedTuple):
+    """`reason` says why a column is left out. `is_stated` is whether the study file lists the column."""
+
+    kind: Literal["numbers", "categories", "ignored", "left out", "refused"]
+    reason: str = ""
+    is_stated: bool = False
+
+
+def by_type(file: TableFile, options: ReadOptions, problems: Problems) -> dict[str, Treatment]:
+    """Each column but the label, by name, in the file's order. `without_identifiers` completes it."""
+    ignored = set(map(normalize_heading, options.ignore))
+    stated = _stated(file, options, problems)
+    found: dict[str, Treatment] = {}
+    for column in file.table.columns:
+        name = column.name
+        if name == file.label:
+            continue
+        if normalize_heading(name) in ignored:
+            found[name] = Treatment("ignored", is_stated=True)
+        elif name in found:
+            problems.error(f"{file.path}: two columns are headed {name!r}: rename one, or ignore both", ignore=name)
+            found[name] = Treatment("refused")
+        else:
+            found[name] = _of_column(file, column, stated.get(name), problems)
+    return found
+
+
+def without_identifiers(file: TableFile, found: dict[str, Treatment], problems: Problems) -> dict[str, Treatment]:
+    """It needs the numbers, and so the file's decimal mark."""
+    found = dict(found)
+    features = [name for name, treatment in found.items() if treatment.kind in ("numbers", "categories")]
+    for name in features:
+        if found[name].is_stated:
+            continue
+        cells, place = file.cells(name), f"{file.path}, column {name!r}"
+        numbers = cells.numbers().values if found[name].kind == "numbers" else None
+        finding = identifiers.by_heading(cells.column, numbers)
+        if numbers is not None and not (finding and finding.is_certain):
+            finding = identifiers.by_values(numbers) or finding
+            if finding and len(features) == 1:  # A table's only feature is what its owner wants to learn from.
+                finding = finding._replace(is_certain=False)
+        key = "categorical" if numbers is None else "numeric"
+        if finding and finding.is_certain:
+            found[name] = Treatment("left out", finding.reason)
+            if not identifiers.is_distinct_id(cells.column):
+                problems.warn(f"{place} is left out, because {finding.reason}. If it is a feature, list it under {key}")
+        elif finding:
+            cure = f"If it names or numbers the rows, list it under ignore; if not, under {key}"
+            problems.warn(f"{place} is a feature, but {finding.reason}. {cure}", column=name)
+        elif numbers is not None and _has_leading_zeros(cells.column):
+            cure = "If they are codes, list it under categorical; if not, under numeric"
+            problems.warn(f"{place} is read as quantities, but some begin with 0. {cure}", column=name)
+    if not any(treatment.kind in ("numbers", "categories", "refused") for treatment in found.values()):
+        problems.error(f"{file.path} has no column to learn from besides its label, {file.label!r}")
+    return found
+
+
+def _stated(file: TableFile, options: ReadOptions, problems: Problems) -> dict[str, Treatment]:
+    """The treatments that the study file gives, by the columns' own names."""
+    names = [quoted(column.name) for column in file.table.columns[:30]]
+    listed: dict[str, str] = {}
+    for key, wanted in {
+        "ignore": options.ignore,
+        "categorical": options.categorical,
+        "numeric": options.numeric,
+    }.items():
+        for name in wanted:
+            if not (columns := file.find(name)):
+                problems.error(f"{file.path} has no column {name!r}, which {key} lists: {choices(name, names)}")
+            elif (other := listed.setdefault(columns[0].name, key)) != key:
+                problems.error(f"{file.path}: column {name!r} is listed under both {other} and {key}: choose one")
+    return {
+        name: Treatment("numbers" if key == "numeric" else "categories", is_stated=True) for name, key in listed.items()
+    }
+
+
+def _of_column(file: TableFile, column: Column, stated: Treatment | None, problems: Problems) -> Treatment:
+    name, place = column.name, f"{file.path}, column {column.name!r}"
+    if column.name.startswith("Unnamed: ") and column.is_text and column.cells.unique().to_pylist() == [""]:
+        return Treatment("left out", "it is empty")
+    is_time = pa.types.is_temporal(column.type)
+    if stated and (column.is_text_or_numbers or (is_time and stated.kind == "categories")):
+        return stated
+    if column.is_categorical and file.cells(name).has_words:
+        return Treatment("categories")
+    kind, example = text_kind(column) if column.is_text else ("numbers" if column.is_text_or_numbers else None, "")
+    if kind in ("numbers", "words"):
+        return Treatment("numbers" if kind == "numbers" else "categories")
+    if (finding := identifiers.by_heading(column, None)) and finding.is_certain:
+        return Treatment("left out", finding.reason)
+    if kind is None and not is_time:
+        problems.error(f"{place} holds {column.type}, not numbers or text: ignore it", ignore=name)
+        return Treatment("refused")
+    what = f"{kind}, such as {example!r}" if kind else f"{column.type}, which are dates or times"
+    cure = "write plain numbers" if kind == "quantities" else "turn them into numbers, such as years or days,"
+    message = f"{place} holds {what}: {cure} in the file, ignore it, or list it under categorical"
+    if kind == "quantities" and has_few_values(column):
+        problems.error(message, categorical=name)
+    else:
+        problems.error(message, ignore=name)
+    return Treatment("refused")
+
+
+def has_few_values(column: Column) -> bool:
+    """Whether it would make good categories."""
+    return len(column.cells.unique()) <= min(_FEW_CATEGORIES, len(column.cells) / 2)
+
+
+def _has_leading_zeros(column: Column) -> bool:
+    return column.is_text and bool(pc.any(pc.match_substring_regex(column.cells, r"^0\d\d+$")).as_py())
