@@ -88,12 +88,16 @@ def resolve(document: Document, layers: Layers) -> Recipe:
         raise document.error(layers.place("loss", "name"), problem)
     if "model.name" not in layers.values:
         layers = Layers({"model.name": schema.default_model(dataset.name)} | layers.values, layers.places)
+    steps = check(document, schema.Steps, single, lambda key: layers.place(*key))
+    if steps.normalize_labels and not dataset.regression:
+        cure = "add regression: true to the dataset, or set it only in the tasks that are regression"
+        raise document.error(layers.place("normalize_labels"), f"these labels are classes: {cure}")
     return Recipe(
         dataset=dataset,
         loss=checked("loss", loss),
         model=checked("model", _schema_of(document, layers, "model", schema.MODELS, or_plugin=True)),
         optimizer=checked("optimizer", _schema_of(document, layers, "optimizer", schema.OPTIMIZERS)),
-        steps=check(document, schema.Steps, single, lambda key: layers.place(*key)),
+        steps=steps,
         layers=layers,
     )
 

@@ -16,10 +16,10 @@ def run_worker(prepared, store, go_on=lambda: True, free_bytes=1e9, checkpoint_s
     launch = packs.Launch(store="", token="t", goal=plan.goal, threads=1, checkpoint_seconds=checkpoint_seconds)
     node = packs.Node(id="here", gpus=0, examples=prepared.examples.get, living_nodes=lambda: {"here"})
     items = packs.missing(plan, Watcher(store, plan).outcomes(), prepared.costs)
-    for fingerprint, examples in prepared.examples.items():
+    for key, examples in prepared.examples.items():
         data = Resident.of(examples, torch.device("cpu"))
         worker = Worker(store=store, launch=launch, node=node, data=data, go_on=go_on, free_bytes=lambda: free_bytes)
-        worker.train([item for item in items if item.specification.data.fingerprint == fingerprint])
+        worker.train([item for item in items if item.specification.data.key == key])
 
 
 def train(file, folder):

@@ -76,7 +76,8 @@ def results(location):
     """By trial id: the whole history without its times, and the bytes of every tensor that it ended with."""
     store, found = Store.open(location), {}
     for trial in store.plan().trials:
-        record = [record for record in store.records(trial.training) if record.final_status(store.plan().goal)][-1]
+        goal = store.plan().goal_of(trial)
+        record = [record for record in store.records(trial.training) if record.final_status(goal)][-1]
         files = [store.tensors(trial.training, saved) for saved in (*record.checkpoints, record.examples) if saved]
         tensors = {name: array.tobytes() for file in files for name, array in safetensors.numpy.load(file).items()}
         found[trial.id] = {name: values for name, values in record.history.items() if name != "time"}, tensors

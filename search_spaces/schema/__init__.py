@@ -13,9 +13,10 @@ from search_spaces.schema.data import (
     DataFiles,
     DataFunction,
     Dataset,
+    Layout,
 )
 from search_spaces.schema.study import Recipe, StudyFile
-from search_spaces.schema.training import MODELS, OPTIMIZERS, Steps, default_model
+from search_spaces.schema.training import MODELS, OPTIMIZERS, Classifier, Steps, default_model
 
 __all__ = [
     "DATASETS",
@@ -25,10 +26,12 @@ __all__ = [
     "OPTIMIZERS",
     "REGRESSION_LOSSES",
     "TABLE_KEYS",
+    "Classifier",
     "Conditions",
     "DataFiles",
     "DataFunction",
     "Dataset",
+    "Layout",
     "Plugged",
     "Recipe",
     "Section",

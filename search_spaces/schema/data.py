@@ -53,7 +53,15 @@ class Dataset(Conditions):
         return self
 
 
-class DataFiles(Dataset):
+class Layout(Section):
+    """How the data is laid out. A data function that has an argument of one of these names gets the key instead."""
+
+    channels_last: bool | None = Field(
+        None, description="Whether arrays of images have the shape (examples, height, width, channels)."
+    )
+
+
+class DataFiles(Dataset, Layout):
     """A built-in data set by `name`, or your own by `path`."""
 
     name: Annotated[str | None, Spelled] = None
@@ -133,6 +141,8 @@ class DataFiles(Dataset):
         if self.root is not None and self.name in (None, "digits"):
             raise ValueError("root is only for data sets that are downloaded: remove it")
         given = self.model_dump(exclude_defaults=True)
+        if self.name is not None and self.channels_last is not None:
+            raise ValueError("channels_last belongs to data of your own: remove it")
         if self.name is not None and (key := next((key for key in _OWN_DATA_KEYS if key in given), None)):
             raise ValueError(f"{key} belongs to data of your own: remove it")
         return self

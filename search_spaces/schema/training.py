@@ -127,6 +127,9 @@ class Steps(Section):
     normalize: StrictBool | Literal["imagenet"] = Field(
         False, description="true for the mean and deviation of the seed's training split, or imagenet for ImageNet's."
     )
+    normalize_labels: bool = Field(
+        False, description="Whether regression losses are in the standard units of the seed's training labels."
+    )
     crop: Whole = Field(0, ge=0, description="Pixels of zero padding before a random crop of the image's own size.")
     flip: bool = Field(False, description="Whether half of the training images are mirrored left to right.")
 

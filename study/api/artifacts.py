@@ -49,7 +49,7 @@ class TrialArtifacts:
         from study.data import readers
         from study.engine import components
 
-        specification = self.trial.setting.specification
+        specification = self.trial.specification
         if specification.model.name in specification.plugins or self._has_code(specification.model.parameters):
             self.require_trust()
         content = _stored(self.store, self.trial, self.epoch, lambda record: record.checkpoints)
@@ -64,7 +64,7 @@ class TrialArtifacts:
         return components.for_inference(specification, input_shape, outputs, self.trial.seed, state)
 
     def _has_code(self, parameters: dict[str, Any]) -> bool:
-        plugins = self.trial.setting.specification.plugins
+        plugins = self.trial.specification.plugins
         return any(isinstance(value, str) and value in plugins for value in parameters.values())
 
     def _again(self, wanted: str) -> "Training":

@@ -40,7 +40,7 @@ def by_class(plan: Plan, selected: Iterable[TrialArtifacts]) -> ByClass:
         if setting.specification.data.regression:
             continue
         stored = artifacts.test_results(*_STORED.values())
-        names = plan.classes.get(setting.specification.data.fingerprint) or range(stored["label"].max() + 1)
+        names = plan.classes.get(trial.specification.data.key) or range(stored["label"].max() + 1)
         inputs = {name: torch.tensor(stored[key]) for name, key in _STORED.items()}
         keys = {"trial_id": trial.id, "task": setting.task, "method": setting.method, "seed": trial.seed}
         keys["epoch"] = artifacts.epoch

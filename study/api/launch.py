@@ -64,6 +64,7 @@ def run(
 
         cluster.check(address, prepared.plan.resources)
     _announce(prepared.plan, store, reasons)
+    _warn_of_divergence(prepared, reasons)
     sync = ["study", "sync", store.location, *(["--tracking-uri", redacted(uri)] if tracking_uri else [])]
     with contextlib.ExitStack() as held, contextlib.ExitStack() as training:
         store.create()
@@ -93,6 +94,7 @@ def plan(
     """
     prepared, store = _prepare(file, dir, set)
     reasons = missing.reasons(prepared, store, Watcher(store, prepared.plan).outcomes())
+    _warn_of_divergence(prepared, reasons)
 
     from study.planning.estimate import estimate as measure
     from study.planning.preview import preview
@@ -109,6 +111,13 @@ def _prepare(file: StudyFile, dir: str | os.PathLike[str] | None, changes: Overr
     return prepare(space), store
 
 
+def _warn_of_divergence(prepared: Prepared, reasons: Mapping[str, str]) -> None:
+    from study.planning import divergence
+
+    for text in divergence.advice(prepared, reasons):
+        log.warning("%s", text)
+
+
 def _announce(plan: Plan, store: Store, reasons: Mapping[str, str]) -> None:
     trainings = len({trial.training for trial in plan.trials if trial.id in reasons})
     todo = f"{len(reasons)} missing, which take {trainings} trainings" if reasons else "none missing"
@@ -116,6 +125,6 @@ def _announce(plan: Plan, store: Store, reasons: Mapping[str, str]) -> None:
         "%s: %d trials of %d epochs in %s; %s", plan.name, len(plan.trials), plan.goal.epochs, store.location, todo
     )
     counts = Counter(reasons.values())
-    for reason in (missing.WEIGHTS_GONE, missing.NEW_METRICS):
+    for reason in (missing.WEIGHTS_GONE, missing.NEW_METRICS, missing.NEW_SPLITS):
         if counts[reason]:
             log.warning("%d trials are trained again: %s", counts[reason], reason)

@@ -40,5 +40,6 @@ class StoreReader:
         for plan in self.store.plans():
             for trial in plan.trials:
                 if trial.id == trial_id:
-                    return plan.goal, trial, Outcome.of(self.store.records(trial.training), plan.goal)
+                    goal = plan.goal_of(trial)
+                    return goal, trial, Outcome.of(self.store.records(trial.training), goal)
         return None

@@ -2,7 +2,8 @@
 
 Only this module knows how stored keys are spelled. A column that every study has is stored under its own name, and so
 are `grad_norm` and `learned_NAME`. Any other is stored as `SPLIT:KEY`, where KEY identifies the metric's definition, so
-that values measured under one definition are never shown under another.
+that values measured under one definition are never shown under another. SPLIT is followed by the fingerprints of
+what no identity covers: the examples of a given validation split or a further one, and the groups.
 """
 
 from collections.abc import Mapping
@@ -11,6 +12,7 @@ from typing import Any
 from study.core.columns import LEARNED, MetricColumn
 from study.core.metrics import GRADIENT_NORM
 from study.core.plan import Goal
+from study.core.splits import GROUPS, TRAIN, VAL
 
 # Columns of equal length: `epoch`, `time` (milliseconds since 1970) and the metrics. A gap is None, never NaN.
 History = dict[str, list[Any]]
@@ -77,5 +79,9 @@ def _stored_keys(goal: Goal) -> dict[str, str]:
 def _stored_key(column: MetricColumn, goal: Goal) -> str:
     if column.split is None:
         return column.name
-    examples = f".{goal.further_splits[column.split]}" if column.split in goal.further_splits else ""
-    return f"{column.split}{examples}:{column.metric.key}"
+    fingerprints = [goal.split_fingerprints.get(column.split)]
+    if GROUPS in column.metric.inputs:
+        # A validation split that each seed takes out of `train` has its groups from there.
+        source = TRAIN if column.split == VAL and VAL not in goal.split_fingerprints else column.split
+        fingerprints.append(goal.group_fingerprints.get(source))
+    return ".".join([column.split, *(each[:12] for each in fingerprints if each)]) + f":{column.metric.key}"

@@ -1,13 +1,13 @@
 """A study with every name bound and every trial identified. Tables and reruns need nothing else of the study file."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
 from study.core.columns import MetricColumn, by_name, on_splits
 from study.core.metrics import GRADIENT_NORM, NORM, REGISTRY, Metric
-from study.core.specification import Plugin, Specification
+from study.core.specification import Data, Plugin, Specification
 from study.core.splits import SPLITS
 
 
@@ -44,13 +44,31 @@ class Resources:
 
 @dataclass(frozen=True, kw_only=True)
 class Goal:
-    """What a training must have produced to be complete."""
+    """What a training must have produced to be complete.
+
+    A plan's goal has the columns of all its tasks. To train, or to read or write a history, take it `on` the data.
+    """
 
     epochs: int
     requested: tuple[Metric, ...] = ()  # the study file's `risks` and `metrics`
-    further_splits: dict[str, str] = field(default_factory=dict)  # each one's name, and a hash of its examples
+    further_splits: tuple[str, ...] = ()
     every: int = 1  # epochs between evaluations; a history with other gaps still counts
     gradient_norm: bool = False
+    split_fingerprints: dict[str, str] = field(default_factory=dict)  # see `Data.splits`
+    group_fingerprints: dict[str, str] = field(default_factory=dict)  # see `Data.groups`
+
+    def on(self, data: Data) -> "Goal":
+        """The goal of the trainings on one data set, which no other task's splits can change."""
+        if data.variant not in self._on:
+            further = tuple(name for name in data.splits if name not in SPLITS)
+            self._on[data.variant] = replace(
+                self, further_splits=further, split_fingerprints=data.splits, group_fingerprints=data.groups
+            )
+        return self._on[data.variant]
+
+    @cached_property
+    def _on(self) -> dict[str, "Goal"]:
+        return {}
 
     def evaluates(self, epoch: int) -> bool:
         return epoch % self.every == 0 or epoch == self.epochs
@@ -68,7 +86,8 @@ class Goal:
 
     @cached_property
     def optional_columns(self) -> dict[str, MetricColumn]:
-        return {name: column for name, column in self.columns.items() if column.is_optional}
+        """A given validation split counts too: it is in no identity, so it must not decide whether a trial diverged."""
+        return {name: c for name, c in self.columns.items() if c.is_optional or c.split in self.split_fingerprints}
 
     @property
     def plugins(self) -> dict[str, Plugin]:
@@ -93,6 +112,10 @@ class Trial:
     seed: int
     setting: Setting
 
+    @property
+    def specification(self) -> Specification:
+        return self.setting.specification
+
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
@@ -106,13 +129,17 @@ class Plan:
     checkpoint_seconds: float = 60.0
     keep: str = "all"
     text: str = ""
-    classes: dict[str, list[str]] = field(default_factory=dict)  # class names, by the data set's fingerprint
-    encodings: dict[str, Any] = field(default_factory=dict)  # each table's `Encoding` as JSON, keyed like `classes`
+    encodings: dict[str, Any] = field(default_factory=dict)  # each table's `Encoding` as JSON, by `Data.key`
+    classes: dict[str, list[str]] = field(default_factory=dict)  # class names, by `Data.key`
+    groups: dict[str, list[str]] = field(default_factory=dict)  # group names, by `Data.key`
 
     @property
     def regression(self) -> bool:
         """Whether any task is regression."""
         return any(setting.specification.data.regression for setting in self.settings)
+
+    def goal_of(self, trial: Trial) -> Goal:
+        return self.goal.on(trial.specification.data)
 
     @cached_property
     def settings(self) -> list[Setting]:
@@ -142,7 +169,7 @@ class Plan:
             "evaluate_every": self.goal.every,
             "gradient_norm": self.goal.gradient_norm,
             "risks": {metric.name: metric.to_json() for metric in self.goal.requested},
-            **({"further_splits": self.goal.further_splits} if self.goal.further_splits else {}),
+            **({"further_splits": list(self.goal.further_splits)} if self.goal.further_splits else {}),
             "rule": vars(self.rule),
             "resources": vars(self.resources),
             "checkpoint_seconds": self.checkpoint_seconds,
@@ -150,6 +177,7 @@ class Plan:
             "text": self.text,
             "classes": self.classes,
             **({"encodings": self.encodings} if self.encodings else {}),
+            **({"groups": self.groups} if self.groups else {}),
             "sources": {plugin.revision: plugin.source for plugin in self.plugins if plugin.source is not None},
             "settings": list(settings.values()),
         }
@@ -167,7 +195,7 @@ class Plan:
             goal=Goal(
                 epochs=stored["epochs"],
                 requested=tuple(Metric.from_json(name, each, sources) for name, each in stored["risks"].items()),
-                further_splits=stored.get("further_splits", {}),
+                further_splits=tuple(stored.get("further_splits", ())),
                 every=stored["evaluate_every"],
                 gradient_norm=stored["gradient_norm"],
             ),
@@ -179,4 +207,5 @@ class Plan:
             text=stored["text"],
             classes=stored.get("classes", {}),
             encodings=stored.get("encodings", {}),
+            groups=stored.get("groups", {}),
         )

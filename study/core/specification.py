@@ -28,7 +28,13 @@ class Component:
 
 @dataclass(frozen=True, kw_only=True)
 class Data:
-    """`fingerprint` says which data this is. `path` is only a hint at where to find it."""
+    """`fingerprint` says which data is trained on. `path` is only a hint at where to find it.
+
+    Attributes:
+        splits: A fingerprint of each split that is only measured: a given `val`, and any further ones.
+        groups: A fingerprint of the groups of each split that has any.
+        variant: A hash of those two and of the groups' names, or nothing if there are none.
+    """
 
     name: str
     fingerprint: str
@@ -38,7 +44,15 @@ class Data:
     input_shape: list[int] = field(default_factory=list)  # with `outputs`, enough to build a model without the data
     outputs: int = 0
     rules: int = 1  # the version of the rules that a user's data was read by: see `ReadOptions.rules`
+    splits: dict[str, str] = field(default_factory=dict)
+    groups: dict[str, str] = field(default_factory=dict)
+    variant: str = ""
     plugin: Plugin | None = None  # the function that makes it, which is stored with the specification's plugins
+
+    @property
+    def key(self) -> str:
+        """Tells apart data sets that train alike and are measured differently."""
+        return self.fingerprint + self.variant
 
     @property
     def regression(self) -> bool:
@@ -65,6 +79,9 @@ class Specification:
         del parts["data"]["plugin"]
         if self.data.rules == 1:  # as format 1 wrote it
             del parts["data"]["rules"]
+        for name in ("splits", "groups", "variant"):
+            if not parts["data"][name]:
+                del parts["data"][name]
         return parts | {"plugins": plugins_to_json(self.plugins)}
 
     @classmethod

@@ -1,9 +1,17 @@
 """The names of splits. Every study has these three, and a data set may add more, such as `test_blur`."""
 
+import re
+
 TRAIN, VAL, TEST = "train", "val", "test"
 SPLITS = (TRAIN, VAL, TEST)
+GROUPS = "groups"  # the name of the examples' groups, among a split's extras and a metric's inputs
 
 
 def role(split: str) -> str:
     """What a split is for. The name of a further split begins with `val_` or `test_`."""
     return split.partition("_")[0]
+
+
+def is_further(name: str) -> bool:
+    """Whether a further split may have this name, which becomes part of column names and of keys in MLflow."""
+    return re.fullmatch(r"(val|test)(_[a-z0-9]+)+", name) is not None

@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from study.core.errors import InputError
-from study.core.splits import SPLITS, TEST, TRAIN, VAL, role
+from study.core.splits import GROUPS, SPLITS, TEST, TRAIN, VAL, is_further
+from study.data import groups
 from study.data.examples import Array, Examples, Split
 
 _FEWEST_TO_TRAIN = 3  # two to make a batch, and one to validate on
@@ -14,18 +15,26 @@ _ROWS_AT_ONCE = 4096
 
 
 def to_examples(splits: Mapping[str, Split[Array]], origin: object, regression: bool = False) -> Examples:
-    """`splits` has `train` and `test`, and may have more. `origin` names the data in messages."""
-    further = [name for name in splits if name not in (TRAIN, TEST)]
-    if wrong := [name for name in further if name in SPLITS or role(name) not in (VAL, TEST)]:
-        raise InputError(f"{origin}: a further split cannot be called {wrong[0]!r}: begin its name with val_ or test_")
+    """`splits` has `train` and `test`, and may have `val` and further ones. `origin` names the data in messages.
+
+    A split's extra `groups` holds raw values, as `groups.numbered` takes them.
+    """
+    further = sorted((name for name in splits if name not in (TRAIN, TEST)), key=lambda name: name != VAL)
+    if wrong := [name for name in further if name not in SPLITS and not is_further(name)]:
+        cure = "begin its name with val_ or test_, and go on with a-z, 0-9 and _"
+        raise InputError(f"{origin}: a further split cannot be called {wrong[0]!r}: {cure}")
     found = {
         name: checked_split(splits[name], f"_{name}", origin, regression, _FEWEST_TO_TRAIN if name == TRAIN else 1)
         for name in (TRAIN, TEST, *further)
     }
     for name, split in found.items():
         _require_like_train(found[TRAIN], split, name, origin)
+    positions, names = groups.numbered({n: s.extras[GROUPS] for n, s in found.items() if GROUPS in s.extras}, origin)
+    found |= {
+        name: replace(found[name], extras={**found[name].extras, GROUPS: each}) for name, each in positions.items()
+    }
     if regression:
-        return Examples(splits=found, classes=())
+        return Examples(splits=found, classes=(), groups=names)
     if len(np.unique(found[TRAIN].y)) < 2:
         only = found[TRAIN].y[0]
         raise InputError(f"{origin}: every training label is {only}: classification needs at least two classes")
@@ -33,9 +42,10 @@ def to_examples(splits: Mapping[str, Split[Array]], origin: object, regression: 
     classes = np.unique(np.concatenate([found[TRAIN].y, found[TEST].y]))
     for name in further:
         if (unknown := np.setdiff1d(found[name].y, classes)).size:
-            raise InputError(f"{origin}: y_{name} has the label {unknown[0]}, which is no class of train or test")
+            problem = f"y_{name} has the label {unknown[0]}, which is no class of train or test"
+            raise InputError(f"{origin}: {problem}: spell the labels alike, or remove those examples")
     numbered = {name: replace(s, y=np.searchsorted(classes, s.y).astype(np.int64)) for name, s in found.items()}
-    return Examples(splits=numbered, classes=tuple(map(str, classes.tolist())))
+    return Examples(splits=numbered, classes=tuple(map(str, classes.tolist())), groups=names)
 
 
 def checked_split(split: Split[Array], suffix: str, origin: object, regression: bool, fewest: int) -> Split[Array]:
@@ -43,9 +53,10 @@ def checked_split(split: Split[Array], suffix: str, origin: object, regression: 
     x = _inputs(split.x, f"{origin}: x{suffix}")
     y = (_targets if regression else _labels)(split.y, f"{origin}: y{suffix}")
     for name, values in {"y": y, **split.extras}.items():
-        if len(values) != len(x):
-            cure = f"give each example one {'label' if name == 'y' else 'value'}"
-            raise InputError(f"{origin}: x{suffix} has {len(x)} rows and {name}{suffix} has {len(values)}: {cure}")
+        if (rows := len(values) if values.ndim else 1) != len(x):
+            array, item = {"y": ("y", "label"), GROUPS: ("g", "group")}.get(name, (name, "value"))
+            cure = f"give each example one {item}"
+            raise InputError(f"{origin}: x{suffix} has {len(x)} rows and {array}{suffix} has {rows}: {cure}")
     if len(x) < fewest:
         raise InputError(f"{origin}: x{suffix} has {len(x)} examples, and needs at least {fewest}")
     return replace(split, x=x, y=y)

@@ -1,9 +1,11 @@
 """What each seed does to the training examples: it splits them, and may leave some out or mislabel some.
 
-Stored results depend on these exact random draws. The other splits are never touched.
+Stored results depend on these exact random draws. Test splits and further ones are never touched.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 
 import numpy as np
 
@@ -16,6 +18,7 @@ _NOISE_STREAM = 0x6E6F6973  # differs from the streams of the batch order, which
 class Conditions:
     """The keys of a specification's `data.treatment`. They apply in this order."""
 
+    validation: float = 0.2  # the share to validate on, which is 0 where the data has a validation split
     subset: int | None = None
     imbalance: float = 1.0
     imbalance_profile: str = "long_tailed"
@@ -26,10 +29,11 @@ class Conditions:
         """The rows to train on, and those to validate on."""
         order = np.arange(len(labels))
         np.random.default_rng(seed).shuffle(order)
-        train, validation = np.split(order, [len(order) * 4 // 5])
+        trains = 1 - Fraction(str(self.validation))  # exact, as 0.7 * 10 is less than 7
+        train, validation = np.split(order, [int(len(order) * trains)])
         if self.subset is not None:
             # Take the first rows of each, so that a seed's smaller subsets lie within its larger ones.
-            train = train[: self.subset * 4 // 5]
+            train = train[: int(self.subset * trains)]
             validation = validation[: self.subset - len(train)]
         if self.imbalance != 1:
             train = self._imbalanced(train, labels, classes)
@@ -38,11 +42,24 @@ class Conditions:
 
     def labels(self, labels: Array, classes: int, seed: int, train: Array, validation: Array) -> Array:
         """A copy in which exactly the stated share of each split's rows has another class, chosen uniformly."""
-        generator = np.random.default_rng([seed, _NOISE_STREAM, 0, 1])
+        splits = (train,) if self.clean_validation else (train, validation)
+        return self._noisy(labels, classes, np.random.default_rng([seed, _NOISE_STREAM, 0, 1]), splits)
+
+    def given_validation(self, labels: Array, classes: int, seed: int) -> tuple[Array, Array]:
+        """The rows of a given validation split that are kept, and their labels. No draw is shared with `train`."""
+        generator = np.random.default_rng([seed, _NOISE_STREAM, 0, 2])
+        rows = np.sort(self._imbalanced(generator.permutation(len(labels)), labels, classes))
+        return rows, self._noisy(labels, classes, generator, [rows])[rows]
+
+    @property
+    def changes_validation(self) -> bool:
+        return not self.clean_validation and (self.imbalance != 1 or self.label_noise > 0)
+
+    def _noisy(self, labels: Array, classes: int, generator: np.random.Generator, splits: Sequence[Array]) -> Array:
         # Drawn for every row, so that the wrong labels of a lower noise level are kept at a higher one.
         ranks, shifts = generator.random(len(labels)), generator.integers(1, classes, len(labels))
         noisy = labels.copy()
-        for rows in (train,) if self.clean_validation else (train, validation):
+        for rows in splits:
             wrong = rows[np.argsort(ranks[rows], kind="stable")[: round(self.label_noise * len(rows))]]
             noisy[wrong] = (labels[wrong] + shifts[wrong]) % classes
         return noisy

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from study.core.errors import InputError
-from study.core.splits import TEST, TRAIN
+from study.core.specification import digest
+from study.core.splits import GROUPS, TEST, TRAIN, VAL
 from study.data.memory import require_room
 
 if TYPE_CHECKING:
@@ -43,15 +44,18 @@ class Split(Generic[Rows]):
 
 @dataclass(frozen=True, kw_only=True)
 class Examples:
-    """`splits` has `train`, `test` and any further ones. Each seed takes its validation split out of `train`.
+    """`splits` has `train`, `test` and any further ones. Unless it has `val`, each seed takes that out of `train`.
 
     Inputs are uint8 or float32, and labels are positions in `classes`. In regression there are no classes, and labels
     are float32, with a column for each quantity. `corrections` says in a few words each how these examples differ from
     what rules 1 read from the same file.
+
+    A split's extra `groups`, if it has one, holds int64 positions in `groups`. Those that `train` has come first.
     """
 
     splits: Mapping[str, Split[Array]]
     classes: tuple[str, ...]
+    groups: tuple[str, ...] = ()
     corrections: tuple[str, ...] = ()
     encoding: Mapping[str, Any] | None = None  # how a table's columns became `x`: see `tabular.Encoding`
 
@@ -84,12 +88,21 @@ class Examples:
         return replace(self, splits={name: replace(s, x=np.pad(s.x, margins)) for name, s in self.splits.items()})
 
     def fingerprint(self) -> str:
-        """A hash of the numbers in `train` and `test`, whatever file, compression or byte order they came in."""
-        return self._hash(TRAIN, TEST)
+        """A hash of the numbers in `train` and `test`, whatever file, compression or byte order they came in.
 
-    def further_fingerprints(self) -> dict[str, str]:
-        """A hash of each further split. These are only measured, so they are in no training's identity."""
+        Of a given `val` it covers only that there is one, because all of `train` then trains.
+        """
+        fingerprint = self._hash(TRAIN, TEST)
+        return digest([fingerprint, VAL], 32) if VAL in self.splits else fingerprint
+
+    def split_fingerprints(self) -> dict[str, str]:
+        """A hash of each other split. These are only measured, so they are in no training's identity."""
         return {name: self._hash(name) for name in self.splits if name not in (TRAIN, TEST)}
+
+    def group_fingerprints(self) -> dict[str, str]:
+        """A hash of the groups of each split that has any. That of `train` depends on no other split."""
+        found = {name: split.extras[GROUPS] for name, split in self.splits.items() if GROUPS in split.extras}
+        return {name: hashlib.sha256(values.astype("<i8").data).hexdigest()[:32] for name, values in found.items()}
 
     def _hash(self, *names: str) -> str:
         state = hashlib.sha256(f"{len(self.classes)}".encode())

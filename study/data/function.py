@@ -3,6 +3,7 @@
 import contextlib
 import random
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,8 @@ import torch
 from study.core import plugins
 from study.core.errors import InputError
 from study.core.specification import Plugin
-from study.core.splits import TEST, TRAIN
-from study.data import own
-from study.data.examples import Array, Examples, Split
+from study.data import named_arrays, own
+from study.data.examples import Array, Examples
 from study.data.memory import require_room
 from study.data.options import ReadOptions
 
@@ -30,14 +30,12 @@ def read(plugin: Plugin, folder: Path | None, options: ReadOptions) -> Examples:
             result = function(**options.arguments)
     except (Exception, SystemExit) as error:
         raise InputError(f"{options.function} failed: {plugins.explain(error, [plugin])}") from None
-    arrays = {
-        name: _array(value, f"{options.function}: {name}") for name, value in _named(result, options.function).items()
-    }
+    named = _named(result, options)
+    layout = named_arrays.layout(list(named), f"the result of {options.function}", _FORMS)
+    arrays = {name: _array(named[name], f"{options.function}: {name}") for name in layout.used}
     require_room(sum(array.nbytes for array in arrays.values()), options.function)
-    if "x" in arrays:
-        return own.examples(Split(arrays["x"], arrays["y"]), options.function, options)
-    splits = {split: Split(arrays[f"x_{split}"], arrays[f"y_{split}"]) for split in (TRAIN, TEST)}
-    return own.examples(splits, options.function, options)
+    splits = layout.splits(arrays.__getitem__, options.function, options)
+    return replace(own.examples(splits, options.function, options), corrections=layout.corrections)
 
 
 @contextlib.contextmanager
@@ -55,13 +53,13 @@ def _seeded() -> Iterator[None]:
         np.random.set_state(numpy)
 
 
-def _named(result: Any, reference: str | None) -> dict[str, Any]:
+def _named(result: Any, options: ReadOptions) -> dict[str, Any]:
     if isinstance(result, Mapping):
-        for names in (_NAMES, ("x", "y")):
+        for names in (_NAMES, ("x", "y")) if options.rules == 1 else ():
             if all(name in result for name in names):
                 return {name: result[name] for name in names}
-        given = f"a dict of {', '.join(map(str, list(result)[:8])) or 'nothing'}"
-    elif not isinstance(result, tuple | list):
+        return {str(name): value for name, value in result.items() if value is not None}
+    if not isinstance(result, tuple | list):
         given = "nothing" if result is None else f"a {type(result).__name__}"
     elif len(result) != 2:
         # Four arrays come in two common orders, and a guess between them could go unnoticed.
@@ -70,7 +68,7 @@ def _named(result: Any, reference: str | None) -> dict[str, Any]:
         return dict(zip(_NAMES, (*result[0], *result[1]), strict=True))
     else:
         return dict(zip("xy", result, strict=True))
-    raise InputError(f"{reference} returned {given}: {_FORMS}")
+    raise InputError(f"{options.function} returned {given}: {_FORMS}")
 
 
 def _array(value: Any, place: str) -> Array:

@@ -30,5 +30,6 @@ class ReadOptions:
     decimal: str | None = None
     encoding: str | None = None
     image_size: Sequence[int] | None = None
+    channels_last: bool | None = None
     function: str | None = None  # its reference
     arguments: dict[str, Any] = field(default_factory=dict)

@@ -1,10 +1,11 @@
 """Chooses the reader for a data set, and finds a stored study's data again."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from study.core.errors import InputError
 from study.core.specification import Data, Plugin
-from study.data import built_in
+from study.data import built_in, channels
 from study.data.examples import Examples
 from study.data.options import ReadOptions
 
@@ -42,6 +43,10 @@ def read(name: str, path: Path | None, options: ReadOptions | None = None, plugi
         raise InputError(
             f"{error.filename or path} cannot be read ({error.strerror or error}): check its path and permissions"
         ) from None
+    if options.channels_last:
+        examples = replace(examples, corrections=(*examples.corrections, channels.CORRECTION))
+    if options.pad and channels.may_be_last(name, examples.input_shape, options):
+        raise InputError(channels.refusal("pad", examples.input_shape))
     return examples.padded(options.pad) if options.pad else examples
 
 
@@ -65,11 +70,18 @@ def find_again(data: Data, path: Path | None = None) -> Examples:
         if path is None and data.name == FUNCTION:
             raise InputError(f"{error}\nIt was run in {data.path}, which is gone: {cure}") from None
         raise
-    if examples.fingerprint() != data.fingerprint:
+    # The data may have gained splits and groups since, which do no harm.
+    is_measured_alike = (
+        data.splits.items() <= examples.split_fingerprints().items()
+        and data.groups.items() <= examples.group_fingerprints().items()
+    )
+    if (is_other := examples.fingerprint() != data.fingerprint) or not is_measured_alike:
         if data.name == FUNCTION:
             cure = "if it draws random numbers, seed them; if it reads files, give their original folder with --data"
         origin = data.parameters.get(FUNCTION) or path or data.name
-        raise InputError(f"{origin} is not the data that this trial was trained on: {cure}")
+        raise InputError(
+            f"{origin} is not the data that this trial was {'trained' if is_other else 'measured'} on: {cure}"
+        )
     return examples
 
 

@@ -47,7 +47,7 @@ class Resident:
 
 
 class ResidentSource:
-    """A `BatchSource`. It divides the data's `train` for the seed, and applies the specification's conditions.
+    """A `BatchSource`. It divides the data's `train` for the seed, unless it has a `val`, and applies the conditions.
 
     The training and validation examples stay in one tensor, in their original order, and each is a list of its rows.
     A sample has each example's row, and after it the random draws for crop and flip, if there are any.
@@ -60,6 +60,11 @@ class ResidentSource:
         self._others = {name: split for name, split in data.splits.items() if name != TRAIN}
 
         pool, conditions = data.splits[TRAIN], Conditions(**specification.data.treatment)
+        if (given := data.splits.get(VAL)) is not None:
+            conditions = replace(conditions, validation=0)
+            if conditions.changes_validation:
+                kept, noisy = map(self._placed, conditions.given_validation(given.y.cpu().numpy(), data.outputs, seed))
+                self._others[VAL] = replace(given.take(kept) if len(kept) < len(given) else given, y=noisy)
         labels = pool.y.cpu().numpy()
         train, validation = conditions.rows(labels, data.outputs, seed)
         if conditions.label_noise:
@@ -93,7 +98,9 @@ class ResidentSource:
 
     def passes(self) -> list[Pass]:
         # Training and validation share one pass, so that no input has to be gathered.
-        shared = _pass(self._pool, {TRAIN: self._train, VAL: self._validation})
+        shared = _pass(
+            self._pool, {TRAIN: None} if VAL in self._others else {TRAIN: self._train, VAL: self._validation}
+        )
         return [shared, *(_pass(split, {name: None}) for name, split in self._others.items())]
 
     def _placed(self, array: Array) -> Tensor:

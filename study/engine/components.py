@@ -11,10 +11,10 @@ import criteria
 from study.core.plugins import resolve
 from study.core.specification import Component, Plugin, Specification
 from study.engine import models
-from study.engine.normalization import Normalization
+from study.engine.normalization import LabelScale, Normalization
 
 SUPPLIED = ("input_shape", "num_classes")  # given to a model's function if its signature names them
-NORMALIZATION = "normalization"  # before the names of its tensors in a checkpoint
+NORMALIZATION, LABEL_SCALE = "normalization", "label_scale"  # before the names of their tensors in a checkpoint
 
 
 def model(specification: Specification, input_shape: tuple[int, ...], outputs: int) -> nn.Module:
@@ -32,16 +32,20 @@ def for_inference(
 ) -> nn.Module:
     """The trained model in a checkpoint's tensors, on the CPU and in evaluation mode. It takes raw float32 inputs.
 
-    It is the stock module, or where the inputs were normalised an `nn.Sequential` of the normalisation and that module.
+    It is the stock module, or an `nn.Sequential` that has the inputs' normalisation before that module, the way back to
+    the labels' units after it, or both.
     """
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)  # a model may draw tensors that its state_dict leaves out
         built = model(specification, input_shape, outputs)
     built.load_state_dict({name.removeprefix("model."): t for name, t in state.items() if name.startswith("model.")})
-    if specification.options.get("normalize"):
-        moments = [state[f"{NORMALIZATION}.{name}"].to("cpu", copy=True) for name in ("mean", "std")]
-        built = nn.Sequential(Normalization(*moments), built)
-    return built.eval()
+
+    def moments(part: str) -> list[Tensor]:
+        return [state[f"{part}.{name}"].to("cpu", copy=True) for name in ("mean", "std")]
+
+    before = [Normalization(*moments(NORMALIZATION))] if specification.options.get("normalize") else []
+    after = [LabelScale(*moments(LABEL_SCALE))] if specification.options.get("normalize_labels") else []
+    return (nn.Sequential(*before, built, *after) if before or after else built).eval()
 
 
 def criterion(component: Component, plugins: Mapping[str, Plugin]) -> criteria.Criterion:

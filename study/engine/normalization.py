@@ -1,10 +1,12 @@
-"""Standardises inputs on the device, before the model sees them."""
+"""Standardises inputs and regression labels on the device."""
 
 import torch
 from torch import Tensor, nn
 
 from study.core.errors import InputError
+from study.core.splits import TRAIN
 from study.data.batches import BatchSource
+from study.engine.losses import Loss
 
 _IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 _ROWS_AT_ONCE = 1000
@@ -23,6 +25,45 @@ class Normalization(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         return (inputs - self.mean).div_(self.std)
+
+
+class LabelScale(nn.Module):
+    """From a model's outputs, which are in standard units, to the labels' own units."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, mean: Tensor, std: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("mean", mean.float())
+        self.register_buffer("std", std.float())
+
+    def forward(self, outputs: Tensor) -> Tensor:
+        return outputs * self.std + self.mean
+
+    def in_standard_units(self, loss: Loss) -> Loss:
+        """The loss of the model's own outputs against labels in their own units."""
+
+        def standardised(outputs: Tensor, labels: Tensor) -> Tensor:
+            if outputs.numel() != labels.numel():  # nothing says which unit a further output, such as a variance, has
+                raise ValueError(
+                    f"normalize_labels needs one output for each quantity, and the model's have shape "
+                    f"{tuple(outputs.shape)}: remove it, and scale the labels yourself"
+                )
+            return loss(outputs, (labels - self.mean) / self.std)
+
+        return standardised
+
+
+def fitted_to_labels(wanted: bool, source: BatchSource) -> LabelScale | None:
+    """From the training rows alone, for each quantity. A constant one is only centred."""
+    if not wanted:
+        return None
+    examples = next(each for each in source.passes() if TRAIN in each.splits)
+    rows = examples.splits[TRAIN]
+    labels = (examples.labels if rows is None else examples.labels[rows]).double()
+    is_constant = labels.amin(0) == labels.amax(0)
+    return LabelScale(labels.mean(0), labels.std(0, correction=0).masked_fill(is_constant, 1.0))
 
 
 def fitted(kind: bool | str, source: BatchSource) -> Normalization | None:

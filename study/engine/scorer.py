@@ -14,6 +14,7 @@ from study.core.splits import TEST
 from study.data.batches import Pass
 from study.engine import components
 from study.engine.losses import Loss
+from study.engine.normalization import LabelScale
 
 # The inputs of metrics that a classifier's outputs give.
 _FROM_OUTPUTS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -23,10 +24,15 @@ _FROM_OUTPUTS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 class Scorer:
-    """Measures one training. `outputs` is the number of classes, or in regression of quantities."""
+    """Measures one training. `outputs` is the number of classes, or in regression of quantities.
 
-    def __init__(self, goal: Goal, loss: Loss, outputs: int, device: torch.device) -> None:
-        self._loss, self._outputs = loss, outputs
+    With a `scale`, the loss gets the model's own outputs, and metrics get them in the labels' units.
+    """
+
+    def __init__(
+        self, goal: Goal, loss: Loss, outputs: int, device: torch.device, scale: LabelScale | None = None
+    ) -> None:
+        self._loss, self._outputs, self._scale = loss, outputs, scale
         self._columns: dict[str, list[MetricColumn]] = {split: [] for split in goal.splits}
         for column in goal.columns.values():
             if column.split is not None:
@@ -68,7 +74,7 @@ class Scorer:
         labels = examples.labels
         found = {**examples.extras, "losses": self._loss(outputs, labels), "outputs": outputs, "labels": labels}
         if labels.is_floating_point():
-            return found
+            return found if self._scale is None else found | {"outputs": self._scale(outputs)}
         if outputs.ndim != 2 or outputs.shape[1] < self._outputs:  # its accuracy would mean nothing
             wanted = f"({len(labels)}, {self._outputs}): a score for each class"
             raise ValueError(f"the model's outputs have shape {tuple(outputs.shape)}, and must have {wanted}")

@@ -49,7 +49,10 @@ class Training:
         self.model = components.model(specification, data.input_shape, data.outputs).to(data.device)
         self.criterion = components.criterion(specification.criterion, specification.plugins).to(data.device)
         self.loss = losses.build(specification)
-        self.scorer = Scorer(goal, self.loss, data.outputs, data.device)
+        self._scale = normalization.fitted_to_labels(specification.options.get("normalize_labels", False), self.source)
+        if self._scale is not None:
+            self.loss = self._scale.in_standard_units(self.loss)
+        self.scorer = Scorer(goal, self.loss, data.outputs, data.device, self._scale)
 
         example = torch.zeros(1, *data.input_shape, device=data.device)
         if paths is None:
@@ -155,6 +158,7 @@ class Training:
             "criterion": self.criterion.state_dict(),
             "optimizer": self._optimizer.state(),
             components.NORMALIZATION: {} if self._normalization is None else self._normalization.state_dict(),
+            components.LABEL_SCALE: {} if self._scale is None else self._scale.state_dict(),
         }
         return {f"{part}.{name}": tensor for part, tensors in parts.items() for name, tensor in tensors.items()}
 

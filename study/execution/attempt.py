@@ -30,6 +30,7 @@ class Attempt:
         self, store: Store, launch: Launch, item: WorkItem, data: Resident, earlier: Sequence[Record], node: str
     ) -> None:
         self._store, self._launch, self._item, self._data = store, launch, item, data
+        self._goal = launch.goal.on(item.specification.data)
         self._written_at = self._write_seconds = 0.0
         self._history: history.History = {}
         self._threads = launch.threads
@@ -55,7 +56,7 @@ class Attempt:
 
     def begin(self, cohort_size: int) -> Curve:
         """Builds the training, at its checkpoint if it has one. `cohort_size` attempts will train together."""
-        item, goal = self._item, self._launch.goal
+        item, goal = self._item, self._goal
         training = self._training = Training(item.specification, item.seed, self._data, goal, self._paths)
         if self._checkpoint is not None:
             training.restore(*self._checkpoint)
@@ -73,7 +74,7 @@ class Attempt:
         if self._training is not None:  # a fast path may have been dropped since the last write
             changes["environment"] = self._record.environment | paths.to_environment(self._training.paths)
             changes["reached"] = self._training.epoch
-        stored = history.to_stored(self._history, self._launch.goal)
+        stored = history.to_stored(self._history, self._goal)
         self._record = replace(self._record, status=status, updated=now(), history=stored, **changes)
         began = time.monotonic()
         self._store.save_record(self._item.training, self._record)
@@ -112,7 +113,7 @@ class Attempt:
 
     def _resume(self, earlier: Sequence[Record]) -> tuple[dict[str, Tensor], int] | None:
         """Loads the latest usable checkpoint and its epoch, and takes over its history, thread count and fast paths."""
-        goal = self._launch.goal
+        goal = self._goal
         usable = [
             (saved, r) for r in earlier if r.has_metrics(goal) for saved in r.checkpoints if saved.epoch < goal.epochs
         ]

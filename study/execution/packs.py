@@ -23,9 +23,10 @@ class Prepared:
     """A plan, with what is needed to train it and is not stored."""
 
     plan: Plan
-    examples: dict[str, Examples]  # by fingerprint
-    costs: dict[tuple[str, str], float]  # the relative cost of one epoch, by task and method
+    examples: dict[str, Examples]  # by `Data.key`
+    costs: dict[tuple[str, str], float]  # of one epoch, by task and method: examples times parameters
     folder: Path  # of the study file
+    has_tasks: bool = False  # whether that file lists tasks
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +61,7 @@ class Node:
 
     id: str
     gpus: float  # its share of a GPU, or 0
-    examples: Callable[[str], Examples]  # fetches a data set by its fingerprint
+    examples: Callable[[str], Examples]  # fetches a data set by its `Data.key`
     living_nodes: Callable[[], set[str]]
 
 
@@ -80,13 +81,13 @@ def missing(plan: Plan, outcomes: Mapping[str, Outcome], costs: Mapping[tuple[st
         if trial.training not in items and not (outcome := outcomes[trial.training]).is_finished:
             items[trial.training] = WorkItem(
                 training=trial.training,
-                specification=trial.setting.specification,
+                specification=trial.specification,
                 seed=trial.seed,
                 epoch_cost=costs[trial.setting.task, trial.setting.method],
-                epochs_done=epochs_done(outcome, plan.goal),
+                epochs_done=epochs_done(outcome, plan.goal_of(trial)),
             )
     # Seed by seed, so that a study that is stopped halfway can already compare every method.
-    return sorted(items.values(), key=lambda i: (-i.epoch_cost, i.specification.data.fingerprint, seeds[i.seed]))
+    return sorted(items.values(), key=lambda i: (-i.epoch_cost, i.specification.data.key, seeds[i.seed]))
 
 
 def epochs_done(outcome: Outcome, goal: Goal) -> int:
@@ -129,7 +130,7 @@ def _groups(
     items: Sequence[WorkItem], slots: int, gpu: bool
 ) -> Iterator[tuple[list[WorkItem], tuple[int, int] | None]]:
     """The items that may share a pack. If they can be a cohort, also its least and greatest size."""
-    for _, same_data in itertools.groupby(items, lambda item: item.specification.data.fingerprint):
+    for _, same_data in itertools.groupby(items, lambda item: item.specification.data.key):
         if not gpu:
             yield list(same_data), None
             continue

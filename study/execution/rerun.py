@@ -47,7 +47,7 @@ class Rerun:
 
 def retrain(trial: Trial, goal: Goal, outcome: Outcome, data: Path | None, until: int | None = None) -> epochs.Curve:
     """Trains to the goal's last epoch, or to `until`, with the stored thread count, fast paths and evaluated epochs."""
-    specification, environment = trial.setting.specification, outcome.environment
+    specification, environment = trial.specification, outcome.environment
     device, last = _device(outcome), goal.epochs if until is None else until
     resident = Resident.of(readers.find_again(specification.data, data), device)
     stored = set(outcome.history.get("epoch", ()))
@@ -115,7 +115,7 @@ def _device(outcome: Outcome) -> torch.device:
 def _promises_bits(trial: Trial, outcome: Outcome) -> bool:
     """Whether a GPU must repeat the trial bit for bit, as it must under `deterministic` on the same kind of card."""
     here = machine.environment(_device(outcome), 0)["device"]
-    return bool(trial.setting.specification.options.get("deterministic")) and outcome.environment["device"] == here
+    return bool(trial.specification.options.get("deterministic")) and outcome.environment["device"] == here
 
 
 def _frame(history: History) -> pd.DataFrame:

@@ -50,15 +50,15 @@ def train_pack(items: Sequence[WorkItem], launch: Launch, node: Node) -> PackRes
     machine.keep_freed_memory()
     with _warnings() as warnings:
         try:
-            for fingerprint, same_data in itertools.groupby(items, lambda item: item.specification.data.fingerprint):
-                if (fingerprint, device) not in _resident:
+            for key, same_data in itertools.groupby(items, lambda item: item.specification.data.key):
+                if (key, device) not in _resident:
                     _resident.clear()
-                    _resident[fingerprint, device] = Resident.of(node.examples(fingerprint), device)
+                    _resident[key, device] = Resident.of(node.examples(key), device)
                 Worker(
                     store=store,
                     launch=launch,
                     node=node,
-                    data=_resident[fingerprint, device],
+                    data=_resident[key, device],
                     go_on=lambda: lease.driver_wants_work(store, launch.token),
                     free_bytes=lambda: footprint.free_bytes(device, node.gpus),
                 ).train(list(same_data))
@@ -126,7 +126,7 @@ class Worker:
     def _due(self, item: WorkItem) -> list[Record] | None:
         """The training's records, if it needs another attempt and has one left."""
         records = self.store.records(item.training)
-        if any(record.final_status(self.launch.goal) for record in records):
+        if any(record.final_status(self.launch.goal.on(item.specification.data)) for record in records):
             return None
         if self._failures(records) < ATTEMPTS:
             return records

@@ -57,6 +57,14 @@ class Binder:
         """A user's function, all of whose arguments come from the file."""
         return self._bind(reference, self._load(reference, locate(None)), rounded(written), locate)[0]
 
+    def takes(self, reference: str, argument: str, key: Key) -> bool:
+        """Whether a user's function has an argument of this name, or takes any."""
+        try:
+            declared = inspect.signature(self._load(reference, key)).parameters
+        except (TypeError, ValueError):  # it is no function, which binding it reports
+            return False
+        return argument in declared or any(each.kind is each.VAR_KEYWORD for each in declared.values())
+
     def _criterion(self, name: str, written: dict[str, Any], locate: Locate) -> BoundComponent:
         is_own = schema.is_reference(name)
         if is_own:

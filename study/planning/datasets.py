@@ -9,10 +9,11 @@ from typing import Any
 from search_spaces import schema
 from search_spaces.document import Document, Key
 from search_spaces.recipes import Recipe
+from search_spaces.validation import check
 from study.core.errors import InputError
 from study.core.specification import Data, digest
-from study.core.splits import TRAIN
-from study.data import readers
+from study.core.splits import TRAIN, VAL
+from study.data import channels, readers
 from study.data.examples import Examples
 from study.data.options import RULES, ReadOptions
 from study.planning.binder import Binder
@@ -20,18 +21,18 @@ from study.planning.binder import Binder
 _SMALLEST_SUBSET = 10
 _ONLY_FOR = dict.fromkeys(schema.TABLE_KEYS, ("table",)) | {
     "image_size": ("images",),
+    "channels_last": ("npz",),
     "regression": ("table", "npz"),
 }
 
 
 class Datasets:
-    """`examples` holds all that has been read, by fingerprint."""
+    """`examples` holds all that has been read, by `Data.key`."""
 
     def __init__(self, document: Document, binder: Binder) -> None:
         self.examples: dict[str, Examples] = {}
         self._document, self._binder = document, binder
         self._read: dict[str, Data] = {}
-        self._further: dict[str, dict[str, str]] = {}  # by data set, the fingerprints of its further splits
 
     def bind(self, recipe: Recipe) -> Data:
         dataset = recipe.dataset
@@ -42,28 +43,26 @@ class Datasets:
             if (known := json.dumps([data.name, data.path, data.parameters])) not in self._read:
                 path = None if data.path is None else Path(data.path)
                 examples = readers.read(data.name, path, ReadOptions(**data.parameters), data.plugin)
-                self._read[known] = replace(
-                    data,
-                    fingerprint=examples.fingerprint(),
-                    input_shape=list(examples.input_shape),
-                    outputs=examples.outputs,
-                )
-                self._keep(self._read[known].fingerprint, examples)
+                self._read[known] = _described(data, examples)
+                self.examples[self._read[known].key] = examples
         except InputError as error:
             raise self._document.error(key, str(error)) from None
         data = self._read[known]
-        return replace(data, treatment=self._treatment(recipe, len(self.examples[data.fingerprint].splits[TRAIN])))
+        self._require_channels_first(recipe, data)
+        return replace(data, treatment=self._treatment(recipe, len(self.examples[data.key].splits[TRAIN])))
 
-    def further_splits(self) -> dict[str, str]:
-        """Each further split of the data that was read, and a hash of its examples in every data set that has it."""
-        names = dict.fromkeys(name for splits in self._further.values() for name in splits)
-        return {name: digest({data: s[name] for data, s in self._further.items() if name in s}, 8) for name in names}
+    def further_splits(self) -> tuple[str, ...]:
+        """Those that any of the data sets has."""
+        return tuple(dict.fromkeys(name for data in self._read.values() for name in data.splits if name != VAL))
 
-    def _keep(self, fingerprint: str, examples: Examples) -> None:
-        further = examples.further_fingerprints()
-        if self._further.setdefault(fingerprint, further) != further:
-            raise InputError("another task has these training and test examples, but other splits: give both the same")
-        self.examples[fingerprint] = examples
+    def _require_channels_first(self, recipe: Recipe, data: Data) -> None:
+        if not channels.may_be_last(data.name, data.input_shape, ReadOptions(**data.parameters)):
+            return
+        users = {name: name for name in ("flip", "crop", "normalize") if recipe.value(name)}
+        if schema.MODELS.get(model := recipe.value("model")) is schema.Classifier:
+            users["model"] = model
+        for key, user in users.items():
+            raise self._document.error(recipe.layers.place(key), channels.refusal(user, data.input_shape))
 
     def _files(self, recipe: Recipe, key: Key) -> Data:
         dataset = recipe.dataset
@@ -88,15 +87,22 @@ class Datasets:
 
     def _function(self, recipe: Recipe, key: Key) -> Data:
         dataset = recipe.dataset
-        written, reference = dataset.model_extra or {}, str(dataset.name)
+        written, reference = dict(dataset.model_extra or {}), str(dataset.name)
+        ours = {
+            name: written.pop(name)
+            for name in schema.Layout.model_fields
+            if name in written and not self._binder.takes(reference, name, key)
+        }
+        layout = check(self._document, schema.Layout, ours, lambda at: recipe.layers.place("dataset", *at))
         bound = self._binder.function(reference, written, lambda name: recipe.layers.place("dataset", name or "name"))
         # Only what the file wrote. The function's defaults are not stored, because JSON would change some.
         arguments = {name: bound.component.parameters[name] for name in written}
+        parameters = _read_options(dataset) | _read_options(layout)
         return Data(
             name=readers.FUNCTION,
             fingerprint="",
             path=str(self._document.path(key, ".")),
-            parameters=_read_options(dataset) | {readers.FUNCTION: reference, "arguments": arguments},
+            parameters=parameters | {readers.FUNCTION: reference, "arguments": arguments},
             rules=RULES,
             plugin=bound.plugins[reference],
         )
@@ -118,6 +124,19 @@ class Datasets:
         return treatment
 
 
-def _read_options(dataset: schema.Dataset) -> dict[str, Any]:
+def _described(data: Data, examples: Examples) -> Data:
+    splits, groups = examples.split_fingerprints(), examples.group_fingerprints()
+    return replace(
+        data,
+        fingerprint=examples.fingerprint(),
+        input_shape=list(examples.input_shape),
+        outputs=examples.outputs,
+        splits=splits,
+        groups=groups,
+        variant=digest([splits, groups, examples.groups]) if splits or groups else "",
+    )
+
+
+def _read_options(dataset: schema.Section) -> dict[str, Any]:
     declared = {field.name for field in fields(ReadOptions)} & set(type(dataset).model_fields)
     return dataset.model_dump(include=declared, exclude_defaults=True)

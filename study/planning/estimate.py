@@ -80,15 +80,15 @@ def estimate(prepared: Prepared, missing_trial_ids: Collection[str]) -> Estimate
 
 def _kind(trial: Trial) -> str:
     """Trainings that differ only in the criterion and the optimizer's numbers take about as long as each other."""
-    specification = trial.setting.specification
+    specification = trial.specification
     optimizer = specification.optimizer
     outline = Component(optimizer.name, {key: bool(optimizer.parameters.get(key)) for key in ("noise", "weight_decay")})
     return digest(replace(specification, criterion=Component(""), optimizer=outline).to_json())
 
 
 def _measure(prepared: Prepared, trial: Trial, device: torch.device) -> _Measured:
-    specification, goal = trial.setting.specification, prepared.plan.goal
-    data = Resident.of(prepared.examples[specification.data.fingerprint], device)
+    specification, goal = trial.specification, prepared.plan.goal_of(trial)
+    data = Resident.of(prepared.examples[specification.data.key], device)
     with machine.configured_for(specification, device, prepared.plan.resources.threads):
         training = Training(specification, trial.seed, data, goal)
         needs, samples = footprint.measure(training), training.source.samples(1)

@@ -14,6 +14,7 @@ from study.store.store import Store
 WEIGHTS_GONE = "weights are gone, so from the start"
 NEW_METRICS = "a new metric, so from the start"
 _READING_KEYS = ("label", "ignore", "columns", "categorical", "numeric", "missing", "relabel")
+NEW_SPLITS = "other splits or groups to measure, so from the start"
 
 
 def reasons(prepared: Prepared, store: Store, outcomes: Mapping[str, Outcome]) -> dict[str, str]:
@@ -32,8 +33,8 @@ def reasons(prepared: Prepared, store: Store, outcomes: Mapping[str, Outcome]) -
             found[trial.id] = _change(before.get(_place(trial)), trial, prepared)
         elif outcome.status != "pending":
             found[trial.id] = "failed before" if outcome.status == "failed" else "running now"
-        elif outcome.record.history and not outcome.record.has_metrics(plan.goal):
-            found[trial.id] = NEW_METRICS
+        elif outcome.record.history and not outcome.record.has_metrics(plan.goal_of(trial)):
+            found[trial.id] = NEW_SPLITS if _is_measured_anew(before.get(_place(trial)), trial) else NEW_METRICS
         elif outcome.record.status != "complete":
             found[trial.id] = "interrupted"
         else:
@@ -45,17 +46,21 @@ def _place(trial: Trial) -> tuple[Any, ...]:
     return trial.setting.task, trial.setting.method, json.dumps(trial.setting.values, sort_keys=True), trial.seed
 
 
+def _is_measured_anew(before: Trial | None, now: Trial) -> bool:
+    return before is not None and before.specification.data.variant != now.specification.data.variant
+
+
 def _change(before: Trial | None, now: Trial, prepared: Prepared) -> str:
     if before is None or before.training == now.training:
         return "new"
-    old, new = before.setting.specification, now.setting.specification
+    old, new = before.specification, now.specification
     edited = [name for name, plugin in new.plugins.items() if old.plugins.get(name, plugin).revision != plugin.revision]
     if old.data.fingerprint == new.data.fingerprint:  # a data function counts only by what it returns
         edited = [name for name in edited if new.plugins[name] != new.data.plugin]
     if edited:
         return f"{edited[0].rpartition(':')[0]} was edited"
     if old.data.fingerprint != new.data.fingerprint:
-        corrections = prepared.examples[new.data.fingerprint].corrections
+        corrections = prepared.examples[new.data.key].corrections
         if old.data.rules < new.data.rules and corrections:
             return f"an earlier version misread the data: {', and '.join(corrections)}"
         was, now_read = old.data.parameters, new.data.parameters

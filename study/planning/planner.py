@@ -50,11 +50,14 @@ def prepare(space: SearchSpace) -> Prepared:
     rule = _rule(space, goal)
     trials: list[Trial] = []
     costs = {}
+    measured_on: dict[str, str] = {}
     for labels, points in itertools.groupby(bound, lambda each: (each[0].task, each[0].method)):
         grid = _grid(list(points), goal)
         for setting, recipe in grid:
             for seed in file.seeds:
-                training = identity.training_id(recipe, seed)
+                training, key = identity.training_id(recipe, seed), setting.specification.data.key
+                if measured_on.setdefault(training, key) != key:  # a training's history has one column of each name
+                    training = identity.training_id(recipe + key, seed)
                 trial = identity.trial_id(training, setting.task, setting.method, setting.values)
                 trials.append(Trial(id=trial, training=training, seed=seed, setting=setting))
         costs[labels] = _try([setting for setting, _ in grid], file.seeds[0], goal, datasets, document)
@@ -67,10 +70,13 @@ def prepare(space: SearchSpace) -> Prepared:
         checkpoint_seconds=file.checkpoint.seconds,
         keep=file.checkpoint.keep,
         text=space.text,
-        classes={fingerprint: list(examples.classes) for fingerprint, examples in datasets.examples.items()},
         encodings={key: examples.encoding for key, examples in datasets.examples.items() if examples.encoding},
+        classes={key: list(examples.classes) for key, examples in datasets.examples.items()},
+        groups={key: list(examples.groups) for key, examples in datasets.examples.items() if examples.groups},
     )
-    return Prepared(plan=plan, examples=datasets.examples, costs=costs, folder=document.folder)
+    return Prepared(
+        plan=plan, examples=datasets.examples, costs=costs, folder=document.folder, has_tasks=bool(file.tasks)
+    )
 
 
 @as_input_error()
@@ -174,7 +180,7 @@ def _try(settings: Sequence[Setting], seed: int, goal: Goal, datasets: Datasets,
     """Returns the cost of an epoch. A method is refused only if every setting that is tried fails."""
     errors = []
     for setting in settings[:_SETTINGS_TRIED]:
-        examples = datasets.examples[setting.specification.data.fingerprint]
+        examples = datasets.examples[setting.specification.data.key]
         try:
             return len(examples.splits[TRAIN]) * preflight.try_step(setting.specification, seed, examples, goal)
         except InputError as error:

@@ -7,7 +7,9 @@ from study.core import plugins
 from study.core.errors import InputError
 from study.core.plan import Goal
 from study.core.specification import Specification
+from study.data import channels
 from study.data.examples import Examples
+from study.data.options import ReadOptions
 from study.data.resident import Resident
 from study.engine import components, machine
 from study.engine.fast.paths import CHANNELS_LAST, choose
@@ -24,6 +26,7 @@ def try_step(specification: Specification, seed: int, examples: Examples, goal: 
             training = Training(specification, seed, Resident.of(examples, _CPU), goal)
             # Built-in parts are known to work, and a large network's step takes seconds on a CPU.
             if own:
+                _refuse_convolution_of_rows(training)
                 _check(training, goal)
             elif CHANNELS_LAST in choose(specification, _CPU):
                 training.objective(training.source.samples(1)[0][:2])  # some classifiers cannot train on small images
@@ -63,6 +66,21 @@ def _check(training: Training, goal: Goal) -> None:
             raise InputError(
                 f"{name} is a {type(value).__name__}, and a checkpoint holds only tensors: make it a buffer"
             )
+
+
+def _refuse_convolution_of_rows(training: Training) -> None:
+    """A user's model may move the channels itself. One that does not would take each row of an image for a channel."""
+    data = training.specification.data
+    if not channels.may_be_last(data.name, data.input_shape, ReadOptions(**data.parameters)):
+        return
+
+    def check(_: nn.Module, inputs: tuple[torch.Tensor, ...]) -> None:
+        if inputs and list(inputs[0].shape[1:]) == data.input_shape:
+            raise InputError(channels.refusal("the model's Conv2d", data.input_shape))
+
+    for layer in training.model.modules():
+        if type(layer).forward is nn.Conv2d.forward:  # a subclass may move the channels in its own
+            layer.register_forward_pre_hook(check)
 
 
 def _refuse_unregistered_tensors(part: str, module: nn.Module) -> None:

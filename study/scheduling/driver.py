@@ -57,7 +57,7 @@ def train(
         commit=provenance.commit(prepared.folder),
     )
     # Ray sends each array to a node once, and the node's workers read it from shared memory.
-    data = {key: ray.put(prepared.examples[key]) for key in {item.specification.data.fingerprint for item in items}}
+    data = {key: ray.put(prepared.examples[key]) for key in {item.specification.data.key for item in items}}
     gpus = capacity.request.get("GPU", 0.0)
     shared = {"train_pack": train_pack, "launch": launch, "data": data, "gpus": gpus, "versions": nodes.versions()}
     monitor = Monitor(plan, items, watcher, lease, progress)

@@ -79,7 +79,7 @@ class Monitor:
         left = 0.0
         for item in self._items:
             if self.status(outcomes[item.training]) in ("pending", "running"):
-                done = max(item.epochs_done, epochs_done(outcomes[item.training], goal))
+                done = max(item.epochs_done, epochs_done(outcomes[item.training], goal.on(item.specification.data)))
                 left += replace(item, epochs_done=done).cost(goal)
         counts = Counter(self.status(outcomes[trial.training]) for trial in self._plan.trials)
         self._progress.update(counts, 1 - left / sum(item.cost(goal) for item in self._items))

@@ -20,8 +20,8 @@ class Watcher:
     """For one thread at a time."""
 
     def __init__(self, store: Store, plan: Plan) -> None:
-        self.store, self._goal = store, plan.goal
-        self._trainings = dict.fromkeys(trial.training for trial in plan.trials)
+        self.store = store
+        self._goals = {trial.training: plan.goal_of(trial) for trial in plan.trials}
         self._seen: dict[str, _Seen] = {}
 
     def outcomes(self, retry_while: Callable[[], bool] | None = None) -> dict[str, Outcome]:
@@ -29,7 +29,7 @@ class Watcher:
         store = self.store if retry_while is None else Store(self.store.location, retry_while)
         driver = lease.holder(store, lease.DRIVER)
         launch = driver.token if driver else None
-        stamps: dict[str, dict[str, Stamp]] = {training: {} for training in self._trainings}
+        stamps: dict[str, dict[str, Stamp]] = {training: {} for training in self._goals}
         for path, stamp in store.files.listing("trainings", recursive=True).items():
             training, _, name = path.partition("/")
             if training in stamps and name.endswith(".json"):
@@ -38,7 +38,7 @@ class Watcher:
             seen = self._seen.get(training)
             # Whether an unfinished training is running depends on which driver is alive.
             if seen is None or seen.files != files or (seen.launch != launch and not seen.outcome.is_finished):
-                outcome = Outcome.of(self._records(store, training, files), self._goal, launch)
+                outcome = Outcome.of(self._records(store, training, files), self._goals[training], launch)
                 self._seen[training] = _Seen(files, launch, outcome)
         return {training: seen.outcome for training, seen in self._seen.items()}
 
@@ -48,6 +48,6 @@ class Watcher:
         for name in reversed(files):
             if record := store.record(training, name):
                 records.insert(0, record)
-                if record.final_status(self._goal):
+                if record.final_status(self._goals[training]):
                     break
         return records

@@ -45,15 +45,15 @@ def run_name(trial: Trial) -> str:
 def parameters(trial: Trial) -> dict[str, str]:
     """Only what the trial's id fixes, as MLflow refuses a parameter that changes."""
     found: dict[str, Any] = {"task": trial.setting.task, "method": trial.setting.method, "seed": trial.seed}
-    for name, part in vars(trial.setting.specification).items():
+    for name, part in vars(trial.specification).items():
         if isinstance(part, Component):
             prefix = "" if name == "criterion" else f"{name}."
             found = {prefix + key: value for key, value in part.parameters.items()} | found | {name: part.name}
         elif name not in ("data", "options", "plugins"):
             found[name] = part
-    data = trial.setting.specification.data
+    data = trial.specification.data
     found |= {"dataset": data.name} | {f"dataset.{name}": value for name, value in data.treatment.items()}
-    found |= trial.setting.specification.options | trial.setting.values
+    found |= trial.specification.options | trial.setting.values
     return {key(name): _text(value) for name, value in found.items()}
 
 
@@ -65,7 +65,7 @@ def tags(trial: Trial, outcome: Outcome) -> dict[str, str]:
         "method": trial.setting.method,
         "status": outcome.status,
         "in_plan": True,
-        "specification": trial.setting.specification.to_json() | {"seed": trial.seed},
+        "specification": trial.specification.to_json() | {"seed": trial.seed},
     }
     found |= {ENVIRONMENT + name: value for name, value in outcome.environment.items()}
     if outcome.cause:

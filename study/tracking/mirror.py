@@ -86,7 +86,7 @@ class Mirror:
                 run.set_status("KILLED" if stopped else run.status)
 
     def _copy(self, trial: Trial, outcome: Outcome) -> None:
-        tags, progress = layout.tags(trial, outcome), layout.progress_tags(outcome, self._plan.goal)
+        tags, progress = layout.tags(trial, outcome), layout.progress_tags(outcome, self._plan.goal_of(trial))
         run = self._runs.get(trial.id)
         behind = run is None or any(run.tags.get(name) != value for name, value in progress.items())
         definitions = progress.get(layout.DEFINITIONS, "")

@@ -49,7 +49,8 @@ class MlflowReader:
             runs = list(self._runs(f"tags.{layout.TRIAL_ID} = '{trial_id}'")) if trial_id.isalnum() else []
             trial = next((trial for trial in plan.trials if trial.id == trial_id), None)
             if trial is not None:
-                return plan.goal, trial, self._outcome(runs[0], plan.goal, full_history=True) if runs else Outcome()
+                goal = plan.goal_of(trial)
+                return goal, trial, self._outcome(runs[0], goal, full_history=True) if runs else Outcome()
             if not runs:
                 return None
             tags = runs[0].data.tags
@@ -64,7 +65,7 @@ class MlflowReader:
             setting = Setting(
                 task=tags["task"], method=tags["method"], values={}, edge=False, specification=specification
             )
-            goal = Goal(epochs=int(tags.get("epoch") or 0))
+            goal = Goal(epochs=int(tags.get("epoch") or 0)).on(specification.data)
             return (
                 goal,
                 Trial(id=trial_id, training="", seed=seed, setting=setting),

@@ -104,7 +104,7 @@ def test_a_further_split_changes_no_identity_or_weight_and_is_measured_again_whe
         assert tensors == wider_tensors and history.items() < wider_history.items()
     assert study.plan(FILE, tmp_path / "wider").missing == 0
     reader(test_dim=dimmed(0.4))
-    assert set(study.plan(FILE, tmp_path / "wider").methods["why"].str.partition(",")[0]) == {"a new metric"}
+    assert set(study.plan(FILE, tmp_path / "wider").methods["why"].str.partition(" or ")[0]) == {"other splits"}
 
 
 def test_a_loss_that_overflows_on_a_further_split_is_a_gap_and_not_a_divergence(reader, tmp_path):

@@ -1,0 +1,77 @@
+"""Numbers and names the groups of a data set. Every reader's groups pass through here."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from study.core.errors import InputError
+from study.core.splits import TRAIN
+
+
+def of_columns(columns: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
+    """One raw value for each example, from columns of numbers or text whose combinations are the groups."""
+    if len(columns) == 1:
+        return next(iter(columns.values()))
+    return np.asarray(np.rec.fromarrays(list(columns.values()), [(name, c.dtype) for name, c in columns.items()]))
+
+
+def numbered(raw: Mapping[str, NDArray[Any]], origin: object) -> tuple[dict[str, NDArray[np.int64]], tuple[str, ...]]:
+    """Each split's groups as positions in one tuple of names. `raw` has only the splits that have groups.
+
+    A raw value is a number, a text, a row of them, or an item of `of_columns`. The groups of `train` come first, in
+    sorted order, so that no other split can change the numbers that a training sees.
+    """
+    columns = {split: _columns(values, f"{origin}: the groups of {split}") for split, values in raw.items()}
+    if not columns:
+        return {}, ()
+    first, *others = columns
+    for split in others:
+        if _kinds(columns[split]) != _kinds(columns[first]):
+            cure = "give both the same columns, and write each as numbers in both or as text in both"
+            raise InputError(f"{origin}: the groups of {first} and {split} are of different kinds: {cure}")
+    joined = {name: np.concatenate([each[name] for each in columns.values()]) for name in columns[first]}
+    codes = np.zeros(sum(map(len, raw.values())), np.int64)
+    for values in joined.values():
+        distinct, positions = np.unique(values, return_inverse=True)
+        _, examples, codes = np.unique(codes * len(distinct) + positions, return_index=True, return_inverse=True)
+    by_split = dict(zip(raw, np.split(codes, np.cumsum([len(values) for values in raw.values()])[:-1]), strict=True))
+    order = np.argsort(~np.isin(np.arange(len(examples)), by_split.get(TRAIN, ())), kind="stable")
+    names = tuple(_name({name: values[row] for name, values in joined.items()}) for row in examples[order])
+    places = np.argsort(order).astype(np.int64)
+    return {split: places[each] for split, each in by_split.items()}, names
+
+
+def _columns(values: NDArray[Any], place: str) -> dict[str, NDArray[Any]]:
+    if values.dtype.names:
+        found = {name: values[name] for name in values.dtype.names}
+    elif values.ndim == 1:
+        found = {"g": values}
+    elif values.ndim == 2 and values.shape[1]:
+        found = {f"g{index}": column for index, column in enumerate(values.T)}
+    else:
+        raise InputError(f"{place} have shape {values.shape}: give each example one value, or one row of values")
+    return {name: _checked(column, place) for name, column in found.items()}
+
+
+def _checked(column: NDArray[Any], place: str) -> NDArray[Any]:
+    if column.dtype.kind == "S":
+        return np.char.decode(column, "utf-8", "replace")
+    if column.dtype.kind not in "buifU":
+        raise InputError(f"{place} are {column.dtype} values: write them as numbers or as text")
+    if column.dtype.kind == "f" and (gaps := np.flatnonzero(~np.isfinite(column))).size:
+        cure = "give every example a group, with a value of its own for those whose group is unknown"
+        raise InputError(f"{place} hold {column[gaps[0]]} at position {gaps[0]}: {cure}")
+    return column
+
+
+def _kinds(columns: Mapping[str, NDArray[Any]]) -> list[tuple[str, bool]]:
+    return [(name, column.dtype.kind == "U") for name, column in columns.items()]
+
+
+def _name(values: Mapping[str, Any]) -> str:
+    texts = {name: str(v).removesuffix(".0") if isinstance(v, np.floating) else str(v) for name, v in values.items()}
+    if len(texts) == 1:
+        return next(iter(texts.values()))
+    return ", ".join(f"{name}={text}" for name, text in texts.items())

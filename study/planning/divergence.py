@@ -1,0 +1,179 @@
+"""Tries the first steps of a few trainings. If they blow up, it looks for settings under which they do not."""
+
+import itertools
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+import yaml
+from torch import Tensor
+
+from search_spaces import schema
+from study.core.plan import Trial
+from study.core.specification import Specification
+from study.core.splits import TRAIN
+from study.data import channels
+from study.data.options import ReadOptions
+from study.data.resident import Resident
+from study.engine import machine
+from study.engine.training import Training
+from study.execution.packs import Prepared
+
+_CPU = torch.device("cpu")
+_STEPS, _STEPS_TO_CONFIRM, _STEPS_BETWEEN_LOOKS = 20, 60, 5
+# A loss that is this many times the first has blown up. Sound trainings on raw pixels reach tens of thousands.
+_BLOWN_UP = 1e6
+_CALM = 100  # under the settings that are advised, no loss passes this many times the first
+_MARGIN = 2  # they must also hold at this many times the step size, for the seeds and settings that are not tried
+_STEP_SIZES = [float(f"{digit}e{power}") for power in range(1, -9, -1) for digit in (3, 1)]
+_SECONDS_TO_FIND, _SECONDS_TO_CURE = 1.0, 20.0  # of the processor, for the whole study
+_MOST_PARAMETERS = 2_000_000  # a larger model's step takes too long on a CPU
+_OWN_KEYS = {"optimizer", "optimizer.lr", "normalize", "normalize_labels"}
+
+
+@dataclass(frozen=True)
+class _Cure:
+    options: tuple[str, ...] = ()  # to be set to true
+    lr: float | None = None  # the largest step size
+
+    def applied(self, specification: Specification, margin: float) -> Specification:
+        optimizer = specification.optimizer
+        lr = margin * min(optimizer.parameters["lr"], self.lr or float("inf"))
+        return replace(
+            specification,
+            optimizer=replace(optimizer, parameters=optimizer.parameters | {"lr": lr}),
+            options=specification.options | dict.fromkeys(self.options, True),
+        )
+
+
+def advice(prepared: Prepared, missing: Collection[str]) -> Iterator[str]:
+    """A warning for each task, or method with an optimizer of its own, whose `missing` trials would blow up."""
+    places: dict[tuple[str, str | None], list[Trial]] = defaultdict(list)
+    for trial in prepared.plan.trials:
+        setting = trial.setting
+        if _can_be_tried(trial, prepared):
+            places[setting.task, setting.method if setting.values.keys() & _OWN_KEYS else None].append(trial)
+    places = {place: trials for place, trials in places.items() if any(trial.id in missing for trial in trials)}
+    for (task, method), trials in places.items():
+        deadline, blown = time.thread_time() + _SECONDS_TO_FIND / len(places), None
+        for trial in _extremes([trial for trial in trials if trial.id in missing]):
+            if time.thread_time() < deadline and not all(x < _BLOWN_UP for x in _growth(prepared, trial, _STEPS)):
+                blown = trial
+                break
+        if blown is not None:
+            # The one that blew up goes first, as it rules out most settings at once.
+            tried = [blown, *(trial for trial in _extremes(trials) if trial is not blown)]
+            cure = _find_cure(prepared, tried, time.thread_time() + _SECONDS_TO_CURE / len(places))
+            yield _message(prepared, blown, cure, task, method)
+
+
+def _can_be_tried(trial: Trial, prepared: Prepared) -> bool:
+    """A user's criterion is not: it may keep a state outside the training, and a crash in it would end the driver."""
+    specification = trial.specification
+    examples = len(prepared.examples[specification.data.key].splits[TRAIN])
+    parameters = prepared.costs[trial.setting.task, trial.setting.method] / examples
+    return specification.criterion.name not in specification.plugins and parameters <= _MOST_PARAMETERS
+
+
+def _extremes(trials: Sequence[Trial]) -> list[Trial]:
+    """Of each method, the last setting with its largest step size. Then of each, the first."""
+    methods: dict[str, list[Trial]] = defaultdict(list)
+    for trial in trials:
+        methods[trial.setting.method].append(trial)
+    ends = [max(each[::-1], key=_lr) for each in methods.values()] + [max(each, key=_lr) for each in methods.values()]
+    return list({trial.training: trial for trial in ends}.values())
+
+
+def _lr(trial: Trial) -> float:
+    return float(trial.specification.optimizer.parameters["lr"])
+
+
+def _find_cure(prepared: Prepared, trials: Sequence[Trial], deadline: float) -> _Cure | None:
+    for cure in _cures(trials[0]):
+        for trial, margin in itertools.product(trials, (_MARGIN, 1)):
+            if time.thread_time() > deadline:
+                return None if trial is trials[0] else cure
+            growth = _growth(prepared, trial, _STEPS_TO_CONFIRM, cure.applied(trial.specification, margin))
+            if not growth or not all(each < _CALM for each in growth):
+                break
+        else:
+            return cure
+    return None
+
+
+def _cures(trial: Trial) -> Iterator[_Cure]:
+    """Scaling comes first: a step that is small enough for unscaled data leaves a criterion's threshold standing."""
+    data, options = trial.specification.data, trial.specification.options
+    fitting = {
+        "normalize": not channels.may_be_last(data.name, data.input_shape, ReadOptions(**data.parameters)),
+        "normalize_labels": data.regression,
+    }
+    scaling = tuple(name for name, fits in fitting.items() if fits and not options.get(name))
+    if scaling:
+        yield _Cure(scaling)
+    yield from (_Cure(scaling, lr) for lr in _STEP_SIZES if lr < _lr(trial))
+
+
+def _growth(prepared: Prepared, trial: Trial, steps: int, changed: Specification | None = None) -> list[float]:
+    """The mean loss on the first batch after every few steps, as a multiple of what it was. It ends at a blow-up.
+
+    It is empty if a step raises an error, which the trial itself will report.
+    """
+    specification, goal = changed or trial.specification, prepared.plan.goal_of(trial)
+    found: list[float] = []
+    with machine.configured(_CPU, 1, specification.precision):
+        try:
+            data = Resident.of(prepared.examples[specification.data.key], _CPU)
+            training = Training(replace(specification, precision="float32"), trial.seed, data, goal)
+            steps, first = min(steps, goal.epochs * training.source.steps), training.source.samples(1)[0]
+            start = abs(_mean_loss(training, first))
+            for step, sample in enumerate(itertools.islice(_samples(training), steps), 1):
+                training.step(sample)
+                if step % _STEPS_BETWEEN_LOOKS == 0 or step == steps:
+                    # A loss may start near 0 by luck, and then grow a great deal without harm.
+                    found.append(_mean_loss(training, first) / max(start, 0.1))
+                    if not found[-1] < _BLOWN_UP:
+                        break
+        except Exception:
+            return []
+    return found
+
+
+def _samples(training: Training) -> Iterator[Tensor]:
+    while True:
+        training.begin_epoch()
+        yield from training.source.samples(training.epoch)
+
+
+@torch.no_grad()
+def _mean_loss(training: Training, sample: Tensor) -> float:
+    batch = training.batch(sample)
+    return training.loss(training.model(batch.inputs), batch.labels).double().mean().item()
+
+
+def _message(prepared: Prepared, blown: Trial, cure: _Cure | None, task: str, method: str | None) -> str:
+    values = "".join(f", {name} = {value}" for name, value in blown.setting.values.items())
+    problem = f"trials on {task} may diverge: the loss blew up within {_STEPS} steps of {blown.setting.method}{values}."
+    if cure is None:
+        return f"{problem} No cure was found. Look for extreme values in the data, or try 'optimizer: adam'"
+    lines = [f"{name}: true" for name in cure.options]
+    if method is not None:
+        place = f"the method {method}"
+    else:
+        place = f"the task {task}" if prepared.has_tasks else "the study file"
+    if cure.lr is not None and method is None and not prepared.has_tasks:
+        lines.append(f"optimizer: {_optimizer(blown.specification, cure.lr)}")
+    elif cure.lr is not None:
+        lines.append(f"optimizer.lr: {cure.lr:g}")
+    worked = f"These settings were tried, and work. Put them in {place}, in place of any keys with the same names:"
+    return "\n    ".join([f"{problem} {worked}", *lines])
+
+
+def _optimizer(specification: Specification, lr: float) -> str:
+    """The whole section, since the top of a study file takes no dotted keys."""
+    name = specification.optimizer.name
+    section = schema.OPTIMIZERS[name](**specification.optimizer.parameters)
+    keys = {"name": name, "lr": lr} | section.model_dump(exclude_defaults=True, exclude={"name", "lr"})
+    return yaml.safe_dump(keys, default_flow_style=True, sort_keys=False, width=1000).strip()
