@@ -6,6 +6,7 @@ import search_spaces
 from study.data.resident import Resident
 from study.execution import packs
 from study.execution.worker import Worker
+from study.planning.missing import with_stored_rules
 from study.planning.planner import prepare
 from study.store.store import Store
 from study.store.watcher import Watcher
@@ -24,7 +25,8 @@ def run_worker(prepared, store, go_on=lambda: True, free_bytes=1e9, checkpoint_s
 
 def train(file, folder):
     """Returns the store, which `study.load` can then open."""
-    prepared, store = prepare(search_spaces.load(file)), Store(folder)
+    store = Store(folder)
+    prepared = with_stored_rules(prepare(search_spaces.load(file)), store)
     store.create()
     store.save_plan(prepared.plan)
     run_worker(prepared, store)

@@ -1,5 +1,7 @@
 """Conditional value at risk."""
 
+import math
+
 from torch import Tensor
 
 from criteria.families.exact import percent
@@ -26,6 +28,11 @@ class CVaR(ThresholdCriterion):
         beta = within("beta", beta, "[0, 1)")
         super().__init__(threshold, is_mean=beta == 0)
         self.beta = beta
+
+    def best_threshold(self, losses: Tensor) -> Tensor:
+        """The β-quantile."""
+        # Not kthvalue, which a GPU refuses under `deterministic`.
+        return losses.sort().values[max(0, math.ceil(self.beta * len(losses)) - 1)]
 
     def _penalty(self, excess: Tensor) -> Tensor:
         return excess.mean(-1) / (1 - self.beta)

@@ -32,6 +32,29 @@ class DRO(ThresholdCriterion):
         self._power = self.order / (self.order - 1)
         self._log_factor = math.log1p(self.order * (self.order - 1) * radius) / self.order
 
+    def best_threshold(self, losses: Tensor) -> Tensor:
+        """Where the objective's slope in θ is 0. For an order other than 2 it is found to about three digits."""
+        if self.order == 2:
+            # With the k worst losses above it, θ = m − s / √((1 + 2ε)P − 1). The first k whose θ is not below the next
+            # loss is the right one.
+            ranked = losses.sort(descending=True).values
+            counts, centred = torch.ones_like(ranked).cumsum(0), ranked - ranked[0]
+            means = centred.cumsum(0) / counts
+            variances = (centred.square().cumsum(0) / counts - means.square()).relu()
+            thetas = means - (variances / (counts * ((1 + 2 * self.radius) / len(losses)) - 1)).sqrt()
+            too_few = ~(thetas[:-1] >= centred[1:]) | (counts[:-1] * (1 + 2 * self.radius) <= len(losses))
+            return ranked[0] + thetas.gather(0, too_few.cumprod(0).sum(0, keepdim=True))[0]
+        top = losses.max()
+        below, factor = losses - top, math.exp(self._log_factor)
+
+        def too_deep(log_depth: Tensor) -> Tensor:
+            excess = (below / log_depth.exp()).add_(1).relu_()
+            weights = excess.pow(self._power - 1)
+            return factor * weights.mean() > (weights * excess).mean().pow(1 / self.order)
+
+        spread = below.min().neg().clamp(min=torch.finfo(losses.dtype).tiny).log()
+        return top - bisect(too_deep, spread - 16, spread + 8, steps=14)[1].exp()
+
     def _penalty(self, excess: Tensor) -> Tensor:
         # Where no loss exceeds θ, a norm has the subgradient 0. The root of a mean would have the gradient NaN.
         norm: Tensor

@@ -32,5 +32,9 @@ class ThresholdCriterion(ExactCriterion):
         theta = self.theta.to(losses.dtype)
         return theta + self._penalty((losses - theta).relu())
 
+    def best_threshold(self, losses: Tensor) -> Tensor:
+        """The θ that attains the infimum on a vector of losses, which is where a learned θ should arrive."""
+        raise NotImplementedError
+
     def _penalty(self, excess: Tensor) -> Tensor:
         raise NotImplementedError

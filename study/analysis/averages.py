@@ -1,7 +1,6 @@
 """Means and sample deviations over seeds: of curves, and of every setting in the grids."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import pandas as pd
 
@@ -23,7 +22,7 @@ def settings(plan: Plan, outcomes: tables.Outcomes, metrics: Sequence[str]) -> p
     `n` counts the complete seeds, which each metric's `_mean` and `_std` cover. `diverged` and `failed` count others.
     """
     positions = tables.grid(plan)["position"]
-    scored = _scored(plan, outcomes)
+    scored = selection.candidates(plan, outcomes, plan.rule)
     groups = scored.groupby(scored["trial_id"].map(positions))
     table = pd.DataFrame([(s.task, s.method) for s in plan.settings], columns=["task", "method"])
     table["n"] = groups.size().reindex(table.index, fill_value=0)
@@ -33,10 +32,3 @@ def settings(plan: Plan, outcomes: tables.Outcomes, metrics: Sequence[str]) -> p
     for metric in metrics:
         table[f"{metric}_mean"], table[f"{metric}_std"] = groups[metric].mean(), groups[metric].std()
     return table
-
-
-def _scored(plan: Plan, outcomes: tables.Outcomes) -> pd.DataFrame:
-    """Every complete trial at the rule's epoch. Each setting is made a method of its own, so that it always wins."""
-    alone = {id(s): replace(s, method=str(position), values={}) for position, s in enumerate(plan.settings)}
-    apart = replace(plan, trials=tuple(replace(trial, setting=alone[id(trial.setting)]) for trial in plan.trials))
-    return selection.select(apart, outcomes, replace(plan.rule, per="seed")).choices

@@ -29,16 +29,17 @@ def has_mean_method(plan: Plan, task: str) -> bool:
 
 
 def plain_setting(plan: Plan, task: str) -> Setting | None:
-    """The first setting that trains the mean loss, and changes nothing else of the task's recipe."""
+    """The first setting that trains the mean loss, with the task's own data, model, loss and optimizer."""
     settings = [setting for setting in plan.settings if setting.task == task]
-    # A plan does not hold the task's recipe, but a method that names only its criterion's parameters has it.
-    own = next((_recipe(s) for s in settings if s.values.keys() <= s.specification.criterion.parameters.keys()), None)
-    return next((s for s in settings if _is_mean(s.specification.criterion) and _recipe(s) == own), None)
+    # A plan does not store the task's own model and optimizer. A setting that changes only its criterion has them.
+    unchanged = (s for s in settings if s.values.keys() <= s.specification.criterion.parameters.keys())
+    of_task = next(map(_without_criterion, unchanged), None)
+    return next((s for s in settings if _is_mean(s.specification.criterion) and _without_criterion(s) == of_task), None)
 
 
 def _is_mean(criterion: Component) -> bool:
     return criterion.name in MEAN_AT and MEAN_AT[criterion.name].items() <= criterion.parameters.items()
 
 
-def _recipe(setting: Setting) -> Specification:
+def _without_criterion(setting: Setting) -> Specification:
     return replace(setting.specification, criterion=Component(METHOD), plugins={})

@@ -8,12 +8,12 @@ from typing import Any
 from study.core.errors import InputError, choices
 from study.core.plan import Plan, Trial
 
-_AS_PRINTED = 1e-3  # the relative error of a number that is copied from a rounded table
+_PRINTED_ERROR = 1e-3  # the relative error of a number that is copied from a rounded table
 _MOST_SHOWN = 30
 
 
 def matching(plan: Plan, task: Any, method: Any, seed: Any, setting: Mapping[str, Any] | None) -> list[Trial]:
-    """Each condition is one value or several, of which a trial must have any. It must meet all the conditions."""
+    """The trials that meet every condition. A condition is one value, or several of which any will do."""
     conditions: list[tuple[str, Any, Callable[[Trial], Any]]] = [
         ("task", task, lambda trial: trial.setting.task),
         ("method", method, lambda trial: trial.setting.method),
@@ -25,12 +25,12 @@ def matching(plan: Plan, task: Any, method: Any, seed: Any, setting: Mapping[str
             raise InputError(f"there is no hyperparameter {name!r}: {cure}")
         conditions.append((name, wanted, _hyperparameter(name)))
     trials = list(plan.trials)
-    for name, wanted, of in conditions:
+    for name, wanted, value_of in conditions:
         if wanted is not None:
-            held = {_text(value): value for value in map(of, plan.trials) if value is not None}
-            several = isinstance(wanted, Iterable) and not isinstance(wanted, str) and _text(wanted) not in held
-            kept = {_spelled(name, each, held) for each in (wanted if several else [wanted])}
-            trials = [trial for trial in trials if _text(of(trial)) in kept]
+            values = {_text(value): value for value in map(value_of, plan.trials) if value is not None}
+            several = isinstance(wanted, Iterable) and not isinstance(wanted, str) and _text(wanted) not in values
+            kept = {_closest(name, each, values) for each in (wanted if several else [wanted])}
+            trials = [trial for trial in trials if _text(value_of(trial)) in kept]
     return trials
 
 
@@ -42,20 +42,19 @@ def _text(value: Any) -> str:
     return json.dumps(value, default=str) if isinstance(value, list | bool) else str(value)
 
 
-def _spelled(name: str, wanted: Any, held: Mapping[str, Any]) -> str:
-    """The key in `held` that is meant: the same text, or the same but for case and spaces, or the nearest number."""
+def _closest(name: str, wanted: Any, values: Mapping[str, Any]) -> str:
+    """The key of `values` that the user means. Case and spaces may differ, and a float may be rounded."""
     text = _text(wanted)
-    if text in held:
+    if text in values:
         return text
-    alike = [key for key in held if key.casefold().split() == text.casefold().replace(",", ", ").split()]
+    same_words = [key for key in values if key.casefold().split() == text.casefold().replace(",", ", ").split()]
     try:
         number = float(text)
     except ValueError:
         number = math.nan
-    gaps = {key: abs(value - number) for key, value in held.items() if isinstance(value, int | float)}
-    near = [
-        key for key, gap in gaps.items() if gap <= (_AS_PRINTED * abs(number) if isinstance(held[key], float) else 0)
-    ]
-    if found := alike or sorted(near, key=gaps.__getitem__):
+    distances = {key: abs(value - number) for key, value in values.items() if isinstance(value, int | float)}
+    tolerances = {key: _PRINTED_ERROR * abs(number) if isinstance(values[key], float) else 0 for key in distances}
+    near = [key for key, distance in distances.items() if distance <= tolerances[key]]
+    if found := same_words or sorted(near, key=distances.__getitem__):
         return found[0]
-    raise InputError(f"no trial has the {name} {text!r}: {choices(text, list(held)[:_MOST_SHOWN])}")
+    raise InputError(f"no trial has the {name} {text!r}: {choices(text, list(values)[:_MOST_SHOWN])}")

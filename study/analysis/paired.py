@@ -19,9 +19,9 @@ def differences(choices: pd.DataFrame, baseline: pd.DataFrame, metrics: Sequence
 
     `choices` has a row for each task, method and seed, and `baseline` one for each task and seed.
     """
-    ours = choices[["task", "method", "seed", *metrics]].melt(["task", "method", "seed"], var_name="metric")
-    theirs = baseline[["task", "seed", *metrics]].melt(["task", "seed"], var_name="metric")
-    pairs = ours.merge(theirs, on=["task", "seed", "metric"], suffixes=("", "_baseline"))
+    of_methods = choices[["task", "method", "seed", *metrics]].melt(["task", "method", "seed"], var_name="metric")
+    of_baseline = baseline[["task", "seed", *metrics]].melt(["task", "seed"], var_name="metric")
+    pairs = of_methods.merge(of_baseline, on=["task", "seed", "metric"], suffixes=("", "_baseline"))
     pairs["difference"] = (pairs["value"] - pairs["value_baseline"]).astype(float)
     return pairs[["task", "method", "metric", "seed", "difference"]].dropna().reset_index(drop=True)
 
@@ -31,30 +31,39 @@ def compare(paired: pd.DataFrame, columns: Mapping[str, MetricColumn]) -> pd.Dat
 
     `lower` and `upper` are the ends of the 95% t interval of the mean `difference`, and `p` is the two-sided t test's.
     `p_holm` is corrected over the methods that were tested on the same task and metric. The `verdict` is `better` or
-    `worse` where `p_holm` is below 0.05, `same` where every difference is 0, and otherwise `unclear`.
+    `worse` where `p_holm` is below 0.05, `same` where every difference is 0, `incomparable` where the differences are
+    NaN, and otherwise `unclear`.
     """
     tasks = {task: place for place, task in enumerate(paired["task"].unique())}
     groups = paired.groupby(["task", "method", "metric"], sort=False)["difference"]
     rows = sorted(((*labels, *_t_test(group)) for labels, group in groups), key=lambda row: tasks[row[0]])
     table = pd.DataFrame(rows, columns=[*_COLUMNS, "same"]).astype({"p": float, "same": bool})
     table["p_holm"] = table.groupby(["task", "metric"])["p"].transform(holm)
-    gained = (table["difference"] > 0) == table["metric"].map(lambda name: columns[name].metric.higher_is_better)
-    clear = table["p_holm"] < ALPHA
-    table["verdict"] = np.select([table.pop("same"), clear & gained, clear], ["same", "better", "worse"], "unclear")
+    higher_is_better = table["metric"].map(lambda name: columns[name].metric.higher_is_better)
+    is_improvement = (table["difference"] > 0) == higher_is_better
+    is_significant = table["p_holm"] < ALPHA
+    verdicts = {
+        "incomparable": table["difference"].isna(),
+        "same": table.pop("same"),
+        "better": is_significant & is_improvement,
+        "worse": is_significant,
+    }
+    table["verdict"] = np.select(list(verdicts.values()), list(verdicts), "unclear")
     return table
 
 
 def holm(p: "pd.Series[float]") -> "pd.Series[float]":
-    """Holm's step-down adjustment of p-values. A gap is no test: it stays a gap, and is not counted."""
+    """Holm's step-down adjustment of p-values. A NaN stays NaN, and does not count as a test."""
     ascending = p.dropna().sort_values()
     return (ascending * np.arange(len(ascending), 0, -1)).cummax().clip(upper=1).reindex(p.index)
 
 
-def _t_test(gaps: "pd.Series[float]") -> tuple[int, float, float, float, float, bool]:
-    n, mean, spread = len(gaps), float(gaps.mean()), float(gaps.std())
-    # Two seeds can gain the very same number of test examples. The t test would call that certain.
+def _t_test(by_seed: "pd.Series[float]") -> tuple[int, float, float, float, float, bool]:
+    """The number of seeds, the mean, its interval, the p-value, and whether every difference is 0."""
+    n, mean, spread = len(by_seed), float(by_seed.mean()), float(by_seed.std())
+    # Two seeds can improve by exactly the same number of test examples. With no spread, the t test would give p = 0.
     if n < 2 or spread <= _ROUNDING * abs(mean):
-        return n, mean, math.nan, math.nan, math.nan, not gaps.any()
+        return n, mean, math.nan, math.nan, math.nan, not by_seed.any()
     error = spread / math.sqrt(n)
     margin = error * stdtrit(n - 1, 1 - ALPHA / 2)
     return n, mean, mean - margin, mean + margin, 2 * stdtr(n - 1, -abs(mean) / error), False

@@ -1,16 +1,17 @@
 """Picks each method's best setting on validation, and reports what that cost on the test split."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
+from typing import Any
 
 import pandas as pd
 
-from study.analysis import tables
+from study.analysis import epochs, loss_definitions, tables, thresholds
 from study.core.columns import FLAGS, HEADLINE, MetricColumn
-from study.core.errors import InputError
 from study.core.plan import Plan, Rule
 from study.core.records import STATUSES
+from study.core.splits import TEST
 
 _METHOD = ["task", "method"]
 _ROUNDING = 1e-12  # two means of accuracies that are equal as fractions may differ by this much as floats
@@ -23,7 +24,8 @@ class Selection:
     Attributes:
         rule: The rule, with its defaults filled in.
         summary: For each task and method, the mean and sample deviation over seeds of the selected trials' test
-            loss, test accuracy and norm. Its `note` says what is lacking, and counts ties and winners on an edge.
+            loss, test accuracy and norm. Its `note` says what is lacking, counts ties and winners on an edge, and
+            warns of different losses and of a learned threshold that never reached its quantile.
         hyperparameters: The mean and sample deviation of each selected numeric hyperparameter.
         choices: The selected trials, each at the epoch that the rule chose.
     """
@@ -41,7 +43,7 @@ def needs_history(rule: Rule) -> bool:
 def select(plan: Plan, outcomes: tables.Outcomes, rule: Rule) -> Selection:
     trials = tables.trials(plan, outcomes)
     columns = plan.goal.columns
-    rows = _candidates(tables.history(plan, outcomes) if needs_history(rule) else trials, rule, columns[rule.metric])
+    rows = candidates(plan, outcomes, rule)
     grid = tables.grid(plan).loc[rows["trial_id"]].set_axis(rows.index)
     # The winners are found from these columns alone: no test metric takes part, and no hyperparameter's name collides.
     scores = rows[[*_METHOD, "seed"]].assign(
@@ -55,9 +57,15 @@ def select(plan: Plan, outcomes: tables.Outcomes, rule: Rule) -> Selection:
     keys = pd.DataFrame({"method": won.groupby(_METHOD)["position"].transform("min"), "seed": won["seed"].map(seeds)})
     choices = rows.assign(tied=tied, edge=grid["edge"]).loc[keys.sort_values(["method", "seed"]).index]
     choices = choices.astype(dict.fromkeys(FLAGS, bool)).reset_index(drop=True)
+    warnings = [
+        epochs.gaps(plan, outcomes, rule),
+        loss_definitions.selected_among(plan, rule),
+        dict(_different_test_losses(plan, choices)),
+        unreached_thresholds(plan, outcomes, rows),
+    ]
     return Selection(
         rule=rule,
-        summary=_summary(trials, choices),
+        summary=_summary(trials, choices, warnings),
         hyperparameters=_hyperparameters(plan, choices),
         choices=choices,
     )
@@ -68,17 +76,21 @@ def _score(rows: pd.DataFrame, column: MetricColumn) -> "pd.Series[float]":
     return rows[column.name] if column.metric.higher_is_better else -rows[column.name]
 
 
-def _candidates(rows: pd.DataFrame, rule: Rule, column: MetricColumn) -> pd.DataFrame:
-    """One row for each complete trial that has a score. Of equally good epochs the earliest counts."""
+def candidates(plan: Plan, outcomes: tables.Outcomes, rule: Rule) -> pd.DataFrame:
+    """One row for each complete trial that has a score, at the rule's epoch. Of equally good ones the first counts."""
+    if isinstance(rule.epoch, int):
+        epochs.require_evaluated(plan, outcomes, rule.epoch)
+    rows = tables.evaluated_history(plan, outcomes) if needs_history(rule) else tables.trials(plan, outcomes)
     rows = rows[(rows["status"] == "complete") & rows[rule.metric].notna()]
     if rule.epoch == "best":
-        return rows.loc[_score(rows, column).groupby(rows["trial_id"], sort=False).idxmax()]
-    if rule.epoch == "last":
-        return rows
-    if len(rows) and rule.epoch not in (evaluated := sorted(rows["epoch"].unique())):
-        nearest = min(evaluated, key=lambda epoch: abs(epoch - int(rule.epoch)))
-        raise InputError(f"no trial was evaluated at epoch {rule.epoch}: the nearest epoch that was is {nearest}")
-    return rows[rows["epoch"] == rule.epoch]
+        scores = _score(rows, plan.goal.columns[rule.metric])
+        return rows.loc[scores.groupby(rows["trial_id"], sort=False).idxmax()]
+    return rows if rule.epoch == "last" else rows[rows["epoch"] == rule.epoch]
+
+
+def unreached_thresholds(plan: Plan, outcomes: tables.Outcomes, rows: pd.DataFrame) -> dict[tuple[str, str], str]:
+    """A note for each task and method that has any among the `candidates`."""
+    return thresholds.notes(plan, outcomes, dict(zip(rows["trial_id"], rows["epoch"], strict=True)))
 
 
 def _best(scores: pd.DataFrame, keys: list[str], rule: Rule) -> pd.DataFrame:
@@ -103,7 +115,24 @@ def _per_mean(scores: pd.DataFrame, rule: Rule) -> "pd.Series[bool]":
     return whole.loc[whole["position"].isin(tied.index), "position"].map(tied).rename("tied")
 
 
-def _summary(trials: pd.DataFrame, choices: pd.DataFrame) -> pd.DataFrame:
+def _different_test_losses(plan: Plan, choices: pd.DataFrame) -> Iterator[tuple[tuple[str, str], str]]:
+    names = loss_definitions.by_trial(plan, TEST)
+    tasks: dict[str, dict[str, set[str]]] = {}
+    for task, method, trial_id in choices[[*_METHOD, "trial_id"]].itertuples(index=False):
+        tasks.setdefault(task, {}).setdefault(method, set()).add(names[trial_id])
+    for task, methods in tasks.items():
+        for method, losses in methods.items():
+            listed = loss_definitions.listed(losses)
+            if len(losses) > 1:
+                yield (task, method), f"test_loss averages different losses ({listed}), and cannot be compared"
+            elif others := ", ".join(other for other, theirs in methods.items() if theirs != losses):
+                yield (
+                    (task, method),
+                    f"test_loss is {listed}, and cannot be compared with the different loss of {others}",
+                )
+
+
+def _summary(trials: pd.DataFrame, choices: pd.DataFrame, warnings: Sequence[Mapping[Any, str]]) -> pd.DataFrame:
     chosen_by_method = dict(iter(choices.groupby(_METHOD)))
     rows = []
     for labels, planned in trials.groupby(_METHOD, sort=False):
@@ -111,17 +140,18 @@ def _summary(trials: pd.DataFrame, choices: pd.DataFrame) -> pd.DataFrame:
         row: dict[str, object] = dict(zip(_METHOD, labels, strict=True), n=len(chosen))
         for metric in HEADLINE:
             row |= {f"{metric}_mean": chosen[metric].mean(), f"{metric}_std": chosen[metric].std()}
-        rows.append(row | {"note": _note(planned, chosen)})
+        notes = [*_counts(planned, chosen), *(each[labels] for each in warnings if labels in each)]
+        rows.append(row | {"note": "; ".join(notes)})
     return pd.DataFrame(rows)
 
 
-def _note(planned: pd.DataFrame, chosen: pd.DataFrame) -> str:
+def _counts(planned: pd.DataFrame, chosen: pd.DataFrame) -> list[str]:
     counts = planned["status"].value_counts()
     notes = [f"{counts[s]} of {len(planned)} trials {s}" for s in STATUSES if s != "complete" and s in counts]
     if chosen.empty and "complete" in counts:
         notes.append("no setting has a score on every seed")
     flags = {"tied": "tied", "edge": "on the grid's edge"}
-    return "; ".join(notes + [f"{chosen[flag].sum()} {words}" for flag, words in flags.items() if chosen[flag].any()])
+    return notes + [f"{chosen[flag].sum()} {words}" for flag, words in flags.items() if chosen[flag].any()]
 
 
 def _hyperparameters(plan: Plan, choices: pd.DataFrame) -> pd.DataFrame:

@@ -1,15 +1,16 @@
-"""The tables of trials and of their histories. They cover one plan, at its number of epochs."""
+"""The tables of trials and of their histories. They cover one plan, at the epochs that it evaluates."""
 
-import bisect
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from study.core.columns import KEYS, LEARNED
-from study.core.plan import Plan, Trial
+from study.core.plan import Goal, Plan, Trial
 from study.core.records import Outcome
 
 Outcomes = Mapping[str, Outcome]  # by trial id
@@ -20,8 +21,8 @@ def trials(plan: Plan, outcomes: Outcomes, only: Sequence[Trial] | None = None) 
     wanted = plan.trials if only is None else only
     rows = []
     for trial in wanted:
-        history, length = outcomes[trial.id].history, _length(plan, outcomes[trial.id])
-        rows.append({name: values[length - 1] for name, values in history.items()} if length else {})
+        history, shown = outcomes[trial.id].history, _shown_rows(plan.goal, outcomes[trial.id])
+        rows.append({name: values[shown[-1]] for name, values in history.items()} if len(shown) else {})
     numbers = pd.DataFrame(
         rows, columns=["epoch", *_metrics(plan, outcomes, wanted)], index=range(len(rows)), dtype=float
     )
@@ -31,17 +32,23 @@ def trials(plan: Plan, outcomes: Outcomes, only: Sequence[Trial] | None = None) 
 def history(plan: Plan, outcomes: Outcomes, only: Sequence[Trial] | None = None) -> pd.DataFrame:
     """A row for each trial and epoch."""
     wanted = plan.trials if only is None else only
-    lengths = [_length(plan, outcomes[trial.id]) for trial in wanted]
+    shown = [_shown_rows(plan.goal, outcomes[trial.id]) for trial in wanted]
+    lengths = [len(rows) for rows in shown]
     numbers = {}
     for name in ("epoch", *_metrics(plan, outcomes, wanted)):
         numbers[name] = column = np.full(sum(lengths), np.nan)
         start = 0
-        for trial, length in zip(wanted, lengths, strict=True):
+        for trial, rows in zip(wanted, shown, strict=True):
             if values := outcomes[trial.id].history.get(name):
-                column[start : start + length] = np.array(values[:length], dtype=float)
-            start += length
+                column[start : start + len(rows)] = np.array(values, dtype=float)[rows]
+            start += len(rows)
     labels = _labels(plan, outcomes, wanted)
     return _arranged(plan, labels.loc[labels.index.repeat(lengths)].reset_index(drop=True), pd.DataFrame(numbers))
+
+
+def evaluated_history(plan: Plan, outcomes: Outcomes) -> pd.DataFrame:
+    """What selection and the report see: the epochs that the plan evaluates, even if it allows gaps."""
+    return history(replace(plan, goal=replace(plan.goal, allows_gaps=False)), outcomes)
 
 
 def grid(plan: Plan) -> pd.DataFrame:
@@ -51,8 +58,10 @@ def grid(plan: Plan) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["trial_id", "position", "edge"]).set_index("trial_id")
 
 
-def _length(plan: Plan, outcome: Outcome) -> int:
-    return bisect.bisect_right(outcome.history.get("epoch", []), plan.goal.epochs)
+def _shown_rows(goal: Goal, outcome: Outcome) -> NDArray[np.intp]:
+    """A history may have epochs that only an earlier version of the study file evaluated. Format 1 showed them."""
+    epochs = np.array(outcome.history.get("epoch", []), dtype=int)
+    return np.flatnonzero(epochs <= goal.epochs if goal.allows_gaps else np.isin(epochs, goal.evaluated_epochs))
 
 
 def _metrics(plan: Plan, outcomes: Outcomes, wanted: Sequence[Trial]) -> list[str]:

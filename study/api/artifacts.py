@@ -10,6 +10,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from study.analysis import selection
+from study.api import other_studies
 from study.api.readers import StoreReader
 from study.core.errors import InputError, StudyError, choices
 from study.core.metrics import NORM
@@ -93,7 +94,7 @@ def stored_test_results(store: Store | None, trial: Trial, epoch: int) -> dict[s
     return {} if content is None else safetensors.numpy.load(content)
 
 
-def prune(store: Store, keep: str, beyond_plan: bool) -> int:
+def prune(store: Store, keep: str, beyond_plan: bool, all_studies: bool = False) -> int:
     """Returns the bytes freed. The caller holds the driver's lease. Unfinished trials keep what they resume from."""
     if keep not in _KEEP:
         raise InputError(f"keep cannot be {keep!r}: {choices(keep, _KEEP)}")
@@ -101,6 +102,13 @@ def prune(store: Store, keep: str, beyond_plan: bool) -> int:
     outcomes = StoreReader(store).outcomes(plan, full_history=True)
     selected = set(selection.select(plan, outcomes, plan.rule).choices["trial_id"]) if keep == "selected" else set()
     kept = {t.training for t in plan.trials if keep == "all" or t.id in selected or not outcomes[t.id].is_finished}
+    for name, theirs in ({} if all_studies else other_studies.trainings(store, plan.name)).items():
+        kept |= theirs
+        log.warning(
+            "%s also holds the study %r, whose weights stay while %r is pruned. To delete them too, give 'study prune' "
+            "--all-studies (in Python, all_studies=True).",
+            *(store.location, name, plan.name),
+        )
     trainings = store.trainings() if beyond_plan else {trial.training for trial in plan.trials}
     return sum(store.drop_checkpoints(training) for training in trainings - kept)
 

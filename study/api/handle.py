@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,14 +13,15 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from study.analysis import filters, rules, selection, tables
+from study.analysis import epochs, filters, loss_definitions, rules, selection, tables
 from study.analysis.status import StudyStatus, study_status
 from study.api import artifacts
 from study.api.by_class import ByClass, by_class
 from study.api.readers import StoreReader, StudyReader
 from study.core.errors import DiskFull, InputError
-from study.core.plan import Goal, Trial
+from study.core.plan import Goal, Rule, Trial
 from study.core.records import Outcome
+from study.core.splits import TEST
 from study.store.lease import DRIVER, Lease
 from study.store.store import Store
 from study.tracking import address, sync
@@ -35,6 +37,7 @@ Names = str | Iterable[str] | None
 Seeds = int | Iterable[int] | None
 Values = Mapping[str, Any] | None
 _RUN_ID = re.compile(r"[0-9a-f]{32}")
+log = logging.getLogger(__name__)
 
 
 def load(dir: PathLike | None = None, *, tracking_uri: str | None = None, experiment: str | None = None) -> Study:
@@ -88,10 +91,13 @@ class Study:
     def history(
         self, *, task: Names = None, method: Names = None, seed: Seeds = None, setting: Values = None
     ) -> pd.DataFrame:
-        """A row for each trial and epoch. The filters are those of `trials`."""
+        """A row for each trial and evaluated epoch. The filters are those of `trials`."""
         plan = self._source.plan()
         only = tuple(filters.matching(plan, task, method, seed, setting))
-        return tables.history(plan, self._source.outcomes(replace(plan, trials=only), full_history=True), only)
+        outcomes = self._source.outcomes(replace(plan, trials=only), full_history=True)
+        for (task, method), note in epochs.gaps(replace(plan, trials=only), outcomes, Rule(epoch="best")).items():
+            log.warning("%s, %s: %s.", task, method, note)
+        return tables.history(plan, outcomes, only)
 
     def select(
         self,
@@ -139,7 +145,13 @@ class Study:
 
         They are stored for the last epoch. For any other the trial is trained again, as by `rerun`.
         """
-        losses = [(each.trial, each.test_results("loss")["loss"]) for each in self._selected(data, trust_code)]
+        selected, names = self._selected(data, trust_code), loss_definitions.by_trial(self._source.plan(), TEST)
+        for task in dict.fromkeys(each.trial.setting.task for each in selected):
+            kinds = {(e.trial.setting.method, names[e.trial.id]) for e in selected if e.trial.setting.task == task}
+            if len({name for _, name in kinds}) > 1:
+                listed = "; ".join(f"{method} has {name}" for method, name in sorted(kinds))
+                log.warning("%s: these are different losses, which cannot be compared: %s.", task, listed)
+        losses = [(each.trial, each.test_results("loss")["loss"]) for each in selected]
         return {f"{trial.setting.task}/{trial.setting.method}/{trial.seed}": values for trial, values in losses}
 
     def classes(self, *, data: PathLike | None = None, trust_code: bool = False) -> ByClass:
@@ -151,31 +163,54 @@ class Study:
     ) -> nn.Module:
         """A trial's model at its last epoch or another, on the CPU and in evaluation mode. It takes raw float32 inputs.
 
-        Weights that are not stored are trained again, as by `rerun`.
+        Weights that are not stored are trained again, as by `rerun`. If no `epoch` is given, and the study selects the
+        trial at another than the last, a warning names that epoch.
         """
-        goal, trial, _ = self._find(trial_id)
+        goal, trial, outcome = self._find(trial_id)
+        if epoch is None and (selected := self._selected_epoch(trial, outcome)) not in (None, goal.epochs):
+            log.warning(
+                "This is %s at its last epoch, %d, but selection reports it at epoch %d. For that one, pass epoch=%d.",
+                *(trial.id, goal.epochs, selected, selected),
+            )
         return self._artifacts(trial, goal.epochs if epoch is None else int(epoch), data, trust_code).model()
 
-    def report(self, out: PathLike | None = None) -> Path:
-        """Writes the report with its figures and tables, by default to `DIR/report`, and returns the page's path."""
+    def report(
+        self,
+        out: PathLike | None = None,
+        *,
+        retrain: bool = False,
+        data: PathLike | None = None,
+        trust_code: bool = False,
+    ) -> Path:
+        """Writes the report with its figures and tables, by default to `DIR/report`, and returns the page's path.
+
+        Tail risks need per-example losses, which are stored for the last epoch. With `retrain`, selected trials that
+        lack them are trained again, as by `rerun`.
+        """
         from study.api.report import write_report
 
-        return write_report(self._source, out, self._tracking_uri)
+        def losses(trial: Trial, epoch: int) -> NDArray[Any] | None:
+            if retrain:
+                return self._artifacts(trial, epoch, data, trust_code).test_results("loss")["loss"]
+            return artifacts.stored_test_results(self._source.store, trial, epoch).get("loss")
+
+        return write_report(self._source, out, self._tracking_uri, losses)
 
     def sync(self, tracking_uri: str | None = None) -> None:
         """Brings an MLflow up to date with the study's folder. It may be a new one."""
         sync.sync(self._store, address.of_store(self._store, tracking_uri or self._tracking_uri))
 
-    def prune(self, keep: str) -> int:
+    def prune(self, keep: str, *, all_studies: bool = False) -> int:
         """Deletes checkpoints, and returns the bytes freed. Histories and test losses stay, and so do the tables.
 
         Args:
             keep: Whose weights stay: "all" the latest plan's trials, only the "selected" ones, or "none".
+            all_studies: Whether to delete the weights of other studies too, if any were run in the same folder.
         """
         with contextlib.ExitStack() as held:
             with contextlib.suppress(DiskFull):  # a living driver is refused before anything is written
                 held.enter_context(Lease(self._store, DRIVER))
-            return artifacts.prune(self._store, keep, beyond_plan=True)
+            return artifacts.prune(self._store, keep, beyond_plan=True, all_studies=all_studies)
 
     @contextlib.contextmanager
     def ui(self, port: int | None = None) -> Iterator[str]:
@@ -192,11 +227,26 @@ class Study:
         return self._source.store
 
     def _selected(self, data: PathLike | None, trust_code: bool) -> list[artifacts.TrialArtifacts]:
-        trials = {trial.id: trial for trial in self._source.plan().trials}
+        plan = self._source.plan()
+        trials = {trial.id: trial for trial in plan.trials}
         chosen = self.select().choices[["trial_id", "epoch"]].itertuples(index=False)
-        if selected := [self._artifacts(trials[trial_id], int(epoch), data, trust_code) for trial_id, epoch in chosen]:
-            return selected
-        raise InputError(f"{self._source.location} has no complete trial: run the study first")
+        selected = [self._artifacts(trials[trial_id], int(epoch), data, trust_code) for trial_id, epoch in chosen]
+        if not selected:
+            raise InputError(f"{self._source.location} has no complete trial: run the study first")
+        if (at := sorted({each.epoch for each in selected})) != [plan.goal.epochs]:
+            log.warning(
+                "These results are at each trial's selected epoch (%s), and the last epoch is %d.",
+                *(", ".join(map(str, at)), plan.goal.epochs),
+            )
+        return selected
+
+    def _selected_epoch(self, trial: Trial, outcome: Outcome) -> int | None:
+        """Where the study's rule looks at a trial. None if the trial does not compete."""
+        plan = self._source.plan()
+        alone = replace(plan, trials=tuple(each for each in plan.trials if each.id == trial.id))
+        if not alone.trials:
+            return None
+        return next(map(int, selection.candidates(alone, {trial.id: outcome}, plan.rule)["epoch"]), None)
 
     def _artifacts(self, trial: Trial, epoch: int, data: PathLike | None, trust_code: bool) -> artifacts.TrialArtifacts:
         return artifacts.TrialArtifacts(

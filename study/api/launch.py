@@ -10,11 +10,13 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from study.api import artifacts
+from study.analysis import loss_definitions, selection
+from study.api import artifacts, other_studies
 from study.api.handle import Study
 from study.api.readers import StoreReader
 from study.core.credentials import redacted
 from study.core.plan import Plan
+from study.core.records import Outcome
 from study.planning import missing
 from study.planning.study_file import Overrides, StudyFile, open_study
 from study.store.lease import DRIVER, Lease
@@ -82,6 +84,7 @@ def run(
             driver.train(prepared, watcher, lease, capacity, shown)
         if prepared.plan.keep != "all":
             artifacts.prune(store, prepared.plan.keep, beyond_plan=False)
+    _warn_of_thresholds(prepared.plan, watcher.outcomes())
     return Study(StoreReader(store), tracking_uri, trusted=True)
 
 
@@ -108,7 +111,19 @@ def _prepare(file: StudyFile, dir: str | os.PathLike[str] | None, changes: Overr
 
     from study.planning.planner import prepare
 
-    return prepare(space), store
+    prepared = missing.with_stored_rules(prepare(space), store)
+    other_studies.warn_of_takeover(store, prepared.plan.name)
+    for (task, method), note in loss_definitions.selected_among(prepared.plan, prepared.plan.rule).items():
+        cure = "make each loss a method of its own, or select on a metric that they share"
+        log.warning("%s, %s: %s. To avoid that, %s.", task, method, note, cure)
+    return prepared, store
+
+
+def _warn_of_thresholds(plan: Plan, by_training: Mapping[str, Outcome]) -> None:
+    outcomes = {trial.id: by_training[trial.training] for trial in plan.trials}
+    candidates = selection.candidates(plan, outcomes, plan.rule)
+    for (task, method), note in selection.unreached_thresholds(plan, outcomes, candidates).items():
+        log.warning("%s, %s: %s.", task, method, note)
 
 
 def _warn_of_divergence(prepared: Prepared, reasons: Mapping[str, str]) -> None:
@@ -124,7 +139,6 @@ def _announce(plan: Plan, store: Store, reasons: Mapping[str, str]) -> None:
     log.info(
         "%s: %d trials of %d epochs in %s; %s", plan.name, len(plan.trials), plan.goal.epochs, store.location, todo
     )
-    counts = Counter(reasons.values())
-    for reason in (missing.WEIGHTS_GONE, missing.NEW_METRICS, missing.NEW_SPLITS):
-        if counts[reason]:
-            log.warning("%d trials are trained again: %s", counts[reason], reason)
+    for reason, count in Counter(reasons.values()).items():
+        if reason.endswith(missing.FROM_THE_START):
+            log.warning("%d trials are trained again: %s", count, reason)

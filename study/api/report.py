@@ -6,26 +6,27 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from study.api.artifacts import stored_test_results
 from study.api.readers import StudyReader
 from study.core.credentials import redacted
 from study.core.errors import InputError, StudyError
 from study.reporting.report import folder, names, page
-from study.reporting.report.results import Results
+from study.reporting.report.results import ReadLosses, Results
 from study.store.store import Store
 from study.tracking import address, sync
 
 log = logging.getLogger(__name__)
 
 
-def write_report(source: StudyReader, out: str | os.PathLike[str] | None, tracking_uri: str | None) -> Path:
-    """Returns the page's path. Nothing is trained, and MLflow being down or busy is only a warning."""
+def write_report(
+    source: StudyReader, out: str | os.PathLike[str] | None, tracking_uri: str | None, read_losses: ReadLosses
+) -> Path:
+    """Returns the page's path. MLflow being down or busy is only a warning."""
     plan, store = source.plan(), source.store
     target = _target(out, store, plan.name)
     folder.check(target, [page.PAGE])  # before the seconds that drawing takes
 
     outcomes = source.outcomes(plan, full_history=True)
-    results = Results(plan, outcomes, lambda trial, epoch: stored_test_results(store, trial, epoch).get("loss"))
+    results = Results(plan, outcomes, read_losses)
     arguments = [store.location] if store else ["--tracking-uri", redacted(tracking_uri), f"--experiment={plan.name}"]
     files = page.files(results, arguments, has_store=store is not None)
     folder.write(target, files)

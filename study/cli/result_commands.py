@@ -113,9 +113,15 @@ def report(
     out: Annotated[str | None, typer.Option(metavar="FOLDER", help="Where to.", show_default="DIR/report")] = None,
     tracking_uri: TrackingUri = None,
     experiment: Experiment = None,
+    retrain: Annotated[
+        bool, typer.Option("--retrain", help="Train selected trials again where their tail risks need it.")
+    ] = False,
+    data: Data = None,
+    trust_code: TrustCode = False,
 ) -> None:
     """Write one HTML page with the study's figures and tables, each also as a file for a paper."""
-    print(study.load(dir, tracking_uri=tracking_uri, experiment=experiment).report(out))
+    done = study.load(dir, tracking_uri=tracking_uri, experiment=experiment)
+    print(done.report(out, retrain=retrain, data=data, trust_code=trust_code))
 
 
 @app.command()
@@ -147,10 +153,14 @@ def sync(dir: Dir, tracking_uri: TrackingUri = None) -> None:
 
 @app.command()
 def prune(
-    dir: Dir, keep: Annotated[str, typer.Option(metavar="all|selected|none", help="Whose weights stay.")]
+    dir: Dir,
+    keep: Annotated[str, typer.Option(metavar="all|selected|none", help="Whose weights stay.")],
+    all_studies: Annotated[
+        bool, typer.Option("--all-studies", help="Also delete the weights of other studies in the folder.")
+    ] = False,
 ) -> None:
     """Delete checkpoints. Every table stays as it is, and weights that are wanted later are trained again."""
-    note(f"Freed {study.load(dir).prune(keep) / 1e6:,.1f} MB.")
+    note(f"Freed {study.load(dir).prune(keep, all_studies=all_studies) / 1e6:,.1f} MB.")
 
 
 def describe_rule(rule: Rule) -> str:

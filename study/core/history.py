@@ -17,6 +17,8 @@ from study.core.splits import GROUPS, TRAIN, VAL
 # Columns of equal length: `epoch`, `time` (milliseconds since 1970) and the metrics. A gap is None, never NaN.
 History = dict[str, list[Any]]
 INDEX = ("epoch", "time")
+# Where a learned threshold belongs, on the training split's losses. It is in no table, and format 1 did not store it.
+THRESHOLD_TARGET = "threshold_target"
 
 # Earlier releases read a stored metric's direction and unit from these last words, so no risk's label may end in one.
 RESERVED_ENDINGS = ("loss", "acc", "error")
@@ -31,6 +33,12 @@ def append(history: History, row: Mapping[str, Any]) -> None:
 
 def last_epoch(history: History) -> int | None:
     return int(history["epoch"][-1]) if history.get("epoch") else None
+
+
+def missing_epochs(history: History, goal: Goal, until: int) -> list[int]:
+    """The epochs up to `until` that the goal evaluates and the history lacks."""
+    present = set(history.get("epoch", ()))
+    return [epoch for epoch in goal.evaluated_epochs if epoch <= until and epoch not in present]
 
 
 def to_stored(history: History, goal: Goal) -> History:
@@ -53,13 +61,19 @@ def to_resume(stored: History, goal: Goal, epoch: int) -> History:
     return {
         name: values[:rows]
         for name, values in from_stored(stored, goal).items()
-        if name in INDEX or name in goal.columns or name.startswith(LEARNED)
+        if name in (*INDEX, THRESHOLD_TARGET) or name in goal.columns or name.startswith(LEARNED)
     }
 
 
 def has_metrics(stored: History, goal: Goal) -> bool:
     """Whether a stored history has every optional column of the goal."""
     return all(key in stored for key in _stored_keys(goal).values())
+
+
+def measures_all_of(goal: Goal, other: Goal) -> bool:
+    """Whether a goal evaluates the same epochs as another, and has all its metrics."""
+    has_keys = set(_stored_keys(other).values()) <= set(_stored_keys(goal).values())
+    return has_keys and goal.evaluated_epochs == other.evaluated_epochs
 
 
 def definitions(history: History, goal: Goal) -> dict[str, str]:

@@ -52,8 +52,10 @@ class Goal:
     epochs: int
     requested: tuple[Metric, ...] = ()  # the study file's `risks` and `metrics`
     further_splits: tuple[str, ...] = ()
-    every: int = 1  # epochs between evaluations; a history with other gaps still counts
+    every: int = 1  # epochs between evaluations
     gradient_norm: bool = False
+    # In store format 1 a training was finished even if it lacked evaluated epochs. Its plans keep that rule.
+    allows_gaps: bool = False
     split_fingerprints: dict[str, str] = field(default_factory=dict)  # see `Data.splits`
     group_fingerprints: dict[str, str] = field(default_factory=dict)  # see `Data.groups`
 
@@ -72,6 +74,10 @@ class Goal:
 
     def evaluates(self, epoch: int) -> bool:
         return epoch % self.every == 0 or epoch == self.epochs
+
+    @cached_property
+    def evaluated_epochs(self) -> tuple[int, ...]:
+        return (*range(0, self.epochs, self.every), self.epochs)
 
     @property
     def splits(self) -> tuple[str, ...]:
@@ -168,6 +174,7 @@ class Plan:
             "epochs": self.goal.epochs,
             "evaluate_every": self.goal.every,
             "gradient_norm": self.goal.gradient_norm,
+            **({} if self.goal.allows_gaps else {"allows_gaps": False}),
             "risks": {metric.name: metric.to_json() for metric in self.goal.requested},
             **({"further_splits": list(self.goal.further_splits)} if self.goal.further_splits else {}),
             "rule": vars(self.rule),
@@ -198,6 +205,7 @@ class Plan:
                 further_splits=tuple(stored.get("further_splits", ())),
                 every=stored["evaluate_every"],
                 gradient_norm=stored["gradient_norm"],
+                allows_gaps=stored.get("allows_gaps", True),
             ),
             trials=tuple(trials),
             rule=Rule(**stored["rule"]),

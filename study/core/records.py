@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, Self
 
-from study.core.history import History, from_stored, has_metrics, last_epoch
+from study.core.history import History, from_stored, has_metrics, last_epoch, missing_epochs
 from study.core.plan import Goal
 
 Status = Literal["pending", "running", "complete", "diverged", "failed"]
@@ -39,6 +39,7 @@ class Record:
     examples: Saved | None = None  # per-example results on the test split, at the last epoch
     reached: int | None = None  # the last epoch trained, which may not have been evaluated
     diverged_in: int | None = None
+    found_by_evaluation: bool = False  # the weights were still finite, so only an evaluation shows the divergence
     error: str | None = None
 
     @property
@@ -48,11 +49,24 @@ class Record:
     def has_metrics(self, goal: Goal) -> bool:
         return has_metrics(self.history, goal)
 
+    def covers(self, goal: Goal, until: int) -> bool:
+        """Whether the history has all that the goal measures up to an epoch."""
+        return self.has_metrics(goal) and (goal.allows_gaps or not missing_epochs(self.history, goal, until))
+
     def final_status(self, goal: Goal) -> Status | None:
-        """`complete` or `diverged`, if this attempt leaves nothing to train for the goal."""
-        if self.diverged_in is not None and self.diverged_in <= goal.epochs:
+        """`complete` or `diverged`, if a new training for the goal would end so, and measure nothing more."""
+        if self.diverged_in is None or self.diverged_in > goal.epochs:
+            is_complete = goal.epochs in self.history.get("epoch", ()) and self.covers(goal, goal.epochs)
+            return "complete" if is_complete else None
+        if goal.allows_gaps:
             return "diverged"
-        return "complete" if self.has_metrics(goal) and goal.epochs in self.history.get("epoch", ()) else None
+        if self.found_by_evaluation and not goal.evaluates(self.diverged_in):
+            return None
+        return "diverged" if not self.history or self.covers(goal, self.diverged_in - 1) else None
+
+    def resumable(self, goal: Goal) -> list[Saved]:
+        """The checkpoints from which a training can go on to the goal."""
+        return [saved for saved in self.checkpoints if saved.epoch < goal.epochs and self.covers(goal, saved.epoch)]
 
     def to_json(self) -> dict[str, Any]:
         files = {
@@ -70,7 +84,7 @@ class Record:
 
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
-    """A training's status for a goal. The history has the tables' column names, and may run past the goal."""
+    """A training's status for a goal. The history has the tables' column names, and may have other epochs too."""
 
     status: Status = "pending"
     history: History = field(default_factory=dict)

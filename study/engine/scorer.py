@@ -10,7 +10,7 @@ from torch import Tensor
 from study.core.columns import MetricColumn
 from study.core.metrics import Metric
 from study.core.plan import Goal
-from study.core.splits import TEST
+from study.core.splits import TEST, TRAIN
 from study.data.batches import Pass
 from study.engine import components
 from study.engine.losses import Loss
@@ -41,6 +41,7 @@ class Scorer:
         self._metrics = {metric.name: _computable(metric, device) for metric in metrics}
         self._inputs = {name for metric in metrics for name in metric.inputs}
         self._test: dict[str, Tensor] = {}
+        self.training_losses = torch.empty(0)  # of the latest evaluation, in float64
 
     def score(self, passes: Sequence[Pass], outputs: Sequence[Tensor]) -> dict[str, Tensor]:
         """Float64 scalars by column. A metric is left out where it does not apply, or a split lacks its inputs."""
@@ -52,6 +53,8 @@ class Scorer:
                     self._test = _rows(per_example, rows)
                 inputs: dict[str, Any] = _rows({k: v for k, v in per_example.items() if k in self._inputs}, rows)
                 inputs |= {"losses": inputs["losses"].double(), "num_classes": self._outputs}
+                if split == TRAIN:
+                    self.training_losses = inputs["losses"]
                 for column in self._columns.get(split, ()):
                     metric = self._metrics[column.metric.name]
                     if metric.applies_to(each.labels.is_floating_point()) and inputs.keys() >= set(metric.inputs):

@@ -8,7 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from criteria.families.threshold import ThresholdCriterion
 from study.core.columns import LEARNED
+from study.core.history import THRESHOLD_TARGET
 from study.core.metrics import GRADIENT_NORM, NORM
 from study.core.plan import Goal
 from study.core.specification import Specification
@@ -23,6 +25,7 @@ from study.engine.scorer import Scorer
 
 # Part of every identity, so it never changes. New arithmetic is a new fast path, which a training records.
 REVISION = 1
+_TARGET_EXAMPLES = 10_000  # enough to say whether a threshold has arrived, and quick to sort
 
 
 def depends_on_length(specification: Specification) -> bool:
@@ -130,12 +133,17 @@ class Training:
         for name, parameter in self.criterion.named_parameters():
             if parameter.numel() == 1:
                 metrics[LEARNED + name] = parameter.double().reshape(())
+        if isinstance(self.criterion, ThresholdCriterion) and LEARNED + "theta" in metrics:
+            every = math.ceil(len(self.scorer.training_losses) / _TARGET_EXAMPLES)
+            metrics[THRESHOLD_TARGET] = self.criterion.best_threshold(self.scorer.training_losses[::every])
         if self._goal.gradient_norm:
             metrics[GRADIENT_NORM.name] = self._gradient_norms / self._steps  # NaN before the first step
         *numbers, objectives = torch.stack([*metrics.values(), self._objectives]).tolist()
         measured = dict(zip(metrics, numbers, strict=True))
         # A risk may overflow where the losses do not. That is a gap in its curve, and not a divergence.
         optional = {name: measured.pop(name, math.nan) for name in self._goal.optional_columns}
+        if THRESHOLD_TARGET in measured:
+            optional[THRESHOLD_TARGET] = measured.pop(THRESHOLD_TARGET)
         if not all(map(math.isfinite, [objectives, *measured.values()])):
             return None
         return measured | {name: value if math.isfinite(value) else None for name, value in optional.items()}

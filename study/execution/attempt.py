@@ -83,7 +83,7 @@ class Attempt:
 
     def _after_epoch(self, training: Training, status: Status, cohort_size: int) -> None:
         if status == "diverged":
-            self.write(status, diverged_in=training.epoch, checkpoints=())
+            self.write(status, diverged_in=training.epoch, found_by_evaluation=training.is_finite(), checkpoints=())
             self._store.drop_checkpoints(self._item.training, (self._record.attempt, training.epoch))
         elif status == "complete":
             self._record = replace(self._record, examples=self._save(training, "test", training.scorer.test_results()))
@@ -114,9 +114,7 @@ class Attempt:
     def _resume(self, earlier: Sequence[Record]) -> tuple[dict[str, Tensor], int] | None:
         """Loads the latest usable checkpoint and its epoch, and takes over its history, thread count and fast paths."""
         goal = self._goal
-        usable = [
-            (saved, r) for r in earlier if r.has_metrics(goal) for saved in r.checkpoints if saved.epoch < goal.epochs
-        ]
+        usable = [(saved, record) for record in earlier for saved in record.resumable(goal)]
         for saved, record in sorted(usable, key=lambda pair: (pair[0].epoch, pair[1].attempt), reverse=True):
             if (content := self._store.tensors(self._item.training, saved)) is not None:
                 self._history = history.to_resume(record.history, goal, saved.epoch)

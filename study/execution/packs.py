@@ -92,7 +92,7 @@ def missing(plan: Plan, outcomes: Mapping[str, Outcome], costs: Mapping[tuple[st
 
 def epochs_done(outcome: Outcome, goal: Goal) -> int:
     record = outcome.record
-    if record is None or record.epoch is None or not record.has_metrics(goal):
+    if record is None or record.epoch is None or not record.covers(goal, record.epoch):
         return 0
     return max(record.epoch, record.reached or 0) + 1
 

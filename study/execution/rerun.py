@@ -9,7 +9,7 @@ import torch
 
 from study.core import plugins
 from study.core.errors import InputError, StudyError
-from study.core.history import INDEX, History
+from study.core.history import INDEX, THRESHOLD_TARGET, History
 from study.core.metrics import NORM
 from study.core.plan import Goal, Trial
 from study.core.records import Outcome
@@ -119,7 +119,7 @@ def _promises_bits(trial: Trial, outcome: Outcome) -> bool:
 
 
 def _frame(history: History) -> pd.DataFrame:
-    metrics = {name: values for name, values in history.items() if name not in INDEX}
+    metrics = {name: values for name, values in history.items() if name not in (*INDEX, THRESHOLD_TARGET)}
     return pd.DataFrame(metrics, index=pd.Index(history.get("epoch", []), name="epoch", dtype=int), dtype=float)
 
 

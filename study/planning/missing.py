@@ -2,28 +2,39 @@
 
 import contextlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
+from study.core import history
 from study.core.errors import InputError
-from study.core.plan import Trial
-from study.core.records import Outcome
+from study.core.plan import Goal, Plan, Trial
+from study.core.records import Outcome, Record
 from study.execution.packs import Prepared
 from study.store.store import Store
 
-WEIGHTS_GONE = "weights are gone, so from the start"
-NEW_METRICS = "a new metric, so from the start"
 _READING_KEYS = ("label", "ignore", "columns", "categorical", "numeric", "missing", "relabel")
-NEW_SPLITS = "other splits or groups to measure, so from the start"
+FROM_THE_START = ", so from the start"  # ends each reason for which finished epochs are trained again
+
+
+def with_stored_rules(prepared: Prepared, store: Store) -> Prepared:
+    """A study that allows gaps goes on allowing them until its file asks for other epochs or for more metrics."""
+    goal, before = prepared.plan.goal, _stored_plan(store)
+    if before is None or not before.goal.allows_gaps or not history.measures_all_of(before.goal, goal):
+        return prepared
+    return replace(prepared, plan=replace(prepared.plan, goal=replace(goal, allows_gaps=True)))
 
 
 def reasons(prepared: Prepared, store: Store, outcomes: Mapping[str, Outcome]) -> dict[str, str]:
     """By trial id, for the missing trials alone. `outcomes` are by training."""
-    plan, before = prepared.plan, {}
-    with contextlib.suppress(InputError):  # there is no stored plan, or a damaged one that is about to be replaced
-        before = {_place(trial): trial for trial in store.plan().trials}
+    plan, stored = prepared.plan, _stored_plan(store)
+    before = {_place(trial): trial for trial in stored.trials} if stored else {}
     files = store.files.listing("trainings", recursive=True)
-    with_weights = {name.partition("/")[0] for name in files if name.endswith(".checkpoint.safetensors")}
+
+    def can_resume(trial: Trial, records: Iterable[Record]) -> bool:
+        checkpoints = (saved for record in records for saved in record.resumable(plan.goal_of(trial)))
+        return any(f"{trial.training}/{saved.file}" in files for saved in checkpoints)
+
     found = {}
     for trial in plan.trials:
         outcome = outcomes[trial.training]
@@ -33,13 +44,42 @@ def reasons(prepared: Prepared, store: Store, outcomes: Mapping[str, Outcome]) -
             found[trial.id] = _change(before.get(_place(trial)), trial, prepared)
         elif outcome.status != "pending":
             found[trial.id] = "failed before" if outcome.status == "failed" else "running now"
+        elif can_resume(trial, [outcome.record]) or can_resume(trial, store.records(trial.training)):
+            found[trial.id] = _why_resumed(outcome.record, plan.goal, stored)
         elif outcome.record.history and not outcome.record.has_metrics(plan.goal_of(trial)):
-            found[trial.id] = NEW_SPLITS if _is_measured_anew(before.get(_place(trial)), trial) else NEW_METRICS
-        elif outcome.record.status != "complete":
-            found[trial.id] = "interrupted"
+            is_other_data = _is_measured_anew(before.get(_place(trial)), trial)
+            found[trial.id] = (
+                "other splits or groups to measure" if is_other_data else "a new metric"
+            ) + FROM_THE_START
         else:
-            found[trial.id] = "more epochs" if trial.training in with_weights else WEIGHTS_GONE
+            found[trial.id] = _why_from_the_start(outcome.record, plan.goal, stored)
     return found
+
+
+def _stored_plan(store: Store) -> Plan | None:
+    with contextlib.suppress(InputError):  # there is none, or a damaged one that is about to be replaced
+        return store.plan()
+    return None
+
+
+def _why_resumed(record: Record, goal: Goal, stored: Plan | None) -> str:
+    if record.status not in ("complete", "diverged"):
+        return "interrupted"
+    if stored is None or stored.goal.epochs < goal.epochs:
+        return "more epochs"
+    if stored.goal.epochs > goal.epochs:
+        return f"epoch {goal.epochs} was not evaluated"
+    return "evaluate_every changed" if stored.goal.every != goal.every else "more epochs"
+
+
+def _why_from_the_start(record: Record, goal: Goal, stored: Plan | None) -> str:
+    trained = record.diverged_in - 1 if record.diverged_in else max(record.reached or 0, record.epoch or 0)
+    if record.history and (lacking := history.missing_epochs(record.history, goal, trained)):
+        changed = "evaluate_every changed: " if stored and stored.goal.every != goal.every else ""
+        return f"{changed}epoch {lacking[0]} was not evaluated{FROM_THE_START}"
+    if record.status == "diverged":
+        return f"it diverged in the evaluation of epoch {record.diverged_in}, which is now left out{FROM_THE_START}"
+    return "weights are gone" + FROM_THE_START if record.status == "complete" else "interrupted"
 
 
 def _place(trial: Trial) -> tuple[Any, ...]:

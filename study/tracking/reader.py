@@ -2,9 +2,10 @@
 
 import contextlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+from study.analysis import thresholds
 from study.core.credentials import redacted
 from study.core.errors import InputError
 from study.core.history import History
@@ -38,7 +39,7 @@ class MlflowReader:
         with client.explained(self._uri):
             runs = {run.data.tags.get(layout.TRIAL_ID): run for run in self._runs(f"tags.{layout.KIND} = 'trial'")}
             return {
-                t.id: self._outcome(runs[t.id], plan.goal, full_history) if t.id in runs else Outcome()
+                t.id: self._outcome(runs[t.id], t, plan.goal, full_history) if t.id in runs else Outcome()
                 for t in plan.trials
             }
 
@@ -50,7 +51,7 @@ class MlflowReader:
             trial = next((trial for trial in plan.trials if trial.id == trial_id), None)
             if trial is not None:
                 goal = plan.goal_of(trial)
-                return goal, trial, self._outcome(runs[0], goal, full_history=True) if runs else Outcome()
+                return goal, trial, self._outcome(runs[0], trial, goal, full_history=True) if runs else Outcome()
             if not runs:
                 return None
             tags = runs[0].data.tags
@@ -66,11 +67,8 @@ class MlflowReader:
                 task=tags["task"], method=tags["method"], values={}, edge=False, specification=specification
             )
             goal = Goal(epochs=int(tags.get("epoch") or 0)).on(specification.data)
-            return (
-                goal,
-                Trial(id=trial_id, training="", seed=seed, setting=setting),
-                self._outcome(runs[0], goal, full_history=True),
-            )
+            trial = Trial(id=trial_id, training="", seed=seed, setting=setting)
+            return goal, trial, self._outcome(runs[0], trial, goal, full_history=True)
 
     def trial_of_run(self, run_id: str) -> str | None:
         with client.explained(self._uri):
@@ -80,7 +78,7 @@ class MlflowReader:
     def _runs(self, condition: str) -> Iterator[client.Run]:
         return client.all_runs(self._client, self._experiment_id, condition)
 
-    def _outcome(self, run: client.Run, goal: Goal, full_history: bool) -> Outcome:
+    def _outcome(self, run: client.Run, trial: Trial, goal: Goal, full_history: bool) -> Outcome:
         tags, latest = run.data.tags, run.data.metrics
         epoch = int(tags.get("epoch") or -1)
         known: dict[str | None, Status] = {status: status for status in STATUSES}
@@ -88,8 +86,12 @@ class MlflowReader:
         if status == "complete" and epoch < goal.epochs:  # the plan has grown, and the writer has not got here yet
             status = "pending"
         history: History = {}
-        if full_history or epoch > goal.epochs:
-            history = self._history(run)
+        if full_history or (epoch >= 0 and epoch not in goal.evaluated_epochs):
+            history = self._history(run, latest)
+        elif epoch >= 0 and thresholds.is_far(trial, latest):  # its curves show whether it was ever near
+            history = self._history(run, [NORM.name, *(name for name in thresholds.SERIES if name in latest)])
+            gaps = [None] * (len(history["epoch"]) - 1)
+            history = {name: [*gaps, value] for name, value in latest.items()} | history
         elif epoch >= 0:
             history = {"epoch": [epoch]} | {name: [value] for name, value in latest.items()}
         environment: dict[str, Any] = {
@@ -99,10 +101,10 @@ class MlflowReader:
         }
         return Outcome(status=status, history=history, environment=environment, cause=tags.get("cause"))
 
-    def _history(self, run: client.Run) -> History:
+    def _history(self, run: client.Run, names: Iterable[str]) -> History:
         curves = {
             name: {point.step: point.value for point in self._client.get_metric_history(run.info.run_id, name)}
-            for name in run.data.metrics
+            for name in names
         }
         epochs = sorted(curves.get(NORM.name, ()))
         return {"epoch": epochs} | {name: [curve.get(epoch) for epoch in epochs] for name, curve in curves.items()}

@@ -4,11 +4,13 @@ import json
 import random
 import shutil
 import statistics
+from dataclasses import replace
 
 import pandas as pd
 import pytest
 
 import study
+from study.core.plan import Goal
 from tests.stored import add_record, history, make_store
 
 CASES = {
@@ -162,6 +164,7 @@ def test_a_hyperparameter_may_have_any_name_that_is_not_reserved(tmp_path, name)
 
 def test_an_epoch_that_was_not_evaluated_is_refused(tmp_path):
     store = make_store(tmp_path, {"m": [{1: None}]}, epochs=10)
+    store.save_plan(replace(store.plan(), goal=Goal(epochs=10, every=5)))
     add_record(store, store.plan().trials[0].training, history([0, 0.1, 0.2]) | {"epoch": [0, 5, 10]})
     with pytest.raises(study.InputError, match="the nearest epoch that was is 5"):
         study.load(tmp_path).select(epoch=4)

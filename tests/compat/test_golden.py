@@ -31,7 +31,7 @@ def test_the_curve_is_the_releases(records, study, trial):
     record = records[golden["id"]]
     assert (record.status, record.environment["paths"]) == (golden["status"], golden["paths"])
     tolerance = 1e-2 if trial.startswith("bf16") else 2e-4
-    assert set(record.history) == {"time", *golden["history"]}
+    assert set(record.history) - {"threshold_target"} == {"time", *golden["history"]}
     for name, values in golden["history"].items():
         found, expected = np.array([record.history[name], values], dtype=float)  # a gap becomes NaN
         np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance / 10, err_msg=name)

@@ -75,7 +75,7 @@ def test_evaluating_less_often_leaves_the_same_rows_and_any_gaps_rerun(tmp_path)
     dense, sparse = Study(tmp_path / "a").run(), Study(tmp_path / "b", evaluate_every=2).run()
     assert sparse.curve() == {epoch: dense.curve()[epoch] for epoch in (0, 2, 4, 5)}
     assert sparse.outcome().environment["paths"] == "folded direct"
-    extended = Study(tmp_path / "b", evaluate_every=3, epochs=7).run()
+    extended = Study(tmp_path / "b", evaluate_every=2, epochs=7).run()
     assert list(extended.curve()) == [0, 2, 4, 5, 6, 7]
     assert extended.curve()[7] == Study(tmp_path / "a", epochs=7).run().curve()[7]
     assert extended.rerun().identical

@@ -14,5 +14,5 @@ def test_a_value_that_every_seed_selects_is_printed_whole(value):
 
 def test_a_grids_last_tick_is_not_rounded_up_to_one():
     axes = Figure().subplots()
-    grids._place(axes, [0.5, 0.9, 0.95, 0.99, 0.999])
+    grids._positions(axes, [0.5, 0.9, 0.95, 0.99, 0.999])
     assert axes.get_xticklabels()[-1].get_text() == "0.999"

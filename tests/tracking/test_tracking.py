@@ -191,7 +191,7 @@ def test_a_shorter_training_with_other_gaps_replaces_the_longer_ones_values(fold
     store = make_store(folder, {"m": [{1: None}]}, epochs=10)
     plan = store.plan()
     for last, accuracy in ((10, 0.2), (7, 0.9)):
-        store.save_plan(replace(plan, goal=Goal(epochs=last)))
+        store.save_plan(replace(plan, goal=Goal(epochs=last, every=5)))
         add_record(store, plan.trials[0].training, history([0, 0.1, accuracy]) | {"epoch": [0, 5, last]})
         study.load(folder).sync()
         tracked = study.load(tracking_uri=f"sqlite:///{folder}/mlflow.db", experiment="by-hand")

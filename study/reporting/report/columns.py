@@ -1,5 +1,7 @@
 """The columns that several tables have."""
 
+from collections.abc import Container
+
 import pandas as pd
 
 from study.core.columns import MetricColumn
@@ -21,14 +23,23 @@ def seeds(data: pd.DataFrame) -> Column:
     return words("Seeds", list(data["n"]), numeric=True)
 
 
-def estimates(data: pd.DataFrame, column: MetricColumn, heading: str, best: bool = True) -> list[Column]:
-    """From a metric's `_mean` and `_std`, with each task's best mean in bold. No column, if it has no numbers."""
+def epochs(results: Results, data: pd.DataFrame) -> list[Column]:
+    """The range of each method's selected epochs. No column, if the rule selects the last."""
+    if results.plan.rule.epoch == "last":
+        return []
+    ranges = results.choices.groupby(["task", "method"])["epoch"].agg(["min", "max"]).to_dict("index")
+    ends = [ranges.get(key, {}).values() for key in zip(data["task"], data["method"], strict=True)]
+    return [words("Epoch", ["–".join(map(str, dict.fromkeys(pair))) for pair in ends], numeric=True)]
+
+
+def estimates(data: pd.DataFrame, column: MetricColumn, heading: str, bold_in: Container[str] = ()) -> list[Column]:
+    """From a metric's `_mean` and `_std`. The best mean is bold in these tasks. No column, if it has no numbers."""
     means, spreads = (data[f"{column.name}_{part}"].astype(float) * names.scale(column) for part in ("mean", "std"))
     cells = {}
-    for rows in data.groupby("task").groups.values():
+    for task, rows in data.groupby("task").groups.items():
         places = numerals.decimals(means[rows], spreads[rows])
         top = means[rows].max() if column.metric.higher_is_better else means[rows].min()
-        marked = best and means[rows].count() > 1
+        marked = task in bold_in and means[rows].count() > 1
         for row in rows:
             is_best = marked and numerals.fixed(means[row], places) == numerals.fixed(top, places)  # as printed
             cells[row] = estimate(means[row], spreads[row], places, is_best)

@@ -1,7 +1,8 @@
 """What the numbers say and what they cannot, in sentences."""
 
+import shlex
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
@@ -66,6 +67,11 @@ def _verdicts(results: Results, column: MetricColumn, tests: pd.DataFrame) -> It
         yield f"{seeds} cannot tell {which} from plain ERM."
     if same := list(tests.loc[tests["verdict"] == "same", "title"]):
         yield f"{names.listed(same)} {'equals' if len(same) == 1 else 'equal'} plain ERM on every seed."
+    if others := list(tests.loc[tests["verdict"] == "incomparable", "title"]):
+        yield f"Not compared for {names.listed(others)}: the trials on the two sides have different losses."
+    is_short = [key in results.unreached_thresholds for key in zip(tests["task"], tests["method"], strict=True)]
+    if short := list(tests.loc[is_short, "title"]):
+        yield f"This is no finding about {names.listed(short, 'or')}, whose learned threshold fell short: see above."
 
 
 def cautions(results: Results, task: str) -> Iterator[tuple[str, str]]:
@@ -102,20 +108,23 @@ def _edges(results: Results, chosen: pd.DataFrame, positions: list[int]) -> Iter
                 )
 
 
-def missing_losses(results: Results, task: str, has_store: bool) -> str | None:
+def missing_losses(results: Results, task: str, study: Sequence[str], has_store: bool) -> str | None:
+    """`study` is the arguments that name the study to a command."""
     present = results.distributions(task)
     lacking = {method: rows for method, rows in results.chosen(task).items() if method not in present}
     if not lacking:
         return None
+    trials = [results.trials[trial_id] for trial_id in results.choices["trial_id"]]
+    trust = ["--trust-code"] if any(trial.setting.specification.plugins for trial in trials) else []
+    command = shlex.join(["study", "report", *study, "--retrain", *trust])
+    cure = f"To get them and their tail risks, train the selected trials again with: {command}"
     if not has_store:
-        return "MLflow does not hold per-example losses. Write the report from the study's folder to see them."
-    is_earlier = any((rows["epoch"] != results.plan.goal.epochs).any() for rows in lacking.values())
+        return f"MLflow does not hold per-example losses. Write the report from the study's folder to see them. {cure}"
+    earlier = sorted({int(epoch) for rows in lacking.values() for epoch in rows["epoch"]} - {results.plan.goal.epochs})
+    listed = ", ".join(map(str, earlier))
     why = (
-        "they are stored for the last epoch only, and the rule selected an earlier one"
-        if is_earlier
+        f"they are stored for the last epoch only, and the rule selected an earlier one ({listed})"
+        if earlier
         else "they are missing from the store, or are stored for a later epoch than this plan's last"
     )
-    return (
-        f"No per-example losses for {names.listed([results.titles[method] for method in lacking])}: {why}. "
-        "A report never trains. In Python, Study.test_losses() trains those trials again."
-    )
+    return f"No per-example losses for {names.listed([results.titles[method] for method in lacking])}: {why}. {cure}"

@@ -37,7 +37,7 @@ def files(results: Results, study: Sequence[str], has_store: bool) -> dict[str, 
     """By name within the report's folder. `study` is the arguments that name the study to a command."""
     method_looks = looks.of_methods(results)
     with canvas.styled():
-        tasks = [_task(results, task, method_looks, has_store) for task in results.tasks]
+        tasks = [_task(results, task, method_looks, study, has_store) for task in results.tasks]
     built = [
         result_tables.summary(results),
         result_tables.test_metrics(results),
@@ -81,7 +81,7 @@ def files(results: Results, study: Sequence[str], has_store: bool) -> dict[str, 
     return contents | {PAGE: page.encode()}
 
 
-def _task(results: Results, task: str, method_looks: looks.Looks, has_store: bool) -> _Task:
+def _task(results: Results, task: str, method_looks: looks.Looks, study: Sequence[str], has_store: bool) -> _Task:
     drawn = (_FIGURES if results.chosen(task) else {}) | {"grids": grids.draw}
     return _Task(
         name=task,
@@ -89,7 +89,7 @@ def _task(results: Results, task: str, method_looks: looks.Looks, has_store: boo
         baseline=findings.baseline(results, task),
         verdicts=findings.verdicts(results, task),
         cautions=list(findings.cautions(results, task)),
-        missing_losses=findings.missing_losses(results, task, has_store),
+        missing_losses=findings.missing_losses(results, task, study, has_store),
         figures={kind: list(draw(results, task, method_looks)) for kind, draw in drawn.items()},
     )
 

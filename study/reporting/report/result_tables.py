@@ -8,14 +8,17 @@ from typing import Any
 
 import pandas as pd
 
+from study.analysis import loss_definitions
 from study.core.columns import MetricColumn
 from study.core.metrics import Metric
-from study.reporting.report import columns, names, numerals
+from study.core.splits import TEST
+from study.reporting.report import caveats, columns, names, numerals
 from study.reporting.report.results import Results
 from study.reporting.report.table import Cell, Column, Table, words
 
 _SPREAD = "Mean ± sample standard deviation over seeds."
 _BOLD = "Bold marks the best mean, and is no test."
+_VERDICTS = {"same": "identical", "unclear": "cannot tell", "incomparable": "different loss"}
 _TAILS = {
     "mean": "Mean",
     "quantile95": "95th pct.",
@@ -28,8 +31,9 @@ _TAILS = {
 
 def summary(results: Results) -> Table:
     data = results.selection.summary
-    caption = f"Each method's selected models on the test split. {_SPREAD} {_BOLD}"
+    caption = f"Each method's selected models on the test split, {_epoch(results)}. {_SPREAD} {_BOLD}"
     table = _by_method(results, "summary", caption, data, results.headline)
+    table = replace(table, data=data, warnings=caveats.of_results(results))
     # The table goes into a paper without the page, so it must say itself which trials are lacking.
     trials = [((t.setting.task, t.setting.method), results.outcomes[t.id].status) for t in results.trials.values()]
     planned, complete = (
@@ -55,11 +59,13 @@ def test_metrics(results: Results) -> Table | None:
 
 def tail_risks(results: Results) -> Table | None:
     caption = (
-        "Risks of the selected models' per-example test losses. “Worst 5%” is the mean of the worst 5% of them, "
-        f"which is CVaR at 0.95. {_SPREAD} {_BOLD}"
+        f"Risks of the selected models' per-example test losses, {_epoch(results)}. “Worst 5%” is the mean of the "
+        f"worst 5% of them, which is CVaR at 0.95. {_SPREAD} {_BOLD}"
     )
     data = results.tail_risks
-    tails = [MetricColumn(Metric(name=name, title=title, better="lower")) for name, title in _TAILS.items()]
+    tails = [
+        MetricColumn(Metric(name=n, title=title, better="lower", inputs=("losses",))) for n, title in _TAILS.items()
+    ]
     return None if data.empty else _by_method(results, "tail_risks", caption, data, tails)
 
 
@@ -67,6 +73,7 @@ def comparison(results: Results) -> Table | None:
     data = results.comparison
     if data.empty:
         return None
+    notes = [results.unreached_thresholds.get(key, "") for key in zip(data["task"], data["method"], strict=True)]
     differences, intervals = [], []
     for (_, metric), rows in data.groupby(["task", "metric"], sort=False):
         shown = rows[["difference", "lower", "upper"]] * names.scale(results.columns[str(metric)])
@@ -85,7 +92,7 @@ def comparison(results: Results) -> Table | None:
             "Each method minus plain ERM, paired by seed, with the 95% t interval and the two-sided t test. Holm's "
             "correction covers the methods of one task and metric. The intervals are not corrected."
         ),
-        data=data,
+        data=data.assign(note=notes) if any(notes) else data,
         columns=[
             *columns.tasks(results, data),
             words("Metric", [name if i == 0 or groups[i] != groups[i - 1] else "" for i, name in enumerate(metrics)]),
@@ -95,9 +102,10 @@ def comparison(results: Results) -> Table | None:
             words("95% interval", intervals, numeric=True),
             words("p", [numerals.probability(p) for p in data["p"]], numeric=True),
             words("Holm p", [numerals.probability(p) for p in data["p_holm"]], numeric=True),
-            Column("Verdict", [_verdict(row) for row in data.to_dict("records")]),
+            Column("Verdict", list(map(_verdict, data["verdict"], map(bool, notes)))),
         ],
         groups=groups,
+        warnings=caveats.thresholds(results),
     )
 
 
@@ -105,16 +113,22 @@ def settings(results: Results) -> Table:
     data = results.settings.copy()
     data.insert(2, "setting", [names.as_written(setting.values) for setting in results.plan.settings])
     shown = [results.selected_on, *results.headline]
+    # A loss on the validation split differs wherever it does on the test split, and under other labels too.
+    losses = results.setting_losses(str(next(filter(loss_definitions.depends_on_loss, shown)).split))
+    has_several = bool((losses.groupby(data["task"]).nunique() > 1).any())
+    warning = "The rows have different losses, which cannot be compared. Each test loss has a Pareto front of its own."
     return Table(
         name="settings",
-        caption=f"Every setting. {_SPREAD} Only complete seeds are counted.",
-        data=data,
+        caption=f"Every setting, {_epoch(results)}. {_SPREAD} Only complete seeds are counted.",
+        data=data.assign(loss=losses) if has_several else data,
+        warnings=[warning] if has_several else [],
         columns=[
             *columns.tasks(results, data),
             columns.methods(results, data),
             words("Setting", [names.setting(setting) for setting in results.plan.settings]),
+            *([words("Loss", list(losses))] if has_several else []),
             columns.seeds(data),
-            *(each for c in shown for each in columns.estimates(data, c, names.brief_heading(c), best=False)),
+            *(each for c in shown for each in columns.estimates(data, c, names.brief_heading(c))),
             words("Notes", [_setting_notes(row) for row in data.to_dict("records")]),
         ],
         groups=list(zip(data["task"], data["method"], strict=True)),
@@ -122,15 +136,29 @@ def settings(results: Results) -> Table:
 
 
 def _by_method(results: Results, name: str, caption: str, data: pd.DataFrame, metrics: Sequence[MetricColumn]) -> Table:
-    shown = [column for metric in metrics for column in columns.estimates(data, metric, names.heading(metric))]
-    labels = [*columns.tasks(results, data), columns.methods(results, data), columns.seeds(data)]
-    return Table(name=name, caption=caption, data=data, columns=[*labels, *shown], groups=list(data["task"]))
+    """Where a task's methods have different losses, each row names its own, and no loss is marked as the best."""
+    with_one_loss = [task for task in results.tasks if len(results.selected_losses(task, TEST)) <= 1]
+    shown = [*columns.tasks(results, data), columns.methods(results, data)]
+    warnings = caveats.test_losses(results) if any(map(loss_definitions.depends_on_loss, metrics)) else []
+    if warnings:
+        rows = zip(data["task"], data["method"], strict=True)
+        data = data.assign(loss=[loss_definitions.listed(results.selected_losses(t, TEST, [m])) for t, m in rows])
+        shown.append(words("Loss", list(data["loss"])))
+    shown += [columns.seeds(data), *columns.epochs(results, data)]
+    for metric in metrics:
+        bold_in = with_one_loss if loss_definitions.depends_on_loss(metric) else results.tasks
+        shown += columns.estimates(data, metric, names.heading(metric), bold_in)
+    return Table(name=name, caption=caption, data=data, columns=shown, groups=list(data["task"]), warnings=warnings)
 
 
-def _verdict(row: dict[Any, Any]) -> Cell:
-    if row["verdict"] in ("better", "worse"):
-        return Cell(row["verdict"], strong=True)
-    return Cell("identical" if row["verdict"] == "same" else "cannot tell")
+def _epoch(results: Results) -> str:
+    epoch = results.plan.goal.epochs if results.plan.rule.epoch == "last" else results.plan.rule.epoch
+    return "each at its best epoch on validation" if epoch == "best" else f"at epoch {epoch}"
+
+
+def _verdict(verdict: str, has_unreached_threshold: bool) -> Cell:
+    text = _VERDICTS.get(verdict, verdict) + (" (threshold not reached)" if has_unreached_threshold else "")
+    return Cell(text, strong=verdict in ("better", "worse"))
 
 
 def _setting_notes(row: dict[Any, Any]) -> str:

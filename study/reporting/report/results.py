@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from study.analysis import averages, baseline, paired, pareto, selection, tables, tails
+from study.analysis import averages, baseline, loss_definitions, paired, pareto, selection, tables, tails
 from study.core.columns import HEADLINE, MetricColumn
 from study.core.plan import Plan, Setting, Trial
 from study.core.splits import TEST
@@ -49,8 +49,9 @@ class Results:
         for task in self.tasks:
             self._add_baseline(task)
             self.trials |= {trial.id: trial for trial in plan.trials if trial.setting.task == task}
-        extended = replace(plan, trials=tuple(self.trials.values()))
-        self.selection = selection.select(extended, self.outcomes, plan.rule)
+        self._extended = replace(plan, trials=tuple(self.trials.values()))
+        self._loss_names: dict[str, dict[str, str]] = {}
+        self.selection = selection.select(self._extended, self.outcomes, plan.rule)
         self.choices = self.selection.choices
         self.titles = names.methods(list(self.selection.summary["method"].unique()))
 
@@ -74,23 +75,49 @@ class Results:
         rows = self.choices[self.choices["task"] == task]
         return [column for column in columns if rows[column.name].notna().any()]
 
+    def loss_names(self, split: str) -> dict[str, str]:
+        """By trial id. Trials of one task can be compared in their losses only if these names are equal."""
+        if split not in self._loss_names:
+            self._loss_names[split] = loss_definitions.by_trial(self._extended, split)
+        return self._loss_names[split]
+
+    def selected_losses(self, task: str, split: str, methods: Iterable[str] | None = None) -> set[str]:
+        """The names of the losses of a task's selected trials."""
+        rows = self.choices[self.choices["task"] == task]
+        rows = rows if methods is None else rows[rows["method"].isin(list(methods))]
+        return {self.loss_names(split)[trial_id] for trial_id in rows["trial_id"]}
+
+    def setting_losses(self, split: str) -> "pd.Series[str]":
+        """The name of the loss of each row of `settings`."""
+        names = {id(trial.setting): self.loss_names(split)[trial.id] for trial in self.plan.trials}
+        return pd.Series([names[id(setting)] for setting in self.plan.settings])
+
+    @cached_property
+    def unreached_thresholds(self) -> dict[tuple[str, str], str]:
+        """A note by task and method."""
+        candidates = selection.candidates(self.plan, self.outcomes, self.plan.rule)
+        return selection.unreached_thresholds(self.plan, self.outcomes, candidates)
+
     @cached_property
     def history(self) -> pd.DataFrame:
         """Of the selected trials."""
         chosen = tuple(self.trials[trial_id] for trial_id in self.choices["trial_id"])
-        return tables.history(replace(self.plan, trials=chosen), self.outcomes)
+        return tables.evaluated_history(replace(self.plan, trials=chosen), self.outcomes)
 
     @cached_property
     def settings(self) -> pd.DataFrame:
-        """A row for each of the plan's settings, with the number of seeds that `selected` it."""
+        """A row for each of the plan's settings, with the number of seeds that `selected` it.
+
+        Each loss has a Pareto front of its own.
+        """
         table = averages.settings(self.plan, self.outcomes, [each.name for each in (self.selected_on, *self.compared)])
         wins = self.choices["trial_id"].map(tables.grid(self.plan)["position"]).value_counts()
         table["selected"] = wins.reindex(table.index, fill_value=0)
         table["pareto"] = False
         for task in self.tasks:
             if columns := self.measured(task, self.headline):
-                front = pareto.on_front(self.contenders(task, table), columns)
-                table.loc[front.index, "pareto"] = front
+                for _, rows in self.contenders(task, table).groupby(self.setting_losses(TEST)):
+                    table.loc[rows.index, "pareto"] = pareto.on_front(rows, columns)
         return table
 
     @staticmethod
@@ -101,9 +128,16 @@ class Results:
 
     @cached_property
     def differences(self) -> pd.DataFrame:
+        """A difference between losses of different definitions is NaN."""
         is_baseline = self.choices["method"] == self.choices["task"].map(self.baselines).astype(object)
         compared = [column.name for column in self.compared]
-        return paired.differences(self.choices[~is_baseline], self.choices[is_baseline], compared)
+        table = paired.differences(self.choices[~is_baseline], self.choices[is_baseline], compared)
+        for (task, method, name), rows in table.groupby(["task", "method", "metric"]):
+            column, pair = self.columns[str(name)], [str(method), self.baselines[str(task)]]
+            losses = self.selected_losses(str(task), str(column.split), pair)
+            if loss_definitions.depends_on_loss(column) and len(losses) > 1:
+                table.loc[rows.index, "difference"] = np.nan
+        return table
 
     @cached_property
     def comparison(self) -> pd.DataFrame:

@@ -4,6 +4,7 @@ import contextlib
 import io
 import itertools
 import math
+import textwrap
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from PIL import Image
 PAGE, COLUMN = 6.75, 3.25  # inches, as in ICML's proceedings
 GREY = "#666666"
 _DPI = 300
+_LETTERS_PER_INCH, _WARNING_LINES = 19, 5
 _STYLE: dict[Any, Any] = {
     "font.family": ["STIXGeneral", "DejaVu Sans"],  # both come with matplotlib, and the first matches Times
     "font.size": 8.5,
@@ -112,7 +114,14 @@ def evenly(items: Mapping[str, Item], most: int, always: str | None = None) -> l
     return [{name: item for name, item in items.items() if name in group} for group in groups]
 
 
-def picture(figure: Figure, name: str, title: str, caption: str) -> Picture:
+def picture(figure: Figure, name: str, title: str, caption: str, warning: str = "") -> Picture:
+    """A `warning` is printed on the figure, because its files go into a paper without the caption."""
+    if warning:
+        letters = int(figure.get_figwidth() * _LETTERS_PER_INCH)
+        lines = textwrap.wrap(warning, letters, max_lines=_WARNING_LINES, placeholder=" …")
+        figure.supxlabel("\n".join(lines), fontsize=7.5)
+        figure.set_figheight(figure.get_figheight() + 0.05 + 0.125 * len(lines))
+        caption = f"{caption} {warning}"
     # Drawing on the canvas lays the figure out once. `savefig` would do it twice for each file.
     canvas = FigureCanvasAgg(figure)
     canvas.draw()  # type: ignore[no-untyped-call]

@@ -14,7 +14,7 @@ from study.core.columns import MetricColumn
 from study.core.metrics import GRADIENT_NORM, NORM
 from study.core.specification import Risk
 from study.core.splits import TEST, TRAIN
-from study.reporting.report import names
+from study.reporting.report import caveats, names
 from study.reporting.report.figures import canvas, scales
 from study.reporting.report.figures.looks import Look, Looks
 from study.reporting.report.results import Results
@@ -37,16 +37,22 @@ def draw(results: Results, task: str, looks: Looks) -> Iterator[canvas.Picture]:
     first = _first_fitted(results)
     fitted = f" The axes are fitted to the epochs from {first} on." if first else ""
     splits = f"Training is dotted and test is solid. {_BANDS}{fitted}"
-    yield canvas.picture(_figure(results, task, looks, quantities), "curves", "Selected models over epochs", splits)
+    figure, warning = _figure(results, task, looks, quantities), _warning(results, task, quantities)
+    yield canvas.picture(figure, "curves", "Selected models over epochs", splits, warning)
     for column in results.measured(task, (each for each in results.compared if each not in results.headline)):
         quantity = _quantity(column)
         figure, title = _figure(results, task, looks, [quantity]), f"{quantity.title} over epochs"
         name = names.file(column.metric.name if column.split == TEST else column.name)
         caption = f"{_definition(column.metric.risk)}Training is dotted and test is solid."
-        yield canvas.picture(figure, f"risk-{name}", title, caption)
+        yield canvas.picture(figure, f"risk-{name}", title, caption, _warning(results, task, [quantity]))
     if results.plan.goal.gradient_norm and results.measured(task, [column := MetricColumn(GRADIENT_NORM)]):
         figure = _figure(results, task, looks, [_quantity(column)])
         yield canvas.picture(figure, "gradient-norm", "Gradient norm over epochs", _BANDS)
+
+
+def _warning(results: Results, task: str, quantities: list[_Quantity]) -> str:
+    columns = [column for quantity in quantities for column in (quantity.solid, quantity.dotted) if column]
+    return caveats.on_figure(results, results.choices.loc[results.choices["task"] == task, "trial_id"], columns)
 
 
 def _quantity(column: MetricColumn) -> _Quantity:

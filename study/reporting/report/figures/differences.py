@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -12,6 +13,7 @@ from study.reporting.report.figures.looks import Look, Looks
 from study.reporting.report.results import Results
 
 _ACROSS = 4
+_LABEL: dict[str, Any] = {"color": canvas.GREY, "fontsize": 7.5, "backgroundcolor": "white"}
 
 
 def draw(results: Results, task: str, looks: Looks) -> Iterator[canvas.Picture]:
@@ -26,6 +28,10 @@ def draw(results: Results, task: str, looks: Looks) -> Iterator[canvas.Picture]:
         column = results.columns[metric]
         axes.axvline(0, color="black", linewidth=0.7)
         for test in tests[tests["metric"] == metric].to_dict("records"):
+            if test["verdict"] == "incomparable":
+                centred = {"ha": "center", "va": "center", "transform": axes.get_yaxis_transform()}
+                axes.text(0.5, methods.index(test["method"]), "different loss", centred, **_LABEL)
+                continue
             numbers = [test[name] * names.scale(column) for name in ("difference", "lower", "upper")]
             gaps = seeds.get_group((test["method"], metric)) * names.scale(column)
             _row(axes, methods.index(test["method"]), gaps, numbers, test["verdict"], looks[test["method"]])
@@ -41,7 +47,11 @@ def draw(results: Results, task: str, looks: Looks) -> Iterator[canvas.Picture]:
         "Markers are mean differences, filled where Holm's p is below 0.05. Bars are 95% t intervals, and the ticks "
         "beneath them are single seeds. Arrows point to what is better."
     )
-    yield canvas.picture(figure, "comparison", "Paired differences from plain ERM", caption)
+    short = [looks[method].title for method in methods if (task, method) in results.unreached_thresholds]
+    warning = (
+        f"The learned threshold of {names.listed(short)} fell short, so this is no finding about it." if short else ""
+    )
+    yield canvas.picture(figure, "comparison", "Paired differences from plain ERM", caption, warning)
 
 
 def _row(axes: Axes, row: int, gaps: "pd.Series[float]", numbers: list[float], verdict: str, look: Look) -> None:

@@ -9,16 +9,18 @@ import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
+from study.analysis import loss_definitions
 from study.core.columns import MetricColumn
 from study.core.plan import Setting
-from study.reporting.report import names, numerals
+from study.reporting.report import caveats, names, numerals
 from study.reporting.report.figures import canvas, scales
 from study.reporting.report.figures.looks import Look, Looks
 from study.reporting.report.results import Results
 
 _ACROSS = 5
 _DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)))
-_SHAPES = ("o", "s", "^", "D", "v", "P")  # one for each value of the grid's other axes, while they last
+_SHAPES = ("o", "s", "^", "D", "v", "P")  # a marker for each line; with more lines than these, none is labelled
+_WIDEST_GAP = 0.45  # the greatest share of an axis that may lie empty between two values
 _LETTERS_ON_AN_AXIS = 24
 _LETTERS_IN_A_TITLE = 18
 _PLAIN: dict[str, Any] = {"color": "black", "linewidth": 0.7, "linestyle": (0, (4, 2))}
@@ -37,25 +39,25 @@ def _method(results: Results, task: str, rows: pd.DataFrame, look: Look) -> canv
     values = {name: [setting.values.get(name) for setting in settings] for name in settings[0].values}
     sizes = {name: len(set(map(repr, each))) for name, each in values.items()}
     varied = sorted((name for name in sizes if sizes[name] > 1), key=lambda name: -sizes[name])
-    # With few enough lines to tell apart one row shows the whole grid. Otherwise each axis has its own.
-    labelled = len(set(_lines(settings, varied[0], varied))) <= len(_SHAPES)
+    # If the lines are few enough to label, one row of panels shows the whole grid. Otherwise each axis gets a row.
+    labelled = len(set(_line_labels(settings, varied[0], varied))) <= len(_SHAPES)
     shown = varied[:1] if labelled else varied
     wanted = [results.selected_on, *results.compared]
     metrics = results.measured(task, wanted) or [each for each in wanted if each.metric.only_for is None]
     across = math.ceil(len(metrics) / math.ceil(len(metrics) / _ACROSS))
-    each_axis = math.ceil(len(metrics) / across) * across
+    panels_per_axis = math.ceil(len(metrics) / across) * across
     has_words = any(isinstance(value, str | list | dict) for name in shown for value in values[name])
-    figure, panels = canvas.panels(each_axis * len(shown), across, height=2 if has_words else 1.55)
+    figure, panels = canvas.panels(panels_per_axis * len(shown), across, height=2 if has_words else 1.55)
     plain = results.chosen(task).get(results.baselines.get(task, ""))
     entries: dict[str, Artist] = {look.title: canvas.key(color=look.colour)}
     for place, axes in enumerate(panels):
-        name, column = shown[place // each_axis], place % each_axis
+        name, column = shown[place // panels_per_axis], place % panels_per_axis
         if column >= len(metrics):
             axes.remove()
             continue
-        points = rows.assign(x=_place(axes, values[name]), line=_lines(settings, name, varied))
+        points = rows.assign(x=_positions(axes, values[name]), line=_line_labels(settings, name, varied))
         entries |= _panel(axes, points, metrics[column], look, labelled)
-        if plain is not None:
+        if plain is not None and _is_comparable(results, rows, plain, metrics[column]):
             axes.axhline(plain[metrics[column].name].mean() * names.scale(metrics[column]), **_PLAIN)
         axes.set_xlabel(canvas.shortened(names.parameter(name, settings[0])))
         axes.set_title(canvas.shortened(_title(metrics[column]), 24), fontsize=8.5)
@@ -66,7 +68,19 @@ def _method(results: Results, task: str, rows: pd.DataFrame, look: Look) -> canv
     if diverged := [names.setting(s) for s, count in zip(settings, rows["diverged"], strict=True) if count]:
         which = "; ".join(diverged) if len(diverged) <= 4 else f"{len(diverged)} of its {len(rows)} settings"
         caption += f" Diverged on at least one seed: {which}."
-    return canvas.picture(figure, f"grid-{names.file(settings[0].method)}", f"{look.title} across its grid", caption)
+    if plain is not None and not all(_is_comparable(results, rows, plain, metric) for metric in metrics):
+        caption += " Plain ERM is left out of the panels where its loss is a different one."
+    trials = [t.id for t in results.plan.trials if (t.setting.task, t.setting.method) == (task, settings[0].method)]
+    name, warning = f"grid-{names.file(settings[0].method)}", caveats.on_figure(results, trials, metrics)
+    return canvas.picture(figure, name, f"{look.title} across its grid", caption, warning)
+
+
+def _is_comparable(results: Results, rows: pd.DataFrame, plain: pd.DataFrame, column: MetricColumn) -> bool:
+    """Whether a grid's settings and plain ERM's selected trials all measure the same thing in this column."""
+    if not loss_definitions.depends_on_loss(column):
+        return True
+    of_plain = plain["trial_id"].map(results.loss_names(str(column.split)))
+    return len({*results.setting_losses(str(column.split))[rows.index], *of_plain}) == 1
 
 
 def _title(metric: MetricColumn) -> str:
@@ -74,7 +88,7 @@ def _title(metric: MetricColumn) -> str:
     return title if len(title) <= _LETTERS_IN_A_TITLE else names.brief_heading(metric)
 
 
-def _lines(settings: Sequence[Setting], along: str, varied: Sequence[str]) -> list[str]:
+def _line_labels(settings: Sequence[Setting], along: str, varied: Sequence[str]) -> list[str]:
     """For each setting, the label of the line that it lies on."""
     others = [name for name in varied if name != along]
     return [", ".join(f"{names.parameter(n, s)} = {names.value(s.values.get(n))}" for n in others) for s in settings]
@@ -109,14 +123,14 @@ def _panel(axes: Axes, points: pd.DataFrame, metric: MetricColumn, look: Look, l
     return entries
 
 
-def _place(axes: Axes, values: Sequence[Any]) -> list[float]:
-    """Each value's position, on a scale that spreads the grid out. Failing that, values stand at equal steps."""
+def _positions(axes: Axes, values: Sequence[Any]) -> list[float]:
+    """Sets up the x axis, and returns each value's position: on a linear or log scale, or else equally spaced."""
     distinct = list({repr(value): value for value in values}.values())
     if all(isinstance(value, int | float) and not isinstance(value, bool) for value in distinct):
         distinct.sort()
-        linear = _unevenness(distinct)
-        log = _unevenness(np.log(np.array(distinct, dtype=float))) if distinct[0] > 0 else math.inf
-        if len(distinct) > 4 and min(linear, log) < 0.45:
+        linear = _widest_gap(distinct)
+        log = _widest_gap(np.log(np.array(distinct, dtype=float))) if distinct[0] > 0 else math.inf
+        if len(distinct) > 4 and min(linear, log) < _WIDEST_GAP:
             if log < linear and scales.is_wide(distinct):
                 scales.logarithmic(axes.xaxis, scales.decades(distinct) + 1)
                 axes.set_xlim(10 ** np.array(scales.padded(list(np.log10(distinct)), 0.08)))
@@ -136,13 +150,13 @@ def _place(axes: Axes, values: Sequence[Any]) -> list[float]:
 
 
 def _brief(number: float) -> str:
-    """Two digits, unless they would make a whole number of one such as 0.999."""
+    """Rounds to two or three digits, unless that would show a number such as 0.999 as a whole one."""
     digits = 2 if abs(number) < 10 else 3
     is_misleading = float(f"{number:.{digits}g}").is_integer() and not number.is_integer()
     return names.value(number) if is_misleading else numerals.short(number, digits)
 
 
-def _unevenness(ascending: Any) -> float:
-    """The share of an axis that its widest gap would take."""
+def _widest_gap(ascending: Any) -> float:
+    """The widest gap between neighbouring values, as a share of their range."""
     numbers = np.asarray(ascending, dtype=float)
     return float(np.diff(numbers).max() / np.ptp(numbers)) if np.ptp(numbers) else 1.0

@@ -23,8 +23,8 @@ _COLOURS = (
     "#882255",
     "#117733",
 )
-_MARKERS = ("s", "^", "D", "v", "p", "P", "<", ">", "h", "*", "d")  # not as many as colours, so that the pairs differ
-_KNOWN = ("cvar", "dro", "flooding", "softad", "tilted")  # these look the same in every study
+_MARKERS = ("s", "^", "D", "v", "p", "P", "<", ">", "h", "*", "d")  # one more than colours, so 110 pairs differ
+_FIXED = ("cvar", "dro", "flooding", "softad", "tilted")  # these have the same colour and marker in every study
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Look:
     marker: str
 
     def entry(self, linestyle: str = "-", size: float = 3.5) -> tuple[str, Artist]:
-        """For a legend."""
+        """The label and the sample line for a legend."""
         return self.title, canvas.key(color=self.colour, marker=self.marker, linestyle=linestyle, markersize=size)
 
 
@@ -42,9 +42,9 @@ Looks = dict[str, Look]
 
 
 def of_methods(results: Results) -> Looks:
-    """Plain ERM is black. A method's look comes from the plan, so it stays while the study fills."""
+    """Plain ERM is black. Colours follow the plan's order, so they do not change as more trials finish."""
     plain = {results.reference, *({baseline.METHOD} & set(results.baselines.values()))}
-    places = {method: place for place, method in enumerate(_KNOWN) if method in results.titles}
+    places = {method: place for place, method in enumerate(_FIXED) if method in results.titles}
     taken = set(places.values())
     free = (place for place in itertools.count() if place not in taken)
     looks = {}

@@ -7,16 +7,16 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 
-from study.analysis import pareto
+from study.analysis import loss_definitions, pareto
 from study.core.columns import MetricColumn
-from study.reporting.report import names
+from study.reporting.report import caveats, names
 from study.reporting.report.figures import canvas, scales
 from study.reporting.report.figures.looks import Looks
 from study.reporting.report.results import Results
 
 _FRONT: dict[str, Any] = {"color": "#8c8c8c", "linewidth": 0.8}
-_BULK = 4  # median absolute deviations
-_WORTH_CROPPING = 2  # how many times larger the rest must become
+_OUTLIER = 4  # a setting is an outlier if it is this many median absolute deviations worse than the median
+_LEAST_ZOOM = 2  # outliers are cut off only if that enlarges the other settings by this factor
 
 
 def draw(results: Results, task: str, looks: Looks) -> Iterator[canvas.Picture]:
@@ -27,13 +27,16 @@ def draw(results: Results, task: str, looks: Looks) -> Iterator[canvas.Picture]:
     selected = summary[(summary["task"] == task) & (summary["n"] > 0)]
     limits = {metric.name: _limits(settings[metric.name], selected, metric) for metric in metrics}
     figure, panels = canvas.panels(len(pairs), len(pairs), canvas.PAGE if len(pairs) > 1 else canvas.COLUMN, 2.3)
+    warning = caveats.on_figure(results, (t.id for t in results.trials.values() if t.setting.task == task), metrics)
+    fronts = [pair for pair in pairs if not (warning and any(map(loss_definitions.depends_on_loss, pair)))]
     for axes, (x, y) in zip(panels, pairs, strict=True):
         _settings(axes, settings, x, y, looks)
         _selected(axes, selected, x, y, looks, results.baselines.get(task))
         axes.set(xlabel=names.heading(x), ylabel=names.heading(y), xlim=limits[x.name], ylim=limits[y.name])
-        _front(axes, settings, x, y)
+        if (x, y) in fronts:
+            _front(axes, settings, x, y)
     entries = [looks[method].entry("none", 5) for method in selected["method"]]
-    canvas.legend(figure, [*entries, ("Pareto front", canvas.key(**_FRONT))])
+    canvas.legend(figure, [*entries, *([("Pareto front", canvas.key(**_FRONT))] if fronts else [])])
     shown = [(settings[metric.name] * names.scale(metric)).between(*limits[metric.name]) for metric in metrics]
     hidden = int((~pd.concat(shown, axis="columns").all(axis="columns")).sum())
     caption = (
@@ -41,25 +44,27 @@ def draw(results: Results, task: str, looks: Looks) -> Iterator[canvas.Picture]:
         "markers are the settings' means, filled if on the Pareto front of all the metrics. The line is the front of "
         "a panel's two. It is drawn from test results, so do not select from it."
     )
+    if warning:
+        caption += " Markers are filled by the front of their own loss, and a panel with losses has no line."
     if hidden:
         caption += f" Outside the axes of at least one panel: {hidden} of {names.counted(len(settings), 'setting')}."
-    yield canvas.picture(figure, "tradeoff", "The trade-off", caption)
+    yield canvas.picture(figure, "tradeoff", "The trade-off", caption, warning)
 
 
 def _limits(means: "pd.Series[float]", selected: pd.DataFrame, column: MetricColumn) -> tuple[float, float]:
-    """Covers the selected models and most settings. One that hardly learned would squeeze the rest together."""
+    """An axis's range. It leaves out bad outliers, which would squeeze the other settings into a corner."""
     offsets = (means - means.median()) * (-1 if column.metric.higher_is_better else 1)
-    usual = means[offsets <= _BULK * offsets.abs().median()]  # an outlier on the good side is always shown
+    usual = means[offsets <= _OUTLIER * offsets.abs().median()]  # an outlier on the good side is always shown
     centre, spread = selected[f"{column.name}_mean"], selected[f"{column.name}_std"].fillna(0)
     cropped, whole = (
         scales.padded([value * names.scale(column) for value in (*shown, *(centre - spread), *(centre + spread))])
         for shown in (usual, means)
     )
-    return cropped if whole[1] - whole[0] > _WORTH_CROPPING * (cropped[1] - cropped[0]) else whole
+    return cropped if whole[1] - whole[0] > _LEAST_ZOOM * (cropped[1] - cropped[0]) else whole
 
 
 def _front(axes: Axes, settings: pd.DataFrame, x: MetricColumn, y: MetricColumn) -> None:
-    """The border of the region that some setting beats, out to the panel's edges. Less is better in `x`."""
+    """Draws the Pareto front as a staircase that runs to the panel's edges. Lower must be better in `x`."""
     front = settings[pareto.on_front(settings, [x, y])].sort_values(x.name)
     if not front.empty:
         across, up = list(front[x.name] * names.scale(x)), list(front[y.name] * names.scale(y))
@@ -70,10 +75,10 @@ def _front(axes: Axes, settings: pd.DataFrame, x: MetricColumn, y: MetricColumn)
 
 def _settings(axes: Axes, settings: pd.DataFrame, x: MetricColumn, y: MetricColumn, looks: Looks) -> None:
     across, up = names.scale(x), names.scale(y)
-    for (method, unbeaten), rows in settings.groupby(["method", "pareto"], sort=False):
+    for (method, is_on_front), rows in settings.groupby(["method", "pareto"], sort=False):
         look = looks[str(method)]
         line = axes.plot(rows[x.name] * across, rows[y.name] * up, look.marker, color=look.colour, markersize=2.9)[0]
-        line.set(markeredgewidth=0.55, markerfacecolor=look.colour if unbeaten else "none", alpha=0.7)
+        line.set(markeredgewidth=0.55, markerfacecolor=look.colour if is_on_front else "none", alpha=0.7)
 
 
 def _selected(
@@ -81,12 +86,14 @@ def _selected(
 ) -> None:
     for row in selected.to_dict("records"):
         look, is_baseline = looks[row["method"]], row["method"] == baseline
-        (across, wide), (up, tall) = (
+        (across, x_error), (up, y_error) = (
             [row[f"{m.name}_{part}"] * names.scale(m) for part in ("mean", "std")] for m in (x, y)
         )
         if row["n"] > 1:
-            axes.errorbar(across, up, tall, wide, "none", ecolor=look.colour, elinewidth=0.7, alpha=0.75, zorder=3)
-        # Plain ERM is larger and beneath, so that it still shows round a method that selected it.
+            axes.errorbar(
+                across, up, y_error, x_error, "none", ecolor=look.colour, elinewidth=0.7, alpha=0.75, zorder=3
+            )
+        # Plain ERM's marker is larger and drawn below, so that it stays visible if a method has the same result.
         line = axes.plot(across, up, look.marker, color=look.colour, zorder=4 if is_baseline else 5)[0]
         line.set(
             markersize=9.5 if is_baseline else 5.2 if look.marker == "D" else 6.2,

@@ -1,0 +1,62 @@
+"""Says which settings lack an epoch: one that a rule asks for, or one that a study of store format 1 left out."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from study.analysis.tables import Outcomes
+from study.core.errors import InputError
+from study.core.history import missing_epochs
+from study.core.plan import Plan, Rule, Trial
+
+_MOST_NAMED = 6
+
+
+def require_evaluated(plan: Plan, outcomes: Outcomes, epoch: int) -> None:
+    """Refuses an epoch that the plan does not evaluate, even if an earlier version of the study file did."""
+    goal = plan.goal
+    if goal.evaluates(epoch):
+        return
+    complete = [trial for trial in plan.trials if outcomes[trial.id].status == "complete"]
+    lacking = [trial for trial in complete if epoch not in outcomes[trial.id].history["epoch"]]
+    nearest = min(goal.evaluated_epochs, key=lambda each: abs(each - epoch))
+    cure = f"the nearest epoch that was is {nearest}. Or run the study with an evaluate_every that includes {epoch}"
+    if len(lacking) == len(complete):
+        raise InputError(f"no trial was evaluated at epoch {epoch}: {cure}")
+    which = f"It is lacking for {_settings(plan, lacking)}, and the other settings" if lacking else "The settings"
+    raise InputError(
+        f"epoch {epoch} was not evaluated for this study file, which has evaluate_every: {goal.every}; {cure}. {which} "
+        "have it only from an earlier version of the file"
+    )
+
+
+def gaps(plan: Plan, outcomes: Outcomes, rule: Rule) -> dict[tuple[str, str], str]:
+    """A note for each task and method with complete trials that lack an epoch that the rule looks at."""
+    if not plan.goal.allows_gaps or rule.epoch == "last":
+        return {}
+    found: dict[tuple[str, str], list[tuple[Trial, list[int]]]] = defaultdict(list)
+    for trial in (trial for trial in plan.trials if outcomes[trial.id].status == "complete"):
+        missing = missing_epochs(outcomes[trial.id].history, plan.goal, plan.goal.epochs)
+        if missing := [epoch for epoch in missing if rule.epoch in ("best", epoch)]:
+            found[trial.setting.task, trial.setting.method].append((trial, missing))
+    notes = {}
+    for method, pairs in found.items():
+        epochs = _some(map(str, sorted({epoch for _, missing in pairs for epoch in missing})))
+        notes[method] = (
+            f"{len(pairs)} trials ({_settings(plan, [trial for trial, _ in pairs])}) lack epoch {epochs}, as an "
+            "earlier version stored them: run the study in a new folder to measure every epoch"
+        )
+    return notes
+
+
+def _settings(plan: Plan, trials: Iterable[Trial]) -> str:
+    has_tasks = len({setting.task for setting in plan.settings}) > 1
+    return _some(
+        " ".join([*([s.task] if has_tasks else []), s.method, *(f"{name}={value}" for name, value in s.values.items())])
+        for s in (trial.setting for trial in trials)
+    )
+
+
+def _some(names: Iterable[str]) -> str:
+    distinct = list(dict.fromkeys(names))
+    more = f" and {len(distinct) - _MOST_NAMED} more" if len(distinct) > _MOST_NAMED else ""
+    return ", ".join(distinct[:_MOST_NAMED]) + more

@@ -1,0 +1,54 @@
+"""What a reader must know before trusting a number. The page, the LaTeX tables and the figures all carry these."""
+
+from collections.abc import Iterable
+
+from study.analysis import epochs, loss_definitions
+from study.core.columns import MetricColumn
+from study.core.splits import TEST
+from study.reporting import formats
+from study.reporting.report.results import Results
+
+
+def of_results(results: Results) -> list[str]:
+    """For the summary: all of them."""
+    plan = results.plan
+    notes = [epochs.gaps(plan, results.outcomes, plan.rule), loss_definitions.selected_among(plan, plan.rule)]
+    return [*thresholds(results), *test_losses(results), *(line for each in notes for line in _lines(results, each))]
+
+
+def thresholds(results: Results) -> list[str]:
+    return _lines(results, results.unreached_thresholds)
+
+
+def test_losses(results: Results) -> list[str]:
+    return [
+        f"{_task(results, task)}The rows have different losses. Test losses and their risks cannot be compared "
+        "between them."
+        for task in results.tasks
+        if len(results.selected_losses(task, TEST)) > 1
+    ]
+
+
+def on_figure(results: Results, trial_ids: Iterable[str], columns: Iterable[MetricColumn]) -> str:
+    """Says which loss each method has, if one of these columns is in different losses for these trials."""
+    trials = [results.trials[trial_id] for trial_id in trial_ids]
+    for column in filter(loss_definitions.depends_on_loss, columns):
+        names = results.loss_names(str(column.split))
+        methods: dict[str, dict[str, None]] = {}
+        for trial in trials:
+            methods.setdefault(names[trial.id], {})[results.titles[trial.setting.method]] = None
+        if len(methods) > 1:
+            each = "; ".join(f"{name} ({', '.join(titles)})" for name, titles in methods.items())
+            return formats.printable(f"Different losses share an axis, and cannot be compared: {each}.")
+    return ""
+
+
+def _lines(results: Results, notes: dict[tuple[str, str], str]) -> list[str]:
+    return [
+        formats.printable(f"{_task(results, task)}{results.titles[method]}: {note}.")
+        for (task, method), note in notes.items()
+    ]
+
+
+def _task(results: Results, task: str) -> str:
+    return f"{formats.printable(task)}: " if len(results.tasks) > 1 else ""
