@@ -1,35 +1,190 @@
-"""Keeps passwords and keys out of messages and stored text."""
+"""Keeps passwords and keys out of messages and stored text.
 
+A secret is removed by its value. An address is taken apart where it enters the program, when it is still known where it
+begins and ends. Its secrets are then found in any text, however a library has quoted or encoded them. Only an address
+that never passed through here, such as one in a plugin's code, is recognised by its form.
+"""
+
+import functools
+import json
+import logging
 import os
 import re
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+from urllib.parse import quote, unquote, unquote_to_bytes
 
-_IN_ADDRESS = re.compile(r"(?<=://)([^\s/:@]*):\S*@")
-_AS_USER = re.compile(r"\b(https?://)[^\s/:@]+@")  # a token in place of the user's name
-_IN_QUERY = re.compile(r"\b(password|secret_key|token)=[^\s&'\"]+", re.IGNORECASE)
-_SECRET_VARIABLES = (
-    "AWS_ACCESS_KEY_ID",
-    "AWS_SECRET_ACCESS_KEY",
-    "AWS_SESSION_TOKEN",
-    "MLFLOW_TRACKING_PASSWORD",
-    "MLFLOW_TRACKING_TOKEN",
-    "PGPASSWORD",
-    "RAY_AUTH_TOKEN",
-)
-_SHORTEST = 6  # anything shorter would blank ordinary words
+_BLANK = "***"
+_SHORTEST = 6  # a shorter secret is removed only inside its address, as it would blank ordinary words and numbers
+_FOLD = r"(?:\\\n *\\?)?"  # YAML may break a quoted line anywhere
+_SECRET_NAME = r"[\w.-]*(?:password|passwd|pwd|secret|token|signature|credential|(?:api|access|secret)[_-]?key)"
+_SECRET_VARIABLE = re.compile(rf"{_SECRET_NAME}(?:_id)?(?<!^PWD)(?<!^OLDPWD)", re.IGNORECASE)
+
+# In a whole address. A user's name may hold an @, and a password anything at all.
+_PASSWORD = re.compile(r"(?:^(?![^:]*://)|://)(?P<user>[^\s/:\[]*):(?P<secret>.+)@", re.DOTALL)
+_TOKEN = re.compile(r"(?:^|\b(?:https?|ray)://)(?P<secret>[^/:]+)@", re.IGNORECASE)  # in place of the user's name
+_QUERY = re.compile(rf"[?&;](?P<name>{_SECRET_NAME}|sig|key)=(?P<secret>.+?)(?=&[\w.-]+=|\Z)", re.I | re.DOTALL)
+_PORT_AND_PATH = re.compile(r"\d+/")
+_WITHOUT_SCHEME = re.compile(r"[^\s/:]+:\S.*@(?:[A-Za-z][\w.:/-]|\d+\.\d+\.\d+\.\d+|\[)")
+
+# In running text.
+_FORMS = {
+    re.compile(r"(?<=://)([^\s/:\[]*):(?:\S*|(?!\d+\b).*? \S*)@"): rf"\1:{_BLANK}@",
+    re.compile(r"\b(https?://)[^\s/:]+@"): rf"\1{_BLANK}@",
+    re.compile(rf"((?:[?&;]{_SECRET_NAME}|\bpassword|\bsecret_key|\btoken)=)[^\s&'\"]+", re.I): rf"\1{_BLANK}",
+}
+
+
+class _Secret(NamedTuple):
+    value: str
+    before: str = ""  # what stands on either side of it in its address
+    after: str = ""
+
+
+_remembered: dict[_Secret, None] = {}
+
+
+def remember(address: str) -> str:
+    """Returns the address. From now on `redacted` removes its secrets, and so does every logger of this process."""
+    found = _secrets(address)
+    if found:
+        _redact_logs()
+    _remembered.update(dict.fromkeys(found))
+    return address
+
+
+def remember_all(data: Any) -> None:
+    """Remembers the addresses among the values of a study file, or of other JSON data."""
+    for text in filter(_is_address, _texts(data)):
+        remember(text)
 
 
 def redacted(text: object) -> str:
-    safe = _blanked(str(text))
-    for name in _SECRET_VARIABLES:
-        if len(secret := os.environ.get(name, "")) >= _SHORTEST:
-            safe = safe.replace(secret, "***")
-    return safe
+    """For a message or a traceback."""
+    secrets = [*_remembered, *_in_environment()]
+    alone = [_Secret(secret.value) for secret in secrets if len(secret.value) >= _SHORTEST]
+    return _by_form(_by_value(str(text), [*(secret for secret in secrets if secret.before or secret.after), *alone]))
+
+
+def redacted_file(text: str) -> str:
+    """For a study file's text. Only addresses change, even if a password happens to equal some other word in it."""
+    comments = [found[1] for found in re.finditer(r"#.*?(\w+://.*)", text) if not is_ambiguous(found[1])]
+    return _by_form(_by_value(text, [*_remembered, *(secret for each in comments for secret in _secrets(each))]))
+
+
+def redacted_values(data: Any) -> Any:
+    """A copy of JSON data, with the secrets of its addresses removed."""
+    if isinstance(data, Mapping):
+        return {key: redacted_values(value) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        return [redacted_values(value) for value in data]
+    return _by_value(data, _secrets(remember(data))) if isinstance(data, str) and _is_address(data) else data
+
+
+def one_line(error: object, longest: int = 300) -> str:
+    """A library's error, for a message. It is cut after its secrets are removed, or half of one could stay."""
+    return " ".join(redacted(error).split())[:longest] or type(error).__name__
 
 
 def holds_password(address: str) -> bool:
-    """Looks at the form of the address alone, since a host name may happen to equal a password."""
-    return _blanked(address) != address
+    """Looks at the address alone, since a host name may happen to equal a password."""
+    return _is_address(address) and bool(_secrets(address))
 
 
-def _blanked(text: str) -> str:
-    return _IN_QUERY.sub(r"\1=***", _AS_USER.sub(r"\1***@", _IN_ADDRESS.sub(r"\1:***@", text)))
+def encoded(address: str) -> str:
+    """Percent-encodes the user's name and password. A library would take a `/` or `@` in them for the host's start."""
+    found = _PASSWORD.search(address)
+    if found is None or is_ambiguous(address):
+        return address
+    user, secret = (quote(unquote_to_bytes(part), safe="") for part in found.groups())
+    return f"{address[: found.start('user')]}{user}:{secret}{address[found.end('secret') :]}"
+
+
+def is_ambiguous(address: str) -> bool:
+    """Whether its last `@` may instead be in a path or a query, as in `http://host:8000/user/me@lab`."""
+    found = _PASSWORD.search(address)
+    query = _QUERY.search(address)
+    return bool(found and (_PORT_AND_PATH.match(found["secret"]) or (query and query.start() < found.end())))
+
+
+def _is_address(text: str) -> bool:
+    return "://" in text or bool(_WITHOUT_SCHEME.match(text))
+
+
+def _secrets(address: str) -> list[_Secret]:
+    found = [_Secret(each["secret"], f"{each['name']}=") for each in _QUERY.finditer(address)]
+    if password := _PASSWORD.search(address):
+        found.append(_Secret(password["secret"], ":", "@"))
+    elif token := _TOKEN.search(address):
+        found.append(_Secret(token["secret"], after="@"))
+    return [secret for secret in found if secret.value != _BLANK]
+
+
+def _in_environment() -> Iterator[_Secret]:
+    for name, value in list(os.environ.items()):
+        if _SECRET_VARIABLE.fullmatch(name):
+            yield _Secret(value)
+        elif _is_address(value):
+            yield from _secrets(value)
+
+
+def _texts(data: Any) -> Iterator[str]:
+    if isinstance(data, str):
+        yield data
+    elif isinstance(data, Mapping | list | tuple):
+        for value in data.values() if isinstance(data, Mapping) else data:
+            yield from _texts(value)
+
+
+def _by_value(text: str, secrets: list[_Secret]) -> str:
+    """All are found before any is removed, because two may overlap."""
+    pieces, end = [], 0
+    for start, stop in sorted(found.span(1) for secret in secrets for found in _finder(secret).finditer(text)):
+        if start > end or not pieces:
+            pieces += [text[end:start], _BLANK]
+        end = max(end, stop)
+    return "".join(pieces) + text[end:]
+
+
+def _by_form(text: str) -> str:
+    for form, replacement in _FORMS.items():
+        text = form.sub(replacement, text)
+    return text
+
+
+@functools.cache
+def _finder(secret: _Secret) -> re.Pattern[str]:
+    values = "|".join(map(_spellings, dict.fromkeys([secret.value, unquote(secret.value)])))
+    return re.compile(f"{_spellings(secret.before)}({values}){_spellings(secret.after)}", re.IGNORECASE)
+
+
+def _spellings(text: str) -> str:
+    """A pattern for the text as it is, percent-encoded, as a path, or quoted and folded by Python, JSON or YAML."""
+    parts = []
+    for part in re.findall(r"\s+|/+|.", text):
+        percent = quote(part, "", errors="replace")
+        forms = {part, percent, quote(percent), json.dumps(part)[1:-1], ascii(part)[1:-1]}
+        forms |= {"''", "\\'"} if part == "'" else {"/"} if part[0] == "/" else {part.replace(" ", "+")}
+        either = [re.escape(form) for form in sorted(forms, key=len, reverse=True)]
+        parts.append("(?:" + "|".join([r"\s+", *either] if part.isspace() else either) + ")")
+    return _FOLD.join(parts)
+
+
+@functools.cache  # once is enough
+def _redact_logs() -> None:
+    """Libraries log addresses too, through handlers that are not ours."""
+    make = logging.getLogRecordFactory()
+
+    def make_redacted(*arguments: Any, **options: Any) -> logging.LogRecord:
+        record = make(*arguments, **options)
+        try:
+            message = record.getMessage()
+        except Exception:  # its handler reports a faulty call
+            return record
+        if (safe := redacted(message)) != message:
+            record.msg, record.args = safe, ()
+        if record.exc_info:
+            record.exc_text = redacted(logging.Formatter().formatException(record.exc_info))
+        return record
+
+    logging.setLogRecordFactory(make_redacted)

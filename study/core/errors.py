@@ -3,13 +3,22 @@
 import difflib
 from collections.abc import Iterable
 
+from study.core.credentials import redacted
+
 
 class StudyError(Exception):
     """Something went wrong that is not the input's fault. The command exits with 1."""
 
+    def __init__(self, *arguments: object) -> None:
+        super().__init__(*(redacted(each) if isinstance(each, str) else each for each in arguments))
+
 
 class InputError(StudyError, ValueError):
     """A file, key, value or path is wrong, and nothing stored was changed. The command exits with 2."""
+
+
+class NewerVersion(InputError):
+    """What is stored is whole, but names something that this version does not have."""
 
 
 class StoreError(StudyError):

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from study.core.columns import MetricColumn, by_name, on_splits
+from study.core.credentials import redacted_file, redacted_values
 from study.core.metrics import GRADIENT_NORM, NORM, REGISTRY, Metric
 from study.core.specification import Data, Plugin, Specification
 from study.core.splits import SPLITS
@@ -159,6 +160,12 @@ class Plan:
     def plugins(self) -> list[Plugin]:
         trained = [plugin for setting in self.settings for plugin in setting.specification.plugins.values()]
         return [*trained, *self.goal.plugins.values()]
+
+    def without_secrets(self) -> Self:
+        """The plan as it may be stored or shown. Identities stay, and so does plugins' source, which must still run."""
+        stored = self.to_json()
+        safe = {name: redacted_values(stored[name]) for name in ("settings", "risks")}
+        return self.from_json(stored | safe | {"text": redacted_file(self.text)})
 
     def to_json(self) -> dict[str, Any]:
         settings: dict[int, dict[str, Any]] = {

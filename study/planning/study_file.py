@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+from study.core.credentials import remember_all
 from study.core.errors import InputError
 from study.core.specification import digest
 from study.store.store import Store
@@ -20,8 +21,10 @@ Overrides = Mapping[str, Any] | Iterable[str]
 def open_study(file: StudyFile, dir: str | os.PathLike[str] | None, changes: Overrides) -> tuple["SearchSpace", Store]:
     import search_spaces
 
+    remember_all([file, changes])
     with as_input_error():
         space = search_spaces.load(file, changes)
+    remember_all(space.document.data)
     return space, Store(f"studies/{_folder_name(space.name)}" if dir is None else dir)
 
 

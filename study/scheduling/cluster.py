@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import ray
 import torch
 
-from study.core.credentials import redacted
+from study.core.credentials import one_line, remember
 from study.core.errors import InputError
 from study.core.plan import Resources
 from study.scheduling import private_ray, runtime_env
@@ -51,11 +51,11 @@ def _own_gpus() -> int:
 
 def _check_address(address: str) -> None:
     """Checked here, because Ray takes minutes to give up on an address that nothing listens at."""
-    if "://" in address:
+    if "://" in remember(address) or any(sign in address for sign in "@?"):
         cure = (
             "give the head's HOST:PORT from a node of the cluster, or use 'study submit' with the dashboard's address"
         )
-        raise InputError(redacted(f"--address {address} is not one that 'study run' can join: {cure}"))
+        raise InputError(f"--address {address} is not one that 'study run' can join: {cure}")
     if address == "auto":
         return
     try:
@@ -84,8 +84,8 @@ def connected(address: str | None, store: str, data_bytes: int) -> Iterator[None
         except Exception as error:
             ray.shutdown()
             cure = "check --address and RAY_AUTH_TOKEN, and that the cluster has this Python and this Ray"
-            reason = " ".join(str(error).split())[:500]
-            raise InputError(redacted(f"the Ray cluster at {address} cannot be joined ({reason}): {cure}")) from None
+            reason = one_line(error, 500)
+            raise InputError(f"the Ray cluster at {address} cannot be joined ({reason}): {cure}") from None
         try:
             yield
         finally:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 from unittest import mock
 
-from study.core.credentials import redacted
+from study.core.credentials import encoded, is_ambiguous, one_line, redacted, remember
 from study.core.errors import InputError, StudyError
 from study.scheduling import runtime_env
 
@@ -29,7 +29,7 @@ class Job:
     """
 
     def __init__(self, address: str, id: str) -> None:
-        if not address.startswith(("http://", "https://")):
+        if not remember(address).startswith(("http://", "https://")):
             raise InputError(f"--address {address} is not that of Ray's dashboard: write http://HOST:8265")
         if importlib.util.find_spec("aiohttp_cors") is None:
             raise InputError("Ray Jobs needs more of Ray: install risksweep with its [cluster] extra")
@@ -37,7 +37,7 @@ class Job:
         with self._explained(InputError):
             from ray.job_submission import JobSubmissionClient
 
-            self._client = JobSubmissionClient(address)
+            self._client = JobSubmissionClient(remember(encoded(address)))
 
     def __repr__(self) -> str:
         return f"<Job {self.id} at {redacted(self.address)}>"
@@ -94,8 +94,8 @@ class Job:
                     os.environ.pop(name, None)
                 yield
         except Exception as error:
-            reason = " ".join(str(error).split())[:300]
+            reason = type(error).__name__ if is_ambiguous(self.address) else one_line(error)
             cure = "check --address, RAY_AUTH_TOKEN and the job's id"
-            raise kind(redacted(f"Ray Jobs at {self.address} cannot be used ({reason}): {cure}")) from None
+            raise kind(f"Ray Jobs at {self.address} cannot be used ({reason}): {cure}") from None
         finally:
             logging.disable(before)

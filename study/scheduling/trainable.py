@@ -6,6 +6,7 @@ from typing import Any
 
 import ray
 
+from study.core.credentials import remember_all
 from study.execution.packs import Launch, Node, PackResult, WorkItem
 from study.scheduling import nodes
 from study.store.store import Store
@@ -35,4 +36,6 @@ def trainable(
         examples=lambda fingerprint: ray.get(data[fingerprint]),
         living_nodes=nodes.living,
     )
-    return vars(_thread.submit(train_pack, ray.get(packs[config["pack"]]), launch, node).result())
+    items = ray.get(packs[config["pack"]])
+    remember_all([item.specification.to_json() for item in items])  # a plugin's error may quote its arguments
+    return vars(_thread.submit(train_pack, items, launch, node).result())

@@ -1,0 +1,137 @@
+"""No secret is printed, logged or stored, whatever the form of its address."""
+
+import json
+import logging
+import random
+import traceback
+from urllib.parse import quote, quote_plus, unquote, urlsplit
+
+import pytest
+import yaml
+
+import study
+from study.core import credentials
+from study.core.credentials import encoded, holds_password, redacted, remember
+from tests import in_process
+from tests.processes import free_port
+from tests.stored import make_store, snapshot
+
+USERS = ("bob", "bob@corp.org", "bob%40corp.org", "")
+SIGNS = [*"@:/#?% &=+'\"\\é;", "%2F", "://", "  "]
+
+
+@pytest.fixture(autouse=True)
+def forgetful(monkeypatch):
+    monkeypatch.setattr(credentials, "_remembered", {})
+
+
+def password(rng, signs=SIGNS):
+    """Also returns its words, none of which may be seen."""
+    words = ["".join(rng.choices("qxzjQXZJ", k=4)) for _ in range(rng.randint(1, 4))]
+    return "".join(word + rng.choice(signs) for word in words[:-1]) + words[-1] + rng.choice(["", *signs]), words
+
+
+def shown(words, text):
+    return [word for word in words if word.lower() in text.lower()]
+
+
+def test_a_secret_is_removed_however_it_is_quoted_and_the_rest_stays():
+    rng = random.Random(0)
+    for _ in range(300):
+        credentials._remembered.clear()
+        secret, words = password(rng)
+        secret = rng.choice([secret, quote(secret, safe="")])
+        scheme = rng.choice(["http://", "postgresql+psycopg://", "s3://", "ray://", ""])
+        query = rng.choice(["?password=", "?x=1&token=", "?secret_key=", "?access_token="])
+        address = rng.choice([f"{scheme}{rng.choice(USERS)}:{secret}@db:5432/x", f"{scheme}db/x{query}{secret}"])
+        remember(address)
+        quoted = [address, repr(address), json.dumps(address), yaml.safe_dump(address, width=20)]
+        quoted += [quote(address), quote_plus(address), unquote(address), address.lower()]
+        for text in [*quoted, *([f"wrong password {secret}"] if len(secret) > 5 else [])]:
+            safe = redacted(f"cannot reach {text}\nafter 3 tries")
+            assert shown(words, safe) == [], (address, text)
+            assert safe.startswith("cannot reach ") and safe.endswith("\nafter 3 tries")
+
+
+def test_libraries_get_the_password_that_was_meant():
+    rng = random.Random(1)
+    for _ in range(100):
+        secret, _ = password(rng, [sign for sign in SIGNS if sign != "%2F"])
+        for written in (secret, quote(secret, safe="")):
+            parts = urlsplit(encoded(f"http://bob@corp.org:{written}@host:5000/x"))
+            found = unquote(parts.username), unquote(parts.password), parts.hostname, parts.port
+            assert found == ("bob@corp.org", secret, "host", 5000)
+    for address in ("http://hub:8000/user/me@lab/proxy", "postgresql://db:5432/x?user=me@lab", "http://[::1]:80/a@b"):
+        assert encoded(address) == address
+
+
+def test_no_command_shows_a_secret(tmp_path, command):
+    make_store(tmp_path, {"m": [{1: [0.5, 0.6]}]})
+    rng, down = random.Random(2), f"127.0.0.1:{free_port()}"
+    for user in USERS[:3]:
+        secret, words = password(rng)
+        login = f"{user}:{secret}@{down}"
+        # The last can be read as a host, a port and a path, and is, so both are on this machine.
+        uris = [f"http://{login}", login, f"postgresql://{login}/x", f"http://{down}?token={secret}", f"ftp://{login}"]
+        commands = [["sync", tmp_path, f"--tracking-uri={uri}"] for uri in [*uris, f"http://{down}/{secret}@{down}"]]
+        commands += [["status", f"s3://{login}/x"], ["status", f"{login}/x"], ["status", tmp_path, f"http://{login}"]]
+        commands += [["run", f"https://{login}/a.yaml"], ["job", "status", "x", "--address", login]]
+        for arguments in commands:
+            credentials._remembered.clear()
+            ended = command(*arguments)
+            assert (ended.code in (1, 2), shown(words, ended.out + ended.err)) == (True, []), (arguments, ended)
+            assert "Traceback" not in ended.err
+
+
+def test_a_traceback_and_a_librarys_log_show_none(tmp_path, caplog):
+    make_store(tmp_path, {"m": [{1: [0.5, 0.6]}]})
+    uri = f"http://127.0.0.1:{free_port()}?token=qx%zj QXZJ"
+    with caplog.at_level(logging.DEBUG), pytest.raises(study.StudyError) as raised:
+        study.load(tmp_path).sync(uri)
+    logging.getLogger("a.library").error("GET %s failed", uri, exc_info=ValueError(uri))
+    assert "GET http://127.0.0.1" in caplog.text
+    assert shown(["qx%", "QXZJ"], "".join(traceback.format_exception(raised.value)) + caplog.text) == []
+
+
+def test_addresses_and_keys_in_the_environment_are_secret(monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://me@lab:open sesame@s3:9000")
+    monkeypatch.setenv("HF_TOKEN", "hunter2hunter2")
+    monkeypatch.setenv("PWD", "/home/me")
+    assert redacted("open%20sesame, hunter2hunter2 in /home/me") == "***, *** in /home/me"
+
+
+def test_an_address_that_never_came_in_is_known_by_its_form():
+    assert redacted("at postgresql://me@lab:pa ss/w@db/x, then") == "at postgresql://me@lab:***@db/x, then"
+    assert redacted("https://a-token@host/x?api_key=abc") == "https://***@host/x?api_key=***"
+    assert redacted("http://host:5000/path and me@example.org") == "http://host:5000/path and me@example.org"
+
+
+def test_an_address_is_refused_for_its_form_and_not_for_a_word_that_is_also_a_password(monkeypatch):
+    monkeypatch.setenv("PGPASSWORD", "mlflow")
+    harmless = ["http://mlflow:5000", "postgresql://mlflow@db/mlflow", "sqlite:////a:b@c/d", "val:ndcg@10", "a:b@k"]
+    assert not any(map(holds_password, harmless))
+    assert all(map(holds_password, ["https://a-token@host", "me:x@host", "postgresql://db/x?password=y"]))
+
+
+def test_a_password_in_a_study_file_is_in_neither_the_store_nor_mlflow(tmp_path, folder, caplog):
+    (tmp_path / "mine.py").write_text(
+        "import numpy as np\n"
+        "def load(source):\n"
+        "    assert len(source) == 41\n"
+        "    x = np.random.default_rng(0).normal(size=(100, 2))\n"
+        "    return x, x[:, 0] > 0\n"
+    )
+    (tmp_path / "s.yaml").write_text(
+        "name: digits\nseeds: 1\nepochs: 1\nmodel: {hidden: 2}\nmethods: {mean: {}}\n"
+        "# was: mysql://me:digits@old/x\n# and http://me:Z@ZZ ZZ@older\n"
+        "dataset: {name: ./mine.py:load, source: 'postgresql://me@lab:QQQQ''s #JJJJ@db/train'}\n"
+    )
+    store = in_process.train(tmp_path / "s.yaml", folder)
+    study.load(folder).sync()
+    assert "is stored without it" in caplog.text
+    assert study.load(folder).status().counts["complete"] == 1
+    assert study.plan(tmp_path / "s.yaml", folder).missing == 0
+    assert store.plan().text.startswith("name: digits\n") and "me@lab:***@db/train" in store.plan().text
+    tracked = study.load(tracking_uri=f"sqlite:///{folder}/mlflow.db", experiment="digits")._source.plan()
+    stored = b"".join(snapshot(folder).values()) + json.dumps(tracked.to_json()).encode()
+    assert [word for word in (b"s #JJJJ", b":QQQQ", b"ZZ ZZ", b":digits@") if word in stored] == []
