@@ -69,7 +69,7 @@ def run(
     _warn_of_divergence(prepared, reasons)
     sync = ["study", "sync", store.location, *(["--tracking-uri", redacted(uri)] if tracking_uri else [])]
     with contextlib.ExitStack() as held, contextlib.ExitStack() as training:
-        store.create()
+        held.enter_context(store.created())
         lease = held.enter_context(Lease(store, DRIVER))
         if reasons:
             shown = training.enter_context(Progress(progress))

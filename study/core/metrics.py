@@ -20,6 +20,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
+from study.core.errors import NewerVersion
 from study.core.specification import Component, Risk
 
 if TYPE_CHECKING:
@@ -74,6 +75,8 @@ class Metric:
     @staticmethod
     def from_json(name: str, stored: Mapping[str, Any], sources: Mapping[str, str]) -> Metric:
         risk = Risk.from_json(stored, sources)
+        if risk.key == risk.criterion.name and name not in REGISTRY:
+            raise NewerVersion(f"a newer version of risksweep wrote this plan, with the metric {name!r}: upgrade it")
         return REGISTRY[name] if risk.key == risk.criterion.name else of_risk(name, risk)
 
 

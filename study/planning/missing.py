@@ -29,7 +29,7 @@ def reasons(prepared: Prepared, store: Store, outcomes: Mapping[str, Outcome]) -
     """By trial id, for the missing trials alone. `outcomes` are by training."""
     plan, stored = prepared.plan, _stored_plan(store)
     before = {_place(trial): trial for trial in stored.trials} if stored else {}
-    files = store.files.listing("trainings", recursive=True)
+    files = store.training_files()
 
     def can_resume(trial: Trial, records: Iterable[Record]) -> bool:
         checkpoints = (saved for record in records for saved in record.resumable(plan.goal_of(trial)))

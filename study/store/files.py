@@ -6,13 +6,13 @@ import json
 import os
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pyarrow import ArrowException, fs
 
-from study.core.credentials import holds_password, redacted
+from study.core.credentials import holds_password, one_line, remember
 from study.core.errors import DiskFull, InputError, StoreError
 
 Stamp = tuple[int | None, int]  # time and size, which change when a file is rewritten
@@ -21,6 +21,7 @@ T = TypeVar("T")
 _RETRY_SECONDS = 120.0  # enough for a server to restart
 _TEMPORARY = (None, errno.EIO, errno.ESTALE, errno.ETIMEDOUT)  # a bucket's errors have no number
 _READS = 5
+DAMAGED = (ValueError, KeyError, TypeError, AttributeError)  # what reading JSON of the wrong shape raises
 
 
 class Files:
@@ -33,9 +34,11 @@ class Files:
         text, self._retry_while = os.fspath(location), retry_while
         self.folder: Path | None = None
         try:
+            # Without its scheme an address would become a folder with the password in its name.
+            if holds_password(text) and ("://" in text or not Path(text).exists()):
+                remember(text)
+                raise ValueError("it holds a password: put credentials in the environment instead")
             if "://" in text:
-                if holds_password(text):
-                    raise ValueError("it holds a password: put credentials in the environment instead")
                 if "AWS_ACCESS_KEY_ID" in os.environ:  # otherwise Amazon's library still asks a cloud metadata address
                     os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
                 self._system, self._root = fs.FileSystem.from_uri(_with_options(text))
@@ -46,7 +49,7 @@ class Files:
                 self.folder = Path(text).expanduser().resolve()
                 self._system, self._root = fs.LocalFileSystem(), self.folder.as_posix()
         except (ArrowException, OSError, RuntimeError, ValueError) as error:
-            raise InputError(redacted(f"{text} cannot be a study's folder: {error}")) from None
+            raise InputError(f"{text} cannot be a study's folder: {error}") from None
         self.location = str(self.folder or text)
 
     def read(self, name: str) -> bytes | None:
@@ -72,15 +75,37 @@ class Files:
     def delete(self, name: str) -> None:
         self._do("delete", name, self._remove)
 
-    def listing(self, folder: str, recursive: bool = False) -> dict[str, Stamp]:
-        """The files in a folder, sorted by their names relative to it."""
-        found = self._do(
-            "list",
-            folder,
-            lambda path: self._system.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=recursive)),
-        )
-        start = len(f"{self._root}/{folder}/")
-        return dict(sorted((info.path[start:], (info.mtime_ns, info.size)) for info in found if info.is_file))
+    def listing(self, folder: str, subfolders: Callable[[str], object] | None = None) -> dict[str, Stamp]:
+        """The files in a folder, and in those of its `subfolders` that are wanted, sorted by their relative names."""
+        scan = self._objects if self.folder is None else _on_disk
+        return dict(self._do("list", folder, lambda path: sorted(scan(path, subfolders))))
+
+    @contextlib.contextmanager
+    def removing_new_folders(self, folder: str) -> Iterator[None]:
+        """After an exception, removes `folder` and those above it, if they were made meanwhile and are empty."""
+        new, path = [], f"{self._root}/{folder}"
+        with contextlib.suppress(OSError, ArrowException):
+            while "/" in path and self._system.get_file_info(path).type == fs.FileType.NotFound:
+                new.append(path)
+                path = path.rpartition("/")[0]
+        try:
+            yield
+        except BaseException:
+            for path in new:
+                with contextlib.suppress(OSError, ArrowException):
+                    if self.folder is not None:
+                        Path(path).rmdir()
+                    elif not self._system.get_file_info(fs.FileSelector(path)):
+                        self._system.delete_dir(path)  # Arrow leaves an empty object for each folder
+            raise
+
+    def _objects(self, path: str, subfolders: Callable[[str], object] | None) -> Iterator[tuple[str, Stamp]]:
+        selector = fs.FileSelector(path, allow_not_found=True, recursive=subfolders is not None)
+        for info in self._system.get_file_info(selector):
+            name = info.path[len(path) + 1 :]
+            *above, _ = name.split("/")
+            if info.is_file and (not above or (len(above) == 1 and subfolders and subfolders(above[0]))):
+                yield name, (info.mtime_ns, info.size)
 
     def _parsed(self, name: str) -> Any:
         content = self.read(name)
@@ -123,13 +148,28 @@ class Files:
                 code, waited = getattr(error, "errno", None), time.monotonic() - began
                 if code in (errno.ENOSPC, errno.EDQUOT):
                     cure = "make room and run the same command again, and the study goes on from its checkpoints"
-                    raise DiskFull(redacted(f"the disk of {self.location} is full: {cure}")) from error
+                    raise DiskFull(f"the disk of {self.location} is full: {cure}") from None
                 # On NFS a handle goes stale whenever another host replaces the file.
                 limit = _RETRY_SECONDS if self._retry_while() else 1.0 if code == errno.ESTALE else 0.0
                 if code not in _TEMPORARY or waited >= limit:
-                    reason = os.strerror(code) if code else error
-                    raise StoreError(redacted(f"cannot {verb} {name} in {self.location}: {reason}")) from error
+                    reason = os.strerror(code) if code else one_line(error)
+                    raise StoreError(f"cannot {verb} {name} in {self.location}: {reason}") from None
             time.sleep(min(5.0, 0.1 + waited / 2))
+
+
+def _on_disk(path: str, subfolders: Callable[[str], object] | None) -> Iterator[tuple[str, Stamp]]:
+    """Not Arrow's listing, which enters users' own folders, and fails on a name that is not UTF-8."""
+    with contextlib.suppress(FileNotFoundError), os.scandir(path) as entries:
+        for entry in entries:
+            try:
+                if subfolders and subfolders(entry.name) and entry.is_dir():
+                    yield from ((f"{entry.name}/{name}", stamp) for name, stamp in _on_disk(entry.path, None))
+                elif entry.is_file():
+                    yield entry.name, (entry.stat().st_mtime_ns, entry.stat().st_size)
+            except OSError as error:
+                # A file may be deleted as it is listed, and a user's link may lead nowhere.
+                if not isinstance(error, FileNotFoundError) and not entry.is_symlink():
+                    raise
 
 
 def _with_options(uri: str) -> str:

@@ -6,6 +6,7 @@ A process writes a file of its own and then looks for other files. If two race, 
 import contextlib
 import os
 import random
+import re
 import socket
 import threading
 import time
@@ -163,8 +164,10 @@ class Lease:
 
 def holders(store: Store, role: str) -> list[Holder]:
     """All that have a file, whether they are alive or not."""
-    names = [name for name in store.files.listing("leases") if name.startswith(role) and name.endswith(".json")]
-    return [found for name in names if (found := _read(store, f"leases/{name}"))]
+    names = [
+        f"leases/{name}" for name in store.files.listing("leases") if re.fullmatch(rf"{role}-[0-9a-f]+\.json", name)
+    ]
+    return [found for name in names if (found := _read(store, name))]
 
 
 def holder(store: Store, role: str) -> Holder | None:

@@ -13,12 +13,17 @@ from typing import Self
 from study.core.errors import InputError, StoreError
 from study.core.plan import Plan
 from study.core.records import Record, Saved
-from study.store.files import Files
+from study.store import plans
+from study.store.files import DAMAGED, Files, Stamp
 
 FORMAT = 2
 _MARKER = "risksweep.json"
-_CHECKPOINT = re.compile(r"([^.]+)\.(\d+)\.checkpoint\.")
-_DAMAGED = (ValueError, KeyError, TypeError, AttributeError)
+# Only files with these names are read or deleted. Any other is a user's.
+_TRAINING = re.compile(r"[0-9a-f]{16,20}")
+_ATTEMPT = r"[0-9]{6}-[0-9a-f]{8}"
+_DRIVER = re.compile(r"driver-[0-9a-f]{16}\.json")
+_RECORD = re.compile(rf"{_ATTEMPT}\.json")
+_CHECKPOINT = re.compile(rf"({_ATTEMPT})\.([0-9]+)\.checkpoint\.safetensors(\.[0-9a-f]{{8}}\.partial)?")
 log = logging.getLogger(__name__)
 
 
@@ -28,6 +33,7 @@ class Store:
     def __init__(self, location: str | os.PathLike[str], retry_while: Callable[[], bool] = lambda: False) -> None:
         self.files = Files(location, retry_while)
         self.location = self.files.location
+        self._is_upgraded = False
 
     @classmethod
     def open(cls, location: str | os.PathLike[str]) -> Self:
@@ -54,7 +60,7 @@ class Store:
             raise
         except (StoreError, OSError) as error:
             raise InputError(str(error)) from None
-        except _DAMAGED:
+        except DAMAGED:
             cure = f'if this is a study of yours, make it hold {{"format": {FORMAT}}}'
             raise InputError(f"{self.location}/{_MARKER} is damaged: {cure}") from None
         return marker is not None
@@ -67,35 +73,76 @@ class Store:
         except StoreError as error:
             raise InputError(f"{error}. Choose another folder with --dir") from None
 
+    @contextlib.contextmanager
+    def created(self) -> Iterator[None]:
+        """Makes the store for a launch. If the launch fails before it has saved a plan, what was made is removed."""
+        is_new = not self.exists()
+        with self.files.removing_new_folders("leases"):
+            self.create()
+            try:
+                yield
+            except BaseException:
+                with contextlib.suppress(StoreError):
+                    # A lease is that of another launch, which began at the same moment.
+                    leased = any(_DRIVER.fullmatch(name) for name in self.files.listing("leases")) if is_new else True
+                    if not leased and plans.latest(self.files) is None:
+                        self.files.delete(_MARKER)
+                raise
+
+    def upgrade(self) -> None:
+        """Raises the format's number, so that an earlier release refuses the store and misreads nothing."""
+        if self._is_upgraded:
+            return
+        earlier = self.files.read_json(_MARKER)
+        if earlier is None or earlier["format"] < FORMAT:
+            self.files.write_json(_MARKER, {"format": FORMAT})
+            if earlier is not None:
+                log.info("%s now has store format %d, which earlier releases do not open", self.location, FORMAT)
+        self._is_upgraded = True
+
     def save_plan(self, plan: Plan) -> None:
         """Makes `plan` the latest. Earlier ones are kept, so that their trials can still be rerun."""
-        names, content = self._plan_files(), json.dumps(plan.to_json(), allow_nan=False, indent=1).encode()
-        if not names or self.files.read(f"plans/{names[-1]}") != content:
-            number = int(names[-1].removesuffix(".json")) + 1 if names else 1
-            self.files.write_json(_MARKER, {"format": FORMAT})  # first, so that no earlier release reads this plan
-            self.files.write(f"plans/{number:06}.json", content)
+        safe = plan.without_secrets()
+        content = json.dumps(safe.to_json(), allow_nan=False, indent=1).encode()
+        if plans.latest(self.files) != content:
+            self.upgrade()
+            plans.add(self.files, content)
+            if safe.text != plan.text:
+                log.warning(
+                    "An address in the study file holds a password, and is stored without it. If a plugin needs it for "
+                    "'study rerun', let the plugin read it from the environment."
+                )
 
     def plans(self) -> Iterator[Plan]:
         """The latest first."""
-        for name in reversed(self._plan_files()):
-            try:
-                yield Plan.from_json(self.files.read_json(f"plans/{name}"))
-            except _DAMAGED:
-                cure = "run the study file again, which writes a new plan and keeps every result"
-                raise InputError(f"{self.location}/plans/{name} is damaged: {cure}") from None
+        return plans.read(self.files)
 
     def plan(self) -> Plan:
         for plan in self.plans():
             return plan
         raise InputError(f"{self.location} holds no plan yet: start the study with 'study run'")
 
+    def training_files(self) -> dict[str, Stamp]:
+        """The files in the trainings' folders, as `TRAINING/NAME`."""
+        listed = self.files.listing("trainings", subfolders=_TRAINING.fullmatch)
+        return {path: stamp for path, stamp in listed.items() if "/" in path}
+
     def trainings(self) -> set[str]:
         """Every training that has a file here, whichever plan it belongs to."""
-        return {name.partition("/")[0] for name in self.files.listing("trainings", recursive=True) if "/" in name}
+        return {path.partition("/")[0] for path in self.training_files()}
+
+    def record_stamps(self) -> dict[str, dict[str, Stamp]]:
+        """By training, the name and stamp of each record, oldest first."""
+        stamps: dict[str, dict[str, Stamp]] = {}
+        for path, stamp in self.training_files().items():
+            training, _, name = path.partition("/")
+            if _RECORD.fullmatch(name):
+                stamps.setdefault(training, {})[name] = stamp
+        return stamps
 
     def records(self, training: str) -> list[Record]:
         """A training's attempts, oldest first."""
-        names = [name for name in self.files.listing(f"trainings/{training}") if name.endswith(".json")]
+        names = filter(_RECORD.fullmatch, self.files.listing(f"trainings/{training}"))
         return [record for name in names if (record := self.record(training, name))]
 
     def record(self, training: str, name: str) -> Record | None:
@@ -103,11 +150,12 @@ class Store:
         try:
             stored = self.files.read_json(f"trainings/{training}/{name}")
             return None if stored is None else Record.from_json(stored)
-        except _DAMAGED:
+        except DAMAGED:
             log.warning("%s/trainings/%s/%s is damaged, and is skipped", self.location, training, name)
             return None
 
     def save_record(self, training: str, record: Record) -> None:
+        self.upgrade()
         self.files.write_json(f"trainings/{training}/{record.attempt}.json", record.to_json())
 
     def save_tensors(self, training: str, attempt: str, epoch: int, kind: str, content: bytes) -> Saved:
@@ -130,15 +178,12 @@ class Store:
         """
         freed, kept = 0, {saved.file for saved in keep}
         for name, (_, size) in self.files.listing(f"trainings/{training}").items():
-            found = _CHECKPOINT.match(name)
+            found = _CHECKPOINT.fullmatch(name)
             if found and name not in kept and (up_to is None or (found[1] <= up_to[0] and int(found[2]) <= up_to[1])):
                 with contextlib.suppress(StoreError):
                     self.files.delete(f"trainings/{training}/{name}")
                     freed += size
         return freed
-
-    def _plan_files(self) -> list[str]:
-        return [name for name in self.files.listing("plans") if name.endswith(".json") and name[:-5].isdecimal()]
 
 
 def next_attempt(records: Sequence[Record]) -> str:

@@ -29,17 +29,18 @@ class Watcher:
         store = self.store if retry_while is None else Store(self.store.location, retry_while)
         driver = lease.holder(store, lease.DRIVER)
         launch = driver.token if driver else None
-        stamps: dict[str, dict[str, Stamp]] = {training: {} for training in self._goals}
-        for path, stamp in store.files.listing("trainings", recursive=True).items():
-            training, _, name = path.partition("/")
-            if training in stamps and name.endswith(".json"):
-                stamps[training][name] = stamp
-        for training, files in stamps.items():
-            seen = self._seen.get(training)
+        stamps = store.record_stamps()
+        for training in self._goals:
+            files, seen = stamps.get(training, {}), self._seen.get(training)
             # Whether an unfinished training is running depends on which driver is alive.
             if seen is None or seen.files != files or (seen.launch != launch and not seen.outcome.is_finished):
                 outcome = Outcome.of(self._records(store, training, files), self._goals[training], launch)
                 self._seen[training] = _Seen(files, launch, outcome)
+            elif store.files.folder is None and seen.outcome.status == "running":
+                # Some S3 servers list an object's new stamp and then, for a moment, still give its old content.
+                outcome = Outcome.of(self._records(store, training, files), self._goals[training], launch)
+                if outcome.record != seen.outcome.record:
+                    self._seen[training] = _Seen(files, launch, outcome)
         return {training: seen.outcome for training, seen in self._seen.items()}
 
     def _records(self, store: Store, training: str, files: dict[str, Stamp]) -> list[Record]:

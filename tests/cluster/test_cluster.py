@@ -7,17 +7,21 @@ import shutil
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import yaml
 
-from study.core.errors import StoreError
+from study.core.errors import InputError, StoreError
 from study.store.files import Files
+from study.store.lease import DRIVER, Lease
+from study.store.store import Store
+from study.store.watcher import Watcher
 from tests import faulty
 from tests.cluster.services import Lab, find
-from tests.processes import BIN, connections, free_port, healthy
-from tests.stored import assert_in_step, resumed
+from tests.processes import BIN, connections, free_port, healthy, wait_for
+from tests.stored import add_record, assert_in_step, history, make_store, resumed
 
 pytestmark = pytest.mark.services
 ONE_TRIAL = ["demo", "--set", "seeds=1", "--set", "epochs=1", "--set", "methods={mean: {}}"]
@@ -78,7 +82,7 @@ def test_an_unfit_node_is_found_before_training(lab):
         ended = lab.study("run", *ONE_TRIAL, "--dir", "shared", "--address", lab.address)
         assert (ended.returncode, f"has numpy 1.0 and not {np.__version__}" in ended.stderr) == (2, True), ended.stderr
         leave(node)
-    assert not (lab.folder / "shared" / "plans").exists()
+    assert ((lab.folder / "shared").exists(), list((lab.folder / "unshared").iterdir())) == (False, [])
 
 
 def test_on_a_cluster_that_can_grow_the_wait_for_a_gpu_is_visible(lab):
@@ -96,6 +100,27 @@ def test_a_wrong_token_is_refused(lab):
     assert (ended.returncode, "RAY_AUTH_TOKEN" in ended.stderr, "Traceback" in ended.stderr) == (2, True, False)
 
 
+def test_a_launch_that_is_refused_leaves_nothing_in_the_bucket(bucket, credentials):
+    credentials()
+    store = Store("s3://scratch/refused/one")
+    with pytest.raises(InputError), store.created(), Lease(store, DRIVER):
+        raise InputError("no node can hold a pack")
+    assert bucket.list_objects_v2(Bucket="scratch", Prefix="refused")["KeyCount"] == 0
+
+
+def test_an_old_record_that_is_read_under_its_new_stamp_is_read_again(credentials, monkeypatch):
+    credentials()
+    store = make_store("s3://scratch/late", {"m": [{1: None}]})
+    training, watcher = store.plan().trials[0].training, Watcher(store, store.plan())
+    with Lease(store, DRIVER) as driver:
+        old = add_record(store, training, history([0]), status="running", launch=driver.token)
+        store.save_record(training, replace(old, status="complete", history=history([0, 0.5, 0.6])))
+        with monkeypatch.context() as late:
+            late.setattr(store, "record", lambda *_: old)
+            assert watcher.outcomes()[training].status == "running"
+        wait_for(lambda: watcher.outcomes()[training].status == "complete", 10)
+
+
 def test_a_record_that_grows_on_s3_is_never_read_torn(credentials):
     credentials()
     files = Files("s3://scratch/growing")
@@ -110,7 +135,9 @@ def test_a_record_that_grows_on_s3_is_never_read_torn(credentials):
         writing, lengths = pool.submit(grow), []
         while not writing.done():
             lengths.append(len(files.read_json("record.json")))
-    assert lengths == sorted(lengths) and len(set(lengths)) > 5
+    # A torn read raises. The order is the server's affair: SeaweedFS may give an older record after a newer one.
+    assert set(lengths) <= set(range(40)) and len(set(lengths)) > 5
+    wait_for(lambda: len(files.read_json("record.json")) == 39, 10)
 
 
 @pytest.mark.skipif(not find("socat"), reason="needs socat, which .ci/run installs")

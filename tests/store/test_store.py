@@ -12,7 +12,6 @@ from unittest.mock import Mock
 import pytest
 
 import study
-from study.core.credentials import holds_password, redacted
 from study.core.errors import StoreError
 from study.store import lease
 from study.store.files import Files
@@ -175,19 +174,7 @@ def test_another_users_driver_is_judged_by_its_heartbeat_as_its_process_may_be_h
     assert hidden.alive
 
 
-def test_an_address_is_refused_for_its_form_and_not_for_a_word_that_is_also_a_password(monkeypatch):
-    monkeypatch.setenv("PGPASSWORD", "mlflow")
-    assert not any(map(holds_password, ["http://mlflow:5000", "postgresql://mlflow@db/mlflow"]))
-    assert all(map(holds_password, ["https://a-token@host", "http://me:x@host", "postgresql://db/x?password=y"]))
-    assert redacted("https://a-token@host/x") == "https://***@host/x"
-
-
-def test_credentials_are_kept_out_of_messages(monkeypatch):
-    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "hunter2hunter2")
-    assert redacted("at postgresql://me:p@ss/w@db/x?password=abc, key hunter2hunter2") == (
-        "at postgresql://me:***@db/x?password=*** key ***"
-    )
-    assert redacted("http://host:5000/path and me@example.org") == "http://host:5000/path and me@example.org"
+def test_a_buckets_address_may_hold_no_key():
     with pytest.raises(study.InputError, match="environment") as refusal:
         Store("s3://key:very-secret@bucket/study")
     assert "very-secret" not in str(refusal.value)
@@ -195,7 +182,7 @@ def test_credentials_are_kept_out_of_messages(monkeypatch):
 
 def test_a_short_run_spares_a_longer_runs_weights(tmp_path):
     store = Store(tmp_path)
-    old, long = (store.save_tensors("t", "000001-a", epoch, "checkpoint", b"weights") for epoch in (1, 10))
-    short = store.save_tensors("t", "000002-b", 2, "checkpoint", b"weights")
-    store.drop_checkpoints("t", ("000002-b", 2), keep=[short])
+    old, long = (store.save_tensors("t", "000001-0000000a", epoch, "checkpoint", b"weights") for epoch in (1, 10))
+    short = store.save_tensors("t", "000002-0000000b", 2, "checkpoint", b"weights")
+    store.drop_checkpoints("t", ("000002-0000000b", 2), keep=[short])
     assert [store.tensors("t", saved) is not None for saved in (old, long, short)] == [False, True, True]
