@@ -3,25 +3,26 @@
 import contextlib
 import os
 import shlex
-import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 
-from filelock import FileLock
-
-from study.core.credentials import redacted
+from study.core.credentials import is_ambiguous, one_line, redacted, remember
 from study.core.errors import InputError, StudyError
 from study.core.specification import digest
 from study.tracking import address, layout
 
 os.environ.update(address.environment())  # MLflow reads these as it is imported
 
+import sqlalchemy
 from mlflow import MlflowClient
 from mlflow.entities import Experiment, Metric, Param, Run, RunTag
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
+from study.tracking import database
+
 __all__ = ["Metric", "MlflowClient", "Param", "Run", "RunTag"]
 
+_REFUSED = "Connection refused"
 # Without the second tag the UI opens on its views for language models, which show no runs.
 _EXPERIMENT_TAGS = {layout.FORMAT: "1", "mlflow.experimentKind": "custom_model_development"}
 
@@ -29,25 +30,28 @@ _EXPERIMENT_TAGS = {layout.FORMAT: "1", "mlflow.experimentKind": "custom_model_d
 @contextlib.contextmanager
 def explained(uri: str) -> Iterator[None]:
     """Turns the errors of MLflow, of its database drivers and of the network into one short line."""
+    remember(uri)
     try:
         yield
     except StudyError:
         raise
     except Exception as error:
-        reason = redacted(" ".join(str(error).split()))[:300] or type(error).__name__
-        raise StudyError(f"MLflow at {redacted(uri)} cannot be used: {reason}") from error
+        reason = one_line(getattr(error, "orig", None) or error)  # SQLAlchemy adds the statement and a link
+        if is_ambiguous(uri):  # the error may quote a part of the password as a port or a path
+            reason = f"{type(error).__name__}. If its password holds a / or an @, write %2F or %40"
+        elif _REFUSED in str(error):
+            reason = "the connection was refused: check the address, and that the server is running"
+        # Without its cause, which a traceback would show with the address in it.
+        raise StudyError(f"MLflow at {uri} cannot be used: {reason}") from None
 
 
-def connect(uri: str, create: bool = False) -> MlflowClient:
-    path = address.database_file(uri)
-    if path is None:
-        return MlflowClient(uri)
-    if not create:
-        _require_database(path)
-        return MlflowClient(uri)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{path}.lock"):  # processes that open a fresh database at once crash in its migrations
-        return MlflowClient(uri)
+def connect(uri: str, create: bool = False, is_own: bool = False) -> MlflowClient:
+    """`is_own` allows a damaged SQLite file to be set aside and made again."""
+    if (path := address.database_file(uri)) is not None:
+        return database.open_to_write(path, is_own) if create else database.open_to_read(path)
+    if address.is_database_server(uri):  # MLflow would try for 100 seconds, and log each failure
+        sqlalchemy.create_engine(uri, poolclass=sqlalchemy.NullPool).connect().close()
+    return MlflowClient(uri)
 
 
 def experiment(client: MlflowClient, uri: str, name: str, create: bool = False) -> Experiment:
@@ -71,7 +75,7 @@ def experiment(client: MlflowClient, uri: str, name: str, create: bool = False) 
             f"untouched. Bring it back with \"{restore}\" and run 'study sync', or give the study another name"
         )
     if create and path and artifacts and layout.FORMAT in found.tags and found.artifact_location != artifacts.as_uri():
-        _follow_move(path, found, artifacts)
+        database.follow_move(path, found.experiment_id, found.artifact_location, artifacts.as_uri())
     return found
 
 
@@ -90,28 +94,3 @@ def log_folder(client: MlflowClient, run_id: str, folder: Path, under: str | Non
     get_artifact_repository(client.get_run(run_id).info.artifact_uri, client.tracking_uri).log_artifacts(
         str(folder), under
     )
-
-
-def _require_database(path: Path) -> None:
-    """Checked first, because MLflow would create its tables in any file, even when only reading."""
-    if not path.exists():
-        raise InputError(f"{path} does not exist: check --tracking-uri, or make it with 'study sync'")
-    try:
-        with contextlib.closing(sqlite3.connect(path, timeout=30)) as connection:
-            connection.execute("SELECT 1 FROM experiments LIMIT 1")
-    except sqlite3.Error as error:
-        raise InputError(f"{path} is not a database of MLflow's ({error}): check --tracking-uri") from None
-
-
-def _follow_move(database: Path, moved: Experiment, artifacts: Path) -> None:
-    """MLflow stores absolute paths and has no call to change them. After a move it would write to the old folder."""
-    old, new = moved.artifact_location, artifacts.as_uri()
-    with contextlib.closing(sqlite3.connect(database, timeout=30)) as connection, connection:
-        connection.execute(
-            "UPDATE runs SET artifact_uri = ? || substr(artifact_uri, ?) "
-            "WHERE experiment_id = ? AND instr(artifact_uri, ?) = 1",
-            (new, len(old) + 1, moved.experiment_id, old),
-        )
-        connection.execute(
-            "UPDATE experiments SET artifact_location = ? WHERE experiment_id = ?", (new, moved.experiment_id)
-        )

@@ -1,6 +1,7 @@
 """The right to copy a store to MLflow, which one process has at a time."""
 
 import time
+from collections.abc import Callable
 from typing import Self
 
 from study.store import lease
@@ -9,20 +10,20 @@ from study.tracking import address
 
 
 class WriterLease:
-    """Held inside a `with` block. With `wait`, it first gives another writer 30 seconds to end.
+    """Held inside a `with` block. While `wait()` is true, it first gives another writer up to 30 seconds to end.
 
     While `runs_open` is set, MLflow may show runs as RUNNING that are not. Leaving the block then leaves an expired
     lease in the store, as a crash would, and a later command that finds it closes those runs.
     """
 
-    def __init__(self, store: Store, uri: str, wait: bool) -> None:
+    def __init__(self, store: Store, uri: str, wait: Callable[[], bool]) -> None:
         self._store, self._wait = store, wait
         self._lease = lease.Lease(store, lease.WRITER, elsewhere=address.is_elsewhere(store, uri))
         self.lost, self.runs_open = self._lease.lost, False
 
     def __enter__(self) -> Self:
         deadline = time.monotonic() + lease.EXPIRY_SECONDS
-        while self._wait and lease.holder(self._store, lease.WRITER) and time.monotonic() < deadline:
+        while lease.holder(self._store, lease.WRITER) and self._wait() and time.monotonic() < deadline:
             time.sleep(0.2)
         self._lease.acquire()
         self.runs_open = self._lease.replaced_another

@@ -16,9 +16,9 @@ from study.tracking.runs import KnownRun
 class Mirror:
     """It remembers what MLflow holds. After any error that memory may be wrong: make a new one."""
 
-    def __init__(self, uri: str, plan: Plan) -> None:
-        self._plan = plan
-        self._client = client.connect(uri, create=True)
+    def __init__(self, uri: str, plan: Plan, is_own: bool) -> None:
+        self._plan = plan.without_secrets()  # an earlier release may have stored one
+        self._client = client.connect(uri, create=True, is_own=is_own)
         self.experiment_id: str = client.experiment(self._client, uri, plan.name, create=True).experiment_id
         self._runs: dict[str, KnownRun] = {}
         self._copied: dict[str, Outcome] = {}

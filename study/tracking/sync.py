@@ -20,8 +20,9 @@ def sync(store: Store, uri: str, report: Path | None = None) -> None:
 
     plan = store.plan()
     # The writer of a dead driver ends by itself in a moment. That of a living driver does not.
-    with WriterLease(store, uri, wait=lease.holder(store, lease.DRIVER) is None) as held, client.explained(uri):
-        mirror = Mirror(uri, plan)
+    writer = WriterLease(store, uri, wait=lambda: lease.holder(store, lease.DRIVER) is None)
+    with writer as held, client.explained(uri):
+        mirror = Mirror(uri, plan, address.is_own(store, uri))
         outcomes = Watcher(store, plan).outcomes()
         mirror.copy(outcomes)
         mirror.conclude(outcomes)

@@ -98,7 +98,8 @@ def _await(server: "subprocess.Popen[bytes]", port: int, output: IO[bytes]) -> N
                 return
         time.sleep(0.2)
     output.seek(0)
-    raise StudyError("MLflow's server did not start. It said:\n" + output.read().decode(errors="replace")[-2000:])
+    said = redacted(output.read().decode(errors="replace"))
+    raise StudyError("MLflow's server did not start. It said:\n" + said[-2000:])
 
 
 def _end(server: "subprocess.Popen[bytes]") -> None:

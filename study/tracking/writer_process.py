@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import os
 import signal
 import sys
@@ -14,7 +15,7 @@ from study.core.records import Outcome
 from study.store import lease
 from study.store.store import Store
 from study.store.watcher import Watcher
-from study.tracking import client
+from study.tracking import address, client
 from study.tracking.lease import WriterLease
 from study.tracking.mirror import Mirror
 
@@ -45,15 +46,15 @@ class Copier:
                     max(_PAUSE_SECONDS, min(10.0, time.process_time() - began)) if worked else _RETRY_SECONDS
                 )
             # The first failure may only be a connection that went stale.
-            done = self._pass(last=True) or self._pass(last=True)
+            done = self._pass(last=True, wait=self._finish) or self._pass(last=True)
             if done and self._lease is not None:
                 self._lease.runs_open = False
             return done
 
-    def _pass(self, last: bool) -> bool:
+    def _pass(self, last: bool, wait: bool = False) -> bool:
         try:
             with client.explained(self._uri):
-                mirror = self._mirror = self._connected(wait=last and self._finish)
+                mirror = self._mirror = self._connected(wait)
                 outcomes = self._watcher.outcomes()
                 if not last:
                     mirror.copy(outcomes, self._go_on)
@@ -76,8 +77,9 @@ class Copier:
     def _connected(self, wait: bool) -> Mirror:
         """`wait` is for the writer of a driver that was killed, which may still be closing its runs."""
         if self._lease is None or self._lease.lost.is_set():
-            self._lease, self._mirror = self._held.enter_context(WriterLease(self._store, self._uri, wait)), None
-        mirror = self._mirror or Mirror(self._uri, self._plan)
+            self._lease = self._held.enter_context(WriterLease(self._store, self._uri, lambda: wait))
+            self._mirror = None
+        mirror = self._mirror or Mirror(self._uri, self._plan, address.is_own(self._store, self._uri))
         self._lease.runs_open = True
         return mirror
 
@@ -88,6 +90,11 @@ class Copier:
     def _listen(self) -> None:
         self._finish = sys.stdin.readline().strip() == "finish"
         self._ended.set()
+
+
+class _ToDriver(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        _send(json.dumps(record.getMessage()))
 
 
 def _stopped(outcome: Outcome) -> Outcome:
@@ -103,6 +110,7 @@ def _send(line: str) -> None:
 if __name__ == "__main__":
     # Slurm and Ray Jobs signal every process of a job. This one ends when the driver does.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    logging.getLogger("study.tracking").addHandler(_ToDriver())
     request = json.loads(sys.stdin.readline())
     # Without the interpreter's clean-up, which takes a second once MLflow is imported.
     os._exit(0 if Copier(Store(request["store"]), request["uri"]).run() else 1)

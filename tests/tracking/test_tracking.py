@@ -97,9 +97,9 @@ def test_runs_left_open_while_mlflow_was_out_of_reach_are_closed_by_a_later_comm
         with Writer(store, uri, "study sync"):
             wait_for(lambda: client.search_runs(["1"], "tags.epoch = '1'"))
             database = sqlite3.connect(folder / "mlflow.db", isolation_level=None)
-            database.execute("ALTER TABLE tags RENAME TO away")
+            database.execute("CREATE TRIGGER down BEFORE UPDATE ON runs BEGIN SELECT RAISE(ABORT, 'down'); END")
     assert "may show there as RUNNING" in command("status", folder).err
-    database.execute("ALTER TABLE away RENAME TO tags")
+    database.execute("DROP TRIGGER down")
     database.close()
     assert command("status", folder).err == ""
     assert mlflow_runs(folder, "by-hand")[1][trial.id].info.status == "KILLED"
