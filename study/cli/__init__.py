@@ -1,18 +1,22 @@
 """The `study` command. It calls the Python API, and prints."""
 
+import errno
 import logging
-import os
+import re
 import signal
 import sys
+import traceback
 from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
 
-from study.cli import criteria_commands, launch_commands, result_commands, start_commands, table_commands
+from study.cli import criteria_commands, launch_commands, result_commands, start_commands, streams, table_commands
+from study.core.credentials import holds_password, remember
 from study.core.errors import InputError, StudyError
 from study.reporting.terminal import note
 
+log = logging.getLogger(__name__)
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(start_commands.app)
 app.add_typer(launch_commands.app)
@@ -39,8 +43,14 @@ def _options(
 
 
 class _ToStandardError(logging.Handler):
+    latest_error = ""
+
     def emit(self, record: logging.LogRecord) -> None:
-        note(("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
+        if record.levelno < logging.ERROR:
+            note(("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
+        elif record.getMessage() != self.latest_error:  # an error may be logged at once, and raised later
+            self.latest_error = record.getMessage()
+            note(f"error: {self.latest_error}")
 
 
 def _leave_working_folder() -> None:
@@ -59,14 +69,35 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     # SIGINT is set too, because a shell script starts a background command with SIGINT ignored.
     before = {number: signal.signal(number, signal.default_int_handler) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
-        app(arguments, prog_name="study")
-    except StudyError as error:
-        note(f"error: {error}")
-        sys.exit(2 if isinstance(error, InputError) else 1)
-    except BrokenPipeError:  # as after `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        with streams.guarded():
+            status = _run(sys.argv[1:] if arguments is None else arguments)
     finally:
         for number, earlier in before.items():
             signal.signal(number, earlier)
         logger.removeHandler(handler)
-    sys.exit(0)
+    sys.exit(status)
+
+
+def _run(arguments: list[str]) -> str | int | None:
+    """Returns the exit status."""
+    for argument in arguments:  # a mistyped command is quoted back before any address in it is looked at
+        value = re.sub(r"^(--[\w-]+=)?([\w.]+=)?", "", argument)
+        if holds_password(value):
+            remember(value)
+    try:
+        status: str | int | None = 0
+        try:
+            app(arguments, prog_name="study")
+        except SystemExit as ended:
+            status = ended.code
+        streams.check_output()
+    except StudyError as error:
+        log.error("%s", error)
+        return 2 if isinstance(error, InputError) else 1
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            note(f"error: a disk is full{f' at {error.filename}' if error.filename else ''}: make room, and try again")
+        else:
+            note(traceback.format_exc().rstrip())  # Python itself would print it with its secrets
+        return 1
+    return status

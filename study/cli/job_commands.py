@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import study
+from study.cli import streams
 from study.reporting.terminal import note
 
 if TYPE_CHECKING:
@@ -40,4 +41,5 @@ def stop(id: Id, address: Dashboard) -> None:
 def print_until_ended(job: Job) -> None:
     for output in job.follow():
         print(output, end="", flush=True)
+        streams.exit_if_output_ended()
     raise typer.Exit({"succeeded": 0, "stopped": 130}.get(job.status(), 1))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import sys
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -27,17 +26,11 @@ FormatOption = Annotated[Format, typer.Option("--format", case_sensitive=False, 
 def print_table(frame: pd.DataFrame, format: Format) -> None:
     from study.reporting.formats import render
 
-    _write(render(frame, format))
+    print(render(frame, format), end="")
 
 
 def print_json(fields: dict[str, Any]) -> None:
     """An object, with any table in it as a list of rows."""
     from study.reporting.formats import records
 
-    _write(json.dumps(fields, indent=1, default=records) + "\n")
-
-
-def _write(text: str) -> None:
-    encoding = sys.stdout.encoding or "utf-8"
-    sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))
-    sys.stdout.flush()
+    print(json.dumps(fields, indent=1, default=records))

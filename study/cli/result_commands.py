@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import study
+from study.cli import streams
 from study.cli.output import Format, FormatOption, print_json, print_table
 from study.reporting.terminal import note
 
@@ -138,6 +139,7 @@ def ui(
     note("Starting MLflow…")
     with done.ui(port) as link:
         print(link, flush=True)
+        streams.check_output()
         note("Filter with tags.selected = 'true', and tick runs to compare their curves. Ctrl-C ends it.")
         if browser and sys.stdout.isatty():
             threading.Thread(target=_open, args=[link], daemon=True).start()
