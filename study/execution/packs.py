@@ -13,6 +13,7 @@ from study.core.specification import Specification
 from study.data.examples import Examples
 
 ATTEMPTS = 3  # for each training in each launch
+MEMORY_CURE = "raise resources.cpu so that fewer trials run at once, lower batch_size, or free some memory"
 _PACKS_PER_SLOT = 3
 # A node that joins later can take only packs that have not begun, so packs are small unless the study is very large.
 _LARGEST_PACK, _ENOUGH_PACKS = 16, 500

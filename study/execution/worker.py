@@ -24,7 +24,7 @@ from study.engine.cohorts.cohort import CohortKey, cohort_key
 from study.engine.training import Training
 from study.execution import epochs
 from study.execution.attempt import PROGRESS_SECONDS, Attempt, give_up
-from study.execution.packs import ATTEMPTS, Launch, Node, PackResult, WorkItem, even_size
+from study.execution.packs import ATTEMPTS, MEMORY_CURE, Launch, Node, PackResult, WorkItem, even_size
 from study.store import lease
 from study.store.store import Store
 
@@ -42,11 +42,8 @@ def train_pack(items: Sequence[WorkItem], launch: Launch, node: Node) -> PackRes
     if node.gpus and not torch.cuda.is_available():
         cure = "install a torch for CUDA that suits its NVIDIA driver, or set resources.gpu to 0"
         return PackResult(problem=f"torch cannot use the GPU of the node {platform.node()}: {cure}")
-    store, device, problem = (
-        Store(launch.store, retry_while=lambda: True),
-        torch.device("cuda" if node.gpus else "cpu"),
-        "",
-    )
+    store = Store(launch.store, retry_while=lambda: True)
+    device, problem = torch.device("cuda" if node.gpus else "cpu"), ""
     machine.keep_freed_memory()
     with _warnings() as warnings:
         try:
@@ -132,7 +129,7 @@ class Worker:
             return records
         if records[-1].status != "failed":
             cause = f"its worker died {ATTEMPTS} times: it ran out of memory, was killed, or crashed in native code"
-            give_up(self.store, self.launch, item, cause)
+            give_up(self.store, self.launch, item, f"{cause}. For memory, {MEMORY_CURE}")
         return None
 
     def _failures(self, records: Sequence[Record]) -> int:

@@ -19,7 +19,7 @@ from study.core.records import Outcome
 from study.execution import packs, provenance, worker
 from study.execution.attempt import give_up
 from study.reporting.progress import Progress
-from study.scheduling import nodes, private_ray
+from study.scheduling import incidents, nodes, private_ray
 from study.scheduling.cluster import Capacity
 from study.scheduling.monitor import Monitor
 from study.scheduling.trainable import TrainPack, trainable
@@ -61,7 +61,7 @@ def train(
     gpus = capacity.request.get("GPU", 0.0)
     shared = {"train_pack": train_pack, "launch": launch, "data": data, "gpus": gpus, "versions": nodes.versions()}
     monitor = Monitor(plan, items, watcher, lease, progress)
-    with monitor.handling_signals():
+    with monitor.handling_signals(), incidents.watching_own_node(monitor.abort):
         # Tune abandons a whole pack after three failures, and counts lost nodes among them. So a new Tuner takes what
         # is left, for as long as the last one started any attempt. The workers limit each training's attempts.
         while items and not monitor.stopping:
@@ -92,10 +92,11 @@ def train(
         )
 
 
-def _fit(function: Callable[..., Any], count: int, monitor: Monitor) -> str | None:
-    """Runs `count` packs, and returns Tune's first error. What was trained must be read from the store."""
+def _fit(function: Callable[..., Any], count: int, monitor: Monitor) -> str:
+    """Runs `count` packs, and returns the cause of the last failure. What was trained must be read from the store."""
+    failures = incidents.Incidents()
     with tempfile.TemporaryDirectory(prefix="tune-", ignore_cleanup_errors=True) as folder, _quiet():
-        results = tune.Tuner(
+        tune.Tuner(
             function,
             param_space={"pack": tune.grid_search(list(range(count)))},
             tune_config=tune.TuneConfig(reuse_actors=True),
@@ -104,11 +105,11 @@ def _fit(function: Callable[..., Any], count: int, monitor: Monitor) -> str | No
                 storage_path=folder,
                 stop=_Stopper(monitor),
                 failure_config=tune.FailureConfig(max_failures=packs.ATTEMPTS),
-                callbacks=[JsonLoggerCallback()],  # with no logger at all, Tune warns for every trial
+                callbacks=[failures, JsonLoggerCallback()],  # with no logger at all, Tune warns for every trial
                 verbose=0,
             ),
         ).fit()
-        return next((str(error) for error in results.errors), None)
+    return failures.cause or "Ray gave no reason"
 
 
 def _attempts(outcomes: Mapping[str, Outcome]) -> set[str]:

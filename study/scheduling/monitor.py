@@ -15,6 +15,7 @@ from study.core.plan import Plan
 from study.core.records import Outcome, Status
 from study.execution.packs import WorkItem, epochs_done
 from study.reporting.progress import Progress
+from study.scheduling.stalls import Stalls
 from study.store.lease import Lease
 from study.store.watcher import Watcher
 
@@ -31,6 +32,7 @@ class Monitor:
         self.error: str | None = None
         self._plan, self._items, self._watcher, self._driver, self._progress = plan, items, watcher, driver, progress
         self._deadline: float | None = None
+        self._stalls = Stalls(plan, driver.token)
 
     @property
     def stopping(self) -> bool:
@@ -39,6 +41,11 @@ class Monitor:
     def should_end(self) -> bool:
         """True once the workers have saved their work after a request to stop, or have had long enough."""
         return self._deadline is not None and time.monotonic() >= self._deadline
+
+    def abort(self, error: str) -> None:
+        """Ends the launch without waiting for the workers, which are gone."""
+        self.error, self._deadline = error, 0.0
+        self._progress.hide()
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -82,7 +89,8 @@ class Monitor:
                 done = max(item.epochs_done, epochs_done(outcomes[item.training], goal.on(item.specification.data)))
                 left += replace(item, epochs_done=done).cost(goal)
         counts = Counter(self.status(outcomes[trial.training]) for trial in self._plan.trials)
-        self._progress.update(counts, 1 - left / sum(item.cost(goal) for item in self._items))
+        total = sum(item.cost(goal) for item in self._items)
+        self._progress.update(counts, 1 - left / total, self._stalls.waits(outcomes))
 
     def status(self, outcome: Outcome) -> Status:
         """A failure of an earlier launch counts as pending, because this launch will try again."""

@@ -15,10 +15,12 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import psutil
 import ray
 from ray._private import node, ray_constants, services, utils, worker
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
+from study.core.credentials import one_line
 from study.core.errors import StudyError
 
 _ENVIRONMENT = {
@@ -27,6 +29,8 @@ _ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
     "RAY_worker_niceness": "0",
+    # Ray's C++ writes its errors to the driver's terminal. incidents.py says what users need of them.
+    "RAY_BACKEND_LOG_LEVEL": "fatal",
     # Imports are slow on a busy machine or from a network disk.
     "RAY_agent_register_timeout_ms": "120000",
     "RAY_raylet_start_wait_time_s": "120",
@@ -78,7 +82,7 @@ def _start(**options: Any) -> None:
             connect("local", include_dashboard=False, **options)
     except Exception as error:
         cure = "check that the machine is not overloaded, and that /tmp and /dev/shm have room"
-        raise StudyError(f"Ray did not start ({' '.join(str(error).split())[:300]}): {cure}") from error
+        raise StudyError(f"Ray did not start ({one_line(error)}): {cure}") from error
 
 
 @contextlib.contextmanager
@@ -98,6 +102,18 @@ def connect(address: str, **options: Any) -> None:
     # Ray puts the working folder first on its workers' path, where a user's study.py would hide this package.
     with contextlib.chdir(Path(__file__).parents[2]):
         ray.init(address, logging_level=logging.CRITICAL, log_to_driver=False, **options)
+
+
+def own_node() -> dict[str, psutil.Process]:
+    """The raylet that this process is connected to, and the control server if this process started it."""
+    flag, found = f"--raylet_socket_name={worker.global_worker.node.raylet_socket_name}", {}
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            if process.name() == "raylet" and flag in process.cmdline():
+                found["raylet"] = process
+            elif process.name() == "gcs_server" and process.ppid() == os.getpid():
+                found["control server (GCS)"] = process
+    return found
 
 
 @contextlib.contextmanager

@@ -1,0 +1,111 @@
+"""What to say when a part of Ray dies: one line, with the cause and the cure."""
+
+import contextlib
+import logging
+import re
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import psutil
+import ray
+from ray import tune
+
+from study.core.credentials import one_line
+from study.core.errors import StudyError
+from study.core.records import exception_line
+from study.execution.packs import MEMORY_CURE
+from study.scheduling import private_ray
+
+_FAILURE = re.compile(r"^Failure # \d+ \(occurred at .*\)\n", re.MULTILINE)  # Tune's heading for each
+_MEMORY = re.compile(r"running low on memory(?:.*? was (?P<used>[\d.]+GB)(?: used)? / (?P<limit>[\d.]+GB))?")
+_NODES_SECONDS = 5.0
+log = logging.getLogger(__name__)
+
+
+class Incidents(tune.Callback):
+    """Warns of lost nodes and of workers that Ray killed for memory. Tune retries both without a word.
+
+    `cause` is that of the latest failure of a pack.
+    """
+
+    def __init__(self) -> None:
+        self.cause = ""
+        self._living: set[str] = set()
+        self._next_look = 0.0
+        self._has_warned = False
+
+    def on_trial_recover(self, iteration: int, trials: list[Any], trial: Any, **_: Any) -> None:
+        self.on_trial_error(iteration, trials, trial)
+
+    def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **_: Any) -> None:
+        with contextlib.suppress(OSError):
+            latest = _FAILURE.split(Path(trial.error_file).read_text(encoding="utf-8", errors="replace"))[-1]
+            if (memory := _MEMORY.search(latest)) is None:
+                self.cause = one_line(exception_line(latest))
+                return
+            used = f" ({memory['used']} of {memory['limit']} in use)" if memory["used"] else ""
+            self.cause = f"Ray killed a worker because its node was short of memory{used}: {MEMORY_CURE}"
+            if not self._has_warned:
+                log.warning("%s. Its trials are tried again.", self.cause)
+            self._has_warned = True
+
+    def on_step_end(self, iteration: int, trials: list[Any], **_: Any) -> None:
+        if time.monotonic() < self._next_look:
+            return
+        self._next_look, nodes = time.monotonic() + _NODES_SECONDS, ray.nodes()
+        for node in nodes:
+            # An autoscaler removes idle nodes, which is no loss.
+            if not node["Alive"] and node["NodeID"] in self._living and "idle" not in node["DeathReasonMessage"]:
+                log.warning(
+                    "The node %s was lost (%s). Its trials go on from their checkpoints once a node has room: if no "
+                    "other is left, start Ray there again.",
+                    node["NodeManagerHostname"],
+                    one_line(node["DeathReasonMessage"] or "its raylet ended"),
+                )
+        self._living = {node["NodeID"] for node in nodes if node["Alive"]}
+
+
+@contextlib.contextmanager
+def watching_own_node(stop: Callable[[str], None]) -> Iterator[None]:
+    """Calls `stop` with a message if a process dies that this driver cannot do without.
+
+    The message is logged at once, because Ray may end this process, with no exception, at its next call.
+    """
+    over, processes = threading.Event(), private_ray.own_node()
+
+    def check() -> str | None:
+        dead = next((name for name, process in processes.items() if not _lives(process)), None)
+        return dead and (
+            f"Ray's {dead} on this machine died: it ran out of memory, was killed, or crashed. Free some memory, or "
+            "raise resources.cpu so that fewer trials run at once, and run the same command again to go on from the "
+            "checkpoints"
+        )
+
+    def watch() -> None:
+        while not over.wait(0.1):
+            if message := check():
+                stop(message)
+                log.error("%s", message)
+                return
+
+    thread = threading.Thread(target=watch, daemon=True)
+    thread.start()
+    try:
+        yield
+    except Exception:
+        if message := check():  # whatever Ray raised is only a consequence
+            raise StudyError(message) from None
+        raise
+    finally:
+        over.set()
+        thread.join()
+
+
+def _lives(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

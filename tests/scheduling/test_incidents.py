@@ -1,0 +1,34 @@
+"""Parts of a real Ray die, and a cluster refuses a study."""
+
+import json
+import sys
+
+import pytest
+
+from tests.faulty import study_with
+from tests.processes import BIN, Family, private_environment
+
+
+@pytest.mark.services
+@pytest.mark.skipif(sys.platform != "linux", reason="Ray watches memory on Linux alone")
+def test_a_worker_killed_for_memory_and_a_dead_raylet_are_one_line_each(tmp_path, folder):
+    (tmp_path / "study.yaml").write_text(json.dumps(study_with(tmp_path / "faults", levels=1, epochs=1000)))
+    (tmp_path / "faults" / "slow").touch()
+    # Ray kills its workers when this share of the memory is in use, which is always.
+    environment = private_environment(tmp_path / "home") | {"RAY_memory_usage_threshold": "0.001"}
+    command = [BIN / "study", "run", "study.yaml", "--dir", folder]
+    with Family(command, environment, tmp_path / "log", cwd=tmp_path) as driver:
+        driver.until(lambda: "Ray killed a worker" in driver.output)
+        [raylet] = driver.titled("raylet/raylet ")
+        raylet.kill()
+        assert driver.wait() == 1
+    memory, died = [line for line in driver.output.splitlines()[1:] if line[3] != "%" and "MLflow" not in line]
+    assert memory.startswith("warning: Ray killed a worker because its node was short of memory (")
+    assert died.startswith("error: Ray's raylet on this machine died")
+    assert "raise resources.cpu" in memory and "run the same command again" in died
+
+
+@pytest.mark.usefixtures("shared_ray")
+def test_a_study_that_no_node_can_hold_makes_nothing(tmp_path, command):
+    ended = command("run", "demo", "--set", "resources.cpu=64", "--dir", tmp_path / "new" / "out")
+    assert (ended.code, "no node has more than" in ended.err, list(tmp_path.iterdir())) == (2, True, [])
