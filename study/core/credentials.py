@@ -138,7 +138,8 @@ def _texts(data: Any) -> Iterator[str]:
 
 def _by_value(text: str, secrets: list[_Secret]) -> str:
     """All are found before any is removed, because two may overlap."""
-    pieces, end = [], 0
+    pieces: list[str] = []
+    end = 0
     for start, stop in sorted(found.span(1) for secret in secrets for found in _finder(secret).finditer(text)):
         if start > end or not pieces:
             pieces += [text[end:start], _BLANK]

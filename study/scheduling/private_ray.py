@@ -29,8 +29,6 @@ _ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
     "RAY_worker_niceness": "0",
-    # Ray's C++ writes its errors to the driver's terminal. incidents.py says what users need of them.
-    "RAY_BACKEND_LOG_LEVEL": "fatal",
     # Imports are slow on a busy machine or from a network disk.
     "RAY_agent_register_timeout_ms": "120000",
     "RAY_raylet_start_wait_time_s": "120",
@@ -106,7 +104,8 @@ def connect(address: str, **options: Any) -> None:
 
 def own_node() -> dict[str, psutil.Process]:
     """The raylet that this process is connected to, and the control server if this process started it."""
-    flag, found = f"--raylet_socket_name={worker.global_worker.node.raylet_socket_name}", {}
+    connected, found = worker.global_worker.node, {}
+    flag = connected and f"--raylet_socket_name={connected.raylet_socket_name}"
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
             if process.name() == "raylet" and flag in process.cmdline():

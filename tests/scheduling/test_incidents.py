@@ -22,7 +22,9 @@ def test_a_worker_killed_for_memory_and_a_dead_raylet_are_one_line_each(tmp_path
         [raylet] = driver.titled("raylet/raylet ")
         raylet.kill()
         assert driver.wait() == 1
-    memory, died = [line for line in driver.output.splitlines()[1:] if line[3] != "%" and "MLflow" not in line]
+    said = [line for line in driver.output.splitlines()[1:] if line[3:4] != "%" and "MLflow" not in line]
+    assert len(said) == 2, driver.output
+    memory, died = said
     assert memory.startswith("warning: Ray killed a worker because its node was short of memory (")
     assert died.startswith("error: Ray's raylet on this machine died")
     assert "raise resources.cpu" in memory and "run the same command again" in died
