@@ -25,7 +25,8 @@ _PASSWORD = re.compile(r"(?:^(?![^:]*://)|://)(?P<user>[^\s/:\[]*):(?P<secret>.+
 _TOKEN = re.compile(r"(?:^|\b(?:https?|ray)://)(?P<secret>[^/:]+)@", re.IGNORECASE)  # in place of the user's name
 _QUERY = re.compile(rf"[?&;](?P<name>{_SECRET_NAME}|sig|key)=(?P<secret>.+?)(?=&[\w.-]+=|\Z)", re.I | re.DOTALL)
 _PORT_AND_PATH = re.compile(r"\d+/")
-_WITHOUT_SCHEME = re.compile(r"[^\s/:]+:\S.*@(?:[A-Za-z][\w.:/-]|\d+\.\d+\.\d+\.\d+|\[)")
+_WITHOUT_SCHEME = re.compile(r"[^\s/:]+:\S.*@(?:[A-Za-z][\w-]*[.:/]\w|\d+\.\d+\.\d+\.\d+|\[)")
+_BARE_HOST = re.compile(r"[^\s/:]+:\S.*@[A-Za-z]\w")  # in a study file this may be a column, as `ndcg:val@top`
 
 # In running text.
 _FORMS = {
@@ -88,7 +89,7 @@ def one_line(error: object, longest: int = 300) -> str:
 
 def holds_password(address: str) -> bool:
     """Looks at the address alone, since a host name may happen to equal a password."""
-    return _is_address(address) and bool(_secrets(address))
+    return bool(_is_address(address) or _BARE_HOST.match(address)) and bool(_secrets(address))
 
 
 def encoded(address: str) -> str:

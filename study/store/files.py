@@ -37,7 +37,8 @@ class Files:
             # Without its scheme an address would become a folder with the password in its name.
             if holds_password(text) and ("://" in text or not Path(text).exists()):
                 remember(text)
-                raise ValueError("it holds a password: put credentials in the environment instead")
+                cure = "" if "://" in text else ", or if it is only a folder's name, write ./ before it"
+                raise ValueError(f"it holds a password: put credentials in the environment instead{cure}")
             if "://" in text:
                 if "AWS_ACCESS_KEY_ID" in os.environ:  # otherwise Amazon's library still asks a cloud metadata address
                     os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")

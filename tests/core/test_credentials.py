@@ -111,6 +111,7 @@ def test_an_address_is_refused_for_its_form_and_not_for_a_word_that_is_also_a_pa
     harmless = ["http://mlflow:5000", "postgresql://mlflow@db/mlflow", "sqlite:////a:b@c/d", "val:ndcg@10", "a:b@k"]
     assert not any(map(holds_password, harmless))
     assert all(map(holds_password, ["https://a-token@host", "me:x@host", "postgresql://db/x?password=y"]))
+    assert credentials.redacted_values(["ndcg:val@top", "me:x@db/x"]) == ["ndcg:val@top", "me:***@db/x"]
 
 
 def test_a_password_in_a_study_file_is_in_neither_the_store_nor_mlflow(tmp_path, folder, caplog):
