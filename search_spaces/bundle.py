@@ -49,6 +49,10 @@ class _Bundler:
             is_name = words[-1] == "dataset" and not any(sign in value for sign in "./")
             on_the_cluster = words[-1] == "root" and Path(value).is_absolute()
             return value if is_name or on_the_cluster else self._copy_path(value, key)
+        names_split = words[-1:] in (["validation"], ["metadata"]) or words[-2:-1] == ["splits"]
+        # A data function's own argument may have such a name, and be no path.
+        if isinstance(value, str) and value.strip() and "dataset" in words and names_split:
+            return self._copy_path(value, key) if self._document.path(key, value).exists() else value
         return value
 
     def _copy_path(self, written: str, key: Key) -> str:

@@ -26,7 +26,7 @@ def run_worker(prepared, store, go_on=lambda: True, free_bytes=1e9, checkpoint_s
 def train(file, folder):
     """Returns the store, which `study.load` can then open."""
     store = Store(folder)
-    prepared = with_stored_rules(prepare(search_spaces.load(file)), store)
+    prepared = with_stored_rules(prepare(search_spaces.load(file), store), store)
     store.create()
     store.save_plan(prepared.plan)
     run_worker(prepared, store)

@@ -6,6 +6,7 @@ A default must never change, because that would change every stored study that l
 from search_spaces.schema.base import NAMED_SECTIONS, Plugged, Section, is_reference, spelling
 from search_spaces.schema.data import (
     DATASETS,
+    IMAGE_KEYS,
     LOSSES,
     REGRESSION_LOSSES,
     TABLE_KEYS,
@@ -13,13 +14,14 @@ from search_spaces.schema.data import (
     DataFiles,
     DataFunction,
     Dataset,
-    Layout,
 )
+from search_spaces.schema.layout import Layout
 from search_spaces.schema.study import Recipe, StudyFile
 from search_spaces.schema.training import MODELS, OPTIMIZERS, Classifier, Steps, default_model
 
 __all__ = [
     "DATASETS",
+    "IMAGE_KEYS",
     "LOSSES",
     "MODELS",
     "NAMED_SECTIONS",

@@ -7,11 +7,13 @@ from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_
 
 from search_spaces.document import choices
 from search_spaces.schema.base import Number, Section, Spelled, Whole
+from search_spaces.schema.layout import Layout
 
 DATASETS = ("digits", "fashion_mnist", "mnist", "cifar10", "cifar100", "svhn")
 _OWN_DATA_HINT = "or your own as ./mine.csv, ./mine.npz, ./folder or ./file.py:name"
 TABLE_KEYS = ("label", "ignore", "columns", "categorical", "numeric", "missing", "decimal", "encoding")
-_OWN_DATA_KEYS = ("test", "test_fraction", "regression", "relabel", *TABLE_KEYS, "image_size")
+IMAGE_KEYS = ("image_size", "metadata", "file_column")
+_OWN_DATA_KEYS = ("test", "test_fraction", "regression", "relabel", *TABLE_KEYS, *IMAGE_KEYS, "split_column")
 _AsList = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 
 
@@ -53,14 +55,6 @@ class Dataset(Conditions):
         return self
 
 
-class Layout(Section):
-    """How the data is laid out. A data function that has an argument of one of these names gets the key instead."""
-
-    channels_last: bool | None = Field(
-        None, description="Whether arrays of images have the shape (examples, height, width, channels)."
-    )
-
-
 class DataFiles(Dataset, Layout):
     """A built-in data set by `name`, or your own by `path`."""
 
@@ -83,6 +77,11 @@ class DataFiles(Dataset, Layout):
     relabel: dict[str, str] = Field({}, description="New names for labels, in every split. Several may get one name.")
     decimal: Literal[".", ","] | None = Field(None, description="A CSV file's decimal mark, where it is in doubt.")
     encoding: str | None = Field(None, description="A CSV file's encoding, such as cp1252, if it is not UTF-8.")
+    split_column: str | None = Field(None, description="The column that says train, val, test, test_2024 and so on.")
+    metadata: Annotated[list[str], _AsList] = Field(
+        [], description="Tables with a row for each image. The default is metadata.csv in the folder."
+    )
+    file_column: str | None = Field(None, description="Their column of the images' files, where that is in doubt.")
     image_size: Annotated[list[Annotated[Whole, Field(ge=1, le=100_000)]], Field(min_length=2, max_length=2)] | None = (
         Field(None, description="The side, or the height and width, that images are scaled and cropped to.")
     )
@@ -141,8 +140,13 @@ class DataFiles(Dataset, Layout):
         if self.root is not None and self.name in (None, "digits"):
             raise ValueError("root is only for data sets that are downloaded: remove it")
         given = self.model_dump(exclude_defaults=True)
-        if self.name is not None and self.channels_last is not None:
+        if self.name is not None and self.channels_last is not None and not (self.splits or self.validation):
             raise ValueError("channels_last belongs to data of your own: remove it")
+        if self.per_seed:
+            raise ValueError("per_seed gives a data function the seed: write the data as ./file.py:name, or remove it")
+        if self.split_column and (self.test or isinstance(self.validation, str)):
+            other = "test" if self.test else "validation"
+            raise ValueError(f"split_column and {other} both say where that split is: remove one")
         if self.name is not None and (key := next((key for key in _OWN_DATA_KEYS if key in given), None)):
             raise ValueError(f"{key} belongs to data of your own: remove it")
         return self

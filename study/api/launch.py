@@ -111,7 +111,7 @@ def _prepare(file: StudyFile, dir: str | os.PathLike[str] | None, changes: Overr
 
     from study.planning.planner import prepare
 
-    prepared = missing.with_stored_rules(prepare(space), store)
+    prepared = missing.with_stored_rules(prepare(space, store), store)
     other_studies.warn_of_takeover(store, prepared.plan.name)
     for (task, method), note in loss_definitions.selected_among(prepared.plan, prepared.plan.rule).items():
         cure = "make each loss a method of its own, or select on a metric that they share"

@@ -118,10 +118,13 @@ class Trial:
     training: str  # a hash of all that decides its numbers, so two trials may share it
     seed: int
     setting: Setting
+    data: Data | None = None  # its seed's own, under `per_seed`. The setting's then only describes what they share
 
     @property
     def specification(self) -> Specification:
-        return self.setting.specification
+        """What is trained. Use this one, and not the setting's, wherever the data matters."""
+        shared = self.setting.specification
+        return shared if self.data is None else replace(shared, data=self.data)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -175,6 +178,7 @@ class Plan:
         for trial in self.trials:
             settings[id(trial.setting)]["trials"].append(
                 {"id": trial.id, "training": trial.training, "seed": trial.seed}
+                | ({"data": trial.data.to_json()} if trial.data else {})
             )
         return {
             "name": self.name,
@@ -203,7 +207,9 @@ class Plan:
         for entry in stored["settings"]:
             labels = {name: entry[name] for name in ("task", "method", "values", "edge")}
             setting = Setting(**labels, specification=Specification.from_json(entry["specification"], sources))
-            trials += [Trial(**trial, setting=setting) for trial in entry["trials"]]
+            for trial in entry["trials"]:
+                data = Data.from_json(trial["data"], setting.specification.plugins) if "data" in trial else None
+                trials.append(Trial(**trial | {"data": data}, setting=setting))
         return cls(
             name=stored["name"],
             goal=Goal(

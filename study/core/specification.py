@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 
@@ -48,6 +48,18 @@ class Data:
     groups: dict[str, str] = field(default_factory=dict)
     variant: str = ""
     plugin: Plugin | None = None  # the function that makes it, which is stored with the specification's plugins
+    corruption_plugins: dict[str, Plugin] = field(default_factory=dict)  # by reference, and stored in the same way
+
+    @property
+    def plugins(self) -> dict[str, Plugin]:
+        """The users' code that makes the data, by reference. It counts only by what it returns."""
+        return ({self.parameters["function"]: self.plugin} if self.plugin else {}) | self.corruption_plugins
+
+    @property
+    def corruptions(self) -> dict[str, tuple[str, float | None]]:
+        """For each split that is a corrupted copy, the corruption's name or reference, and any severity."""
+        splits = self.parameters.get("splits", {}).items()
+        return {name: (keys["corruption"], keys.get("severity")) for name, keys in splits if "corruption" in keys}
 
     @property
     def key(self) -> str:
@@ -57,6 +69,18 @@ class Data:
     @property
     def regression(self) -> bool:
         return bool(self.parameters.get("regression"))
+
+    def to_json(self) -> dict[str, Any]:
+        """What format 1 lacked is left out at its default."""
+        added = {"rules": 1, "splits": {}, "groups": {}, "variant": ""}
+        stored = {name: value for name, value in vars(self).items() if name not in ("plugin", "corruption_plugins")}
+        return {name: value for name, value in stored.items() if name not in added or value != added[name]}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any], plugins: Mapping[str, Plugin]) -> Self:
+        data = cls(**stored)
+        corruptions = {name: plugins[name] for name, _ in data.corruptions.values() if name in plugins}
+        return replace(data, plugin=plugins.get(data.parameters.get("function", "")), corruption_plugins=corruptions)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,22 +97,14 @@ class Specification:
 
     def to_json(self) -> dict[str, Any]:
         """Plugins' sources are left out: a plan holds each once."""
-        parts = {
-            name: dict(vars(part)) if isinstance(part, Component | Data) else part for name, part in vars(self).items()
-        }
-        del parts["data"]["plugin"]
-        if self.data.rules == 1:  # as format 1 wrote it
-            del parts["data"]["rules"]
-        for name in ("splits", "groups", "variant"):
-            if not parts["data"][name]:
-                del parts["data"][name]
-        return parts | {"plugins": plugins_to_json(self.plugins)}
+        parts = {name: dict(vars(part)) if isinstance(part, Component) else part for name, part in vars(self).items()}
+        return parts | {"data": self.data.to_json(), "plugins": plugins_to_json(self.plugins)}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any], sources: Mapping[str, str]) -> Self:
         parts = {name: Component(**stored[name]) for name in ("model", "optimizer", "criterion", "loss")}
         plugins = plugins_from_json(stored["plugins"], sources)
-        data = Data(**stored["data"], plugin=plugins.get(stored["data"].get("parameters", {}).get("function")))
+        data = Data.from_json(stored["data"], plugins)
         return cls(**{**stored, **parts, "data": data, "plugins": plugins})
 
 

@@ -50,7 +50,7 @@ def to_examples(splits: Mapping[str, Split[Array]], origin: object, regression: 
 
 def checked_split(split: Split[Array], suffix: str, origin: object, regression: bool, fewest: int) -> Split[Array]:
     """Messages call its arrays `x` and `y`, followed by `suffix`."""
-    x = _inputs(split.x, f"{origin}: x{suffix}")
+    x = checked_inputs(split.x, f"{origin}: x{suffix}")
     y = (_targets if regression else _labels)(split.y, f"{origin}: y{suffix}")
     for name, values in {"y": y, **split.extras}.items():
         if (rows := len(values) if values.ndim else 1) != len(x):
@@ -77,10 +77,10 @@ def _targets(array: Array, place: str) -> Array:
     if array.dtype.kind not in "buif" or array.ndim not in (1, 2):
         given = f"{array.dtype} values in shape {array.shape}"
         raise InputError(f"{place} holds {given}: regression needs a number, or a row of numbers, for each example")
-    return _inputs(array, place).astype(np.float32, copy=False)
+    return checked_inputs(array, place).astype(np.float32, copy=False)
 
 
-def _inputs(array: Array, place: str) -> Array:
+def checked_inputs(array: Array, place: str) -> Array:
     if array.dtype.kind not in "buif":
         raise InputError(f"{place} holds {array.dtype} values: inputs must be real numbers")
     if array.ndim == 0 or 0 in array.shape[1:]:

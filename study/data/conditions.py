@@ -25,15 +25,18 @@ class Conditions:
     label_noise: float = 0.0
     clean_validation: bool = False
 
+    def to_train(self, examples: int) -> int:
+        """How many of so many examples are left to train on."""
+        return int(examples * (1 - Fraction(str(self.validation))))  # exact, as in floats 10 * (1 - 0.9) is below 1
+
     def rows(self, labels: Array, classes: int, seed: int) -> tuple[Array, Array]:
         """The rows to train on, and those to validate on."""
         order = np.arange(len(labels))
         np.random.default_rng(seed).shuffle(order)
-        trains = 1 - Fraction(str(self.validation))  # exact, as 0.7 * 10 is less than 7
-        train, validation = np.split(order, [int(len(order) * trains)])
+        train, validation = np.split(order, [self.to_train(len(order))])
         if self.subset is not None:
             # Take the first rows of each, so that a seed's smaller subsets lie within its larger ones.
-            train = train[: int(self.subset * trains)]
+            train = train[: self.to_train(self.subset)]
             validation = validation[: self.subset - len(train)]
         if self.imbalance != 1:
             train = self._imbalanced(train, labels, classes)

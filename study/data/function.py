@@ -13,7 +13,7 @@ import torch
 from study.core import plugins
 from study.core.errors import InputError
 from study.core.specification import Plugin
-from study.data import named_arrays, own
+from study.data import named_arrays, npz, own
 from study.data.examples import Array, Examples
 from study.data.memory import require_room
 from study.data.options import ReadOptions
@@ -22,31 +22,33 @@ _NAMES = ("x_train", "y_train", "x_test", "y_test")
 _FORMS = "return x, y; or (x_train, y_train), (x_test, y_test); or a dict with those names"
 
 
-def read(plugin: Plugin, folder: Path | None, options: ReadOptions) -> Examples:
+def read(plugin: Plugin, folder: Path | None, given: Mapping[str, Path], options: ReadOptions) -> Examples:
     """The function runs in `folder`, so that its paths are relative to the study file like all others."""
     function = plugins.load(plugin)
     try:
-        with contextlib.chdir(folder or Path.cwd()), _seeded():
-            result = function(**options.arguments)
+        with contextlib.chdir(folder or Path.cwd()), seeded(options.seed or 0):
+            result = function(**options.arguments, **({"seed": options.seed} if options.per_seed else {}))
     except (Exception, SystemExit) as error:
         raise InputError(f"{options.function} failed: {plugins.explain(error, [plugin])}") from None
     named = _named(result, options)
     layout = named_arrays.layout(list(named), f"the result of {options.function}", _FORMS)
-    arrays = {name: _array(named[name], f"{options.function}: {name}") for name in layout.used}
+    arrays = {name: as_array(named[name], f"{options.function}: {name}") for name in layout.used}
     require_room(sum(array.nbytes for array in arrays.values()), options.function)
-    splits = layout.splits(arrays.__getitem__, options.function, options)
+    splits = npz.with_files(
+        layout.splits(arrays.__getitem__, options.function, options), given, options.function, options
+    )
     return replace(own.examples(splits, options.function, options), corrections=layout.corrections)
 
 
 @contextlib.contextmanager
-def _seeded() -> Iterator[None]:
+def seeded(seed: int) -> Iterator[None]:
     """Seeds the global generators. Data that differed on each call would be trained again by every run."""
     python, numpy = random.getstate(), np.random.get_state()
     try:
         with torch.random.fork_rng(devices=[]):
-            random.seed(0)
-            np.random.seed(0)
-            torch.default_generator.manual_seed(0)
+            random.seed(seed)
+            np.random.seed(seed % 2**32)
+            torch.default_generator.manual_seed(seed)
             yield
     finally:
         random.setstate(python)
@@ -71,7 +73,7 @@ def _named(result: Any, options: ReadOptions) -> dict[str, Any]:
     raise InputError(f"{options.function} returned {given}: {_FORMS}")
 
 
-def _array(value: Any, place: str) -> Array:
+def as_array(value: Any, place: str) -> Array:
     try:
         array = value.numpy(force=True) if isinstance(value, torch.Tensor) else np.asarray(value)
         if array.dtype == object:  # what pandas makes of text, and of columns of several types

@@ -1,13 +1,20 @@
 """Numbers and names the groups of a data set. Every reader's groups pass through here."""
 
-from collections.abc import Mapping
+import logging
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from study.core.errors import InputError
-from study.core.splits import TRAIN
+from study.core.errors import InputError, choices
+from study.core.splits import GROUPS, TRAIN
+from study.data.examples import Examples
+
+CLASS, ARRAYS = "class", "g"  # what the key `group` may name where the data has no columns
+log = logging.getLogger(__name__)
 
 
 def of_columns(columns: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
@@ -41,6 +48,34 @@ def numbered(raw: Mapping[str, NDArray[Any]], origin: object) -> tuple[dict[str,
     names = tuple(_name({name: values[row] for name, values in joined.items()}) for row in examples[order])
     places = np.argsort(order).astype(np.int64)
     return {split: places[each] for split, each in by_split.items()}, names
+
+
+def regrouped(examples: Examples, wanted: Sequence[str]) -> Examples:
+    """With the combinations of each example's class and its present group as the groups, or with one of the two."""
+    if unknown := next((name for name in wanted if name not in (CLASS, ARRAYS)), None):
+        raise InputError(
+            f"group cannot be {unknown!r}, as this data has no columns: {choices(unknown, [CLASS, ARRAYS])}"
+        )
+    if CLASS in wanted and not examples.classes:
+        raise InputError("regression has no classes to take groups from: remove class from group")
+    if ARRAYS in wanted and not examples.groups:
+        raise InputError("group names g, and the data has no array g_SPLIT: add g_train, or remove g")
+    if ARRAYS not in wanted and examples.groups:
+        log.warning("the groups are the classes, so the arrays g_SPLIT are not used. For both, write group: [class, g]")
+    raw = {}
+    for name, split in examples.splits.items():
+        columns = {CLASS: (examples.classes, split.y), ARRAYS: (examples.groups, split.extras.get(GROUPS))}
+        if ARRAYS not in wanted or GROUPS in split.extras:
+            raw[name] = of_columns({each: _as_values(columns[each][0])[columns[each][1]] for each in wanted})
+    positions, names = numbered(raw, "the data")
+    splits = {name: replace(examples.splits[name], extras={GROUPS: each}) for name, each in positions.items()}
+    return replace(examples, splits={**examples.splits, **splits}, groups=names)
+
+
+def _as_values(names: Sequence[str]) -> NDArray[Any]:
+    """Numbers where all are, so that 2 comes before 10."""
+    are_whole = all(re.fullmatch(r"0|-?[1-9]\d{0,17}", name) for name in names)
+    return np.array(names).astype(np.int64 if are_whole else str)
 
 
 def _columns(values: NDArray[Any], place: str) -> dict[str, NDArray[Any]]:

@@ -2,37 +2,42 @@
 
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from study.core.errors import InputError
-from study.core.splits import TEST, TRAIN
+from study.core.splits import TEST, TRAIN, VAL
 from study.data import named_arrays, own
 from study.data.examples import Array, Examples, Split
 from study.data.memory import require_room
-from study.data.options import ReadOptions
+from study.data.options import RULES, ReadOptions
 
 _HOW = "save it with numpy.savez(path, x_train=…, y_train=…, x_test=…, y_test=…), or with x=… and y=… alone"
 
 
-def read(path: Path, test: Path | None, options: ReadOptions) -> Examples:
+def read(path: Path, given: Mapping[str, Path], options: ReadOptions) -> Examples:
     splits, corrections = _splits(path, options)
-    if test is not None:
-        if TEST in splits:
-            raise InputError(f"{path} holds both a training and a test split: remove the key test")
-        splits[TEST] = _one_split(test, options)
-    return replace(own.examples(splits, path, options), corrections=corrections)
+    return replace(own.examples(with_files(splits, given, path, options), path, options), corrections=corrections)
 
 
-def _one_split(path: Path, options: ReadOptions) -> Split[Array]:
-    splits, _ = _splits(path, options)
-    if len(splits) > 1:
-        cure = "save only one in it, or make it the data set's path"
-        raise InputError(f"{path} holds the splits {', '.join(splits)}, and is given as one split: {cure}")
-    return splits[TRAIN]
+def with_files(
+    splits: Mapping[str, Split[Array]], given: Mapping[str, Path], origin: object, options: ReadOptions
+) -> dict[str, Split[Array]]:
+    """The splits, and one more from each of the `given` files."""
+    found = dict(splits)
+    for name, path in given.items():
+        if name in splits:
+            key = {TEST: "the key test", VAL: "the key validation"}.get(name, f"{name} from splits")
+            raise InputError(f"{origin} has a split {name} of its own: remove {key}")
+        held, _ = _splits(path, options if name == TEST else replace(options, rules=RULES))
+        if len(held) > 1:
+            raise InputError(f"{path} holds the splits {', '.join(held)}, and is given as {name}: save only one in it")
+        found[name] = held[TRAIN]
+        require_room(sum(split.x.nbytes for split in found.values()), f"{origin}, with {path},")
+    return found
 
 
 def _splits(path: Path, options: ReadOptions) -> tuple[dict[str, Split[Array]], tuple[str, ...]]:

@@ -2,7 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
+
+from study.core.splits import VAL
 
 RULES = 2
 
@@ -30,6 +33,19 @@ class ReadOptions:
     decimal: str | None = None
     encoding: str | None = None
     image_size: Sequence[int] | None = None
+    validation: str | None = None  # it and the paths below are relative to the data's folder, or are absolute
+    splits: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # each has `path`, `corruption` or nothing
+    metadata: Sequence[str] = ()
+    file_column: str | None = None
+    split_column: str | None = None
+    group: Sequence[str] = ()
+    per_seed: bool = False
+    seed: int | None = None  # the trial's, under `per_seed`
     channels_last: bool | None = None
     function: str | None = None  # its reference
     arguments: dict[str, Any] = field(default_factory=dict)
+
+    def files(self, folder: Path) -> dict[str, Path]:
+        """The file or folder of each split that `validation` or `splits` names. `folder` is the data's, or holds it."""
+        written = {VAL: self.validation} | {name: keys.get("path") for name, keys in self.splits.items()}
+        return {name: (folder / path).resolve() for name, path in written.items() if path is not None}

@@ -21,7 +21,8 @@ _FEWEST = 5
 log = logging.getLogger(__name__)
 
 
-def examples(arrays: Arrays, origin: object, options: ReadOptions) -> Examples:
+def examples(arrays: Arrays, origin: object, options: ReadOptions, label: str | None = None) -> Examples:
+    """`label` is the column that the labels came from, if any."""
     arrays = {TRAIN: arrays} if isinstance(arrays, Split) else arrays
     if options.relabel:
         labels = classes.relabelled({name: split.y for name, split in arrays.items()}, options.relabel, origin)
@@ -35,7 +36,7 @@ def examples(arrays: Arrays, origin: object, options: ReadOptions) -> Examples:
     found = to_examples(arrays, origin, options.regression)
     if not (options.regression or holds_out or options.rules == 1):
         classes.require_shared_class(found, origin, options)
-    describe(found, origin, options, holds_out=holds_out)
+    describe(found, origin, options, holds_out=holds_out, label=label)
     return found
 
 

@@ -1,11 +1,16 @@
 """Chooses the reader for a data set, and finds a stored study's data again."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from study.core.errors import InputError
 from study.core.specification import Data, Plugin
-from study.data import built_in, channels
+from study.core.splits import TEST
+from study.data import built_in, channels, groups, npz
+from study.data.checks import to_examples
 from study.data.examples import Examples
 from study.data.options import ReadOptions
 
@@ -34,19 +39,35 @@ def kind(path: Path) -> str:
     raise InputError(f"{path}: files of this type cannot be read: {cure}")
 
 
-def read(name: str, path: Path | None, options: ReadOptions | None = None, plugin: Plugin | None = None) -> Examples:
+def read(
+    name: str,
+    path: Path | None,
+    options: ReadOptions | None = None,
+    plugin: Plugin | None = None,
+    corruption_plugins: Mapping[str, Plugin] | None = None,
+) -> Examples:
     """`path` is a built-in data set's root, the user's own file or folder, or where their function runs."""
     options = options or ReadOptions()
     try:
-        examples = built_in.READERS[name](path) if name in built_in.READERS else _read_own(path, options, plugin)
+        examples = _read(name, path, options, plugin)
     except OSError as error:
         raise InputError(
             f"{error.filename or path} cannot be read ({error.strerror or error}): check its path and permissions"
         ) from None
     if options.channels_last:
         examples = replace(examples, corrections=(*examples.corrections, channels.CORRECTION))
-    if options.pad and channels.may_be_last(name, examples.input_shape, options):
-        raise InputError(channels.refusal("pad", examples.input_shape))
+    for split, keys in options.splits.items():
+        if not keys and split not in examples.splits:
+            raise InputError(f"the data has no split {split}: under splits, give its file or its corruption")
+    wanted = {split: keys for split, keys in options.splits.items() if "corruption" in keys}
+    if channels.may_be_last(name, examples.input_shape, options):
+        users = [keys["corruption"] for keys in wanted.values() if keys["corruption"] not in (corruption_plugins or {})]
+        if user := "pad" if options.pad else next(iter(users), None):
+            raise InputError(channels.refusal(user, examples.input_shape))
+    if wanted:
+        from study.data import corruptions
+
+        examples = corruptions.added(examples, wanted, corruption_plugins or {})
     return examples.padded(options.pad) if options.pad else examples
 
 
@@ -65,7 +86,8 @@ def find_again(data: Data, path: Path | None = None) -> Examples:
     if path is not None and data.name == FUNCTION and not path.is_dir():
         path = path.parent
     try:
-        examples = read(data.name, path, ReadOptions(**data.parameters, rules=data.rules), data.plugin)
+        options = ReadOptions(**data.parameters, rules=data.rules)
+        examples = read(data.name, path, options, data.plugin, data.corruption_plugins)
     except InputError as error:
         if path is None and data.name == FUNCTION:
             raise InputError(f"{error}\nIt was run in {data.path}, which is gone: {cure}") from None
@@ -85,22 +107,49 @@ def find_again(data: Data, path: Path | None = None) -> Examples:
     return examples
 
 
-def _read_own(path: Path | None, options: ReadOptions, plugin: Plugin | None) -> Examples:
+def _read(name: str, path: Path | None, options: ReadOptions, plugin: Plugin | None) -> Examples:
     # Each reader is imported only when needed: Pillow, for one, may be missing from a bare GPU image.
-    if plugin is not None:
+    if name in built_in.READERS:
+        examples = _with_files(built_in.READERS[name](path), name, _given(name, Path(), "npz", options), options)
+    elif plugin is not None:
         from study.data import function
 
-        return function.read(plugin, path, options)
-    assert path is not None
-    found, test = kind(path), (path.parent / options.test).resolve() if options.test else None
-    if test is not None and kind(test) != found:
-        raise InputError(
-            f"{test} is {_KIND_NAMES[kind(test)]}, but {path} is {_KIND_NAMES[found]}: save both in one format"
-        )
-    if found == "table":
-        from study.data.tabular import read
-    elif found == "images":
-        from study.data.images import read
+        examples = function.read(plugin, path, _given(options.function, path or Path(), "npz", options), options)
     else:
-        from study.data.npz import read
-    return read(path, test, options)
+        assert path is not None
+        found = kind(path)
+        given = _given(path, path if path.is_dir() else path.parent, found, options, path.parent)
+        if found == "table":
+            from study.data.tabular import read
+
+            return read(path, given.get(TEST), options)
+        if found == "npz":
+            examples = npz.read(path, given, options)
+        else:
+            from study.data import image_folders, images
+
+            examples = images.read(path, given, options)
+            if image_folders.has_metadata(options):
+                return examples
+    return groups.regrouped(examples, options.group) if options.group else examples
+
+
+def _given(
+    origin: object, folder: Path, wanted: str, options: ReadOptions, test_folder: Path = Path()
+) -> dict[str, Path]:
+    """The files that the study file gives as splits, which must all be of the `wanted` kind."""
+    given = ({TEST: (test_folder / options.test).resolve()} if options.test else {}) | options.files(folder)
+    for path in given.values():
+        if (found := kind(path)) != wanted:
+            problem = f"{path} is {_KIND_NAMES[found]}, but a split of {origin} must be {_KIND_NAMES[wanted]}"
+            raise InputError(f"{problem}: save both in one format")
+    return given
+
+
+def _with_files(examples: Examples, name: str, given: Mapping[str, Path], options: ReadOptions) -> Examples:
+    """A built-in data set's labels are whole numbers, which the files must use too."""
+    if not given:
+        return examples
+    labels = np.array(examples.classes).astype(np.int64)
+    splits = {split: replace(each, y=labels[each.y]) for split, each in examples.splits.items()}
+    return to_examples(npz.with_files(splits, given, name, options), name)

@@ -53,9 +53,21 @@ class Binder:
             raise self._document.error(locate(None), f"{section.name} must be a Python function, {form}")
         return self.section(section, locate, supplied=tuple(leading[:2]))
 
-    def function(self, reference: str, written: dict[str, Any], locate: Locate) -> BoundComponent:
-        """A user's function, all of whose arguments come from the file."""
-        return self._bind(reference, self._load(reference, locate(None)), rounded(written), locate)[0]
+    def function(
+        self, reference: str, written: dict[str, Any], locate: Locate, supplied: tuple[str, ...] = ()
+    ) -> BoundComponent:
+        """A user's function, whose arguments come from the file, except for those that are `supplied`."""
+        return self._bind(reference, self._load(reference, locate(None)), rounded(written), locate, supplied)[0]
+
+    def corruption(self, reference: str, written: dict[str, Any], locate: Locate) -> BoundComponent:
+        """It is given the inputs first, under whatever name it has for them."""
+        function = self._load(reference, locate(None))
+        declared = inspect.signature(function).parameters.values() if inspect.isfunction(function) else ()
+        leading = [each.name for each in declared if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+        if not leading:
+            form = "as in def fog(inputs), that returns the changed inputs"
+            raise self._document.error(locate(None), f"{reference} must be a Python function, {form}")
+        return self.function(reference, written, locate, supplied=(leading[0],))
 
     def takes(self, reference: str, argument: str, key: Key) -> bool:
         """Whether a user's function has an argument of this name, or takes any."""

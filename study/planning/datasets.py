@@ -1,59 +1,140 @@
 """Reads each of a study's data sets once."""
 
+import contextlib
 import json
-import os
-from dataclasses import fields, replace
+import logging
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from search_spaces import schema
-from search_spaces.document import Document, Key
+from search_spaces.loader import SearchSpace
 from search_spaces.recipes import Recipe
-from search_spaces.validation import check
 from study.core.errors import InputError
 from study.core.specification import Data, digest
-from study.core.splits import TRAIN, VAL
+from study.core.splits import TRAIN, VAL, is_further
 from study.data import channels, readers
+from study.data.conditions import Conditions
 from study.data.examples import Examples
-from study.data.options import RULES, ReadOptions
+from study.data.memory import require_room
+from study.data.options import ReadOptions
+from study.planning import split_checks
 from study.planning.binder import Binder
+from study.planning.data_keys import DataKeys
+from study.store.store import Store
 
 _SMALLEST_SUBSET = 10
-_ONLY_FOR = dict.fromkeys(schema.TABLE_KEYS, ("table",)) | {
-    "image_size": ("images",),
-    "channels_last": ("npz",),
-    "regression": ("table", "npz"),
-}
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class BoundData:
+    """A setting's data. Under `per_seed` each seed has its own, and `shared` leads to no examples."""
+
+    shared: Data
+    by_seed: dict[int, Data] = field(default_factory=dict)
 
 
 class Datasets:
-    """`examples` holds all that has been read, by `Data.key`."""
+    """`examples` holds all that has been read, by `Data.key`. `store` is the study's, if it has one yet."""
 
-    def __init__(self, document: Document, binder: Binder) -> None:
+    def __init__(self, space: SearchSpace, binder: Binder, store: Store | None) -> None:
         self.examples: dict[str, Examples] = {}
-        self._document, self._binder = document, binder
+        self._file, self._document, self._binder, self._store = space.file, space.document, binder, store
         self._read: dict[str, Data] = {}
+        self._bound: dict[int, BoundData] = {}
 
-    def bind(self, recipe: Recipe) -> Data:
-        dataset = recipe.dataset
-        is_function = isinstance(dataset, schema.DataFunction)
-        key = recipe.layers.place("dataset", "name" if is_function else "root" if dataset.name else "path")
-        try:
-            data = self._function(recipe, key) if is_function else self._files(recipe, key)
-            if (known := json.dumps([data.name, data.path, data.parameters])) not in self._read:
-                path = None if data.path is None else Path(data.path)
-                examples = readers.read(data.name, path, ReadOptions(**data.parameters), data.plugin)
-                self._read[known] = _described(data, examples)
-                self.examples[self._read[known].key] = examples
-        except InputError as error:
-            raise self._document.error(key, str(error)) from None
-        data = self._read[known]
-        self._require_channels_first(recipe, data)
-        return replace(data, treatment=self._treatment(recipe, len(self.examples[data.key].splits[TRAIN])))
+    def bind(self, recipe: Recipe) -> BoundData:
+        if id(recipe) not in self._bound:  # the settings of a grid share their recipe
+            keys = DataKeys(recipe, self._document, self._binder)
+            try:
+                self._bound[id(recipe)] = self._bind(recipe, *keys.bound())
+            except InputError as error:
+                raise self._document.error(keys.key, str(error)) from None
+        return self._bound[id(recipe)]
 
     def further_splits(self) -> tuple[str, ...]:
         """Those that any of the data sets has."""
         return tuple(dict.fromkeys(name for data in self._read.values() for name in data.splits if name != VAL))
+
+    def _bind(self, recipe: Recipe, data: Data, share: float | None) -> BoundData:
+        def treated(unread: Data) -> Data:
+            read = self._described(unread)
+            self._require_channels_first(recipe, read)
+            rows = len(self.examples[read.key].splits[TRAIN])
+            treatment = self._treatment(recipe, rows)
+            return replace(
+                read, treatment=treatment | self._validation(recipe, read, share, treatment.get("subset", rows))
+            )
+
+        if not data.parameters.get("per_seed"):
+            return BoundData(treated(data))
+        by_seed, count = {}, len(self._read)
+        for seed in self._file.seeds:
+            by_seed[seed] = treated(replace(data, parameters=data.parameters | {"seed": seed}))
+            require_room(sum(each.nbytes for each in self.examples.values()), "the seeds' data", "use fewer seeds")
+        fingerprints = [each.fingerprint for each in by_seed.values()]
+        if len(fingerprints) > 1 and len(set(fingerprints)) == 1 and len(self._read) > count:
+            log.warning("%s gives the same data for every seed: is its seed used?", data.parameters[readers.FUNCTION])
+        first = by_seed[self._file.seeds[0]]
+        splits = {name: digest([each.splits.get(name) for each in by_seed.values()]) for name in first.splits}
+        shared = replace(first, parameters=data.parameters, splits=splits, groups={}, variant=digest(splits))
+        return BoundData(replace(shared, fingerprint=digest(fingerprints)), by_seed)
+
+    def _described(self, data: Data) -> Data:
+        """With the fingerprints and the shape of its examples, which are read if they have not been."""
+        if (known := json.dumps([data.name, data.path, data.parameters])) not in self._read:
+            path, options = None if data.path is None else Path(data.path), ReadOptions(**data.parameters)
+            examples = readers.read(data.name, path, options, data.plugin, data.corruption_plugins)
+            fingerprint = examples.fingerprint()
+            examples = self._without_unasked_splits(examples, fingerprint, options)
+            split_checks.warn_of_shared_examples(examples)
+            splits, groups = examples.split_fingerprints(), examples.group_fingerprints()
+            self._read[known] = replace(
+                data,
+                fingerprint=fingerprint,
+                input_shape=list(examples.input_shape),
+                outputs=examples.outputs,
+                splits=splits,
+                groups=groups,
+                variant=digest([list(splits.items()), groups, examples.groups]) if splits or groups else "",
+            )
+            self.examples[self._read[known].key] = examples
+        return self._read[known]
+
+    def _without_unasked_splits(self, examples: Examples, fingerprint: str, options: ReadOptions) -> Examples:
+        """Rules 1 passed over arrays such as `x_test_blur`. Measuring them would train a stored study again."""
+        found = [name for name in examples.splits if is_further(name)]
+        selects_on = [f"{name}" for name in (self._file.select.metric, self._file.select.prefer)]
+        is_asked = options.splits or any(column.startswith(f"{name}_") for column in selects_on for name in found)
+        if not found or is_asked or fingerprint not in self._read_by_rules_1:
+            return examples
+        log.warning(
+            "this study was stored before further splits were read, so it is not measured on those in its data. "
+            "To measure them, which trains it again, add to the dataset: splits: [%s]",
+            ", ".join(found),
+        )
+        return replace(examples, splits={name: split for name, split in examples.splits.items() if name not in found})
+
+    @cached_property
+    def _read_by_rules_1(self) -> set[str]:
+        """The fingerprints of the data that the store's plans read in that way."""
+        found: set[str] = set()
+        with contextlib.suppress(InputError):  # a damaged plan is about to be replaced
+            for plan in self._store.plans() if self._store else ():
+                found |= {data.fingerprint for s in plan.settings if (data := s.specification.data).rules == 1}
+        return found
+
+    def _validation(self, recipe: Recipe, data: Data, share: float | None, rows: int) -> dict[str, float]:
+        key = recipe.layers.place("dataset", "validation")
+        if share is not None and VAL in data.splits:
+            raise self._document.error(key, "the data has a validation split of its own: remove validation")
+        if share is None or share == Conditions().validation:
+            return {}
+        if Conditions(validation=share).to_train(rows) < 2:
+            raise self._document.error(key, f"that leaves fewer than 2 of {rows:,} examples to train on: lower it")
+        return {"validation": share}
 
     def _require_channels_first(self, recipe: Recipe, data: Data) -> None:
         if not channels.may_be_last(data.name, data.input_shape, ReadOptions(**data.parameters)):
@@ -63,49 +144,6 @@ class Datasets:
             users["model"] = model
         for key, user in users.items():
             raise self._document.error(recipe.layers.place(key), channels.refusal(user, data.input_shape))
-
-    def _files(self, recipe: Recipe, key: Key) -> Data:
-        dataset = recipe.dataset
-        assert isinstance(dataset, schema.DataFiles)
-        parameters = _read_options(dataset)
-        if dataset.name is not None:
-            root = None if dataset.root is None else str(self._document.path(key, dataset.root))
-            return Data(name=dataset.name, fingerprint="", path=root, parameters=parameters)
-        path = self._document.path(key, str(dataset.path))
-        kind = readers.kind(path)
-        for name in parameters:
-            if kind not in _ONLY_FOR.get(name, (kind,)):
-                raise self._document.error(
-                    recipe.layers.place("dataset", name), f"{name} does not apply to {dataset.path}: remove it"
-                )
-        if dataset.test is not None:
-            test = self._document.path(recipe.layers.place("dataset", "test"), dataset.test)
-            if test == path:
-                raise InputError("test names the training data itself: remove it, and a fifth is held out")
-            parameters["test"] = os.path.relpath(test, path.parent)
-        return Data(name=kind, fingerprint="", path=str(path), parameters=parameters, rules=RULES)
-
-    def _function(self, recipe: Recipe, key: Key) -> Data:
-        dataset = recipe.dataset
-        written, reference = dict(dataset.model_extra or {}), str(dataset.name)
-        ours = {
-            name: written.pop(name)
-            for name in schema.Layout.model_fields
-            if name in written and not self._binder.takes(reference, name, key)
-        }
-        layout = check(self._document, schema.Layout, ours, lambda at: recipe.layers.place("dataset", *at))
-        bound = self._binder.function(reference, written, lambda name: recipe.layers.place("dataset", name or "name"))
-        # Only what the file wrote. The function's defaults are not stored, because JSON would change some.
-        arguments = {name: bound.component.parameters[name] for name in written}
-        parameters = _read_options(dataset) | _read_options(layout)
-        return Data(
-            name=readers.FUNCTION,
-            fingerprint="",
-            path=str(self._document.path(key, ".")),
-            parameters=parameters | {readers.FUNCTION: reference, "arguments": arguments},
-            rules=RULES,
-            plugin=bound.plugins[reference],
-        )
 
     def _treatment(self, recipe: Recipe, rows: int) -> dict[str, Any]:
         """Leaves out keys that have no effect, so that two spellings of one condition are one training."""
@@ -122,21 +160,3 @@ class Datasets:
             if "label_noise" not in treatment:
                 treatment.pop("clean_validation", None)
         return treatment
-
-
-def _described(data: Data, examples: Examples) -> Data:
-    splits, groups = examples.split_fingerprints(), examples.group_fingerprints()
-    return replace(
-        data,
-        fingerprint=examples.fingerprint(),
-        input_shape=list(examples.input_shape),
-        outputs=examples.outputs,
-        splits=splits,
-        groups=groups,
-        variant=digest([splits, groups, examples.groups]) if splits or groups else "",
-    )
-
-
-def _read_options(dataset: schema.Section) -> dict[str, Any]:
-    declared = {field.name for field in fields(ReadOptions)} & set(type(dataset).model_fields)
-    return dataset.model_dump(include=declared, exclude_defaults=True)

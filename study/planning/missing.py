@@ -13,7 +13,7 @@ from study.core.records import Outcome, Record
 from study.execution.packs import Prepared
 from study.store.store import Store
 
-_READING_KEYS = ("label", "ignore", "columns", "categorical", "numeric", "missing", "relabel")
+_READING_KEYS = ("label", "ignore", "columns", "categorical", "numeric", "missing", "relabel", "split_column")
 FROM_THE_START = ", so from the start"  # ends each reason for which finished epochs are trained again
 
 
@@ -96,8 +96,8 @@ def _change(before: Trial | None, now: Trial, prepared: Prepared) -> str:
     old, new = before.specification, now.specification
     edited = [name for name, plugin in new.plugins.items() if old.plugins.get(name, plugin).revision != plugin.revision]
     if old.data.fingerprint == new.data.fingerprint:  # a data function counts only by what it returns
-        edited = [name for name in edited if new.plugins[name] != new.data.plugin]
-    if edited:
+        edited = [name for name in edited if name not in new.data.plugins]
+    if edited := [name for name in edited if name not in new.data.corruption_plugins]:
         return f"{edited[0].rpartition(':')[0]} was edited"
     if old.data.fingerprint != new.data.fingerprint:
         corrections = prepared.examples[new.data.key].corrections

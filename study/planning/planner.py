@@ -4,6 +4,7 @@ import itertools
 import json
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from search_spaces.document import Document
@@ -18,11 +19,12 @@ from study.core.specification import Data, Risk, Specification, digest
 from study.core.splits import TRAIN
 from study.engine import components
 from study.execution.packs import Prepared
-from study.planning import identity, preflight
+from study.planning import identity, preflight, split_checks
 from study.planning.binder import Binder
-from study.planning.datasets import Datasets
+from study.planning.datasets import BoundData, Datasets
 from study.planning.identity import BoundComponent
 from study.planning.study_file import as_input_error
+from study.store.store import Store
 
 Parts = dict[str, BoundComponent]  # a setting's criterion, model, loss and optimizer
 
@@ -31,14 +33,14 @@ _RISK_LABEL = re.compile(r"[a-z][a-z0-9_]*")
 
 
 @as_input_error()
-def prepare(space: SearchSpace) -> Prepared:
+def prepare(space: SearchSpace, store: Store | None = None) -> Prepared:
     """Binds the names, reads the data, gives each trial its identity, and tries a step of each method."""
     file, document = space.file, space.document
     binder = Binder(document)
     # Names first, so that a misspelling is reported without waiting for a download.
     requested = (*_risks(space, binder), *_metrics(space))
     parts = [_parts(point, binder, document) for point in space.points]
-    datasets = Datasets(document, binder)
+    datasets = Datasets(space, binder, store)
     bound = [(point, each, datasets.bind(point.recipe)) for point, each in zip(space.points, parts, strict=True)]
     goal = Goal(
         epochs=file.epochs,
@@ -52,15 +54,16 @@ def prepare(space: SearchSpace) -> Prepared:
     costs = {}
     measured_on: dict[str, str] = {}
     for labels, points in itertools.groupby(bound, lambda each: (each[0].task, each[0].method)):
-        grid = _grid(list(points), goal)
-        for setting, recipe in grid:
-            for seed in file.seeds:
-                training, key = identity.training_id(recipe, seed), setting.specification.data.key
+        firsts = []
+        for setting, recipes in _grid(list(points), goal, file.seeds):
+            for seed, (recipe, data) in recipes.items():
+                training, key = identity.training_id(recipe, seed), (data or setting.specification.data).key
                 if measured_on.setdefault(training, key) != key:  # a training's history has one column of each name
                     training = identity.training_id(recipe + key, seed)
                 trial = identity.trial_id(training, setting.task, setting.method, setting.values)
-                trials.append(Trial(id=trial, training=training, seed=seed, setting=setting))
-        costs[labels] = _try([setting for setting, _ in grid], file.seeds[0], goal, datasets, document)
+                trials.append(Trial(id=trial, training=training, seed=seed, setting=setting, data=data))
+            firsts.append(trials[-len(recipes)])
+        costs[labels] = _try(firsts, goal, datasets, document)
     plan = Plan(
         name=space.name,
         goal=goal,
@@ -74,6 +77,7 @@ def prepare(space: SearchSpace) -> Prepared:
         classes={key: list(examples.classes) for key, examples in datasets.examples.items()},
         groups={key: list(examples.groups) for key, examples in datasets.examples.items() if examples.groups},
     )
+    split_checks.describe(plan, datasets.examples)
     return Prepared(
         plan=plan, examples=datasets.examples, costs=costs, folder=document.folder, has_tasks=bool(file.tasks)
     )
@@ -137,9 +141,11 @@ def _parts(point: Point, binder: Binder, document: Document) -> Parts:
     }
 
 
-def _grid(points: Sequence[tuple[Point, Parts, Data]], goal: Goal) -> list[tuple[Setting, str]]:
-    """One method's distinct settings on one task, each with the identity of its recipe."""
-    distinct: dict[str, tuple[Point, Parts, Data, dict[str, Any]]] = {}
+def _grid(
+    points: Sequence[tuple[Point, Parts, BoundData]], goal: Goal, seeds: Sequence[int]
+) -> list[tuple[Setting, dict[int, tuple[str, Data | None]]]]:
+    """One method's distinct settings on one task. For each seed they have their recipe's identity, and any own data."""
+    distinct: dict[str, tuple[Point, Parts, BoundData, dict[str, Any]]] = {}
     for point, parts, data in points:
         values = {key: _value(key, point, parts) for key in point.keys}
         distinct.setdefault(json.dumps(values), (point, parts, data, values))
@@ -151,17 +157,21 @@ def _grid(points: Sequence[tuple[Point, Parts, Data]], goal: Goal) -> list[tuple
     for point, parts, data, values in distinct.values():
         plugins = {reference: plugin for part in parts.values() for reference, plugin in part.plugins.items()}
         specification = Specification(
-            data=data,
+            data=data.shared,
             **{name: part.component for name, part in parts.items()},
             batch_size=point.recipe.steps.batch_size,
             precision=point.recipe.steps.precision,
             options=point.recipe.steps.model_dump(exclude_defaults=True, exclude={"batch_size", "precision"}),
-            plugins=plugins | ({data.parameters["function"]: data.plugin} if data.plugin else {}),
+            plugins=plugins | data.shared.plugins,
         )
         edge = any(values[key] in pair for key, pair in ends.items())
         setting = Setting(task=point.task, method=point.method, values=values, edge=edge, specification=specification)
         changed = point.recipe.steps.model_dump(exclude_defaults=True)
-        grid.append((setting, identity.recipe_id(specification, parts, changed, goal)))
+        shared = identity.recipe_id(specification, parts, changed, goal)
+        recipes: dict[int, tuple[str, Data | None]] = dict.fromkeys(seeds, (shared, None))
+        for seed, own in data.by_seed.items():
+            recipes[seed] = identity.recipe_id(replace(specification, data=own), parts, changed, goal), own
+        grid.append((setting, recipes))
     return grid
 
 
@@ -176,13 +186,13 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
-def _try(settings: Sequence[Setting], seed: int, goal: Goal, datasets: Datasets, document: Document) -> float:
+def _try(trials: Sequence[Trial], goal: Goal, datasets: Datasets, document: Document) -> float:
     """Returns the cost of an epoch. A method is refused only if every setting that is tried fails."""
     errors = []
-    for setting in settings[:_SETTINGS_TRIED]:
-        examples = datasets.examples[setting.specification.data.key]
+    for trial in trials[:_SETTINGS_TRIED]:
+        examples = datasets.examples[trial.specification.data.key]
         try:
-            return len(examples.splits[TRAIN]) * preflight.try_step(setting.specification, seed, examples, goal)
+            return len(examples.splits[TRAIN]) * preflight.try_step(trial.specification, trial.seed, examples, goal)
         except InputError as error:
             errors.append(error)
-    raise document.error(("methods", settings[0].method), f"on the task {settings[0].task}, {errors[0]}")
+    raise document.error(("methods", trials[0].setting.method), f"on the task {trials[0].setting.task}, {errors[0]}")

@@ -103,8 +103,8 @@ def _fastest_step(members: Sequence[Training]) -> Step:
 
 
 def _has_own_code(specification: Specification) -> bool:
-    """Whether its step runs a plugin. A data function does not count, as it runs before training."""
-    return any(plugin != specification.data.plugin for plugin in specification.plugins.values())
+    """Whether its step runs a plugin. A data function or a corruption does not count, as it runs before training."""
+    return bool(specification.plugins.keys() - specification.data.plugins.keys())
 
 
 def _shared_recipe(specification: Specification, seed: int | None) -> str:

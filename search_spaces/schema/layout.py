@@ -1,0 +1,86 @@
+"""The keys of `dataset` that say how it is divided into splits and groups."""
+
+import re
+from typing import Any
+
+from pydantic import Field, field_validator
+
+from search_spaces.schema.base import Section, is_reference
+
+_SPLIT_NAME = re.compile(r"(val|test)(_[a-z0-9]+)+")
+_SPLIT_FORMS = "write a path, {corruption: noise, severity: 3}, or ./file.py:name"
+
+
+class Layout(Section):
+    """A data function that has an argument of one of these names gets the key instead."""
+
+    validation: float | str | None = Field(
+        None, description="A file or folder to validate on, or the share that each seed takes. The default is 0.2."
+    )
+    splits: dict[str, Any] = Field(
+        {}, description="More splits to measure, named val_… or test_…: each a file, a folder or a corruption."
+    )
+    group: list[str] = Field(
+        [], description="The columns whose combinations are the groups. class is the label, and g the arrays g_SPLIT."
+    )
+    per_seed: bool = Field(False, description="Whether a data function gets each trial's seed.")
+    channels_last: bool | None = Field(
+        None, description="Whether arrays of images have the shape (examples, height, width, channels)."
+    )
+
+    @field_validator("validation", mode="plain", json_schema_input_type=float | str)
+    @classmethod
+    def _path_or_share(cls, value: Any) -> Any:
+        if value is None or isinstance(value, str) or (isinstance(value, float) and 0 < value < 1):
+            return value
+        raise ValueError(f"must be a file, a folder, or a share between 0 and 1 such as 0.1, not {value!r}")
+
+    @field_validator("group", mode="plain", json_schema_input_type=list[str] | str)
+    @classmethod
+    def _columns(cls, value: Any) -> list[str]:
+        names = value if isinstance(value, list) else [] if value is None else [value]
+        if not all(isinstance(name, str | int) and not isinstance(name, bool) for name in names):
+            raise ValueError(f"must be a column's name or a list of them, as in [sex, income], not {value!r}")
+        if len(set(names)) < len(names):
+            raise ValueError("this names a column twice: remove one")
+        return list(map(str, names))
+
+    @field_validator("splits", mode="plain", json_schema_input_type=dict[str, Any] | list[str])
+    @classmethod
+    def _expanded(cls, written: Any) -> dict[str, dict[str, Any]]:
+        """Each split as a mapping with `path` or `corruption`, or an empty one if the data has it by that name."""
+        if isinstance(written, list) and all(isinstance(name, str) for name in written):
+            written = dict.fromkeys(written)
+        if not isinstance(written, dict):
+            raise ValueError(f"must name each split, as in {{test_2024: ./2024.npz}}, not {written!r}")
+        found: dict[str, dict[str, Any]] = {}
+        for name, source in written.items():
+            for each, keys in _one_for_each_severity(name, _source(name, source)).items():
+                if not _SPLIT_NAME.fullmatch(each):
+                    cure = {"val": "use the key validation", "test": "use the key test"}.get(
+                        each, "begin its name with val_ or test_, and go on with a-z, 0-9 and _"
+                    )
+                    raise ValueError(f"a further split cannot be called {each!r}: {cure}")
+                if found.setdefault(each, keys) is not keys:
+                    raise ValueError(f"two splits would be called {each}: rename one")
+        return found
+
+
+def _source(name: str, source: Any) -> dict[str, Any]:
+    if source is None:
+        return {}
+    if isinstance(source, str):
+        return {"corruption" if is_reference(source) and "/" not in source.rpartition(":")[2] else "path": source}
+    if isinstance(source, dict):
+        is_file = list(source) == ["path"] and isinstance(source["path"], str)
+        if is_file or isinstance(source.get("corruption"), str):
+            return dict(source)
+    raise ValueError(f"{name} cannot be {source!r}: {_SPLIT_FORMS}")
+
+
+def _one_for_each_severity(name: str, keys: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    if not isinstance(severities := keys.get("severity"), list):
+        return {name: keys}
+    if not severities:
+        raise ValueError(f"{name} has no severity: give at least one")
+    return {f"{name}_{severity}".replace(".", "_"): keys | {"severity": severity} for severity in severities}

@@ -1,0 +1,137 @@
+"""Which images a data set has, with the split, the class and the groups of each."""
+
+import logging
+import unicodedata
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from study.core.errors import InputError
+from study.core.splits import TEST, TRAIN, role
+from study.data.groups import CLASS
+from study.data.image_files import entries, files_below, is_image
+from study.data.options import ReadOptions
+
+_VALIDATION = ("val", "valid", "validation")
+LAYOUT = "put the images in a folder for each class, as in cats/1.jpg, or in train/cats/1.jpg and test/cats/2.jpg"
+log = logging.getLogger(__name__)
+
+
+class Entry(NamedTuple):
+    path: Path
+    split: str
+    label: str | None  # None while it is in no class's folder
+    groups: Mapping[str, str] | None = None  # by column
+
+
+def has_metadata(options: ReadOptions) -> bool:
+    keys = (options.metadata, options.label, options.split_column, options.file_column)
+    return any(keys) or any(name != CLASS for name in options.group)
+
+
+def find(path: Path, given: Mapping[str, Path], options: ReadOptions) -> tuple[list[Entry], str | None]:
+    """The images, and the column that their labels come from. `given` are the folders that the study file names."""
+    # A folder that is given as a split is neither a class nor, if it is called val, a part of train.
+    apart = {folder for split, folder in given.items() if split != TEST}
+    own = [(path, TRAIN)] if TEST in given else _folders(path, apart, options)
+    found = {side: _images(*side, apart, options) for side in [*own, *((f, split) for split, f in given.items())]}
+    label = None
+    if has_metadata(options):
+        found, label = _with_metadata(found, path, apart, options)
+    for (folder, _), images in found.items():
+        if loose := [image.path for image in images if image.label is None]:
+            log.info("%s: %d images are in no class's folder: %s", folder, len(loose), listed(loose))
+        if len(loose) == len(images):
+            raise InputError(f"{folder} has no folder with images that can be read: {LAYOUT}")
+    images = [image for each in found.values() for image in each if image.label is not None]
+    if options.rules > 1:
+        _refuse_overlap(images)
+    return images, label
+
+
+def listed(paths: Sequence[Path]) -> str:
+    names = [f"{path.parent.name}/{path.name}" for path in paths[:5]]
+    return ", ".join(names) + (", …" if len(paths) > len(names) else "")
+
+
+def _folders(folder: Path, apart: Collection[Path], options: ReadOptions) -> list[tuple[Path, str]]:
+    """The folders to train on, and those to test on."""
+    inside = {entry.name.lower(): entry for entry in entries(folder) if entry.is_dir()}
+    is_divided = not inside.keys().isdisjoint((TEST, *_VALIDATION))
+    inside = {name: entry for name, entry in inside.items() if name in (TRAIN, TEST) or entry.resolve() not in apart}
+    has_classes = "train" in inside and any(entry.is_dir() for entry in entries(inside["train"]))
+    if not (has_classes or ("train" in inside and is_divided and has_metadata(options))):
+        return [(folder, TRAIN)]  # "train" may be a class, among vehicles
+    validation = [inside.pop(name) for name in _VALIDATION if name in inside]
+    train, test = inside.pop("train"), inside.pop("test", None)
+    if options.split_column:  # it decides, whatever folder an image is in
+        return [(each, TRAIN) for each in (train, *validation, *([test] if test else []), *inside.values())]
+    if validation:
+        use = "joins train" if test else "is the test split"
+        log.info("%s %s. To validate on it, name it under validation", validation[0], use)
+    if inside:
+        log.warning("%s: %s is not read. To measure a folder, name it under splits", folder, ", ".join(inside))
+    return [
+        (train, TRAIN),
+        *((each, TRAIN if test else TEST) for each in validation),
+        *([(test, TEST)] if test else []),
+    ]
+
+
+def _images(side: Path, split: str, apart: Collection[Path], options: ReadOptions) -> list[Entry]:
+    images, strays = [], []
+    tables = {*(Path(each).name for each in options.metadata or ["metadata.csv"])} if has_metadata(options) else set()
+    for entry in entries(side):
+        if entry.is_dir() and entry.resolve() in apart:
+            continue
+        for path in files_below(entry, frozenset([side.resolve()])):
+            if is_image(path):
+                images.append(Entry(path, split, None if path == entry else unicodedata.normalize("NFC", entry.name)))
+            elif path.name not in tables:
+                strays.append(path)
+    if strays:
+        log.info("%s: %d files are not images: %s", side, len(strays), listed(strays))
+    return images
+
+
+def _with_metadata(
+    found: Mapping[tuple[Path, str], list[Entry]], path: Path, apart: Collection[Path], options: ReadOptions
+) -> tuple[dict[tuple[Path, str], list[Entry]], str | None]:
+    from study.data import metadata  # Only here, as it imports pyarrow.
+
+    table = metadata.read(path, list(dict.fromkeys(image.path for each in found.values() for image in each)), options)
+
+    def described(image: Entry, is_given: bool) -> Entry:
+        label = image.label if table.labels is None else table.labels[image.path]
+        split = image.split if table.splits is None else table.splits[image.path]
+        if is_given and role(split) != role(image.split):
+            cure = "take it out of that folder, or correct its row"
+            raise InputError(f"{image.path} is in {image.split}, and {table.place} puts it in {split}: {cure}")
+        name = options.relabel.get(str(label), str(label))
+        groups = {column: name if values is None else values[image.path] for column, values in table.groups.items()}
+        return Entry(image.path, image.split if is_given else split, label, groups or None)
+
+    changed = {}
+    for (folder, split), images in found.items():
+        unlisted = [image.path for image in images if image.path not in table.listed]
+        if len(unlisted) == len(images) and (folder in apart or (split != TRAIN and table.splits is None)):
+            changed[folder, split] = images  # a split that the table does not cover has class folders, and no groups
+            continue
+        if unlisted and table.labels is None and table.splits is None:  # groups must not change what is trained on
+            problem = f"{table.place} has no row for {len(unlisted)} images ({listed(unlisted)})"
+            raise InputError(f"{problem}: give each a row with its group")
+        if unlisted:
+            log.warning(
+                "%s has no row for %d images, which are left out: %s", table.place, len(unlisted), listed(unlisted)
+            )
+        kept = [described(image, folder in apart) for image in images if image.path in table.listed]
+        changed |= {(folder, split): kept} if kept else {}
+    return changed, table.label_column
+
+
+def _refuse_overlap(images: Sequence[Entry]) -> None:
+    """Two test splits may share images."""
+    first: dict[Path, str] = {}
+    for image in images:
+        if role(other := first.setdefault(image.path, image.split)) != role(image.split):
+            raise InputError(f"{image.path} is in both {other} and {image.split}: give each split a folder of its own")

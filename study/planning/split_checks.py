@@ -1,0 +1,105 @@
+"""Says how many examples each split and group has, and warns of splits that cannot measure what they seem to."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from study.core.plan import Plan, Trial
+from study.core.splits import GROUPS, TEST, TRAIN, VAL, role
+from study.data.conditions import Conditions
+from study.data.examples import Array, Examples
+from study.data.study_lines import quoted
+
+_FEWEST_TO_MEASURE = 20  # with fewer, one example moves an accuracy by more than 5 points
+_MOST_GROUPS_SHOWN, _MOST_SEEDS = 20, 20
+_ROWS_COMPARED = 200_000
+log = logging.getLogger(__name__)
+
+
+def describe(plan: Plan, examples: Mapping[str, Examples]) -> None:
+    """For each task. A count that differs between the seeds, or between its methods' conditions, is a range."""
+    tasks: dict[tuple[str, tuple[str, ...]], dict[object, Trial]] = defaultdict(dict)
+    seeds = list(dict.fromkeys(trial.seed for trial in plan.trials))[:_MOST_SEEDS]
+    for trial in plan.trials:
+        if trial.seed in seeds:
+            data = trial.specification.data
+            tasks[trial.setting.task, examples[data.key].groups][data.key, str(data.treatment), trial.seed] = trial
+    for (task, groups), trials in tasks.items():
+        sizes, counts = defaultdict(list), defaultdict(list)
+        for trial in trials.values():
+            found = examples[trial.specification.data.key]
+            for split, (size, members) in _members(found, trial).items():
+                sizes[split].append(size)
+                if members is not None:
+                    counts[split].append(np.bincount(members, minlength=len(groups)))
+        by_group = {split: np.array(each).T for split, each in counts.items()}
+        lines = [f"{task}: examples in " + ", ".join(f"{split} {_span(each)}" for split, each in sizes.items())]
+        for position, name in enumerate(groups[:_MOST_GROUPS_SHOWN]):
+            lines.append(
+                f"group {quoted(name)}: " + ", ".join(f"{s} {_span(c[position])}" for s, c in by_group.items())
+            )
+        if len(groups) > _MOST_GROUPS_SHOWN:
+            lines.append(f"and {len(groups) - _MOST_GROUPS_SHOWN:,} more groups")
+        if groups and (lacking := [split for split in sizes if split not in counts]):
+            lines.append(f"no groups in {', '.join(lacking)}")
+        log.info("%s", "\n  ".join(lines))
+        _warn_of_small_groups(task, groups, by_group)
+
+
+def warn_of_shared_examples(examples: Examples) -> None:
+    """A validation split that repeats the test split selects on it, and one that repeats `train` measures nothing."""
+    validation = [name for name in examples.splits if role(name) == VAL]
+    for other in (TEST, TRAIN) if validation else ():
+        known = _row_hashes(examples.splits[other].x)
+        distinct = set(known)
+        if len(distinct) < 0.9 * len(known):  # with so few possible inputs, any two splits share some
+            continue
+        for name in validation:
+            rows = _row_hashes(examples.splits[name].x)
+            if (shared := sum(row in distinct for row in rows)) > 0.25 * len(rows):
+                cure = "give each split its own examples"
+                log.warning("%d of %d examples in %s are in %s too: %s", shared, len(rows), name, other, cure)
+
+
+def _row_hashes(inputs: Array) -> list[int]:
+    return [hash(row.astype(np.float32).tobytes()) for row in inputs[:_ROWS_COMPARED]]
+
+
+def _members(examples: Examples, trial: Trial) -> dict[str, tuple[int, Array | None]]:
+    """Each split's size for the trial's seed, and its examples' groups."""
+    conditions, splits = Conditions(**trial.specification.data.treatment), examples.splits
+    if VAL in splits:
+        conditions = replace(conditions, validation=0)
+    train, validation = conditions.rows(splits[TRAIN].y, examples.outputs, trial.seed)
+    rows = {TRAIN: (TRAIN, train), VAL: (TRAIN, validation)}
+    rows |= {name: (name, np.arange(len(split))) for name, split in splits.items() if name != TRAIN}
+    if VAL in splits and conditions.changes_validation:
+        rows[VAL] = VAL, conditions.given_validation(splits[VAL].y, examples.outputs, trial.seed)[0]
+    return {
+        name: (len(kept), splits[source].extras[GROUPS][kept] if GROUPS in splits[source].extras else None)
+        for name, (source, kept) in rows.items()
+    }
+
+
+def _warn_of_small_groups(task: str, groups: Sequence[str], counts: Mapping[str, Array]) -> None:
+    """A split that lacks a group for every seed is not measured on it, which the counts show."""
+    small = []
+    for position, name in enumerate(groups):
+        own = {split: each[position] for split, each in counts.items() if split != TRAIN}
+        if few := [f"{_span(c)} in {split}" for split, c in own.items() if c.any() and c.min() < _FEWEST_TO_MEASURE]:
+            small.append(f"{quoted(name)} has {', '.join(few[:4])}")
+    if small:
+        more = f"; and {len(small) - _MOST_GROUPS_SHOWN:,} more" if len(small) > _MOST_GROUPS_SHOWN else ""
+        log.warning(
+            "%s: groups with fewer than %d examples are too small to measure, and the worst group may be one of them "
+            "by chance: %s%s. Merge them with others, or give those splits more examples",
+            *(task, _FEWEST_TO_MEASURE, "; ".join(small[:_MOST_GROUPS_SHOWN]), more),
+        )
+
+
+def _span(counts: Sequence[int] | Array) -> str:
+    least, most = min(counts), max(counts)
+    return f"{least:,}" if least == most else f"{least:,} to {most:,}"
