@@ -7,7 +7,9 @@ import pytest
 import search_spaces
 import study
 from study.analysis import loss_definitions
+from study.core.plan import Goal
 from study.planning.planner import prepare
+from study.reporting.report import columns
 from study.reporting.report.figures import canvas
 from study.tracking import sync
 from tests.in_process import train
@@ -112,6 +114,12 @@ def test_standard_units_and_parameters_count(tmp_path):
     file = FILE | {"dataset": {"path": str(tmp_path / "d.npz"), "regression": True}, "methods": methods}
     names = set(loss_definitions.by_trial(prepare(search_spaces.load(file)).plan, "test").values())
     assert names == {f"huber delta={d}{units}" for d in (1.0, 3.0) for units in ("", " normalize_labels=true")}
+
+
+def test_each_loss_is_rounded_by_its_own_scale():
+    data = pd.DataFrame({"task": "t", "loss": ["a", "a", "b"], "test_loss_mean": [2700, 2900, 0.4321]})
+    [column] = columns.estimates(data.assign(test_loss_std=[120, 140, 0.02]), Goal(epochs=1).columns["test_loss"], "")
+    assert [cell.text for cell in column.cells] == ["2700", "2900", "0.432"]
 
 
 def test_a_plugin_counts_by_its_code_and_not_by_its_path(tmp_path):

@@ -67,7 +67,7 @@ def test_the_target_minimises_the_objective(criterion, size):
 def test_the_note_has_the_threshold_its_quantile_and_the_cures(large):
     done = study.load(large)
     notes = warned(done)
-    assert list(notes) == list(warned(done, "had not yet reached", epoch=6)) == ["cvar", "dro", "cubic"]
+    assert list(notes) == list(warned(done, epoch=6)) == ["cvar", "dro", "cubic"]
     assert "never reached its quantile in 2 of 2 trials (beta=0.8, seed " in notes["cvar"]
     assert all(cure in notes["cvar"] for cure in ("threshold: exact", "normalize_labels", "optimizer.lr"))
     row = done.trials(method="cvar", seed=int(notes["cvar"].split("seed ")[1].split(":")[0])).iloc[-1]
@@ -87,6 +87,24 @@ def test_the_papers_recipe_on_digits_raises_no_alarm(tmp_path):
     methods = {"cvar": {"beta": [0.1, 0.9]}, "dro": {"radius": [0.006, 40.5]}}
     file = {"name": "d", "dataset": "digits", "model": {"hidden": 128}, "seeds": 1, "epochs": 20, "methods": methods}
     assert not warned(study.load(train(file, tmp_path).location), "threshold")
+
+
+def test_each_way_to_miss_has_its_own_words_and_cure(tmp_path):
+    (tmp_path / "tiny.py").write_text(
+        "import torch\ndef loss(o, y): return torch.nn.functional.cross_entropy(o, y, reduction='none') / 1000"
+    )
+    methods = {
+        "late": {"criterion": "dro", "radius": 40.5},
+        "unstable": {"criterion": "cvar", "beta": 0.995},
+        "above": {"criterion": "cvar", "beta": 0.995, "loss": f"{tmp_path}/tiny.py:loss"},
+    }
+    file = {"name": "d", "dataset": "digits", "model": {"hidden": 128}, "seeds": 1, "epochs": 6, "methods": methods}
+    done = study.load(train(file, tmp_path / "store").location)
+    notes = warned(done, "threshold")
+    assert list(notes) == ["unstable", "above"]
+    assert notes["unstable"].endswith("use a smaller optimizer.lr, as the losses grew in training")
+    assert "overshot and stayed far above its quantile" in notes["above"]
+    assert list(warned(done, "had not yet reached", epoch=2)) == ["late"]
 
 
 def test_mlflow_alone_gives_the_same_notes(large, empty_mlflow, tmp_path):

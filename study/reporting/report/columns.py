@@ -4,6 +4,7 @@ from collections.abc import Container
 
 import pandas as pd
 
+from study.analysis.loss_definitions import depends_on_loss
 from study.core.columns import MetricColumn
 from study.reporting.report import names, numerals
 from study.reporting.report.results import Results
@@ -36,7 +37,10 @@ def estimates(data: pd.DataFrame, column: MetricColumn, heading: str, bold_in: C
     """From a metric's `_mean` and `_std`. The best mean is bold in these tasks. No column, if it has no numbers."""
     means, spreads = (data[f"{column.name}_{part}"].astype(float) * names.scale(column) for part in ("mean", "std"))
     cells = {}
-    for task, rows in data.groupby("task").groups.items():
+    # Different losses may have very different scales, so each is rounded by itself.
+    losses = data["loss"] if "loss" in data and depends_on_loss(column) else ""
+    for _, group in data.assign(loss=losses).groupby(["task", "loss"]):
+        rows, task = group.index, group["task"].iloc[0]
         places = numerals.decimals(means[rows], spreads[rows])
         top = means[rows].max() if column.metric.higher_is_better else means[rows].min()
         marked = task in bold_in and means[rows].count() > 1

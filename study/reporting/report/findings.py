@@ -71,7 +71,7 @@ def _verdicts(results: Results, column: MetricColumn, tests: pd.DataFrame) -> It
         yield f"Not compared for {names.listed(others)}: the trials on the two sides have different losses."
     is_short = [key in results.unreached_thresholds for key in zip(tests["task"], tests["method"], strict=True)]
     if short := list(tests.loc[is_short, "title"]):
-        yield f"This is no finding about {names.listed(short, 'or')}, whose learned threshold fell short: see above."
+        yield f"This is no finding about {names.listed(short, 'or')}, whose learned threshold missed: see above."
 
 
 def cautions(results: Results, task: str) -> Iterator[tuple[str, str]]:

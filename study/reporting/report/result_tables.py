@@ -117,10 +117,11 @@ def settings(results: Results) -> Table:
     losses = results.setting_losses(str(next(filter(loss_definitions.depends_on_loss, shown)).split))
     has_several = bool((losses.groupby(data["task"]).nunique() > 1).any())
     warning = "The rows have different losses, which cannot be compared. Each test loss has a Pareto front of its own."
+    data = data.assign(loss=losses) if has_several else data
     return Table(
         name="settings",
         caption=f"Every setting, {_epoch(results)}. {_SPREAD} Only complete seeds are counted.",
-        data=data.assign(loss=losses) if has_several else data,
+        data=data,
         warnings=[warning] if has_several else [],
         columns=[
             *columns.tasks(results, data),
@@ -157,7 +158,7 @@ def _epoch(results: Results) -> str:
 
 
 def _verdict(verdict: str, has_unreached_threshold: bool) -> Cell:
-    text = _VERDICTS.get(verdict, verdict) + (" (threshold not reached)" if has_unreached_threshold else "")
+    text = _VERDICTS.get(verdict, verdict) + (" (threshold missed)" if has_unreached_threshold else "")
     return Cell(text, strong=verdict in ("better", "worse"))
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from study.analysis.loss_definitions import depends_on_loss
 from study.core.credentials import redacted
 from study.core.records import exception_line
 from study.reporting import formats
@@ -26,7 +27,10 @@ def choices(results: Results, study: Sequence[str]) -> Table | None:
     commands = [shlex.join(["study", "rerun", *study, t.id, *flag]) for t, flag in zip(trials, trust, strict=True)]
     column = results.selected_on
     scores = data[column.name] * names.scale(column)
-    places = numerals.decimals(scores, [scores.std()])
+    losses = data["trial_id"].map(results.loss_names(str(column.split)))
+    has_several = depends_on_loss(column) and (losses.groupby(data["task"]).nunique() > 1).any()
+    groups = [each for _, each in scores.groupby(losses)] if has_several else [scores]
+    places = max(numerals.decimals(each, [each.std()]) for each in groups)
     flags = [", ".join(flag for flag in ("tied", "edge") if row[flag]) for row in data.to_dict("records")]
     return Table(
         name="choices",
@@ -41,6 +45,7 @@ def choices(results: Results, study: Sequence[str]) -> Table | None:
             words("Seed", list(data["seed"]), numeric=True),
             words("Setting", [names.setting(trial.setting) for trial in trials]),
             *([words("Epoch", list(data["epoch"]), numeric=True)] if results.plan.rule.epoch == "best" else []),
+            *([words("Loss", list(losses))] if has_several else []),
             words(names.brief_heading(column), [numerals.fixed(s, places) for s in scores], True),
             words("Flags", flags),
             Column("Rerun", [Cell(command, code=True) for command in commands]),

@@ -49,7 +49,9 @@ def draw(results: Results, task: str, looks: Looks) -> Iterator[canvas.Picture]:
     )
     short = [looks[method].title for method in methods if (task, method) in results.unreached_thresholds]
     warning = (
-        f"The learned threshold of {names.listed(short)} fell short, so this is no finding about it." if short else ""
+        f"This is no finding about {names.listed(short, 'or')}, whose learned threshold missed its target."
+        if short
+        else ""
     )
     yield canvas.picture(figure, "comparison", "Paired differences from plain ERM", caption, warning)
 
