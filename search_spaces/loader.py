@@ -48,7 +48,7 @@ def presets() -> list[str]:
 
 
 def load(source: Source, changes: Overrides = ()) -> SearchSpace:
-    """Reads a study file, checks it and expands its grids.
+    """Reads a study file, checks it and expands its grids. `study.plan` also checks its criteria, metrics and data.
 
     Args:
         source: The path of a YAML file, the name of a preset, or a dict with the keys of a study file.

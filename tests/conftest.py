@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import pytest
 
-from study.cli import main
 from study.tracking import address
 
 os.environ.update(address.environment())  # before any test imports MLflow itself
@@ -69,6 +68,7 @@ def folder(tmp_path, empty_mlflow):
 @pytest.fixture
 def command(capsys):
     """Runs `study …` in this process."""
+    from study.cli import main  # here, because a bare GPU image has no typer
 
     def run(*arguments):
         capsys.readouterr()

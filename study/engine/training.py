@@ -74,7 +74,7 @@ class Training:
         self._steps = 0
 
     def batch(self, sample: Tensor) -> Batch:
-        """With its inputs as the model takes them."""
+        """Fetches a batch, and normalises and lays out its inputs for the model."""
         batch = self.source.fetch(sample)
         return batch._replace(inputs=self._prepared(batch.inputs))
 
@@ -114,6 +114,7 @@ class Training:
         self._steps = self.source.steps
 
     def train_epoch(self) -> None:
+        """One epoch of plain steps. A study trains through a `Cohort`, which the tests compare with this."""
         self.begin_epoch()
         for sample in self.source.samples(self.epoch):
             self.step(sample)

@@ -99,10 +99,9 @@ def epochs_done(outcome: Outcome, goal: Goal) -> int:
 
 
 def cut(items: Sequence[WorkItem], goal: Goal, slots: int, gpu: bool = False) -> list[list[WorkItem]]:
-    """Guided self-scheduling: each pack takes a share of what is left, so the first are large and the last are single.
+    """Cuts the work into packs. Each takes a fixed share of the remaining work, so packs get smaller towards the end.
 
-    The scheduler's cost for each pack is then paid a few dozen times, and all slots end within one training of each
-    other, or on a GPU within one small stack.
+    This is guided self-scheduling. Large packs keep Tune's overhead low, and small ones let workers finish together.
     """
     left = sum(item.cost(goal) for item in items)
     largest = max(_LARGEST_PACK, len(items) // _ENOUGH_PACKS)

@@ -103,7 +103,7 @@ class Worker:
 
     def _train_with_retries(self, items: Sequence[WorkItem]) -> None:
         while self.go_on():
-            due = [(item, records) for item in items if (records := self._due(item)) is not None]
+            due = [(item, records) for item in items if (records := self._records_if_unfinished(item)) is not None]
             if not due:
                 return
             # A crash ends its whole cohort. Retry each member alone, to find the one that crashed.
@@ -120,7 +120,7 @@ class Worker:
                 self._train_with_retries(part)
             return
 
-    def _due(self, item: WorkItem) -> list[Record] | None:
+    def _records_if_unfinished(self, item: WorkItem) -> list[Record] | None:
         """The training's records, if it needs another attempt and has one left."""
         records = self.store.records(item.training)
         if any(record.final_status(self.launch.goal.on(item.specification.data)) for record in records):

@@ -66,7 +66,7 @@ def compare(commit, scratch):
 
 def write_golden(commit, scratch):
     found = probe(checkout(commit, scratch / "release"), "train", scratch / "stores")
-    del found["demo"]
+    del found["demo"], found["files"]
     lines = [
         {"study": name, "trial": label}
         | {key: trial[key] for key in ("id", "status", "paths")}

@@ -11,6 +11,11 @@ def differences(release, now, path=()):
                 yield from differences(value, now[key], (*path, key))
             else:
                 yield f"{' > '.join((*path, key))} is gone"
+    elif path[-1:] == ("(order)",):
+        if [column for column in now if column in release] != release:
+            yield f"{' > '.join(path)} was {release} and is {now}"
+    elif path[-1:] == ("note",) and len(release) == len(now):  # a note may say more than it did
+        yield from (f"a note lost {old}" for old, new in zip(release, now, strict=True) if old.strip("'") not in new)
     elif release != now:
         if isinstance(release, list) and isinstance(now, list) and len(release) == len(now):
             release, now = next(pair for pair in zip(release, now, strict=True) if pair[0] != pair[1])

@@ -92,6 +92,8 @@ def _keys(path, schema):
     """Each key of a JSON Schema, with its default and the words that it takes."""
     if "default" in schema:
         yield from _defaults(f"{path} default", schema["default"])
+    if isinstance(schema.get("type"), str):
+        yield f"{path} takes {schema['type']}", True
     for word in [*schema.get("enum", ()), *([schema["const"]] if "const" in schema else [])]:
         yield f"{path} = {word}", True
     for name, below in (schema.get("definitions", {}) | schema.get("properties", {})).items():

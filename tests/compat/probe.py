@@ -6,7 +6,9 @@ The version is the one on `PYTHONPATH`. Every release must be able to run this f
 the documented store format.
 """
 
+import contextlib
 import hashlib
+import io
 import json
 import os
 import shutil
@@ -14,10 +16,13 @@ import sys
 import tempfile
 from pathlib import Path
 
+import files
 import interface
+import pandas as pd
 import safetensors.numpy
 import yaml
 
+import criteria
 import study
 
 STUDIES = {path.stem: path for path in sorted(Path(__file__).with_name("studies").glob("*.yaml"))}
@@ -25,6 +30,8 @@ RULES = {"default": {}, "best": {"metric": "val_loss", "epoch": "best", "per": "
 # The rule for a CPU never chooses these paths, but a rerun follows whatever its record names.
 OTHER_PATHS = {"classes": ("plain", "folded stacked"), "images": ("plain",)}
 OTHER_PATHS_METHODS = ("mean", "cvar", "softad", "adam", "resnet")
+COMMANDS = [("trials", "--format", "json"), ("select", "--format", "json"), ("select", "--metric", "test_loss")]
+MLFLOW_TAGS = ("kind", "trial_id", "task", "method", "status", "epoch", "in_plan", "selected")
 
 
 def train(folder):
@@ -33,9 +40,20 @@ def train(folder):
     for name, file in (STUDIES | {"demo": "demo"}).items():
         done = study.run(file, folder / name, progress=False)
         found[name] = {"trials": stored(folder / name), "tables": tables(done)}
+        found[name]["MLflow"] = {trial: labels for trial, (_, labels) in mlflow_runs(folder / name, name).items()}
         for paths in OTHER_PATHS.get(name, ()):
             found[name][f"paths {paths}"] = rerun_on(paths, folder / name)
-    return found
+    return found | {"files": read_files(folder)}
+
+
+def read_files(folder):
+    """A trial's id is a hash of the numbers that were read."""
+    (folder / "files").mkdir()
+    tasks = [{"name": name, "dataset": section} for name, section in files.write(folder / "files").items()]
+    file = {"tasks": tasks, "model": "linear", "seeds": 1, "epochs": 0, "methods": {"mean": {}}}
+    trials = study.run(file | {"select": {"metric": "val_loss"}}, folder / "read", progress=False).trials()
+    losses = criteria.read_losses(folder / "files" / "losses.csv")
+    return {"trials": columns(trials), "losses": {name: repr(values.tolist()) for name, values in losses.items()}}
 
 
 def describe(folder):
@@ -73,6 +91,9 @@ def reopen(folder):
             "reruns that differ": [trial for trial, again in reruns.items() if not again.identical],
             "reruns": {trial: columns(again.history) for trial, again in reruns.items()},
             "models": {trial: model(done, trial) for trial in done.select().choices["trial_id"]},
+            "test losses": columns(done.test_losses()),
+            "commands": {" ".join(each): command(each[0], folder / name, *each[1:]) for each in COMMANDS},
+            "report": report_files(done),
         }
     return found
 
@@ -84,10 +105,11 @@ def extend(folder):
         written, runs = yaml.safe_load(file.read_text()), mlflow_runs(folder / name, name)
         more = {"epochs": written["epochs"] + 1, "seeds": [*written["seeds"], 99]}
         done = study.run(file, folder / name, set=more, progress=False)
+        now = mlflow_runs(folder / name, name)
         found[name] = {
             "trials": stored(folder / name),
             "tables": tables(done),
-            "MLflow runs that were replaced": len(runs - mlflow_runs(folder / name, name)),
+            "MLflow runs that were replaced": [trial for trial in runs if runs[trial][0] != now[trial][0]],
         }
     return found
 
@@ -98,13 +120,14 @@ def stored(folder):
     for setting in plan["settings"]:
         for trial in setting["trials"]:
             records = sorted(folder.glob(f"trainings/{trial['training']}/*.json"))
-            label = label_of(setting["method"], setting["values"], trial["seed"])
+            label = label_of(setting, trial["seed"])
             found[label] = trial | {"attempts": len(records)} | attempt(records[-1])
     return found
 
 
-def label_of(method, values, seed):
-    return " ".join([method, *(f"{name}={value}" for name, value in values.items()), f"seed={seed}"])
+def label_of(setting, seed):
+    values = (f"{name}={value}" for name, value in setting["values"].items())
+    return " ".join([setting["method"], *values, f"seed={seed}", f"on {setting['task']}"])
 
 
 def attempt(path):
@@ -146,7 +169,25 @@ def tables(done):
 
 def columns(table):
     """A float's repr keeps every bit."""
-    return {name: list(map(repr, table[name].tolist())) for name in table}
+    return {name: list(map(repr, table[name].tolist())) for name in table} | {"(order)": list(table)}
+
+
+def command(*arguments):
+    """Its exit status, and the table that it prints as JSON."""
+    from study.cli import main
+
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        try:
+            main(list(map(str, arguments)))
+        except SystemExit as ended:
+            status = ended.code
+    return {"status": status, "table": columns(pd.DataFrame(json.loads(printed.getvalue() or "[]")))}
+
+
+def report_files(done):
+    with tempfile.TemporaryDirectory() as scratch:
+        done.report(Path(scratch, "report"))
+        return {str(path.relative_to(scratch)): True for path in Path(scratch).rglob("*")}
 
 
 def model(done, trial):
@@ -158,10 +199,15 @@ def bits(array):
 
 
 def mlflow_runs(folder, name):
+    """By trial, its run's id and what a query may ask of it."""
     from mlflow import MlflowClient
 
-    client = MlflowClient(f"sqlite:///{folder}/mlflow.db")
-    return {run.info.run_id for run in client.search_runs([client.get_experiment_by_name(name).experiment_id])}
+    client, found = MlflowClient(f"sqlite:///{folder}/mlflow.db"), {}
+    for run in client.search_runs([client.get_experiment_by_name(name).experiment_id]):
+        tags = {tag: run.data.tags[tag] for tag in MLFLOW_TAGS if tag in run.data.tags}
+        labels = {"tags": tags, "parameters": run.data.params, "metrics": dict.fromkeys(run.data.metrics, True)}
+        found[tags.get("trial_id", "summary")] = run.info.run_id, labels
+    return found
 
 
 if __name__ == "__main__":

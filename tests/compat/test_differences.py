@@ -21,6 +21,12 @@ def test_a_removal_and_one_changed_bit_are_named():
     assert list(differences(RELEASE, now)) == ["run > --dir is gone", "loss was 0.5 and is 0.5000000000000001"]
 
 
+def test_columns_keep_their_order_and_notes_their_words():
+    release = {"(order)": ["a", "b"], "note": ["'tied'", "''"]}
+    assert list(differences(release, {"(order)": ["a", "new", "b"], "note": ["'tied; more'", "'new'"]})) == []
+    assert len(list(differences(release, {"(order)": ["b", "a"], "note": ["''", "''"]}))) == 2
+
+
 def test_without_git_history_it_says_so_and_fails(tmp_path):
     shutil.copytree(Path(__file__).parent, tmp_path / "tests" / "compat")
     environment = os.environ | {"GIT_CEILING_DIRECTORIES": str(tmp_path.parent)}

@@ -16,7 +16,7 @@ from study.core.plan import Goal
 from study.core.specification import Component
 from study.data import readers
 from study.data.resident import Resident
-from study.engine.fast.slopes import Slope
+from study.engine.fast.gradients import LossGradient
 from study.engine.optimizers import Sgd, Tensors
 from study.engine.schedules import Schedule
 from study.engine.training import Training
@@ -76,7 +76,7 @@ def test_closed_form_gradients_are_autograds_at_kinks_and_extremes(component, lo
     leaf = torch.tensor(losses, requires_grad=True)
     theirs(leaf).backward()
     with torch.no_grad():
-        torch.testing.assert_close(Slope(ours, CPU)(torch.tensor(losses))[1], leaf.grad)
+        torch.testing.assert_close(LossGradient(ours, CPU)(torch.tensor(losses))[1], leaf.grad)
     torch.testing.assert_close(*([each.grad for each in c.parameters()] for c in (ours, theirs)))
 
 
@@ -86,7 +86,7 @@ def test_a_subclass_of_a_built_in_criterion_keeps_its_own_gradient():
             return 2 * super().forward(losses)
 
     with torch.no_grad():
-        assert Slope(Doubled(0.0), CPU)(torch.ones(4))[1].tolist() == [0.5] * 4
+        assert LossGradient(Doubled(0.0), CPU)(torch.ones(4))[1].tolist() == [0.5] * 4
 
 
 @pytest.mark.parametrize(

@@ -67,9 +67,8 @@ def _compare(member: Training, start: State, plain: State) -> None:
             total_norm((other[name].double() - plain[name].double() for name in sorted(names)), torch.float64).item()
             for other in (start, fast)
         )
-        if (
-            math.isfinite(length) and not error <= TOLERANCE * length
-        ):  # a trial that diverges says nothing about the path
+        # A trial that diverges says nothing about the path.
+        if math.isfinite(length) and not error <= TOLERANCE * length:
             raise PathRejected(
                 f"after one step its {kind} were {error:.3g} from the plain path's, which moved {length:.3g}"
             )

@@ -45,7 +45,7 @@ def cohort_key(specification: Specification, seed: int, device: torch.device) ->
 
 
 class Cohort:
-    """Use it inside `machine.configured`, once the trainings are restored. A path that fails its check is dropped.
+    """Create it inside `machine.configured`, after restoring the trainings. It drops a path that fails its check.
 
     If a stack of several fails, this raises `PathRejected`, because no trial's paths may depend on its neighbours.
     """
@@ -75,7 +75,7 @@ class Cohort:
                     member.begin_epoch()
                 samples[index] = members[0].source.samples(members[0].epoch)
         with self._streams.forked():
-            # One step of each in turn. A whole epoch of one would fill the GPU's queue before the next had begun.
+            # Steps are interleaved. Otherwise one training would fill the GPU's queue, and the others would wait.
             for turn in itertools.zip_longest(*samples.values()):
                 for index, sample in zip(samples, turn, strict=True):
                     if sample is not None:

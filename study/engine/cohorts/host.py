@@ -25,7 +25,7 @@ class HostState:
         values = [value for _, kept in self._kept for value in _values(kept)]
         self._generators = [value for value in values if _is_generator(value)]
         arrays = [value for value in values if isinstance(value, np.ndarray) and value.flags.writeable]
-        if members[0].device.type != "cpu":  # on a CPU these belong to the device
+        if members[0].device.type != "cpu":  # when training on a CPU, its tensors and generator are not host state
             self._generators.append(torch.default_generator)
             tensors = [value for value in values if isinstance(value, torch.Tensor) and value.is_cpu]
             arrays += [tensor.detach().numpy() for tensor in tensors if tensor.dtype != torch.bfloat16]

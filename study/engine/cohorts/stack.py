@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from study.engine.cohorts.streams import Streams
+from study.engine.fast.gradients import LossGradient
 from study.engine.fast.mlp import Hidden, Layers
-from study.engine.fast.slopes import Slope
 from study.engine.training import Training
 
 _STREAMS = 16
@@ -25,7 +25,7 @@ class Stack:
 
     def __init__(self, members: Sequence[Training]) -> None:
         self._members = members
-        self._slopes = [Slope(member.criterion, member.device) for member in members]
+        self._loss_gradients = [LossGradient(member.criterion, member.device) for member in members]
         self._streams = Streams(members[0].device, min(_STREAMS, len(members)))
         self._owned = [list(member.model.parameters()) for member in members]
         self._parameters = [_gathered(same).requires_grad_() for same in zip(*self._owned, strict=True)]
@@ -50,9 +50,9 @@ class Stack:
 
         @torch.no_grad()
         def differentiate(index: int) -> None:
-            objective, slope = self._slopes[index](values[index])
+            objective, upstream = self._loss_gradients[index](values[index])
             objectives[index].copy_(objective)
-            shares[index].copy_(slope)
+            shares[index].copy_(upstream)
 
         self._streams.run([partial(differentiate, index) for index in range(count)])
         gradients = [gradient.contiguous() for gradient in torch.autograd.grad(losses, self._parameters, shares)]

@@ -1,4 +1,4 @@
-"""Independent work side by side on one GPU. On a CPU it is done one after another."""
+"""Runs independent work at the same time on CUDA streams. On a CPU it runs in sequence."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
@@ -7,9 +7,9 @@ import torch
 
 
 class Streams:
-    """A fixed number of CUDA streams, which start after the current stream's work and end before its next.
+    """A fixed number of CUDA streams. `forked` makes them wait for the current stream, and at its end the reverse.
 
-    Tensors may be used on both one of these and the current stream, as long as they live until `forked` ends.
+    A tensor that is used on two streams must stay alive until `forked` ends, or its memory may be reused too early.
     """
 
     def __init__(self, device: torch.device, count: int) -> None:

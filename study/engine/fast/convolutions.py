@@ -25,9 +25,9 @@ class SmallMap(nn.Module):
     def __init__(self, convolution: nn.Conv2d, size: Pair) -> None:
         super().__init__()
         weight = _by_tap(convolution)
-        self._size, meetings = _meetings(convolution, size)
-        used = sorted({tap for row in meetings for tap in row if tap is not None})
-        self._blocks = [[None if tap is None else used.index(tap) for tap in row] for row in meetings]
+        self._size, table = _tap_table(convolution, size)
+        used = sorted({tap for row in table for tap in row if tap is not None})
+        self._blocks = [[None if tap is None else used.index(tap) for tap in row] for row in table]
         self.taps = nn.ParameterList(nn.Parameter(weight[i, j]) for i, j in used)
         self.idle = [weight[i, j] for i, j in _grid(*weight.shape[:2]) if (i, j) not in used]
         self.bias = convolution.bias
@@ -124,10 +124,10 @@ def _by_tap(convolution: nn.Conv2d) -> Tensor:
 
 def _suits(convolution: nn.Conv2d, size: Pair) -> bool:
     plain = convolution.groups == 1 and convolution.padding_mode == "zeros" and not isinstance(convolution.padding, str)
-    return plain and size[0] * size[1] <= _MOST_PIXELS and 0 < len(_meetings(convolution, size)[1]) <= _MOST_PIXELS
+    return plain and size[0] * size[1] <= _MOST_PIXELS and 0 < len(_tap_table(convolution, size)[1]) <= _MOST_PIXELS
 
 
-def _meetings(convolution: nn.Conv2d, size: Pair) -> tuple[Pair, list[list[Pair | None]]]:
+def _tap_table(convolution: nn.Conv2d, size: Pair) -> tuple[Pair, list[list[Pair | None]]]:
     """The output's size, and for each output pixel and input pixel the tap that joins them, if any."""
     axes = []
     for axis, length in enumerate(size):
@@ -135,11 +135,11 @@ def _meetings(convolution: nn.Conv2d, size: Pair) -> tuple[Pair, list[list[Pair 
         padding = int(convolution.padding[axis])
         starts = range(-padding, length + padding - dilation * (taps - 1), stride)
         axes.append([{start + dilation * tap: tap for tap in range(taps)} for start in starts])
-    meetings = [
+    table = [
         [(down[i], across[j]) if i in down and j in across else None for i, j in _grid(*size)]
         for down, across in itertools.product(*axes)
     ]
-    return (len(axes[0]), len(axes[1])), meetings
+    return (len(axes[0]), len(axes[1])), table
 
 
 def _grid(height: int, width: int) -> list[Pair]:

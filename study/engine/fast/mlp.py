@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from criteria import Criterion
 from study.data.batches import Batch
 from study.engine import evaluation
-from study.engine.fast import slopes
+from study.engine.fast import gradients
 from study.engine.losses import Loss
 
 _relu_backward = torch.ops.aten.threshold_backward.grad_input
@@ -64,7 +64,7 @@ class Direct:
 
     def __init__(self, model: nn.Module, criterion: Criterion, loss: Loss | None) -> None:
         self._layers, self._criterion, self._loss = Layers.of(model), criterion, loss
-        self._slope = slopes.Slope(criterion, self._layers.weight.device)
+        self._loss_gradient = gradients.LossGradient(criterion, self._layers.weight.device)
         self._gradients = [torch.empty_like(layer.weight) for layer in self._layers.hidden]
 
     @torch.no_grad()
@@ -80,29 +80,29 @@ class Direct:
             tape.append((x, z, mean, inverse_deviation, h.relu_()))
             x = h
         outputs = torch.addmm(layers.bias.unsqueeze(1), layers.weight, x.T)
-        objective, slope = self._objective(outputs, batch.labels)
-        layers.weight.grad, layers.bias.grad = torch.mm(slope, x), slope.sum(1)
-        slope, above = slope.T, layers.weight
+        objective, upstream = self._objective(outputs, batch.labels)
+        layers.weight.grad, layers.bias.grad = torch.mm(upstream, x), upstream.sum(1)
+        upstream, above = upstream.T, layers.weight
         for layer, gradient in zip(reversed(layers.hidden), reversed(self._gradients), strict=True):
             x, z, mean, inverse_deviation, h = tape.pop()
-            slope = torch.mm(slope, above)
-            _relu_backward(slope, h, 0, grad_input=slope)
-            slope, layer.scale.grad, layer.shift.grad = _norm_backward(
-                slope, z, layer.scale, None, None, mean, inverse_deviation, True, layer.eps, (True, True, True)
+            upstream = torch.mm(upstream, above)
+            _relu_backward(upstream, h, 0, grad_input=upstream)
+            upstream, layer.scale.grad, layer.shift.grad = _norm_backward(
+                upstream, z, layer.scale, None, None, mean, inverse_deviation, True, layer.eps, (True, True, True)
             )
-            layer.weight.grad, above = torch.mm(slope.T, x, out=gradient), layer.weight
+            layer.weight.grad, above = torch.mm(upstream.T, x, out=gradient), layer.weight
         return objective
 
     def _objective(self, outputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """The objective, and its gradient with respect to `outputs`, which have a column for each example."""
         if (loss := self._loss) is not None:
-            objective, slope = slopes.differentiate(
+            objective, upstream = gradients.differentiate(
                 lambda rows: self._criterion(loss(rows, labels)), outputs.T.contiguous()
             )
-            return objective, slope.T
+            return objective, upstream.T
         logs, picked = outputs.log_softmax(0), labels.unsqueeze(0)
         losses = logs.gather(0, picked).neg_().squeeze(0)
-        objective, shares = self._slope(losses)
+        objective, shares = self._loss_gradient(losses)
         return objective, logs.exp_().mul_(shares).scatter_add_(0, picked, shares.neg().unsqueeze(0))
 
 

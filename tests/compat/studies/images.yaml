@@ -11,3 +11,4 @@ methods:
   with_dropout: {criterion: mean, model: squeezenet1_1, normalize: imagenet}
   augmented: {criterion: mean, model: mlp, model.hidden: [[8]], optimizer.lr: 0.01, crop: 2, flip: true}
   padded: {criterion: mean, model: linear, dataset.pad: 34}
+  grey: {criterion: mean, model: squeezenet1_1, dataset: ./own.py:grey_pictures}

@@ -46,3 +46,11 @@ class Smoothed(criteria.Criterion):
         self.steps += 1
         excess = torch.nn.functional.softplus(losses - self.level).mean(-1)
         return (self.level + excess / self.share) / (1 + self.steps / 100)
+
+
+def grey_pictures():
+    return tuple((x[:, :1], y) for x, y in pictures())
+
+
+def root(share):
+    return share.sqrt()

@@ -5,7 +5,7 @@ model: {name: mlp, hidden: [8]}
 optimizer: {lr: 0.01}
 batch_size: 64
 seeds: [7, 8]
-epochs: 3
+epochs: 4
 evaluate_every: 2
 methods:
   mean: {loss: [squared_error, absolute_error, huber]}

@@ -19,7 +19,7 @@ from criteria.families.tilted import Tilted
 Function = Callable[[Tensor], Tensor]
 
 
-class Slope:
+class LossGradient:
     """Any criterion's gradient: in closed form where there is one here, and else by autograd."""
 
     def __init__(self, criterion: Criterion, device: torch.device) -> None:
@@ -84,6 +84,6 @@ def _tilted(gamma: float, losses: Tensor) -> Tensor:
     return (losses * gamma).softmax(0)
 
 
-def _with_threshold(theta: Tensor, slopes: Tensor) -> Tensor:
-    theta.grad = 1 - slopes.sum()
-    return slopes
+def _with_threshold(theta: Tensor, gradient: Tensor) -> Tensor:
+    theta.grad = 1 - gradient.sum()
+    return gradient
