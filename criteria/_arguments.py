@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from criteria.base import Criterion
+from criteria.extras import require_losses_alone
 
 # A mapping (or data frame) from names to vectors, one vector, or a matrix with a row for each model. Vectors are
 # tensors, arrays or lists; a package that does not import numpy or pandas cannot name their types.
@@ -68,6 +69,7 @@ def named_criteria(criteria: Criteria) -> dict[str, Criterion]:
     for label, criterion in labelled:
         if not isinstance(criterion, Criterion):
             raise TypeError(f"{criterion!r} is not a criterion: make one with criteria.create(name, ...)")
+        require_losses_alone(criterion, "it has no value on a vector of losses")
         name = stem = criterion.describe() if label is None else str(label)
         copies = 1
         while name in named:  # A description need not mention every parameter.

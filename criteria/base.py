@@ -1,5 +1,7 @@
 """The class that every criterion extends, and the error for a bad parameter."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -15,7 +17,9 @@ class ParameterError(ValueError):
 class Criterion(nn.Module):
     """A map from per-example losses to one number, over the last dimension.
 
-    A subclass needs a constructor and `forward(losses)`. It may also declare the properties below.
+    A subclass needs a constructor and `forward(losses)`. It may also declare the properties below. In a study,
+    `forward` also gets `groups`, `labels`, `outputs`, `indices` and `epoch` if it names them, and the constructor
+    `num_groups`, `group_sizes`, `class_sizes` and `num_examples`.
 
     Attributes:
         monotone: Raising a loss never lowers the value. False means "not claimed".
@@ -43,9 +47,9 @@ class Criterion(nn.Module):
         # Without this, a subclass with no constructor would show nn.Module's (*args, **kwargs) as its parameters.
         super().__init__()
 
-    def __call__(self, losses: Tensor) -> Tensor:
+    def __call__(self, losses: Tensor, *extras: Any, **named_extras: Any) -> Tensor:
         require_examples(losses)
-        objective: Tensor = super().__call__(losses)
+        objective: Tensor = super().__call__(losses, *extras, **named_extras)
         return objective
 
     def forward(self, losses: Tensor) -> Tensor:
@@ -58,7 +62,7 @@ class Criterion(nn.Module):
         Args:
             losses: Shape (..., n). The result has shape (...) and the same dtype; whole numbers count as float64.
             weights: Non-negative weights of the examples, on any scale, that broadcast with `losses`. Every
-                built-in criterion takes them; a subclass takes them if it overrides this method.
+                built-in function of the losses takes them; a subclass does if it overrides this method.
         """
         if weights is not None:
             raise NotImplementedError(

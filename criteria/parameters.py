@@ -26,6 +26,13 @@ def within(name: str, value: object, interval: str = "(-inf, inf)") -> float:
     return number
 
 
+def whole(name: str, value: object) -> int:
+    """`value` as an int, if it is a whole number from 0."""
+    if not (number := within(name, value, "[0, inf)")).is_integer():
+        raise ParameterError(f"{name} must be a whole number, not {value}", name)
+    return int(number)
+
+
 def one_of(name: str, value: object, choices: Iterable[str], *, or_function: bool = False) -> str:
     """The choice that equals `value`, ignoring upper and lower case."""
     spellings = {choice.lower(): choice for choice in choices}

@@ -3,7 +3,22 @@
 from typing import Any
 
 from criteria.base import Criterion
-from criteria.families import cpt, cvar, distortion, dro, expectile, moments, oce, orlicz, quantile, restrained, tilted
+from criteria.families import (
+    classification,
+    cpt,
+    cvar,
+    distortion,
+    doro,
+    dro,
+    expectile,
+    groups,
+    moments,
+    oce,
+    orlicz,
+    quantile,
+    restrained,
+    tilted,
+)
 from criteria.parameters import nearest, resolve
 
 __all__ = ["canonical", "create", "lookup", "names", "resolve"]
@@ -32,6 +47,13 @@ _CRITERIA: dict[str, type[Criterion]] = {
     "esrm": distortion.ESRM,
     "mean_variance": moments.MeanVariance,
     "cpt": cpt.CPT,
+    "doro": doro.DORO,
+    "focal": classification.Focal,
+    "gce": classification.GCE,
+    "logit_adjusted": classification.LogitAdjusted,
+    "group_dro": groups.GroupDRO,
+    "vrex": groups.VREx,
+    "irm": groups.IRM,
 }
 
 

@@ -3,7 +3,7 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Any
 
@@ -22,6 +22,12 @@ class Point:
     parameters: dict[str, Any]
     recipe: Recipe
     keys: tuple[str, ...]  # the method's hyperparameters: `parameters`, and the keys of the recipe that it changes
+
+    def with_recipe_keys(self, document: Document, names: list[str]) -> "Point":
+        """Moves some of the `parameters` to the recipe, once it is known that the criterion does not take them."""
+        layers = self.recipe.layers.overridden_by({n: self.parameters[n] for n in names}, ("methods", self.method))
+        parameters = {name: value for name, value in self.parameters.items() if name not in names}
+        return replace(self, parameters=parameters, recipe=recipes.resolve(document, layers))
 
 
 def expand(document: Document, file: schema.StudyFile) -> list[Point]:
@@ -56,6 +62,8 @@ def _points(
         values = dict(zip(axes, combination, strict=True))
         # Whole sections go first, so that `optimizer.lr` changes `optimizer` whichever is written first.
         changes = {name: values[name] for name in sorted(values, key=len) if recipes.is_recipe_key(name)}
+        if schema.is_reference(criterion):
+            changes = {name: value for name, value in changes.items() if name not in recipes.YIELD_TO_PLUGINS}
         if repr(changes) not in resolved:
             resolved[repr(changes)] = recipes.resolve(document, layers.overridden_by(changes, ("methods", method)))
         parameters = {name: value for name, value in values.items() if name not in changes}

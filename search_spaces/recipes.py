@@ -9,6 +9,8 @@ from search_spaces import schema
 from search_spaces.document import Document, Key, choices
 from search_spaces.validation import check
 
+# In a method, a user's criterion gets these keys if it has an argument of that name, as it did before they existed.
+YIELD_TO_PLUGINS = ("balance", "over", "normalize_labels")
 _FUNCTION = re.compile(r".+\.py(:.*)?|[A-Za-z_][\w.]+:[\w.]+")
 _PATH = re.compile(r".*[/\\].*|.+\.[A-Za-z]\w*")
 

@@ -30,6 +30,8 @@ def _problem(schema: type[Section], detail: ErrorDetails) -> str:
     shown = "an empty value" if given is None else reprlib.repr(given)
     if kind == "extra_forbidden":
         return f"unknown key: {choices(detail['loc'][-1], _keys_at(schema, detail['loc'][:-1]))}"
+    if kind == "missing":
+        return "this key is missing: add it"
     if kind == "value_error":
         return str(detail["ctx"]["error"])
     if kind in ("model_type", "dict_type"):

@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from criteria._arguments import takes_weights
 from criteria.base import Criterion
+from criteria.extras import require_losses_alone
 
 _EXAMPLES = 20_000
 _EXAMPLES_IF_PAIRWISE = 500
@@ -26,6 +27,7 @@ class ZeroOneCurve:
     """
 
     def __init__(self, criterion: Criterion) -> None:
+        require_losses_alone(criterion, "the collapse check does not apply to it")
         self._criterion = criterion
         self._cache: dict[int, float] = {}
         self._examples = None if takes_weights(criterion) else _example_count(criterion)

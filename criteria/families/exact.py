@@ -25,6 +25,11 @@ class ExactCriterion(Criterion):
             return self._objective(losses.float()).to(losses.dtype)
         return self._objective(losses)
 
+    def _weighted(self, losses: Tensor, mass: Tensor) -> Tensor:
+        """The objective of examples with the probabilities `mass`, some of which may be 0."""
+        losses, mass = _without_absent(losses, mass)
+        return expect(losses, mass) if self.is_mean else self._weighted_objective(losses, mass)
+
     def value(self, losses: Tensor, weights: Tensor | None = None) -> Tensor:
         given = as_losses(losses).detach()
         losses, mass = given.to(widest_dtype(given.device)), None
@@ -58,6 +63,9 @@ class ExactCriterion(Criterion):
     def _objective(self, losses: Tensor) -> Tensor:
         return self._risk(losses, None)
 
+    def _weighted_objective(self, losses: Tensor, mass: Tensor) -> Tensor:
+        return self._risk(losses, mass)
+
     def _holder(self, bound: float) -> tuple[float, float] | None:
         return None
 
@@ -83,11 +91,15 @@ def _weigh(losses: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
             f"weights of shape {tuple(weights.shape)} do not fit losses of shape {tuple(losses.shape)}: "
             "give one weight for each example"
         )
-    largest, heaviest = weights.max(-1, keepdim=True)
+    largest = weights.amax(-1, keepdim=True)
     if not weights.is_meta and not ((weights >= 0).all() and largest.isfinite().all() and (largest > 0).all()):
         raise ValueError("weights must be in [0, inf), and at least one of them above 0")
     weights = weights / largest
-    losses, mass = torch.broadcast_tensors(losses, weights / weights.sum(-1, keepdim=True))
-    # An example with weight 0 gets the loss of the heaviest one, so that its own cannot be a maximum or a quantile.
-    stand_in = losses.gather(-1, heaviest.expand(*losses.shape[:-1], 1))
-    return torch.where(mass > 0, losses, stand_in), mass
+    return _without_absent(losses, weights / weights.sum(-1, keepdim=True))
+
+
+def _without_absent(losses: Tensor, mass: Tensor) -> tuple[Tensor, Tensor]:
+    """An example with weight 0 gets the loss of the heaviest one, so that its own cannot be a maximum or a quantile."""
+    heaviest = mass.argmax(-1, keepdim=True)
+    losses, mass = torch.broadcast_tensors(losses, mass)
+    return torch.where(mass > 0, losses, losses.gather(-1, heaviest.expand(*losses.shape[:-1], 1))), mass

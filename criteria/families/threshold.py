@@ -16,6 +16,7 @@ class ThresholdCriterion(ExactCriterion):
 
     monotone = True
     convex = True
+    _power = 1.0  # the penalty is a function of the mean of this power of the excess
 
     def __init__(self, threshold: Threshold, *, is_mean: bool) -> None:
         super().__init__()
@@ -35,6 +36,12 @@ class ThresholdCriterion(ExactCriterion):
     def best_threshold(self, losses: Tensor) -> Tensor:
         """The θ that attains the infimum on a vector of losses, which is where a learned θ should arrive."""
         raise NotImplementedError
+
+    def _weighted_objective(self, losses: Tensor, mass: Tensor) -> Tensor:
+        if self.threshold == "exact":
+            return self._risk(losses, mass)
+        theta = self.theta.to(losses.dtype) if self.threshold == "learned" else 0.0
+        return theta + self._penalty((losses - theta).relu() * (mass * losses.shape[-1]) ** (1 / self._power))
 
     def _penalty(self, excess: Tensor) -> Tensor:
         raise NotImplementedError

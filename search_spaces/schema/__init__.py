@@ -16,7 +16,7 @@ from search_spaces.schema.data import (
     Dataset,
 )
 from search_spaces.schema.layout import Layout
-from search_spaces.schema.study import Recipe, StudyFile
+from search_spaces.schema.study import OwnMetric, Recipe, StudyFile
 from search_spaces.schema.training import MODELS, OPTIMIZERS, Classifier, Steps, default_model
 
 __all__ = [
@@ -34,6 +34,7 @@ __all__ = [
     "DataFunction",
     "Dataset",
     "Layout",
+    "OwnMetric",
     "Plugged",
     "Recipe",
     "Section",

@@ -2,10 +2,10 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from search_spaces import limits, paper
-from search_spaces.schema.base import NAMED_SECTIONS, Label, Number, Section, Spelled, Whole, spelling
+from search_spaces.schema.base import NAMED_SECTIONS, Label, Number, Section, Spelled, Whole, is_reference, spelling
 from search_spaces.schema.training import Steps
 
 
@@ -39,6 +39,15 @@ class Select(Section):
     prefer: Annotated[str | None, Spelled] = Field(
         None, description="What decides a tie: norm, or a validation metric."
     )
+
+
+class OwnMetric(Section):
+    """A function of your own, which gives a number for a split. The other keys are its arguments."""
+
+    model_config = ConfigDict(extra="allow")
+    name: str
+    function: str = Field(description="./file.py:name or module:name.")
+    better: Annotated[Literal["higher", "lower"], Spelled]
 
 
 class Resources(Section):
@@ -82,12 +91,16 @@ class StudyFile(Recipe):
     risks: dict[Label, dict[str, Any] | None] = Field(
         {}, description="Criteria to measure on each split in each epoch."
     )
-    metrics: list[Annotated[str, Spelled]] = Field(
-        [], description="More metrics, to measure on each split in each epoch."
-    )
+    metrics: list[Any] = Field([], description="More metrics, to measure on each split in each epoch.")
     select: Select = Select()
     resources: Resources = Resources()
     checkpoint: Checkpoint = Checkpoint()
+
+    @field_validator("metrics")
+    @classmethod
+    def _names_or_functions(cls, entries: list[Any]) -> list[Any]:
+        """A function's keys are checked when it is bound."""
+        return [entry if isinstance(entry, dict) or is_reference(entry) else spelling(str(entry)) for entry in entries]
 
     @field_validator("seeds", mode="before")
     @classmethod

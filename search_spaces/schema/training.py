@@ -1,8 +1,9 @@
 """The sections that say how it is learned: the model, the optimizer and the steps."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, StrictBool, ValidationInfo, field_validator, model_validator
+from pydantic import Field, StrictBool, ValidationError, ValidationInfo, field_validator, model_validator
 
 from search_spaces.schema.base import Number, Section, Spelled, Whole, spelling
 from search_spaces.schema.classifiers import CLASSIFIERS
@@ -121,7 +122,13 @@ _PAPER_MODELS = {"cifar10": "resnet34", "cifar100": "resnet34", "svhn": "resnet1
 class Steps(Section):
     """The single values that a task or a method may change."""
 
-    batch_size: Whole = Field(200, ge=2)
+    batch_size: Annotated[Whole, Field(ge=2)] | Literal["full"] = Field(200, description="A number, or full.")
+    balance: Annotated[Literal["none", "groups", "classes"], Spelled] = Field(
+        "none", description="What an epoch draws equally often, with replacement."
+    )
+    over: Annotated[Literal["examples", "groups"], Spelled] = Field(
+        "examples", description="groups applies the criterion to the groups' mean losses."
+    )
     precision: Annotated[Literal["tf32", "float32", "bf16"], Spelled] = "tf32"
     deterministic: bool = Field(False, description="Whether a GPU must repeat the training bit for bit.")
     normalize: StrictBool | Literal["imagenet"] = Field(
@@ -132,6 +139,20 @@ class Steps(Section):
     )
     crop: Whole = Field(0, ge=0, description="Pixels of zero padding before a random crop of the image's own size.")
     flip: bool = Field(False, description="Whether half of the training images are mirrored left to right.")
+
+    @field_validator("batch_size", mode="wrap")
+    @classmethod
+    def _check_batch_size(cls, size: Any, validate: Callable[[Any], Any]) -> Any:
+        try:
+            return validate(spelling(size))
+        except ValidationError:
+            grid = ". A grid goes inside a method" if isinstance(size, list | dict) else ""
+            raise ValueError(f"must be a whole number, at least 2, or full, not {size!r}{grid}") from None
+
+    @field_validator("balance", mode="before")
+    @classmethod
+    def _no_balance(cls, balance: Any) -> Any:
+        return "none" if balance is None or balance is False else balance
 
     @field_validator("normalize", mode="before")
     @classmethod

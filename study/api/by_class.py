@@ -22,7 +22,8 @@ class ByClass:
 
     Attributes:
         classes: A row for each trial and `class`, with its number of `examples` and its `test_acc`.
-        trials: A row for each trial, with `test_balanced_acc`, `test_worst_class_acc` and `test_calibration_error`.
+        trials: A row for each trial, with `test_balanced_acc`, `test_worst_class_acc`, `test_calibration_error`
+            and `test_f1`.
     """
 
     classes: pd.DataFrame

@@ -17,11 +17,15 @@ _SCHEMA = "study.schema.json"
 def schema() -> dict[str, Any]:
     """The study file's JSON Schema."""
     import criteria
+    from criteria.extras import OF_THE_DATA
     from search_spaces.schema.editors import json_schema
 
     kinds = {name: criteria.lookup(name) for name in criteria.names()}
     described = {
-        name: (inspect.cleandoc(kind.__doc__ or "").partition("\n\n")[0], list(inspect.signature(kind).parameters))
+        name: (
+            inspect.cleandoc(kind.__doc__ or "").partition("\n\n")[0],
+            [parameter for parameter in inspect.signature(kind).parameters if parameter not in OF_THE_DATA],
+        )
         for name, kind in kinds.items()
     }
     return json_schema(described, list(metrics.on_request()))

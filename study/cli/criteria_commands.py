@@ -36,6 +36,7 @@ class Table(StrEnum):
 def list_criteria(format: FormatOption = Format.table) -> None:
     """The criteria and their parameters."""
     import criteria
+    from criteria.extras import OF_THE_DATA
 
     rows = []
     for name in criteria.names():
@@ -43,6 +44,7 @@ def list_criteria(format: FormatOption = Format.table) -> None:
         parameters = [
             parameter.name if parameter.default in (parameter.empty, None) else f"{parameter.name}={parameter.default}"
             for parameter in inspect.signature(kind).parameters.values()
+            if parameter.name not in OF_THE_DATA
         ]
         summary = " ".join(inspect.cleandoc(kind.__doc__ or "").partition("\n\n")[0].split())
         rows.append({"name": name, "parameters": ", ".join(parameters), "description": summary})

@@ -40,6 +40,7 @@ class CriterionBuilder:
     def build(self, name: str, pairs: list[str]) -> Criterion:
         """A built-in criterion or a user's, with parameters that may name a user's functions."""
         import criteria
+        from criteria.extras import named_by
         from criteria.registry import resolve
 
         with self.reporting(f"{spelled(name, pairs)}: "):
@@ -48,6 +49,9 @@ class CriterionBuilder:
             kind = self._load(name) if _REFERENCE.fullmatch(name) else criteria.lookup(name)
             if not (isinstance(kind, type) and issubclass(kind, criteria.Criterion)):
                 raise ValueError("it must be a subclass of criteria.Criterion")
+            if needed := [extra for extra, is_required in named_by(kind).items() if is_required]:
+                checks = "neither the collapse check nor an assessment of losses applies to it"
+                raise ValueError(f"it needs {' and '.join(needed)} besides the losses, so {checks}")
             return kind(**resolve(kind, self._parameters(pairs)))
 
     @contextlib.contextmanager

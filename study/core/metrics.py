@@ -7,27 +7,41 @@ A metric's function is called once for each split, with the inputs that its argu
     labels        each example's class, or in regression its quantities
     predicted     the class with the highest output
     confidence    that class's softmax probability
-    num_classes   an int
+    groups        each example's group, if the split has groups
+    num_classes   an int, and so is num_groups
 
-It may also name an extra that the data carries, such as `groups`. It returns a tensor of one number. It uses tensor
-methods only, so that results can be read without importing torch, and it never reads a value back from the device.
+A built-in one returns a tensor of one number, which is NaN where it is undefined. It uses tensor methods only, so that
+results can be read without importing torch, and it never reads a value back from the device.
 """
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from study.core.errors import NewerVersion
-from study.core.specification import Component, Risk
+from study.core.specification import Component, Plugin, Risk, plugins_from_json, plugins_to_json
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., "Tensor"])
+Direction = Literal["higher", "lower"]
+INPUTS = ("outputs", "labels", "losses", "groups", "predicted", "confidence", "num_classes", "num_groups")
 _CALIBRATION_BINS = 15
+
+
+@dataclass(frozen=True, kw_only=True)
+class OwnFunction:
+    """A user's function that is measured as a metric. It can do without its `optional` inputs."""
+
+    key: str  # a hash of the definition
+    function: Component
+    plugins: dict[str, Plugin]
+    optional: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,18 +53,21 @@ class Metric:
         percent: Whether it is a fraction that the report shows in per cent.
         only_for: The kind of task that it is defined on, if not both.
         on_request: Whether it is measured only if the study file asks for it.
-        function: Computes it from `inputs`. A risk has a criterion instead, and the engine computes the two norms.
+        undefined: When it is NaN, in a few words.
+        function: Computes it from `inputs`. The engine supplies that of a `risk`, of a user's `own`, and of the norms.
     """
 
     name: str
     title: str
-    better: Literal["higher", "lower"]
+    better: Direction
     inputs: tuple[str, ...] = ()
     percent: bool = False
     only_for: Literal["classification", "regression"] | None = None
     on_request: bool = True
+    undefined: str = ""
     function: Callable[..., Tensor] | None = None
     risk: Risk | None = None
+    own: OwnFunction | None = None
 
     @property
     def higher_is_better(self) -> bool:
@@ -59,21 +76,35 @@ class Metric:
     @property
     def key(self) -> str:
         """Identifies its definition. Two study files may give one label to different risks."""
-        return self.name if self.risk is None else self.risk.key
+        return definition.key if (definition := self.risk or self.own) else self.name
+
+    @property
+    def plugins(self) -> dict[str, Plugin]:
+        return definition.plugins if (definition := self.risk or self.own) else {}
+
+    def can_use(self, inputs: Collection[str]) -> bool:
+        return all(name in inputs or (self.own is not None and name in self.own.optional) for name in self.inputs)
 
     def applies_to(self, regression: bool) -> bool:
         return self.only_for in (None, "regression" if regression else "classification")
 
     def compute(self, inputs: Mapping[str, Any]) -> Tensor:
         assert self.function is not None
-        return self.function(*(inputs[name] for name in self.inputs))
+        return self.function(**{name: inputs[name] for name in self.inputs if name in inputs})
 
     def to_json(self) -> dict[str, Any]:
         """A plan stores a built-in metric in the form of a risk whose key and criterion are both its name."""
+        if (own := self.own) is not None:
+            function = {"function": vars(own.function), "plugins": plugins_to_json(own.plugins)}
+            return vars(own) | function | {"better": self.better, "inputs": self.inputs}
         return (self.risk or Risk(key=self.name, criterion=Component(self.name))).to_json()
 
     @staticmethod
     def from_json(name: str, stored: Mapping[str, Any], sources: Mapping[str, str]) -> Metric:
+        if "function" in stored:
+            function, plugins = Component(**stored["function"]), plugins_from_json(stored["plugins"], sources)
+            own = OwnFunction(key=stored["key"], function=function, plugins=plugins, optional=tuple(stored["optional"]))
+            return of_function(name, own, stored["better"], tuple(stored["inputs"]))
         risk = Risk.from_json(stored, sources)
         if risk.key == risk.criterion.name and name not in REGISTRY:
             raise NewerVersion(f"a newer version of risksweep wrote this plan, with the metric {name!r}: upgrade it")
@@ -91,6 +122,10 @@ GRADIENT_NORM = Metric(name="grad_norm", title="gradient norm", better="lower")
 def of_risk(label: str, risk: Risk) -> Metric:
     """The value of a criterion on a split's losses."""
     return Metric(name=label, title=label.replace("_", " "), better="lower", inputs=("losses",), risk=risk)
+
+
+def of_function(name: str, own: OwnFunction, better: Direction, inputs: tuple[str, ...]) -> Metric:
+    return Metric(name=name, title=name.replace("_", " "), better=better, inputs=inputs, own=own)
 
 
 def on_request() -> dict[str, Metric]:
@@ -138,9 +173,91 @@ def _calibration_error(predicted: Tensor, labels: Tensor, confidence: Tensor) ->
     return (members * gaps).sum(1).abs().sum() / len(gaps)
 
 
+@register("auc", "AUC", better="higher", only_for="classification", undefined="on a split with only one class")
+def _auc(outputs: Tensor, labels: Tensor, num_classes: int) -> Tensor:
+    """The area under the ROC curve of each class against the rest, averaged over the classes. A tie counts half."""
+    logits = outputs.double()
+    # With two classes the areas are equal. Their log-odds keep apart the examples whose probability rounds to 1.
+    scores = {1: logits[:, 1] - logits[:, 0]} if logits.shape[1] == 2 else dict(enumerate(logits.log_softmax(1).T))
+    areas = logits.new_full((num_classes,), math.nan)
+    for label in (each for each in scores if each < num_classes):
+        ranked, order = scores[label].sort()
+        is_positive = (labels[order] == label).double()
+        positives, negatives = is_positive.sum(), len(labels) - is_positive.sum()
+        rank_sum = (_mean_ranks(ranked) * is_positive).sum()
+        areas[label] = (rank_sum - positives * (positives + 1) / 2) / (positives * negatives)
+    return areas.nanmean()
+
+
+@register(
+    "f1",
+    "F1",
+    better="higher",
+    only_for="classification",
+    undefined="if the second class is neither there nor predicted",
+)
+def _f1(predicted: Tensor, labels: Tensor, num_classes: int) -> Tensor:
+    """Of the second class if there are two, and else the mean over the classes that occur or are predicted."""
+    members = labels.new_ones(num_classes, 1).cumsum(0) - 1
+    is_true, is_predicted = labels == members, predicted == members
+    scores = 2 * (is_true & is_predicted).sum(1).double() / (is_true.sum(1) + is_predicted.sum(1))
+    return scores[1] if num_classes == 2 else scores.nanmean()
+
+
+@register("worst_group_acc", "worst-group accuracy", better="higher", percent=True, only_for="classification")
+def _worst_group_accuracy(predicted: Tensor, labels: Tensor, groups: Tensor, num_groups: int) -> Tensor:
+    return mean_by(predicted == labels, groups, num_groups)[1].nan_to_num(1.0).min()
+
+
+@register("group_balanced_acc", "group-balanced accuracy", better="higher", percent=True, only_for="classification")
+def _group_balanced_accuracy(predicted: Tensor, labels: Tensor, groups: Tensor, num_groups: int) -> Tensor:
+    return mean_by(predicted == labels, groups, num_groups)[1].nanmean()
+
+
+@register("worst_group_loss", "worst-group loss", better="lower")
+def _worst_group_loss(losses: Tensor, groups: Tensor, num_groups: int) -> Tensor:
+    counts, means = mean_by(losses, groups, num_groups)
+    return means.masked_fill(counts == 0, -math.inf).max()
+
+
+# With several quantities, each of these three is the mean of the quantities' own values.
+@register("rmse", "RMSE", better="lower", only_for="regression")
+def _rmse(outputs: Tensor, labels: Tensor) -> Tensor:
+    return _errors(outputs, labels).square().mean(0).sqrt().mean()
+
+
+@register("mae", "mean absolute error", better="lower", only_for="regression")
+def _mae(outputs: Tensor, labels: Tensor) -> Tensor:
+    return _errors(outputs, labels).abs().mean()
+
+
+@register("r2", "R²", better="higher", only_for="regression", undefined="on a split whose labels are all equal")
+def _r2(outputs: Tensor, labels: Tensor) -> Tensor:
+    spread = (labels - labels.double().mean(0)).square().mean(0).masked_fill(labels.amin(0) == labels.amax(0), math.nan)
+    return (1 - _errors(outputs, labels).square().mean(0) / spread).mean()
+
+
 def accuracy_by_class(predicted: Tensor, labels: Tensor, num_classes: int) -> tuple[Tensor, Tensor]:
     """Each class's number of examples, and its accuracy, which is NaN if it has none."""
-    hits = (predicted == labels).double()
-    zeros = hits.new_zeros(num_classes)
-    counts = zeros.index_add(0, labels, hits.new_ones(len(hits)))
-    return counts, zeros.index_add(0, labels, hits) / counts
+    return mean_by(predicted == labels, labels, num_classes)
+
+
+def mean_by(values: Tensor, members: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """For each class or group, its number of examples and the mean of their values, which is NaN if it has none."""
+    values = values.double()
+    zeros = values.new_zeros(count)
+    counts = zeros.index_add(0, members, values.new_ones(len(values)))
+    return counts, zeros.index_add(0, members, values) / counts
+
+
+def _mean_ranks(ranked: Tensor) -> Tensor:
+    """The ranks of sorted values, from 1. Equal values share the mean of theirs."""
+    ranks = ranked.new_ones(len(ranked)).cumsum(0)
+    starts, ends = ranked != ranked.roll(1), ranked != ranked.roll(-1)
+    first = ranks.where(starts, 1).cummax(0).values
+    last = ranks.where(ends, len(ranked)).flip(0).cummin(0).values.flip(0)
+    return (first + last) / 2
+
+
+def _errors(outputs: Tensor, labels: Tensor) -> Tensor:
+    return outputs.double().reshape(labels.shape) - labels

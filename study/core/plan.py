@@ -99,8 +99,7 @@ class Goal:
     @property
     def plugins(self) -> dict[str, Plugin]:
         """The users' code that measuring runs, by reference."""
-        risks = [metric.risk for metric in self.requested if metric.risk]
-        return {reference: plugin for risk in risks for reference, plugin in risk.plugins.items()}
+        return {reference: plugin for metric in self.requested for reference, plugin in metric.plugins.items()}
 
 
 @dataclass(frozen=True, kw_only=True)

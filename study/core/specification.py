@@ -90,7 +90,7 @@ class Specification:
     optimizer: Component
     criterion: Component
     loss: Component = field(default_factory=lambda: Component("cross_entropy"))
-    batch_size: int = 200
+    batch_size: int | str = 200  # or "full"
     precision: str = "tf32"
     options: dict[str, Any] = field(default_factory=dict)  # such as `crop` and `normalize`, without defaults
     plugins: dict[str, Plugin] = field(default_factory=dict)  # by reference, as the study file wrote it

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from study.core.specification import Specification
-from study.core.splits import TRAIN, VAL
+from study.core.splits import GROUPS, TRAIN, VAL
 from study.data.augmentation import Augmentation
 from study.data.batches import Batch, Pass
 from study.data.conditions import Conditions
@@ -55,7 +55,7 @@ class ResidentSource:
 
     def __init__(self, data: Resident, specification: Specification, seed: int) -> None:
         self.device, self.input_shape = data.device, data.input_shape
-        self._seed, self._batch_size = seed, specification.batch_size
+        self._seed = seed
         self._augmentation = Augmentation.of(specification.options, data.input_shape)
         self._others = {name: split for name, split in data.splits.items() if name != TRAIN}
 
@@ -75,11 +75,19 @@ class ResidentSource:
         self._pool, self._train, self._validation = pool, rows[: len(train)], rows[len(train) :]
 
         self.training_size = len(train)
+        self._batch_size = size if isinstance(size := specification.batch_size, int) else len(train)
+        self._chances = None
+        if balance := specification.options.get("balance"):
+            members = (pool.y if balance == "classes" else pool.extras[GROUPS])[self._train].cpu().numpy()
+            weights = 1 / np.bincount(members)[members]
+            self._chances = weights / weights.sum()
         whole, rest = divmod(len(train), self._batch_size)
         self.steps = whole + (rest > 1)  # a last batch of one is skipped, as batch normalisation needs two
 
     def samples(self, epoch: int) -> list[Tensor]:
-        table = self._train[self._placed(np.random.default_rng([self._seed, epoch]).permutation(self.training_size))]
+        generator, size = np.random.default_rng([self._seed, epoch]), self.training_size
+        order = generator.permutation(size) if self._chances is None else generator.choice(size, size, p=self._chances)
+        table = self._train[self._placed(order)]
         if self._augmentation is not None:
             draws = self._augmentation.draw(np.random.default_rng([self._seed, epoch, 2]), self.training_size)
             table = torch.column_stack([table, self._placed(draws)])

@@ -48,7 +48,7 @@ def for_inference(
     return (nn.Sequential(*before, built, *after) if before or after else built).eval()
 
 
-def criterion(component: Component, plugins: Mapping[str, Plugin]) -> criteria.Criterion:
+def criterion(component: Component, plugins: Mapping[str, Plugin], **supplied: Any) -> criteria.Criterion:
     cls, arguments = resolve(component, plugins, criteria.lookup)
-    built: criteria.Criterion = cls(**arguments)
+    built: criteria.Criterion = cls(**arguments | supplied)
     return built

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -39,6 +39,7 @@ class Optimizer:
         self._deviation = noise / math.sqrt(max(1, sum(weight.numel() for weight in self._weights)))
         # A tensor on a GPU, because a CUDA graph would freeze a Python number, but reads a tensor at each replay.
         self._lr: Any = self._weights[0].new_full((), lr).float() if self._weights and self._weights[0].is_cuda else lr
+        self._scaled_decay: Tensor | None = None
         self._state: dict[str, list[Tensor]] = {}
 
     def state(self) -> dict[str, Tensor]:
@@ -50,6 +51,12 @@ class Optimizer:
             self._lr.fill_(self._full_lr * scale)
         else:
             self._lr = self._full_lr * scale
+
+    def scale_decay(self, scale: float) -> None:
+        """For a criterion that scales the whole objective, of which the decay's penalty is a part."""
+        if self._decay:
+            kept = self._weights[0].new_empty(()) if self._scaled_decay is None else self._scaled_decay
+            self._scaled_decay = kept.fill_(self._decay * scale)
 
     def look_ahead(self, backward: Callable[[], object]) -> None:
         """Called between the backward pass and `step`. `backward` computes the batch's gradient again."""
@@ -65,6 +72,10 @@ class Optimizer:
                 if weight.grad is not None:
                     weight.grad.add_(torch.randn_like(weight), alpha=self._deviation)
         decayed = sum(index < len(self._weights) for index in used) if self._decay else 0
+        if self._scaled_decay is not None:  # the fused kernels take no tensor for it
+            for weight in (self._parameters[index] for index in used[:decayed]):
+                cast(Tensor, weight.grad).addcmul_(weight, self._scaled_decay)
+            decayed = 0
         for group, decay in ((used[:decayed], self._decay), (used[decayed:], 0.0)):
             if group:
                 parameters = [self._parameters[index] for index in group]
@@ -138,6 +149,10 @@ class Adam(Optimizer):
         }
         steps = [torch.zeros((), device=parameter.device) for parameter in self._parameters]
         self._state = {"mean": self._zeros(), "square": self._zeros(), "steps": steps}
+
+    def scale_decay(self, scale: float) -> None:
+        if not self._settings["decoupled_weight_decay"]:
+            super().scale_decay(scale)
 
     def _update(self, parameters: list[Tensor], gradients: list[Any], state: dict[str, Any], decay: float) -> None:
         adam(

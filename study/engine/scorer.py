@@ -1,16 +1,20 @@
 """From a model's outputs to its metrics on each split, on the device."""
 
+import reprlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from study.core.columns import MetricColumn
-from study.core.metrics import Metric
+from study.core.metrics import REGISTRY, Metric
 from study.core.plan import Goal
-from study.core.splits import TEST, TRAIN
+from study.core.plugins import resolve
+from study.core.splits import GROUPS, TEST, TRAIN
 from study.data.batches import Pass
 from study.engine import components
 from study.engine.losses import Loss
@@ -42,6 +46,7 @@ class Scorer:
         self._inputs = {name for metric in metrics for name in metric.inputs}
         self._test: dict[str, Tensor] = {}
         self.training_losses = torch.empty(0)  # of the latest evaluation, in float64
+        self._num_groups: int | None = None
 
     def score(self, passes: Sequence[Pass], outputs: Sequence[Tensor]) -> dict[str, Tensor]:
         """Float64 scalars by column. A metric is left out where it does not apply, or a split lacks its inputs."""
@@ -55,10 +60,12 @@ class Scorer:
                 inputs |= {"losses": inputs["losses"].double(), "num_classes": self._outputs}
                 if split == TRAIN:
                     self.training_losses = inputs["losses"]
+                if GROUPS in each.extras:
+                    inputs["num_groups"] = self._count_groups(passes)
                 for column in self._columns.get(split, ()):
                     metric = self._metrics[column.metric.name]
-                    if metric.applies_to(each.labels.is_floating_point()) and inputs.keys() >= set(metric.inputs):
-                        scores[column.name] = metric.compute(inputs).double().reshape(())
+                    if metric.applies_to(each.labels.is_floating_point()) and metric.can_use(inputs):
+                        scores[column.name] = _computed(metric, inputs, split).to(each.labels.device)
         return scores
 
     def test_results(self) -> dict[str, Tensor]:
@@ -73,6 +80,12 @@ class Scorer:
             "confidence": _FROM_OUTPUTS["confidence"](test["outputs"]),
         }
 
+    def _count_groups(self, passes: Sequence[Pass]) -> int:
+        """Only the first call waits for the device."""
+        if self._num_groups is None:
+            self._num_groups = 1 + max(int(each.extras[GROUPS].max()) for each in passes if GROUPS in each.extras)
+        return self._num_groups
+
     def _per_example(self, examples: Pass, outputs: Tensor) -> dict[str, Tensor]:
         labels = examples.labels
         found = {**examples.extras, "losses": self._loss(outputs, labels), "outputs": outputs, "labels": labels}
@@ -85,10 +98,32 @@ class Scorer:
 
 
 def _computable(metric: Metric, device: torch.device) -> Metric:
-    """A risk gets its function here, because its criterion needs torch and may be a user's code."""
+    """A risk and a user's metric get their function here, because it needs torch and may be a user's code."""
+    if metric.own is not None:
+        function, arguments = resolve(metric.own.function, metric.own.plugins, REGISTRY.__getitem__)
+        return replace(metric, function=partial(_call_own, partial(function, **arguments)))
     if metric.risk is None:
         return metric
-    return replace(metric, function=components.criterion(metric.risk.criterion, metric.risk.plugins).to(device).value)
+    criterion = components.criterion(metric.risk.criterion, metric.risk.plugins).to(device)
+    return replace(metric, function=lambda losses: criterion.value(losses))
+
+
+def _computed(metric: Metric, inputs: dict[str, Any], split: str) -> Tensor:
+    try:
+        return metric.compute(inputs).double().reshape(())
+    except Exception as error:
+        error.add_note(f"in the metric {metric.name} on the split {split}")
+        raise
+
+
+def _call_own(function: Callable[..., object], **inputs: Any) -> Tensor:
+    """It gets copies on the CPU, which it may change or hand to scikit-learn."""
+    result = function(**{k: v.to("cpu", copy=True) if isinstance(v, Tensor) else v for k, v in inputs.items()})
+    number = np.asarray(result.detach().double().cpu() if isinstance(result, Tensor) else result)
+    if number.size != 1 or number.dtype.kind not in "buif":
+        given = f"{number.size} numbers" if number.dtype.kind in "buif" else reprlib.repr(result)
+        raise TypeError(f"a metric must return one number, or NaN where it is undefined, and this returned {given}")
+    return torch.tensor(float(number.item()), dtype=torch.float64)
 
 
 def _rows(per_example: dict[str, Tensor], rows: Tensor | None) -> dict[str, Tensor]:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from criteria.families.groups import GroupPenalty, OverGroups
 from criteria.families.threshold import ThresholdCriterion
 from study.core.columns import LEARNED
 from study.core.history import THRESHOLD_TARGET
@@ -17,6 +18,7 @@ from study.core.specification import Specification
 from study.data.batches import Batch, BatchSource
 from study.data.resident import Resident
 from study.engine import components, evaluation, losses, normalization
+from study.engine.extras import Extras
 from study.engine.fast import convolutions, layout, mlp
 from study.engine.fast.paths import CHANNELS_LAST, DIRECT, FOLDED, choose
 from study.engine.optimizers import OPTIMIZERS, Tensors
@@ -50,7 +52,8 @@ class Training:
         self._normalization = normalization.fitted(specification.options.get("normalize", False), self.source)
         self._seed_torch(seed)
         self.model = components.model(specification, data.input_shape, data.outputs).to(data.device)
-        self.criterion = components.criterion(specification.criterion, specification.plugins).to(data.device)
+        self.extras = Extras(specification, self.source, data.outputs)
+        self.criterion = self.extras.criterion().to(data.device)
         self.loss = losses.build(specification)
         self._scale = normalization.fitted_to_labels(specification.options.get("normalize_labels", False), self.source)
         if self._scale is not None:
@@ -83,7 +86,7 @@ class Training:
         with self.autocast():
             outputs = self._network(batch.inputs)
         outputs = outputs.float() if self.specification.precision == "bf16" else outputs
-        return self.criterion(self.loss(outputs, batch.labels))
+        return self.criterion(self.loss(outputs, batch.labels), **self.extras.of(batch, outputs))
 
     def autocast(self) -> contextlib.AbstractContextManager[object]:
         if self.specification.precision != "bf16":
@@ -109,6 +112,9 @@ class Training:
         self.reseed()
         self._network.train()
         self._optimizer.scale_lr(self._schedule.scale(self.epoch, self._goal.epochs))
+        self.extras.epoch.fill_(self.epoch)
+        if isinstance(self.criterion, GroupPenalty):
+            self._optimizer.scale_decay(self.criterion.scale(self.epoch))
         self._objectives.zero_()
         self._gradient_norms.zero_()
         self._steps = self.source.steps
@@ -131,12 +137,13 @@ class Training:
         passes = self.source.passes()
         metrics = self.scorer.score(passes, self.outputs(*(each.chunks for each in passes)))
         metrics[NORM.name] = evaluation.norm(self.model)
-        for name, parameter in self.criterion.named_parameters():
+        named = self.criterion.criterion if isinstance(self.criterion, OverGroups) else self.criterion
+        for name, parameter in named.named_parameters():
             if parameter.numel() == 1:
                 metrics[LEARNED + name] = parameter.double().reshape(())
-        if isinstance(self.criterion, ThresholdCriterion) and LEARNED + "theta" in metrics:
-            every = math.ceil(len(self.scorer.training_losses) / _TARGET_EXAMPLES)
-            metrics[THRESHOLD_TARGET] = self.criterion.best_threshold(self.scorer.training_losses[::every])
+        if isinstance(named, ThresholdCriterion) and LEARNED + "theta" in metrics:
+            seen = self.extras.as_the_criterion_sees(self.scorer.training_losses)
+            metrics[THRESHOLD_TARGET] = named.best_threshold(seen[:: math.ceil(len(seen) / _TARGET_EXAMPLES)])
         if self._goal.gradient_norm:
             metrics[GRADIENT_NORM.name] = self._gradient_norms / self._steps  # NaN before the first step
         *numbers, objectives = torch.stack([*metrics.values(), self._objectives]).tolist()
@@ -199,7 +206,8 @@ class Training:
     def _direct_step(self) -> mlp.Direct:
         loss = self.specification.loss
         is_plain = loss.name == "cross_entropy" and not any(loss.parameters.values())
-        return mlp.Direct(self.model, self.criterion, None if is_plain else self.loss)
+        is_plain = is_plain and "outputs" not in self.extras.of_a_batch
+        return mlp.Direct(self.model, self.criterion, None if is_plain else self.loss, self.extras)
 
     def _seed_torch(self, seed: int) -> None:
         torch.default_generator.manual_seed(seed)

@@ -2,11 +2,13 @@
 
 import inspect
 import json
+import logging
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import criteria
-from criteria import registry
+from criteria import extras, registry
 from criteria.base import ParameterError
 from search_spaces import schema
 from search_spaces.document import Document, Key
@@ -17,6 +19,7 @@ from study.core.specification import Component, Plugin
 from study.planning.identity import BoundComponent
 
 Locate = Callable[[str | None], Key]  # from a parameter's name, or None for the component's own name, to its key
+log = logging.getLogger(__name__)
 
 
 class Binder:
@@ -69,6 +72,18 @@ class Binder:
             raise self._document.error(locate(None), f"{reference} must be a Python function, {form}")
         return self.function(reference, written, locate, supplied=(leading[0],))
 
+    def metric(
+        self, reference: str, written: dict[str, Any], inputs: tuple[str, ...], locate: Locate
+    ) -> BoundComponent:
+        """A user's metric, whose `extras` are the `inputs` that it names."""
+        function = self._load(reference, locate(None))
+        declared = inspect.signature(function).parameters if inspect.isfunction(function) else {}
+        named = {name: declared[name].default is declared[name].empty for name in inputs if name in declared}
+        if not named:
+            form = f"that names some of {', '.join(inputs[:4])} as its arguments, as in def top2(outputs, labels)"
+            raise self._document.error(locate(None), f"{reference} must be a Python function {form}")
+        return replace(self._bind(reference, function, rounded(written), locate, tuple(named))[0], extras=named)
+
     def takes(self, reference: str, argument: str, key: Key) -> bool:
         """Whether a user's function has an argument of this name, or takes any."""
         try:
@@ -90,14 +105,18 @@ class Binder:
                 cure = "A method with a label of its own names its criterion, as in {criterion: cvar}"
                 raise self._document.error(locate(None), f"{error}. {cure}") from None
             cls = criteria.lookup(name)
-        bound, arguments = self._bind(name, cls, written, locate)
+        supplied = _of_the_data(name, cls, written if is_own else {})
+        bound, arguments = self._bind(name, cls, written, locate, tuple(supplied))
+        bound = replace(bound, extras=extras.named_by(cls) | supplied)
+        if is_own and supplied:  # it cannot be built without the data, so the trial step checks its parameters
+            return bound
         try:
             built = cls(**arguments)
         except ParameterError as error:
             raise self._document.error(locate(error.parameter), str(error)) from None
         except Exception as error:
             raise self._document.error(locate(None), plugins.explain(error, bound.plugins.values())) from None
-        return BoundComponent(bound.component, bound.changed, bound.plugins, is_mean=built.is_mean and not is_own)
+        return replace(bound, is_mean=built.is_mean and not is_own)
 
     def _bind(
         self, name: str, function: Any, written: dict[str, Any], locate: Locate, supplied: tuple[str, ...] = ()
@@ -128,6 +147,21 @@ class Binder:
             return plugins.load(self._plugins[reference])
         except InputError as error:
             raise self._document.error(key, str(error)) from None
+
+
+def _of_the_data(name: str, cls: type, written: dict[str, Any]) -> dict[str, bool]:
+    """What the engine gives a criterion's constructor, and whether each is required.
+
+    An argument of such a name that the file gives, or that has a default other than None, is the criterion's own.
+    """
+    supplied = {}
+    for key, parameter in inspect.signature(cls).parameters.items():
+        if key in extras.OF_THE_DATA and key not in written:
+            if parameter.default is None or parameter.default is parameter.empty:
+                supplied[key] = parameter.default is parameter.empty
+            else:
+                log.warning("%s keeps its default %s=%r: remove that to get the data's", name, key, parameter.default)
+    return supplied
 
 
 def _names_function(value: Any, parameter: inspect.Parameter | None) -> bool:

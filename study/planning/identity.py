@@ -16,6 +16,7 @@ class BoundComponent:
     changed: dict[str, Any]
     plugins: dict[str, Plugin] = field(default_factory=dict)
     is_mean: bool = False
+    extras: dict[str, bool] = field(default_factory=dict)  # what it asks the engine for, and whether each is required
 
     @property
     def identity_payload(self) -> list[Any]:

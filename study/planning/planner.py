@@ -2,24 +2,24 @@
 
 import itertools
 import json
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from search_spaces.document import Document
 from search_spaces.expansion import Point
-from search_spaces.grids import rounded
 from search_spaces.loader import SearchSpace
+from search_spaces.recipes import YIELD_TO_PLUGINS
 from study.analysis.rules import RuleError, checked
-from study.core import columns, history, metrics
-from study.core.errors import InputError, choices
+from study.core import columns
+from study.core.errors import InputError
+from study.core.metrics import INPUTS
 from study.core.plan import Goal, Plan, Resources, Rule, Setting, Trial
-from study.core.specification import Data, Risk, Specification, digest
-from study.core.splits import TRAIN
+from study.core.specification import Data, Specification
+from study.core.splits import GROUPS, TRAIN, is_further
 from study.engine import components
 from study.execution.packs import Prepared
-from study.planning import identity, preflight, split_checks
+from study.planning import extras, identity, metric_check, preflight, requested, split_checks
 from study.planning.binder import Binder
 from study.planning.datasets import BoundData, Datasets
 from study.planning.identity import BoundComponent
@@ -29,7 +29,6 @@ from study.store.store import Store
 Parts = dict[str, BoundComponent]  # a setting's criterion, model, loss and optimizer
 
 _SETTINGS_TRIED = 3
-_RISK_LABEL = re.compile(r"[a-z][a-z0-9_]*")
 
 
 @as_input_error()
@@ -38,13 +37,15 @@ def prepare(space: SearchSpace, store: Store | None = None) -> Prepared:
     file, document = space.file, space.document
     binder = Binder(document)
     # Names first, so that a misspelling is reported without waiting for a download.
-    requested = (*_risks(space, binder), *_metrics(space))
-    parts = [_parts(point, binder, document) for point in space.points]
+    metrics = (*requested.risks(space, binder), *requested.named(space, binder))
+    points = [_with_own_keys(point, binder, document) for point in space.points]
+    parts = [_parts(point, binder, document) for point in points]
+    _rule(space, Goal(epochs=file.epochs, requested=metrics, every=file.evaluate_every), before_the_data=True)
     datasets = Datasets(space, binder, store)
-    bound = [(point, each, datasets.bind(point.recipe)) for point, each in zip(space.points, parts, strict=True)]
+    bound = [(point, each, datasets.bind(point.recipe)) for point, each in zip(points, parts, strict=True)]
     goal = Goal(
         epochs=file.epochs,
-        requested=requested,
+        requested=metrics,
         further_splits=datasets.further_splits(),
         every=file.evaluate_every,
         gradient_norm=file.gradient_norm,
@@ -53,9 +54,9 @@ def prepare(space: SearchSpace, store: Store | None = None) -> Prepared:
     trials: list[Trial] = []
     costs = {}
     measured_on: dict[str, str] = {}
-    for labels, points in itertools.groupby(bound, lambda each: (each[0].task, each[0].method)):
+    for labels, of_method in itertools.groupby(bound, lambda each: (each[0].task, each[0].method)):
         firsts = []
-        for setting, recipes in _grid(list(points), goal, file.seeds):
+        for setting, recipes in _grid(list(of_method), goal, file.seeds, document):
             for seed, (recipe, data) in recipes.items():
                 training, key = identity.training_id(recipe, seed), (data or setting.specification.data).key
                 if measured_on.setdefault(training, key) != key:  # a training's history has one column of each name
@@ -64,6 +65,7 @@ def prepare(space: SearchSpace, store: Store | None = None) -> Prepared:
                 trials.append(Trial(id=trial, training=training, seed=seed, setting=setting, data=data))
             firsts.append(trials[-len(recipes)])
         costs[labels] = _try(firsts, goal, datasets, document)
+    _check_metrics(trials, datasets, goal, rule, document)
     plan = Plan(
         name=space.name,
         goal=goal,
@@ -87,41 +89,28 @@ def prepare(space: SearchSpace, store: Store | None = None) -> Prepared:
 def check_names(space: SearchSpace) -> None:
     """Checks the criteria and the metrics alone, for a study whose data may be on a cluster."""
     binder = Binder(space.document)
-    for point in space.points:
+    for point in (_with_own_keys(each, binder, space.document) for each in space.points):
         binder.criterion(point.criterion, point.parameters, ("methods", point.method))
-    _metrics(space)
+    requested.named(space, binder)
 
 
-def _risks(space: SearchSpace, binder: Binder) -> Iterator[metrics.Metric]:
-    for label, written in space.file.risks.items():
-        at, parameters = ("risks", label), rounded(written or {})
-        if not _RISK_LABEL.fullmatch(label) or history.has_reserved_ending(label):
-            ends = ", ".join(history.RESERVED_ENDINGS)
-            raise space.document.error(
-                at, f"a risk's label takes a-z, 0-9 and _, as in cvar90, and cannot end in {ends}"
-            )
-        bound = binder.criterion(str(parameters.pop("criterion", label)), parameters, at)
-        risk = Risk(key=digest(bound.identity_payload), criterion=bound.component, plugins=bound.plugins)
-        yield metrics.of_risk(label, risk)
+def _with_own_keys(point: Point, binder: Binder, document: Document) -> Point:
+    """Moves a key such as `balance` to the recipe, unless the user's criterion has an argument of that name."""
+    at = ("methods", point.method, "criterion")
+    keys = [key for key in YIELD_TO_PLUGINS if key in point.parameters and not binder.takes(point.criterion, key, at)]
+    return point.with_recipe_keys(document, keys) if keys else point
 
 
-def _metrics(space: SearchSpace) -> list[metrics.Metric]:
-    known = metrics.on_request()
-    for place, name in enumerate(space.file.metrics):
-        if name not in known:
-            raise space.document.error(("metrics", place), f"unknown metric {name!r}: {choices(name, known)}")
-    wanted = [known[name] for name in dict.fromkeys(space.file.metrics)]
-    for regression in {point.recipe.dataset.regression for point in space.points}:
-        if unfit := ", ".join(metric.name for metric in wanted if not metric.applies_to(regression)):
-            needs = "classes, and regression has none" if regression else "regression: true"
-            raise space.document.error(("metrics",), f"these metrics need {needs}: remove {unfit}")
-    return wanted
-
-
-def _rule(space: SearchSpace, goal: Goal) -> Rule:
+def _rule(space: SearchSpace, goal: Goal, before_the_data: bool = False) -> Rule:
     regression = any(point.recipe.dataset.regression for point in space.points)
     written = space.file.select.model_dump()
     written["metric"] = written["metric"] or ("val_loss" if regression else "val_acc")
+    if before_the_data:  # only the data says which further splits there are
+        words = [
+            name.split("_") for name in (written["metric"], written["prefer"]) if name and name not in goal.columns
+        ]
+        if any(is_further("_".join(each[:2])) and len(each) > 2 for each in words):
+            return Rule()
     try:
         return checked(Rule(**written), goal, regression, in_file=True)
     except RuleError as error:
@@ -142,7 +131,7 @@ def _parts(point: Point, binder: Binder, document: Document) -> Parts:
 
 
 def _grid(
-    points: Sequence[tuple[Point, Parts, BoundData]], goal: Goal, seeds: Sequence[int]
+    points: Sequence[tuple[Point, Parts, BoundData]], goal: Goal, seeds: Sequence[int], document: Document
 ) -> list[tuple[Setting, dict[int, tuple[str, Data | None]]]]:
     """One method's distinct settings on one task. For each seed they have their recipe's identity, and any own data."""
     distinct: dict[str, tuple[Point, Parts, BoundData, dict[str, Any]]] = {}
@@ -156,21 +145,24 @@ def _grid(
     grid = []
     for point, parts, data, values in distinct.values():
         plugins = {reference: plugin for part in parts.values() for reference, plugin in part.plugins.items()}
+        supplied = extras.supplied(point, parts["criterion"], data.by_seed.get(seeds[0], data.shared), document)
+        options = point.recipe.steps.model_dump(exclude_defaults=True, exclude={"batch_size", "precision"})
         specification = Specification(
             data=data.shared,
             **{name: part.component for name, part in parts.items()},
             batch_size=point.recipe.steps.batch_size,
             precision=point.recipe.steps.precision,
-            options=point.recipe.steps.model_dump(exclude_defaults=True, exclude={"batch_size", "precision"}),
+            options=options | ({"extras": supplied} if supplied else {}),
             plugins=plugins | data.shared.plugins,
         )
         edge = any(values[key] in pair for key, pair in ends.items())
         setting = Setting(task=point.task, method=point.method, values=values, edge=edge, specification=specification)
         changed = point.recipe.steps.model_dump(exclude_defaults=True)
-        shared = identity.recipe_id(specification, parts, changed, goal)
-        recipes: dict[int, tuple[str, Data | None]] = dict.fromkeys(seeds, (shared, None))
-        for seed, own in data.by_seed.items():
-            recipes[seed] = identity.recipe_id(replace(specification, data=own), parts, changed, goal), own
+        identities = {}
+        for seed, own in (data.by_seed or {seeds[0]: data.shared}).items():
+            seen = extras.identity_payload(point, parts["criterion"], supplied, own)
+            identities[seed] = identity.recipe_id(replace(specification, data=own), parts, changed | seen, goal)
+        recipes = {seed: (identities.get(seed, identities[seeds[0]]), data.by_seed.get(seed)) for seed in seeds}
         grid.append((setting, recipes))
     return grid
 
@@ -184,6 +176,22 @@ def _value(key: str, point: Point, parts: Parts) -> Any:
 
 def _is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def _check_metrics(trials: Sequence[Trial], datasets: Datasets, goal: Goal, rule: Rule, document: Document) -> None:
+    wanted = [metric.name for metric in goal.requested if not metric.can_use(set(INPUTS) - {GROUPS})]
+    if wanted and not any(examples.groups for examples in datasets.examples.values()):
+        cure = "name them with the dataset's key group, or give arrays such as g_train and g_test"
+        raise document.error(("metrics",), f"{', '.join(wanted)} needs groups, and the data has none: {cure}")
+    first: dict[str, Trial] = {}
+    for trial in trials:
+        first.setdefault(trial.setting.task, trial)
+    for task, trial in first.items():
+        examples = datasets.examples[trial.specification.data.key]
+        try:
+            metric_check.check(task, trial.specification, trial.seed, examples, goal, rule)
+        except InputError as error:
+            raise document.error(("metrics",) if goal.requested else ("select",), str(error)) from None
 
 
 def _try(trials: Sequence[Trial], goal: Goal, datasets: Datasets, document: Document) -> float:

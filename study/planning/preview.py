@@ -1,6 +1,7 @@
 """What `run` would do, without doing it."""
 
 import json
+import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -75,9 +76,11 @@ def preview(plan: Plan, location: str, reasons: Mapping[str, str], estimate: Est
 
 def _verdicts(settings: list[Setting]) -> str:
     specifications = [setting.specification for setting in settings]
+    specifications = [each for each in specifications if not each.options.keys() & {"over", "extras"}]
+    sees_more = len(specifications) < len(settings)
     distinct = list({json.dumps(each.criterion.parameters): each for each in specifications}.values())
-    found: list[str] = []
-    for specification in distinct[:: -(-len(distinct) // _MOST_VERDICTS)]:
+    found = ["does not apply: it sees more than the losses"] if sees_more else []
+    for specification in distinct[:: max(1, math.ceil(len(distinct) / _MOST_VERDICTS))]:
         try:
             found.append(
                 criteria.check_collapse(components.criterion(specification.criterion, specification.plugins)).verdict

@@ -69,7 +69,7 @@ def test_a_registered_metric_is_measured_selected_on_tracked_and_reported(regist
     assert "Test top-2 accuracy (%)" in page and "the highest validation top-2 accuracy" in page
     tracked = study.load(tracking_uri=f"sqlite:///{folder}/mlflow.db", experiment="wider")
     assert tracked.select().choices.equals(choices)
-    assert "top2" in json.loads(command("schema").out)["properties"]["metrics"]["items"]["enum"]
+    assert "top2" in json.loads(command("schema").out)["properties"]["metrics"]["items"]["anyOf"][0]["enum"]
 
 
 def test_a_further_split_is_measured_selected_on_tracked_and_reported(reader, folder):

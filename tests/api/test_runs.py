@@ -189,7 +189,14 @@ def test_every_built_in_criterion_trains(folder):
         "mean_variance": {"c": 0.1},
     }
     methods = {name: parameters.get(name, {}) for name in criteria.names()}
-    changes = {"seeds": 1, "epochs": 8, "optimizer": {"lr": 0.03}, "methods": methods, "checkpoint": {"keep": "none"}}
+    changes = {
+        "dataset": {"name": "digits", "group": "class"},
+        "seeds": 1,
+        "epochs": 8,
+        "optimizer": {"lr": 0.03},
+        "methods": methods,
+        "checkpoint": {"keep": "none"},
+    }
     trials = study.run(SMALL | changes, folder, progress=False).trials().set_index("method")
     assert (trials["status"] == "complete").all()
     assert trials["norm"].nunique() == len(methods)

@@ -69,9 +69,25 @@ SETTINGS = [
     ("cpt", {}),
     ("cpt", {"reference": 1, "power": 0.5, "loss_weighting": 0.28, "gain_weighting": 0.9}),
     ("cpt", {"reference": 2, "power": 1, "loss_weighting": 1, "gain_weighting": 1}),
+    *[("focal", {"gamma": gamma}) for gamma in (0.5, 2)],
+    *[("gce", {"q": q}) for q in (1e-9, 0.7)],
+    # In the tests' batches of seven, these drop whole examples, so the objective equals the value.
+    ("doro", {"epsilon": 1 / 7, "beta": 0.6}),
+    ("doro", {"epsilon": 2 / 7, "radius": 0.3}),
+]
+
+# Those that see more than the losses, for two groups and three classes.
+WITH_EXTRAS = [
+    ("group_dro", {"step": 0.5, "adjustment": 2, "group_sizes": [90, 10]}),
+    ("vrex", {"penalty": 100, "warmup": 1, "num_groups": 2}),
+    ("irm", {"penalty": 100, "warmup": 1, "num_groups": 2}),
+    ("logit_adjusted", {"class_sizes": [80, 20, 0]}),
 ]
 
 MEANS = [
+    ("focal", {"gamma": 0}),
+    ("gce", {"q": 0}),
+    ("doro", {"epsilon": 0, "beta": 0}),
     ("mean", {}),
     *[
         (name, {key: 0, "threshold": mode})

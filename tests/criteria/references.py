@@ -185,3 +185,17 @@ def cpt(xs, reference=0, power=0.88, aversion=2.25, loss_weighting=0.69, gain_we
 
     hurt = choquet([aversion * max(x - reference, 0) ** power for x in xs], weighting(loss_weighting))
     return hurt - choquet([max(reference - x, 0) ** power for x in xs], weighting(gain_weighting))
+
+
+def focal(xs, gamma):
+    return mean([max(-mp.expm1(-x), 0) ** gamma * x for x in xs])
+
+
+def gce(xs, q):
+    return mean([-mp.expm1(-q * x) / q for x in xs])
+
+
+def doro(xs, epsilon, beta=None, radius=None):
+    """Each loss is repeated seven times, so that a share of sevenths is a whole number of them."""
+    rest = sorted(xs * 7)[: round(7 * len(xs) * (1 - epsilon))]
+    return cvar(rest, beta) if radius is None else dro(rest, radius)

@@ -7,17 +7,17 @@ import torch
 
 import criteria
 from criteria.testing import check_criterion
-from tests.criteria.cases import MEANS, SETTINGS, doubles, each, exactly
+from tests.criteria.cases import MEANS, SETTINGS, WITH_EXTRAS, doubles, each, exactly
 
 LOSSES = doubles([[0.31, 2.9, 1.17, 0.05, 4.2, 1.83, 0.77], [3.3, 0.62, 0.11, 2.45, 2.6, 1.4, 0.95]])
 THRESHOLDED = [("cvar", {"beta": 0.6}), ("dro", {"radius": 0.3}), ("dro", {"radius": 0.3, "order": 3})]
 
 
 def test_the_settings_cover_every_criterion():
-    assert {name for name, _ in SETTINGS} == set(criteria.names())
+    assert {name for name, _ in SETTINGS + WITH_EXTRAS} == set(criteria.names())
 
 
-@each(SETTINGS)
+@each(SETTINGS + WITH_EXTRAS)
 def test_keeps_the_contract_and_its_declared_properties(name, parameters):
     check_criterion(criteria.create(name, **parameters))
 

@@ -109,4 +109,6 @@ def _has_own_code(specification: Specification) -> bool:
 
 def _shared_recipe(specification: Specification, seed: int | None) -> str:
     """A hash of all but the criterion and the optimizer."""
-    return digest([replace(specification, criterion=Component(""), optimizer=Component("")).to_json(), seed])
+    options = {name: value for name, value in specification.options.items() if name not in ("extras", "over")}
+    shared = replace(specification, criterion=Component(""), optimizer=Component(""), options=options)
+    return digest([shared.to_json(), seed])

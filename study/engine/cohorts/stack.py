@@ -42,7 +42,7 @@ class Stack:
 
     def step(self, sample: Tensor) -> None:
         first, count = self._members[0], len(self._members)
-        x, y, *_ = first.batch(sample)
+        x, y, *_ = batch = first.batch(sample)
         with first.autocast():
             outputs = self._forward(x.flatten(1))
         losses = first.loss(outputs.float().flatten(0, 1), y.expand(count, *y.shape).flatten(0, 1)).view(count, -1)
@@ -50,7 +50,7 @@ class Stack:
 
         @torch.no_grad()
         def differentiate(index: int) -> None:
-            objective, upstream = self._loss_gradients[index](values[index])
+            objective, upstream = self._loss_gradients[index](values[index], **self._members[index].extras.of(batch))
             objectives[index].copy_(objective)
             shares[index].copy_(upstream)
 

@@ -25,10 +25,10 @@ class LossGradient:
     def __init__(self, criterion: Criterion, device: torch.device) -> None:
         self._criterion, self._closed_form = criterion, _closed_form(criterion, device)
 
-    def __call__(self, losses: Tensor) -> tuple[Tensor, Tensor]:
+    def __call__(self, losses: Tensor, **extras: Tensor) -> tuple[Tensor, Tensor]:
         """Returns a number that is finite only if the objective is, and the gradient. Call it under `no_grad`."""
         if self._closed_form is None:
-            return differentiate(self._criterion, losses)
+            return differentiate(partial(self._criterion, **extras), losses)
         return losses.mean(), self._closed_form(losses)
 
 

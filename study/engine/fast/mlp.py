@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from criteria import Criterion
 from study.data.batches import Batch
 from study.engine import evaluation
+from study.engine.extras import Extras
 from study.engine.fast import gradients
 from study.engine.losses import Loss
 
@@ -62,8 +63,9 @@ class Layers:
 class Direct:
     """The forward and backward pass without autograd. A `loss` of None means plain cross-entropy."""
 
-    def __init__(self, model: nn.Module, criterion: Criterion, loss: Loss | None) -> None:
+    def __init__(self, model: nn.Module, criterion: Criterion, loss: Loss | None, extras: Extras) -> None:
         self._layers, self._criterion, self._loss = Layers.of(model), criterion, loss
+        self._extras = extras
         self._loss_gradient = gradients.LossGradient(criterion, self._layers.weight.device)
         self._gradients = [torch.empty_like(layer.weight) for layer in self._layers.hidden]
 
@@ -80,7 +82,7 @@ class Direct:
             tape.append((x, z, mean, inverse_deviation, h.relu_()))
             x = h
         outputs = torch.addmm(layers.bias.unsqueeze(1), layers.weight, x.T)
-        objective, upstream = self._objective(outputs, batch.labels)
+        objective, upstream = self._objective(outputs, batch)
         layers.weight.grad, layers.bias.grad = torch.mm(upstream, x), upstream.sum(1)
         upstream, above = upstream.T, layers.weight
         for layer, gradient in zip(reversed(layers.hidden), reversed(self._gradients), strict=True):
@@ -93,16 +95,17 @@ class Direct:
             layer.weight.grad, above = torch.mm(upstream.T, x, out=gradient), layer.weight
         return objective
 
-    def _objective(self, outputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    def _objective(self, outputs: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
         """The objective, and its gradient with respect to `outputs`, which have a column for each example."""
         if (loss := self._loss) is not None:
             objective, upstream = gradients.differentiate(
-                lambda rows: self._criterion(loss(rows, labels)), outputs.T.contiguous()
+                lambda rows: self._criterion(loss(rows, batch.labels), **self._extras.of(batch, rows)),
+                outputs.T.contiguous(),
             )
             return objective, upstream.T
-        logs, picked = outputs.log_softmax(0), labels.unsqueeze(0)
+        logs, picked = outputs.log_softmax(0), batch.labels.unsqueeze(0)
         losses = logs.gather(0, picked).neg_().squeeze(0)
-        objective, shares = self._loss_gradient(losses)
+        objective, shares = self._loss_gradient(losses, **self._extras.of(batch))
         return objective, logs.exp_().mul_(shares).scatter_add_(0, picked, shares.neg().unsqueeze(0))
 
 

@@ -26,7 +26,9 @@ def choose(specification: Specification, device: torch.device) -> tuple[str, ...
             chosen.append(DIRECT)
         # A stack's size affects its rounding, so it is not deterministic. SAM needs two passes, which a stack lacks.
         exact = specification.options.get("deterministic", False)
-        if on_gpu and not exact and specification.optimizer.name != "sam":
+        # Its criteria see only their losses, detached from the outputs.
+        sees_outputs = "outputs" in specification.options.get("extras", ())
+        if on_gpu and not exact and not sees_outputs and specification.optimizer.name != "sam":
             chosen.append(STACKED)
     elif models.is_torchvision(name) and name not in specification.plugins:
         chosen += [CHANNELS_LAST, SMALL_MAPS]

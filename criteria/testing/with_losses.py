@@ -1,6 +1,5 @@
-"""A contract test for criteria: call `check_criterion` in the tests of your own criterion."""
+"""The checks of a criterion that is a function of the losses alone. Each yields the faults that it finds."""
 
-import copy
 import itertools
 import math
 from collections.abc import Callable, Iterator
@@ -9,59 +8,6 @@ import torch
 from torch import Tensor
 
 from criteria.base import Criterion
-
-__all__ = ["check_criterion"]
-
-
-def check_criterion(criterion: Criterion, *, bound: float = 5.0, seed: int = 0) -> None:
-    """Raise an `AssertionError` that lists every fault of `criterion`, and how to fix each.
-
-    It checks shapes and dtypes, gradients, NaN, example weights, that no value is copied from the GPU to the CPU, that
-    parameters are registered, and each property that the criterion declares. The checks sample losses, so passing is
-    evidence and not proof. They run on copies, on the CPU, and do not change the global random state.
-
-    Args:
-        criterion: An instance, with the parameters that you mean to use.
-        bound: Losses are drawn from [0, bound].
-        seed: The seed of the random losses.
-
-    Example:
-        >>> import criteria
-        >>> check_criterion(criteria.create("cvar", beta=0.9))
-    """
-    if not isinstance(criterion, Criterion):
-        raise TypeError(f"check_criterion takes an instance of a subclass of criteria.Criterion, not {criterion!r}")
-    # An unregistered tensor cannot be copied or moved, so nothing else can be checked while there is one.
-    faults = list(_unregistered(criterion)) or list(_run_checks(criterion, bound, seed))
-    if faults:
-        lines = [f"{type(criterion).__name__} breaks the contract of a criterion:", *(f"- {f}" for f in faults)]
-        raise AssertionError("\n".join(lines))
-
-
-def _unregistered(criterion: Criterion) -> Iterator[str]:
-    for module in criterion.modules():
-        for name, attribute in vars(module).items():
-            members = attribute if isinstance(attribute, list | tuple) else [attribute]
-            if any(isinstance(member, Tensor) and member.requires_grad for member in members):
-                yield (
-                    f"parameters: {name} is not registered, so no optimizer updates it. "
-                    "Assign an nn.Parameter or nn.ParameterList, with no .to() after it"
-                )
-
-
-def _run_checks(criterion: Criterion, bound: float, seed: int) -> Iterator[str]:
-    """The first fault that each check finds, under the check's name."""
-    for check in _CHECKS:
-        with torch.random.fork_rng(devices=[]), torch.inference_mode(False), torch.enable_grad():
-            torch.default_generator.manual_seed(seed)
-            try:
-                fault = next(check(copy.deepcopy(criterion).to("cpu", torch.float64), bound), None)
-            except Exception as error:
-                fault = f"raised {type(error).__name__}: {error}"
-        if fault:
-            yield f"{check.__name__.strip('_').replace('_', ' ')}: {fault}"
-            if check is _one_batch:
-                return  # every other check would repeat this fault
 
 
 def _draw(bound: float, *shape: int) -> Tensor:
@@ -271,7 +217,7 @@ def _violation(smaller: Tensor, larger: Tensor) -> int | None:
     return int(excess.argmax()) if excess.max() > 0 else None
 
 
-_CHECKS = (
+CHECKS = (
     _one_batch,
     _leading_dimensions,
     _dtype,

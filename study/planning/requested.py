@@ -1,0 +1,77 @@
+"""The metrics that a study file asks for: its `risks`, built-in `metrics`, and the user's own functions."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from search_spaces import schema
+from search_spaces.document import Document, Key
+from search_spaces.grids import rounded
+from search_spaces.loader import SearchSpace
+from search_spaces.validation import check
+from study.core import history, metrics
+from study.core.errors import choices
+from study.core.metrics import Metric
+from study.core.specification import Risk, digest
+from study.planning.binder import Binder
+
+_NAME = re.compile(r"[a-z][a-z0-9_]*")
+
+
+def risks(space: SearchSpace, binder: Binder) -> Iterator[Metric]:
+    for label, written in space.file.risks.items():
+        at, parameters = ("risks", label), rounded(written or {})
+        if not _NAME.fullmatch(label) or history.has_reserved_ending(label):
+            ends = ", ".join(history.RESERVED_ENDINGS)
+            raise space.document.error(
+                at, f"a risk's label takes a-z, 0-9 and _, as in cvar90, and cannot end in {ends}"
+            )
+        bound = binder.criterion(str(parameters.pop("criterion", label)), parameters, at)
+        if needed := [name for name, is_required in bound.extras.items() if is_required]:
+            cure = "measure it under metrics, as worst_group_loss or a function of your own"
+            raise space.document.error(at, f"a risk sees only losses, and this needs {' and '.join(needed)}: {cure}")
+        risk = Risk(key=digest(bound.identity_payload), criterion=bound.component, plugins=bound.plugins)
+        yield metrics.of_risk(label, risk)
+
+
+def named(space: SearchSpace, binder: Binder) -> list[Metric]:
+    """The entries of `metrics`, each once."""
+    wanted: dict[str, Metric] = {}
+    for place, entry in enumerate(space.file.metrics):
+        at = ("metrics", place)
+        metric = (
+            _built_in(entry, space.document, at) if isinstance(entry, str) else _own(entry, space.document, binder, at)
+        )
+        if wanted.setdefault(metric.name, metric) != metric:
+            raise space.document.error(at, f"another metric is called {metric.name}: rename one")
+    for regression in {point.recipe.dataset.regression for point in space.points}:
+        if unfit := ", ".join(name for name, metric in wanted.items() if not metric.applies_to(regression)):
+            needs = "classes, and regression has none" if regression else "regression: true"
+            raise space.document.error(("metrics",), f"these metrics need {needs}: remove {unfit}")
+    return list(wanted.values())
+
+
+def _built_in(name: str, document: Document, at: Key) -> Metric:
+    known = metrics.on_request()
+    if schema.is_reference(name):
+        raise document.error(at, "write a metric of your own as {name: NAME, function: ./file.py:name, better: higher}")
+    if name not in known:
+        raise document.error(at, f"unknown metric {name!r}: {choices(name, known)}")
+    return known[name]
+
+
+def _own(entry: dict[str, Any], document: Document, binder: Binder, at: Key) -> Metric:
+    written = check(document, schema.OwnMetric, entry, lambda key: (*at, *key))
+    if not _NAME.fullmatch(written.name):
+        raise document.error((*at, "name"), "a metric's name takes a-z, 0-9 and _, as in top2")
+    if written.name in metrics.REGISTRY:
+        raise document.error((*at, "name"), f"{written.name} is a built-in metric: give yours another name")
+    arguments = dict(written.model_extra or {})
+    bound = binder.metric(written.function, arguments, metrics.INPUTS, lambda key: (*at, key or "function"))
+    own = metrics.OwnFunction(
+        key=digest(bound.identity_payload),
+        function=bound.component,
+        plugins=bound.plugins,
+        optional=tuple(name for name, is_required in bound.extras.items() if not is_required),
+    )
+    return metrics.of_function(written.name, own, written.better, tuple(bound.extras))
