@@ -95,7 +95,11 @@ def train(
 def _fit(function: Callable[..., Any], count: int, monitor: Monitor) -> str:
     """Runs `count` packs, and returns the cause of the last failure. What was trained must be read from the store."""
     failures = incidents.Incidents()
-    with tempfile.TemporaryDirectory(prefix="tune-", ignore_cleanup_errors=True) as folder, _quiet():
+    with (
+        tempfile.TemporaryDirectory(prefix="tune-", ignore_cleanup_errors=True) as folder,
+        _quiet(),
+        contextlib.suppress(_Aborted),
+    ):
         tune.Tuner(
             function,
             param_space={"pack": tune.grid_search(list(range(count)))},
@@ -116,6 +120,10 @@ def _attempts(outcomes: Mapping[str, Outcome]) -> set[str]:
     return {outcome.record.attempt for outcome in outcomes.values() if outcome.record}
 
 
+class _Aborted(BaseException):
+    """Not an `Exception`, after which Tune would wait for its dead workers until Ray ends this process."""
+
+
 class _Stopper(tune.Stopper):
     """Passes each `PackResult` to the monitor, and the monitor's decision to stop to Tune."""
 
@@ -130,6 +138,8 @@ class _Stopper(tune.Stopper):
         return False
 
     def stop_all(self) -> bool:
+        if self._monitor is not None and self._monitor.aborted:
+            raise _Aborted
         return self._monitor is not None and self._monitor.should_end()
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -28,7 +28,7 @@ class Monitor:
     def __init__(
         self, plan: Plan, items: Sequence[WorkItem], watcher: Watcher, driver: Lease, progress: Progress
     ) -> None:
-        self.interrupted = False
+        self.interrupted = self.aborted = False
         self.error: str | None = None
         self._plan, self._items, self._watcher, self._driver, self._progress = plan, items, watcher, driver, progress
         self._deadline: float | None = None
@@ -44,7 +44,7 @@ class Monitor:
 
     def abort(self, error: str) -> None:
         """Ends the launch without waiting for the workers, which are gone."""
-        self.error, self._deadline = error, 0.0
+        self.error, self.aborted = error, True
         self._progress.hide()
 
     @contextlib.contextmanager

@@ -22,7 +22,8 @@ def test_a_worker_killed_for_memory_and_a_dead_raylet_are_one_line_each(tmp_path
         [raylet] = driver.titled("raylet/raylet ")
         raylet.kill()
         assert driver.wait() == 1
-    said = [line for line in driver.output.splitlines()[1:] if line[3:4] != "%" and "MLflow" not in line]
+    after_start = driver.output.partition("1 trainings\n")[2].splitlines()
+    said = [line for line in after_start if line[3:4] != "%" and "MLflow" not in line]
     assert len(said) == 2, driver.output
     memory, died = said
     assert memory.startswith("warning: Ray killed a worker because its node was short of memory (")
