@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from benchmarks.engine.figures import Figure
 from benchmarks.engine.workloads import BATCH, MLP, RESNET, SEEDS, PlainLoop, specification
 from study.core.plan import Goal
 from study.core.specification import Component
-from study.core.splits import TEST
+from study.core.splits import GROUPS, TEST
 from study.engine.training import Training
 
 CPU = torch.device("cpu")
@@ -69,13 +70,18 @@ def mlp(repeats: int, root: Path | None) -> Iterator[Figure]:
 def objectives(repeats: int, root: Path | None) -> Iterator[Figure]:
     """Pairs of steps on one batch, as the machine's drift over an epoch is larger than the difference sought."""
     data = workloads.real("fashion_mnist", CPU, root)
-    for criterion in workloads.GRID[5::10]:
-        pair = {c.name: Training(specification(MLP, c), SEEDS[0], data, GOAL) for c in (workloads.MEAN, criterion)}
+    grouped = replace(data, splits={name: replace(s, extras={GROUPS: s.y % 4}) for name, s in data.splits.items()})
+    group_dro = specification(MLP, Component("group_dro"), options={"extras": [GROUPS, "group_sizes"]})
+    cases = [*((specification(MLP, each), data, 1.05) for each in workloads.GRID[5::10]), (group_dro, grouped, 1.1)]
+    for other, its_data, target in cases:
+        criterion = other.criterion
+        pair = {"mean": Training(specification(MLP), SEEDS[0], data, GOAL)}
+        pair[criterion.name] = Training(other, SEEDS[0], its_data, GOAL)
         batches = pair["mean"].source.samples(1)[: 40 * repeats]
         times = [rounds({name: partial(each.step, batch) for name, each in pair.items()}, 1) for batch in batches]
         mean = statistics.median(each["mean"][0] for each in times)
         ratio = statistics.median(each[criterion.name][0] / each["mean"][0] for each in times)
-        yield Figure(f"Fashion-MNIST step, {criterion.name}", mean * ratio, "mean", mean, at_most=1.05)
+        yield Figure(f"Fashion-MNIST step, {criterion.name}", mean * ratio, "mean", mean, at_most=target)
 
 
 def digits(repeats: int, _root: Path | None) -> Iterator[Figure]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 PARTS = {
     "select": "launches",
+    "release": "launches",
     "scaling": "launches",
     "fashion": "launches",
     "digits": "launches",

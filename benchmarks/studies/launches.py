@@ -1,6 +1,8 @@
 """Studies timed as a user would time them: a fresh process, from its launch to its table."""
 
+import compileall
 import contextlib
+import os
 import sqlite3
 import subprocess
 import sys
@@ -35,6 +37,23 @@ def digits(folder: Path) -> None:
 
 def fashion(folder: Path) -> None:
     _against_baseline("20 trials of 3 epochs on Fashion-MNIST", folder, "fashion-mnist", _TWENTY)
+
+
+def release(folder: Path) -> None:
+    """The demo, in turns with the latest release, which is taken from git."""
+    root = Path(__file__).parents[2]
+    commit = (root / "tests/compat/releases.txt").read_text().split()[-1]
+    archive = subprocess.run(["git", "-C", root, "archive", commit], capture_output=True, check=True).stdout
+    (theirs := folder / commit).mkdir()
+    subprocess.run(["tar", "-x", "-C", theirs], input=archive, check=True)
+    seconds: dict[Path, list[float]] = {root: [], theirs: []}
+    for tree in seconds:
+        compileall.compile_dir(tree / "study", quiet=1)
+    for tree in (root, theirs, theirs, root):
+        arguments = ["-P", "-m", "study", "run", "demo", "--dir", tempfile.mkdtemp(dir=folder)]
+        seconds[tree].append(_timed(arguments, environment=os.environ | {"PYTHONPATH": str(tree)}).seconds)
+    now, before = (sum(each) / len(each) for each in seconds.values())
+    print(f"the demo: {now:.1f} s, release {commit} {before:.1f} s: {now / before:.2f} times as long")
 
 
 def scaling(folder: Path) -> None:
@@ -73,10 +92,10 @@ def _study(parent: Path, preset: str, changes: list[str]) -> Timed:
     )
 
 
-def _timed(arguments: list[str], folder: Path | None = None) -> Timed:
+def _timed(arguments: list[str], folder: Path | None = None, environment: dict[str, str] | None = None) -> Timed:
     began, peak = time.perf_counter(), 0
     with tempfile.TemporaryFile("w+") as output:
-        process = psutil.Popen([sys.executable, *arguments], stdout=output, stderr=subprocess.STDOUT)
+        process = psutil.Popen([sys.executable, *arguments], stdout=output, stderr=subprocess.STDOUT, env=environment)
         while process.poll() is None:
             with contextlib.suppress(psutil.Error):
                 peak = max(peak, process.memory_info().rss)

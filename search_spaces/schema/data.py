@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from search_spaces.document import choices
-from search_spaces.schema.base import Number, Section, Spelled, Whole
+from search_spaces.schema.base import Number, Section, Spelled, Whole, spelling
 from search_spaces.schema.layout import Layout
 
-DATASETS = ("digits", "fashion_mnist", "mnist", "cifar10", "cifar100", "svhn")
+DATASETS = ("digits", "fashion_mnist", "mnist", "cifar10", "cifar100", "svhn", "colored_mnist", "qsar")
 _OWN_DATA_HINT = "or your own as ./mine.csv, ./mine.npz, ./folder or ./file.py:name"
 TABLE_KEYS = ("label", "ignore", "columns", "categorical", "numeric", "missing", "decimal", "encoding")
 IMAGE_KEYS = ("image_size", "metadata", "file_column")
@@ -60,6 +60,7 @@ class DataFiles(Dataset, Layout):
 
     name: Annotated[str | None, Spelled] = None
     root: str | None = Field(None, description="The folder that holds a built-in data set, or is to receive it.")
+    outliers: Number = Field(0.0, ge=0, le=1, description="For qsar, the share of labels that are redrawn at random.")
     path: str | None = Field(None, description="A table (text, Excel or Parquet), an .npz file, or a folder of images.")
     test: str | None = Field(None, description="A second file or folder of the same kind, with the test split.")
     label: str | None = Field(None, description="A table's column to predict, if not label, target, class or y.")
@@ -85,6 +86,12 @@ class DataFiles(Dataset, Layout):
     image_size: Annotated[list[Annotated[Whole, Field(ge=1, le=100_000)]], Field(min_length=2, max_length=2)] | None = (
         Field(None, description="The side, or the height and width, that images are scaled and cropped to.")
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _qsar_is_regression(cls, keys: Any) -> Any:
+        is_qsar = isinstance(keys, dict) and spelling(keys.get("name")) == "qsar"
+        return keys | {"regression": True} if is_qsar else keys
 
     @field_validator("name")
     @classmethod
@@ -139,7 +146,9 @@ class DataFiles(Dataset, Layout):
             raise ValueError("relabel renames classes, and regression has none: remove it")
         if self.root is not None and self.name in (None, "digits"):
             raise ValueError("root is only for data sets that are downloaded: remove it")
-        given = self.model_dump(exclude_defaults=True)
+        if self.outliers and self.name != "qsar":
+            raise ValueError("outliers belongs to the data set qsar: remove it")
+        given = self.model_dump(exclude_defaults=True, exclude={"regression"} if self.name == "qsar" else None)
         if self.name is not None and self.channels_last is not None and not (self.splits or self.validation):
             raise ValueError("channels_last belongs to data of your own: remove it")
         if self.per_seed:

@@ -21,6 +21,12 @@ class Mlp(Section):
         return hidden if isinstance(hidden, list | tuple) else [hidden]
 
 
+class PlainMlp(Mlp):
+    """Linear maps with ReLU between them, without normalisation, from Xavier's initial weights."""
+
+    name: Annotated[Literal["plain_mlp"], Spelled] = "plain_mlp"  # type: ignore[assignment]
+
+
 class Linear(Section):
     name: Annotated[Literal["linear"], Spelled] = "linear"
 
@@ -114,7 +120,12 @@ class AdamW(Moments):
     weight_decay: Number = Field(0.01, ge=0, description="Decoupled, and never on the criterion's parameters.")
 
 
-MODELS: dict[str, type[Section]] = {"mlp": Mlp, "linear": Linear, **dict.fromkeys(CLASSIFIERS, Classifier)}
+MODELS: dict[str, type[Section]] = {
+    "mlp": Mlp,
+    "plain_mlp": PlainMlp,
+    "linear": Linear,
+    **dict.fromkeys(CLASSIFIERS, Classifier),
+}
 OPTIMIZERS: dict[str, type[Section]] = {"sgd": Sgd, "adam": Adam, "adamw": AdamW, "sam": Sam}
 _PAPER_MODELS = {"cifar10": "resnet34", "cifar100": "resnet34", "svhn": "resnet18"}
 

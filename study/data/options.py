@@ -41,6 +41,7 @@ class ReadOptions:
     group: Sequence[str] = ()
     per_seed: bool = False
     seed: int | None = None  # the trial's, under `per_seed`
+    outliers: float = 0.0
     channels_last: bool | None = None
     function: str | None = None  # its reference
     arguments: dict[str, Any] = field(default_factory=dict)

@@ -81,7 +81,7 @@ def find_again(data: Data, path: Path | None = None) -> Examples:
         path = Path(data.path)
     if path is not None and not path.exists():
         raise InputError(f"{path} does not exist: {cure}")
-    if path is None and data.name not in (*built_in.READERS, FUNCTION):
+    if path is None and data.name not in (*built_in.READERS, *built_in.BY_SEED, FUNCTION):
         raise InputError(f"the data is no longer at {data.path}: {cure}")
     if path is not None and data.name == FUNCTION and not path.is_dir():
         path = path.parent
@@ -111,6 +111,11 @@ def _read(name: str, path: Path | None, options: ReadOptions, plugin: Plugin | N
     # Each reader is imported only when needed: Pillow, for one, may be missing from a bare GPU image.
     if name in built_in.READERS:
         examples = _with_files(built_in.READERS[name](path), name, _given(name, Path(), "npz", options), options)
+    elif name in built_in.BY_SEED:
+        splits = npz.with_files(
+            built_in.BY_SEED[name](path, options), _given(name, Path(), "npz", options), name, options
+        )
+        examples = to_examples(splits, name, options.regression)
     elif plugin is not None:
         from study.data import function
 

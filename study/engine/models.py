@@ -1,5 +1,6 @@
-"""The built-in models: an MLP, a linear model, and torchvision's classifiers."""
+"""The built-in models: two MLPs, a linear model, and torchvision's classifiers."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -22,6 +23,16 @@ def mlp(input_shape: Sequence[int], num_classes: int, hidden: Sequence[int]) -> 
         layers += [nn.Linear(width, units, bias=False), nn.BatchNorm1d(units), nn.ReLU(inplace=True)]
         width = units
     return nn.Sequential(*layers, nn.Linear(width, num_classes))
+
+
+def plain_mlp(input_shape: Sequence[int], num_classes: int, hidden: Sequence[int]) -> nn.Module:
+    layers: list[nn.Module] = [nn.Flatten()]
+    for inputs, outputs in itertools.pairwise([math.prod(input_shape), *hidden, num_classes]):
+        layer = nn.Linear(inputs, outputs)
+        nn.init.xavier_uniform_(layer.weight)
+        nn.init.zeros_(layer.bias)
+        layers += [layer, nn.ReLU(inplace=True)]
+    return nn.Sequential(*layers[:-1])
 
 
 def linear(input_shape: Sequence[int], num_classes: int) -> nn.Module:
@@ -54,7 +65,7 @@ def classifier(name: str, input_shape: Sequence[int], num_classes: int, pretrain
     return model
 
 
-_OWN: dict[str, Callable[..., nn.Module]] = {"mlp": mlp, "linear": linear}
+_OWN: dict[str, Callable[..., nn.Module]] = {"mlp": mlp, "plain_mlp": plain_mlp, "linear": linear}
 
 
 def is_torchvision(name: str) -> bool:

@@ -12,7 +12,7 @@ from search_spaces.validation import check
 from study.core.errors import choices
 from study.core.specification import Data
 from study.core.splits import TEST, TRAIN, VAL, role
-from study.data import corruptions, readers
+from study.data import built_in, corruptions, readers
 from study.data.options import RULES, ReadOptions
 from study.planning.binder import Binder
 
@@ -55,6 +55,7 @@ class DataKeys:
         parameters = _read_options(dataset, schema.DataFiles)
         if dataset.name is not None:
             root = None if dataset.root is None else str(self.document.path(self.key, dataset.root))
+            parameters |= {"per_seed": True} if dataset.name in built_in.BY_SEED else {}
             return Data(name=dataset.name, fingerprint="", path=root, parameters=parameters)
         path = self.document.path(self.key, str(dataset.path))
         kind = readers.kind(path)

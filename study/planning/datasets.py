@@ -76,7 +76,10 @@ class Datasets:
             require_room(sum(each.nbytes for each in self.examples.values()), "the seeds' data", "use fewer seeds")
         fingerprints = [each.fingerprint for each in by_seed.values()]
         if len(fingerprints) > 1 and len(set(fingerprints)) == 1 and len(self._read) > count:
-            log.warning("%s gives the same data for every seed: is its seed used?", data.parameters[readers.FUNCTION])
+            log.warning(
+                "%s gives the same data for every seed: is its seed used?",
+                data.parameters.get(readers.FUNCTION, data.name),
+            )
         first = by_seed[self._file.seeds[0]]
         splits = {name: digest([each.splits.get(name) for each in by_seed.values()]) for name in first.splits}
         shared = replace(first, parameters=data.parameters, splits=splits, groups={}, variant=digest(splits))

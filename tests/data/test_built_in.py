@@ -18,9 +18,13 @@ import pytest
 import scipy.io
 from torchvision import datasets
 
+import search_spaces
 from study.core.errors import InputError
 from study.data import readers
+from study.data.built_in import colored_mnist, qsar
+from study.data.examples import Examples, Split
 from study.data.options import ReadOptions
+from study.planning.planner import prepare
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (24, 3, 32, 32), dtype=np.uint8)
 LABELS = np.arange(24) % 10
@@ -127,6 +131,42 @@ def test_torchvision_reads_the_same_from_those_files(mirror, monkeypatch):
         theirs, ours = getattr(datasets, name)(mirror.folder), readers.read(name.lower(), mirror.folder)
         assert np.array_equal([np.asarray(image).transpose(2, 0, 1) for image, _ in theirs], ours.splits["train"].x)
         assert [label for _, label in theirs] == ours.splits["train"].y.tolist()
+
+
+def test_qsar_is_downloaded_and_has_outliers_only_outside_its_test_split(mirror, tmp_path, monkeypatch):
+    x, y = np.arange(100, dtype=np.uint8)[:, None], -100.0 - np.arange(100)[:, None]
+    scipy.io.savemat(
+        mirror.folder / "qsar.mat", {"X_train": x[:70], "X_test": x[70:], "y_train": y[:70], "y_test": y[70:]}
+    )
+    monkeypatch.setattr(qsar, "_URL", mirror.url + "qsar.mat")
+    monkeypatch.setattr(qsar, "_MD5", md5(mirror.folder / "qsar.mat"))
+    file = {"dataset": {"name": "qsar", "root": str(tmp_path / "cache"), "outliers": 0.4}, "model": "linear"}
+    prepared = prepare(search_spaces.load(file | {"seeds": 2, "methods": {"mean": {}}}))
+    first, second = prepared.examples.values()
+    assert first.fingerprint() != second.fingerprint()
+    assert sorted(np.concatenate([split.x for split in first.splits.values()]).ravel()) == list(range(100))
+    redrawn = {name: (len(split), np.sum(split.y != -100.0 - split.x)) for name, split in first.splits.items()}
+    assert redrawn == {"train": (80, 32), "val": (10, 4), "test": (10, 0)}
+    assert readers.find_again(prepared.plan.trials[1].specification.data).fingerprint() == second.fingerprint()
+
+
+def test_colored_mnist_has_the_papers_shares_of_wrong_labels_and_colours():
+    digits = np.arange(24_000) % 10
+    images = Split(np.broadcast_to(digits[:, None, None, None] + 1, (24_000, 1, 4, 4)).astype(np.uint8), digits)
+    splits = colored_mnist.splits(Examples(splits={"train": images, "test": images}, classes=()), seed=0)
+    found = {}
+    for name, split in splits.items():
+        pixels = split.x[:, :, 0, 0]
+        assert (split.x.shape[1:], set(pixels.min(1))) == ((2, 2, 2), {0})
+        assert np.mean(split.y != (np.round(pixels.max(1) * 255) - 1 < 5)) == pytest.approx(0.25, abs=0.02)
+        for group in set(split.extras["groups"]):
+            rows = split.extras["groups"] == group
+            found[name, group[-3:]] = rows.sum(), round(np.mean(pixels[rows].argmax(1) != split.y[rows]), 1)
+    assert found == {
+        **{("train", f"{share:.0%}"): (10_000, share) for share in (0.1, 0.2)},
+        **{("val", f"{share:.0%}"): (12_000, share) for share in (0.1, 0.2)},
+        ("test", "90%"): (4_000, 0.9),
+    }
 
 
 def test_a_pickle_cannot_run_code(mirror, tmp_path):

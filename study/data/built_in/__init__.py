@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from study.core.splits import TEST, TRAIN
-from study.data.built_in import cifar, downloads, idx, svhn
+from study.data.built_in import cifar, colored_mnist, downloads, idx, qsar, svhn
 from study.data.checks import to_examples
-from study.data.examples import Examples, Split
+from study.data.examples import Array, Examples, Split
+from study.data.options import ReadOptions
 
 _DIGITS_TEST_ROWS = 360
 _DEBIAN_FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
@@ -39,10 +40,8 @@ def _idx(name: str, root: Path | None) -> Examples:
 
 def _cifar(name: str, layout: cifar.Cifar, root: Path | None) -> Examples:
     def download(folder: Path) -> None:
-        from torchvision.datasets.utils import download_url
-
         # Only download it: torchvision's class would also unpickle it, which could run code.
-        download_url(_torchvision(name).url, folder, layout.archive, _torchvision(name).tgz_md5)
+        downloads.file(_torchvision(name).url, folder / layout.archive, _torchvision(name).tgz_md5)
 
     root = root or downloads.default_root()
     if layout.find(root) is None:
@@ -52,11 +51,9 @@ def _cifar(name: str, layout: cifar.Cifar, root: Path | None) -> Examples:
 
 def _svhn(root: Path | None) -> Examples:
     def download(folder: Path) -> None:
-        from torchvision.datasets.utils import download_url
-
         for split in ("train", "test"):
             url, name, checksum = _torchvision("SVHN").split_list[split]
-            download_url(url, folder / "SVHN", name, checksum)
+            downloads.file(url, folder / "SVHN" / name, checksum)
 
     root = root or downloads.default_root()
     if svhn.present(root):
@@ -79,4 +76,10 @@ READERS: dict[str, Callable[[Path | None], Examples]] = {
     "cifar10": partial(_cifar, "CIFAR10", cifar.CIFAR10),
     "cifar100": partial(_cifar, "CIFAR100", cifar.CIFAR100),
     "svhn": _svhn,
+}
+
+# Data sets that are made anew for each seed.
+BY_SEED: dict[str, Callable[[Path | None, ReadOptions], dict[str, Split[Array]]]] = {
+    "colored_mnist": lambda root, options: colored_mnist.splits(_idx("MNIST", root), options.seed or 0),
+    "qsar": lambda root, options: qsar.splits(root, options.seed or 0, options.outliers),
 }

@@ -22,6 +22,12 @@ def default_root() -> Path:
     return Path(os.environ.get("RISKSWEEP_DATA") or cache / "risksweep").expanduser().absolute()
 
 
+def file(url: str, path: Path, md5: str) -> None:
+    from torchvision.datasets.utils import download_url
+
+    download_url(url, path.parent, path.name, md5)
+
+
 def fetch(name: str, root: Path, entry: str, download: Callable[[Path], object]) -> None:
     """Makes `root / entry` exist. `download` must create `entry` in the folder that it is given."""
     try:

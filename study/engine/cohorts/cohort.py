@@ -20,7 +20,7 @@ from study.engine.training import Training
 _MOST_STACKED, _LEAST_STACKED = 64, 8
 _MOST_STREAMS = 8
 # A cohort shares torch's one generator, so only models that are known to draw no random numbers can be in one.
-_WITHOUT_DROPOUT = ("mlp", "linear", "resnet", "resnext", "wide_resnet")
+_WITHOUT_DROPOUT = ("mlp", "plain_mlp", "linear", "resnet", "resnext", "wide_resnet")
 log = logging.getLogger(__name__)
 
 
