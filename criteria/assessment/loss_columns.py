@@ -4,14 +4,27 @@ No loss is skipped: a cell that could be a mistyped or missing loss is reported 
 """
 
 import dataclasses
+import statistics
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from criteria.tables import AmbiguousCommaError, Column, Table, TableError, is_id_heading, numerals, read_table
+from criteria.tables import (
+    AmbiguousCommaError,
+    Column,
+    Table,
+    TableError,
+    find_totals,
+    is_id_heading,
+    numerals,
+    read_table,
+)
+
+_FEWEST_TO_COMPARE = 5
 
 
 def read_loss_columns(path: Path, decimal: str | None, encoding: str | None) -> dict[str, NDArray[np.float64]]:
@@ -27,11 +40,16 @@ def read_loss_columns(path: Path, decimal: str | None, encoding: str | None) -> 
         raise TableError(f"{path}: it holds no losses: give a column of numbers for each model")
     if not table.has_header:
         _refuse_numbered_headings(table)
+    doubts = [f"the sheet {table.sheet!r} is read, and not {other!r}" for other in table.skipped.sheets]
 
     columns = []
     for column in table.columns:
         if table.has_header and len(table.columns) > 1:
-            if _is_row_id(table, column) or (not column.heading and column.values.unique().to_pylist() == [""]):
+            if not column.heading and column.values.unique().to_pylist() == [""]:
+                continue
+            if _is_row_id(table, column):
+                if column.heading and column.position and table.delimiter:
+                    doubts.append(f"column {column.heading!r} identifies the examples, so it is not read as a model")
                 continue
             if _is_remarks(column):
                 warnings.warn(f"column {column.heading!r} holds only text, so it is not read as a model", stacklevel=3)
@@ -41,17 +59,53 @@ def read_loss_columns(path: Path, decimal: str | None, encoding: str | None) -> 
     if not (models := table.by_name(columns)):
         raise TableError(f"{path}: it has only row numbers and text: give a column of losses for each model")
     mark = decimal or table.decimal_mark(columns)
-    return {name: _losses(table, column, mark) for name, column in models.items()}
+    losses = {name: _losses(table, column, mark) for name, column in models.items()}
+    if row := find_totals(table, list(losses.values())):
+        raise TableError(f"{path}: row {row} holds the totals or the means of the rows above it: delete it")
+    for doubt in [*doubts, *_doubts(table, models, losses)]:
+        warnings.warn(f"{path}: {doubt}", stacklevel=3)
+    if decimal is None and (about_thousands := table.doubt_about_thousands(columns, mark)):
+        warnings.warn(about_thousands, stacklevel=3)
+    return losses
+
+
+def _doubts(table: Table, models: dict[str, Column], losses: dict[str, NDArray[np.float64]]) -> Iterator[str]:
+    """What was read as losses, and may be something else."""
+    if len(table.rows) < _FEWEST_TO_COMPARE:
+        return
+    if not table.has_header and all(map(_starts_with_heading, models.values())):
+        yield f"row {table.rows[0]} is read as losses. If it holds headings, give each model a name with a letter in it"
+    has_fractions = {name: bool(np.any(values % 1)) for name, values in losses.items()}
+    for name, values in losses.items():
+        if len(losses) > 1 and not has_fractions[name]:
+            is_distinct = len(np.unique(values)) >= 0.9 * len(values) and any(has_fractions.values())
+            if is_distinct or np.all(np.diff(values) == 1) or (table.has_header and is_id_heading(name)):
+                yield f"column {name!r} is read as a model. If it numbers the examples, remove it, or head it 'id'"
+
+
+def _starts_with_heading(column: Column) -> bool:
+    """Whether its first number is written unlike the others, as a heading such as 0, 0.1 or 2024 would be."""
+    first, *others = column.cells[:1000].to_pylist()
+    usual = statistics.median(map(len, others))
+    is_only_whole = first.isdecimal() and not any(text.isdecimal() for text in others)
+    return is_only_whole or (
+        len(first) <= usual - 2 and sum(len(text) <= len(first) for text in others) <= len(others) / 50
+    )
 
 
 def _is_row_id(table: Table, column: Column) -> bool:
     """Whether the column identifies the examples, as a data frame's index does even when it is shuffled."""
     if column.is_index and not pa.types.is_floating(column.type):
         return True
-    can_be_id = column.position == 0 or table.delimiter is None  # Parquet writers often put it last.
-    if not (can_be_id and is_id_heading(column.heading) and column.is_text_or_numbers):
+    if not (is_id_heading(column.heading) and column.is_text_or_numbers):
         return False
     texts = column.cells.cast(pa.string()).fill_null("").to_pylist()
+    is_first = not any(other.heading for other in table.columns[: column.position])
+    if column.heading in ("", "Unnamed: 0"):  # Resampling repeats some of an index's numbers.
+        if is_first and all(map(str.isdecimal, texts)) and len(set(texts)) > 2:
+            return True
+        if not is_first and not column.heading:
+            return False
     # In files that were joined end to end, the numbers may start again under each copy of the header.
     parts = np.searchsorted(table.skipped.repeated_headers, table.rows).tolist()
     are_distinct = len(set(zip(parts, texts, strict=True))) == len(texts)

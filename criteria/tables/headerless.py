@@ -46,18 +46,20 @@ def _delimiter(file: Source, tops: dict[str, list[Row]], width: int) -> str:
     fitting = [delimiter for delimiter, counts in widths.items() if counts[width] and 1 < usual[delimiter] <= width]
     if fitting:
         return max(fitting, key=lambda d: widths[d][width] - sum(n for w, n in widths[d].items() if w > width) * 2)
-    found = max(usual[delimiter] for delimiter in widths or usual)
+    likely = max(widths or usual, key=usual.__getitem__)
+    row = next(row for row in tops[likely] if len(row.cells) == usual[likely])
     raise TableError(
-        f"{file.path}: its rows have {found} cells, but columns has {width} names: give one name for each column"
+        f"{file.path}: row {row.number} has {len(row.cells)} cells, but columns has {width} names: name each column once"
     )
 
 
 def _is_title(row: Row, delimiter: str, width: int) -> bool:
     """Whether a row at the top is a comment, or begins with text and is too narrow to be a row of values."""
     first = next(filter(None, row.cells))
-    if first == "#" or first.startswith("# "):
-        return True
     cells = len(row.cells) if delimiter == BLANKS or not row.lines else "".join(row.lines).count(delimiter) + 1
+    if first == "#" or first.startswith("# "):
+        is_full = cells == width or (delimiter != BLANKS and cells > width) or len(row.lines) > 1
+        return not (is_full and any(map(is_number_or_missing, row.cells)))
     if delimiter == BLANKS and cells > width:  # A sentence can have more words than the table has columns.
         return 2 * sum(map(is_number_or_missing, row.cells)) < width and not is_number_or_missing(first)
     return not is_number_or_missing(first) and (row.filled == 1 or (bool(row.lines) and cells < width))

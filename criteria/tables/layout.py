@@ -63,7 +63,8 @@ def find_layout(file: Source, expected: Collection[str], decimal: str | None) ->
         return _layout_from_numbers(file, decimal)
     possible = _possible_headers(file)
     # Blanks come last, because a title's words can include the heading.
-    layout = min(filter(is_wanted, possible), key=lambda layout: layout.delimiter == BLANKS, default=None)
+    matching = filter(is_wanted, possible)
+    layout = min(matching, key=lambda each: (not _divides_rows(file, each), each.delimiter == BLANKS), default=None)
     if layout is None or layout.delimiter == BLANKS:
         with contextlib.suppress(TableError) if possible else contextlib.nullcontext():
             above_numbers = _layout_from_numbers(file, decimal)
@@ -87,6 +88,12 @@ def top_rows(file: Source, delimiter: str, keep_sign: bool = False) -> list[Row]
     """The rows near the top that are not empty. `keep_sign` keeps the "#" of a comment."""
     rows = file.rows(delimiter, _HEADING_LINES)
     return [row for row in (rows if keep_sign else map(without_comment_sign, rows)) if row.cells]
+
+
+def _divides_rows(file: Source, layout: Layout) -> bool:
+    """Whether most rows under the header have several cells, so that the delimiter is not just a sign in a note."""
+    rows = [row for row in top_rows(file, layout.delimiter) if row.number >= layout.first.number]
+    return 2 * sum(len(row.cells) > 1 for row in rows) > len(rows)
 
 
 def _stands_out(rows: Sequence[Row], index: int) -> bool:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from criteria.tables import formats, parquet
 from criteria.tables.errors import TableError
-from criteria.tables.excel import Sheet
+from criteria.tables.excel import Sheet, read_sheets
 from criteria.tables.headerless import layout_for_names
 from criteria.tables.layout import Layout, Source, find_layout
 from criteria.tables.table import Column, Skipped, Table
@@ -43,10 +43,21 @@ def read_table(
     suffix = formats.inner_suffix(path)
     if suffix in formats.PARQUET_SUFFIXES:
         return parquet.read_parquet(path)
-    file = Sheet(path, decimal or ".") if suffix in formats.EXCEL_SUFFIXES else TextFile(path, encoding)
+    sheets = read_sheets(path, decimal or ".") if (is_excel := suffix in formats.EXCEL_SUFFIXES) else []
+    sources: Sequence[Source] = sheets if is_excel else [TextFile(path, encoding)]
+    errors = []
     with long_cells_allowed():
-        layout = layout_for_names(file, names) if names else find_layout(file, expected, decimal)
-        return _read_rows(file, layout) if layout else Table(path=path, columns=(), rows=np.arange(0), has_header=False)
+        for file in sources:  # A workbook may begin with a sheet of notes.
+            try:
+                layout = layout_for_names(file, names) if names else find_layout(file, expected, decimal)
+            except TableError as error:
+                errors.append((len(file.cells) if isinstance(file, Sheet) else 0, error))
+                continue
+            if layout:
+                return _read_rows(file, layout, Skipped(sheets=[sheet.name for sheet in sheets if sheet is not file]))
+    if errors:
+        raise max(errors, key=lambda pair: pair[0])[1]  # that of the longest sheet
+    return Table(path=path, columns=(), rows=np.arange(0), has_header=False)
 
 
 def memory_needed(path: Path) -> int:
@@ -58,8 +69,8 @@ def memory_needed(path: Path) -> int:
     return (12 if suffix in formats.EXCEL_SUFFIXES else 2) * formats.unpacked_size(path)
 
 
-def _read_rows(file: Source, layout: Layout) -> Table:
-    skipped, short_rows = Skipped(), list[int]()
+def _read_rows(file: Source, layout: Layout, skipped: Skipped) -> Table:
+    short_rows: list[int] = []
     body = _body(file, layout, skipped, short_rows)
     width = len(layout.headings)
     chunks: list[list[pa.Array]] = [[] for _ in range(width)]
@@ -74,8 +85,6 @@ def _read_rows(file: Source, layout: Layout) -> Table:
             break
         for position, column in enumerate(chunks):
             column.append(pa.array(cells[position::width], pa.string()))
-    if isinstance(file, Sheet):
-        skipped.sheets.extend(file.other_sheets)
     return Table(
         path=file.path,
         columns=tuple(

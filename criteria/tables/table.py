@@ -58,7 +58,8 @@ class Column:
         if self.is_text and mark == ",":
             cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
         try:
-            return np.asarray(cells.cast(pa.float64(), safe=False).to_numpy())
+            filled = pc.if_else(pc.equal(cells, ""), None, cells) if self.is_text else cells
+            return np.asarray(filled.cast(pa.float64(), safe=False).to_numpy())
         except pa.ArrowInvalid:  # Arrow is fast, but reads only plain numbers.
             is_plain = pc.match_substring_regex(cells, _PLAIN_NUMBER)
         numbers = np.array(pc.if_else(is_plain, cells, None).cast(pa.float64()).to_numpy())
@@ -105,7 +106,8 @@ class Table:
         The first number that can be read in only one way decides. If there is none, the mark is a comma where the
         delimiter is a semicolon, and otherwise a point.
         """
-        if self.sheet is not None:  # Its numbers were never text, so they have no thousands marks.
+        # A sheet's own numbers were never text, so a point in them is no thousands mark.
+        if self.sheet is not None and any(self._matches(columns, r"\.")):
             return "."
         for _, text in self._matches(columns, "[.,]", unless=_AMBIGUOUS.format(".,")):
             if len(marks := numerals.possible_marks(text)) == 1:

@@ -47,8 +47,8 @@ class TextFile:
     def lines(self) -> Iterator[str]:
         codec = "utf-8-sig" if self.encoding == "UTF-8" else self.encoding
         try:
-            with open_bytes(self.path) as file:
-                yield from io.TextIOWrapper(file, codec)
+            with open_bytes(self.path) as raw, io.TextIOWrapper(raw, codec) as file:
+                yield from file
         except LookupError:
             raise TableError(f"{self.path}: {codec!r} is not a text encoding: name one such as cp1252") from None
         except UnicodeError as error:
@@ -57,8 +57,9 @@ class TextFile:
             raise EncodingError(self.path, row, self.encoding) from None
 
     def check_is_text(self) -> None:
-        """UTF-16 without its byte order mark, and binary files, have zero bytes in their first line or two."""
-        if any("\0" in line for line in itertools.islice(self.lines(), 2)):
+        """UTF-16 without its byte order mark, and binary files, have many zero bytes."""
+        start = "".join(itertools.islice(self.lines(), 20))
+        if start.count("\0") > len(start) / 5:
             raise TableError(f"{self.path}: it is not {self.encoding} text: save the file as 'CSV UTF-8'")
 
     def rows(self, delimiter: str, line_limit: int | None = None) -> Iterator[Row]:
@@ -105,9 +106,8 @@ class TextFile:
             )
 
     def _first_undecodable_line(self, codec: str) -> int:
-        with open_bytes(self.path) as file:
-            lines = enumerate(io.TextIOWrapper(file, codec, errors="replace"), start=1)
-            return next((number for number, line in lines if "\ufffd" in line), 1)
+        with open_bytes(self.path) as raw, io.TextIOWrapper(raw, codec, errors="replace") as file:
+            return next((number for number, line in enumerate(file, start=1) if "\ufffd" in line), 1)
 
     def _quote_error(self, row: int, error: csv.Error) -> TableError:
         return TableError(f"{self.path}: row {row}: {error}: look for a stray quotation mark")
@@ -139,9 +139,11 @@ def _count_whole_rows(row: Row, delimiter: str, width: int) -> int:
     """
     numbers = sum(map(is_numeral, row.cells))
     lines = (line.replace('"', "").split(None if delimiter == BLANKS else delimiter) for line in row.lines)
+    rows = ([cell.strip() for cell in cells] for cells in lines)
     return sum(
-        len(cells) >= width and sum(not cell or is_number_or_missing(cell) for cell in map(str.strip, cells)) >= numbers
-        for cells in lines
+        sum(not cell or is_number_or_missing(cell) for cell in cells) >= numbers
+        for cells in rows
+        if len(cells) >= width and not any(cells[width:])
     )
 
 

@@ -19,7 +19,7 @@ def find_totals(table: Table, columns: Sequence[NDArray[np.float64]]) -> int | N
     for index in range(max(2, count - _LAST_ROWS), count):
         filled = [column for column in columns if np.isfinite(column[index])]
         if _is_named(table, index):
-            is_found = any(_matches(column, index, 0.01, or_mean=True) for column in filled)
+            is_found = 2 * sum(_is_near_sum_or_mean(column, index) for column in filled) > len(filled)
         else:
             is_found = index == count - 1 and bool(filled) and all(_is_exact_sum(column) for column in filled)
         if is_found:
@@ -33,13 +33,17 @@ def _is_named(table: Table, index: int) -> bool:
     return any(_WORD.fullmatch(text) and column.cells.index(text).as_py() == index for column, text in texts)
 
 
-def _is_exact_sum(column: NDArray[np.float64]) -> bool:
-    if np.count_nonzero(column[:-1] > 0) < _FEWEST_TERMS or column[-1] <= np.nanmax(column[:-1]):
+def _is_near_sum_or_mean(column: NDArray[np.float64], index: int) -> bool:
+    """The row may have been rounded."""
+    value, above = column[index], column[:index][np.isfinite(column[:index])]
+    if not above.size:
         return False
-    return _matches(column, len(column) - 1, 1e-6, or_mean=False)
+    is_mean = abs(value - above.mean()) < max(0.05 * above.std(), 1e-9 * abs(value))
+    return bool(is_mean or abs(value - above.sum()) < 0.01 * abs(value))
 
 
-def _matches(column: NDArray[np.float64], index: int, tolerance: float, or_mean: bool) -> bool:
-    above = column[:index][np.isfinite(column[:index])]
-    expected = [above.sum(), above.mean()][: 1 + or_mean] if above.size else []
-    return any(value and abs(column[index] - value) <= tolerance * abs(value) for value in expected)
+def _is_exact_sum(column: NDArray[np.float64]) -> bool:
+    value, above = column[-1], column[:-1][np.isfinite(column[:-1])]
+    if np.count_nonzero(above > 0) < _FEWEST_TERMS or value <= above.max():
+        return False
+    return bool(abs(value - above.sum()) <= 1e-4 * value)

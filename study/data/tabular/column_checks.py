@@ -13,6 +13,7 @@ from study.data.tabular.problems import Problems
 from study.data.tabular.treatments import Treatment, has_few_values
 
 MOST_CATEGORIES = 1000
+_FEWEST_NAMES = 20
 _MOST_SUMMED = 20  # A row of totals is looked for in this many columns.
 
 
@@ -81,10 +82,13 @@ def _check_categories(
     words = sorted({word for each in found for word in each.distinct} - {""})
     gaps = [np.flatnonzero(each.codes == 0).tolist() if each.distinct[0] == "" else [] for each in found]
     filled = sum(len(each.codes) for each in found) - sum(map(len, gaps))
+    is_own_name = len(found[0].distinct) >= max(_FEWEST_NAMES, 0.9 * (len(found[0].codes) - len(gaps[0])))
     if found[0].distinct == [""]:
         problems.error(f"{place} has no values: ignore it", ignore=name)
-    elif len(words) > MOST_CATEGORIES or (len(words) > max(2, filled // 2) and not treatment.is_stated):
-        why = "so it names the rows" if len(words) == filled else "which is too many for categories"
+    elif len(words) > MOST_CATEGORIES or (
+        (is_own_name or len(words) > max(2, filled // 2)) and not treatment.is_stated
+    ):
+        why = "so it names the rows" if is_own_name or len(words) == filled else "which is too many for categories"
         problem = f"holds {len(words):,} different texts in {filled:,} cells, such as {words[0][:40]!r}, {why}"
         other = ", or list it under categorical" if len(words) <= MOST_CATEGORIES and len(words) < filled else ""
         problems.error(f"{place} {problem}: ignore it{other}", ignore=name)

@@ -17,6 +17,7 @@ from study.data.examples import Array
 
 _INDEX_HEADING = re.compile(r"|unnamed: \d+(\.\d+)?|__index_level_\d+__|level_\d+|\.\.\.1|row\.?names?", re.IGNORECASE)
 _ID_HEADING = re.compile(r"(?i:(.*[ _.-])?(id|idx|uuid|guid)|id[ _.-].*|index|row ?(id)?)|.*[a-z](Id|ID)")
+DISTINCT_ID = "it has the heading of an identifier, and a different value in each row"
 _FEWEST_COUNTED = 5
 _FEWEST_ROWS = 20  # In fewer, whole numbers are often distinct or sorted by chance.
 _LONGEST_CYCLE = 60  # Hours, days and minutes count up and start again too.
@@ -35,13 +36,22 @@ def is_distinct_id(column: Column) -> bool:
         return len(column.cells.unique()) == len(column.cells)
     texts = column.values.cast(pa.string())
     fractions = pc.any(pc.match_substring_regex(texts, r"^[-+]?\d*[.,]0*[1-9]\d*$")).as_py()
-    return not fractions and len(texts.unique()) == len(texts)
+    return not fractions and (_rises(column) or len(texts.unique()) == len(texts))
+
+
+def _rises(column: Column) -> bool:
+    """Most identifiers are sorted, and this is much faster than hashing them."""
+    try:
+        numbers = column.cells.cast(pa.int64()).to_numpy()
+    except pa.ArrowInvalid:
+        return False
+    return bool(np.all(numbers[1:] > numbers[:-1]))
 
 
 def by_heading(column: Column, numbers: Array | None) -> Finding | None:
     """`numbers` are its values, if it holds numbers."""
     if is_distinct_id(column):
-        return Finding("it has a different value in each row, under the heading of an identifier")
+        return Finding(DISTINCT_ID)
     if numbers is not None and not _are_whole(numbers):
         return None
     if column.is_index:
@@ -55,7 +65,7 @@ def by_heading(column: Column, numbers: Array | None) -> Finding | None:
     if is_index and is_first and (is_mostly_distinct or numbers is not None):
         return Finding("it is the saved index of a data frame")
     if is_id and is_mostly_distinct:
-        return Finding("it has the heading of an identifier, and few or no repeated values")
+        return Finding("it has the heading of an identifier, and most rows have a value of their own")
     return Finding("its heading is that of an identifier", is_certain=False) if is_id and distinct > 2 else None
 
 
@@ -69,10 +79,10 @@ def by_values(numbers: Array) -> Finding | None:
         return Finding("it counts the rows")
     if count < _FEWEST_ROWS:
         return None
-    is_sorted = max(np.mean(steps >= 0), np.mean(steps <= 0)) >= 0.95 and np.mean(steps != 0) >= 0.3
+    distinct = 1 + np.count_nonzero(np.diff(np.sort(values)))
+    is_sorted = max(np.mean(steps >= 0), np.mean(steps <= 0)) >= 0.95 and distinct >= 0.3 * count
     if not _are_whole(values):
         return Finding("the rows are sorted by it", is_certain=False) if is_sorted else None
-    distinct = len(np.unique(values))
     if 2 * distinct >= count and np.mean(np.abs(steps) == 1) >= 0.8 and is_sorted:
         return Finding("it counts the rows")
     if _avoids_repeats(count, distinct, float(values.max() - values.min()) + 1):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from criteria.tables import numerals
 from study.data import classes
@@ -33,9 +34,13 @@ class Labels(NamedTuple):
 def renamed(files: Sequence[TableFile], options: ReadOptions) -> list[Cells]:
     """Each file's labels, after `relabel`."""
     parts = [file.cells(file.label) for file in files]
+    # Booleans are the classes 0 and 1, unless another file spells them out.
+    has_words = any(cells.column.is_text and text_kind(cells.column)[0] == "words" for cells in parts)
     for index, cells in enumerate(parts):
         if pa.types.is_boolean(cells.column.type):
-            parts[index] = replace(cells, column=replace(cells.column, values=cells.column.cells.cast(pa.int8())))
+            values = cells.column.cells
+            values = pc.if_else(values, "True", "False") if has_words else values.cast(pa.int8())
+            parts[index] = replace(cells, column=replace(cells.column, values=values))
     if not options.relabel or not all(cells.has_words for cells in parts):
         return parts
     words = [cells.words() for cells in parts]

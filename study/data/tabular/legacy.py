@@ -8,7 +8,7 @@ import csv
 import itertools
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -22,11 +22,7 @@ from study.core.splits import TEST, TRAIN
 from study.data import own
 from study.data.examples import Array, Examples, Split
 from study.data.options import ReadOptions
-from study.data.study_lines import some
-from study.data.tabular.files import USUAL_LABELS, TableFile
-from study.data.tabular.identifiers import is_distinct_id
-from study.data.tabular.labels import Labels
-from study.data.tabular.treatments import Treatment
+from study.data.tabular.files import USUAL_LABELS
 
 _ID_HEADINGS = {"#", "n", "no", "no.", "i", "id", "idx", "index", "row", "example", "sample", "unnamed: 0"}
 _QUANTITY = re.compile(r"[-+−(]?[$€£¥]\s?[-+−]?\d.*|[-+−]?\d[\d.,\s]*[%$€£¥]|[-+−]?\d+[.,]\d+\s?[^\W\d]{1,3}")
@@ -42,7 +38,7 @@ def read(path: Path, test: Path | None, options: ReadOptions) -> Examples:
         marks = [options.decimal or _mark(part, file.delimiter) for part, file in zip(parts, files, strict=True)]
         y, *columns = (
             np.concatenate([_numbers(*pair) for pair in zip(column, marks, strict=True)])
-            if _is_numeric(column[0]) or (position == 0 and options.regression)
+            if is_numeric(column[0]) or (position == 0 and options.regression)
             else np.concatenate([_texts(cells) for cells in column])
             for position, column in enumerate(zip(*parts, strict=True))
         )
@@ -53,26 +49,6 @@ def read(path: Path, test: Path | None, options: ReadOptions) -> Examples:
     whole, cut = Split(x, y.astype(str) if y.dtype == object else y), len(parts[0][0])
     splits = {TRAIN: whole.take(slice(cut)), TEST: whole.take(slice(cut, None))}
     return own.examples(splits if test else whole, path, options)
-
-
-def corrections(
-    file: TableFile, treatments: Mapping[str, Treatment], labels: Labels, options: ReadOptions
-) -> tuple[str, ...]:
-    """How the reading of this table differs from that under rules 1."""
-    identifiers, codes = [], []
-    for name, treatment in treatments.items():
-        column = file.find(name)[0]
-        if treatment.kind == "left out" and not is_distinct_id(column) and treatment.reason != "it is empty":
-            identifiers.append(name)
-        elif treatment.kind == "categories" and column.is_categorical and _is_numeric(column.cells):
-            codes.append(name)
-    found = [
-        identifiers and f"{some(identifiers)} names or numbers the rows, but was a feature",
-        codes and f"the categories of {some(codes)} were read as quantities",
-        labels.has_equal_numbers and "labels such as 01 and 1 were merged",
-        options.columns and not file.table.has_header and "a row of values was taken for the header",
-    ]
-    return tuple(each for each in found if isinstance(each, str))
 
 
 class _File:
@@ -145,7 +121,7 @@ def _is_left_out(name: str, values: pa.ChunkedArray) -> bool:
     return name.startswith("Unnamed: ") and values.unique().to_pylist() == [""]
 
 
-def _is_numeric(cells: pa.ChunkedArray) -> bool:
+def is_numeric(cells: pa.ChunkedArray) -> bool:
     if cells.type != pa.string():
         return True
     spread = np.unique(np.linspace(0, len(cells) - 1, min(len(cells), 200)).astype(int))
@@ -155,7 +131,7 @@ def _is_numeric(cells: pa.ChunkedArray) -> bool:
 
 
 def _mark(columns: list[pa.ChunkedArray], delimiter: str) -> str:
-    texts = (cell.as_py() for cells in columns if cells.type == pa.string() and _is_numeric(cells) for cell in cells)
+    texts = (cell.as_py() for cells in columns if cells.type == pa.string() and is_numeric(cells) for cell in cells)
     marks = (found[0] for found in map(numerals.possible_marks, texts) if len(found) == 1)
     return next(marks, "," if delimiter == ";" else ".")
 

@@ -50,7 +50,7 @@ class Problems:
             # The file is named once, at the top.
             listed = [f"{self._path} needs attention:", *(f"- {self._without_path(message)}" for message in listed)]
         if lines := [*self._list_lines(), *self._lines.values()]:
-            listed += ["To go on, put these lines under dataset, in place of any with the same key:"]
+            listed += ["Lines to put under dataset, in place of any with the same key:"]
         raise InputError("\n".join([*listed, *(f"  {line}" for line in lines)]))
 
     def _without_path(self, message: str) -> str:

@@ -14,6 +14,7 @@ from study.data.memory import require_room
 from study.data.options import ReadOptions
 from study.data.study_lines import some
 from study.data.tabular import column_checks, labels, legacy, summary, treatments
+from study.data.tabular.corrections import corrections
 from study.data.tabular.files import Rows, TableFile, open_file
 from study.data.tabular.labels import Labels
 from study.data.tabular.learn import learn_encoding
@@ -44,7 +45,7 @@ def read(path: Path, test: Path | None, options: ReadOptions) -> Examples:
     examples = replace(
         examples,
         classes=tuple(found.classes[int(position)] for position in examples.classes),
-        corrections=legacy.corrections(files[TRAIN], columns, found, options),
+        corrections=corrections(list(files.values()), columns, found, options),
         encoding=encoding.to_json(),
     )
     skipped = [line for file in files.values() for line in summary.describe_file(file, files[TRAIN])]

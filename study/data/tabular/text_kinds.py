@@ -63,9 +63,12 @@ def text_kind(column: Column) -> tuple[TextKind, str]:
 
 def _counts(column: Column) -> Mapping[str, int]:
     """How often each text comes, for all of them or for an even sample. NA and the like count for no kind."""
-    found = column.cells.value_counts()
-    if len(found) > _MOST_TEXTS:
-        found = found.take(np.linspace(0, len(found) - 1, _MOST_TEXTS).astype(int))
+    cells = column.cells
+    if len(cells) > _MOST_TEXTS:
+        sample = cells.take(np.linspace(0, len(cells) - 1, _MOST_TEXTS).astype(int))
+        # A column that is nearly empty has too little in the sample.
+        cells = sample if len(sample.unique()) > _MOST_TEXTS / 10 else cells
+    found = cells.value_counts()[:_MOST_TEXTS]
     counts = collections.Counter[str]()
     for text, count in zip(found.field("values").to_pylist(), found.field("counts").to_pylist(), strict=True):
         if (text := " ".join(text.split())) and (numerals.is_numeral(text) or not numerals.is_number_or_missing(text)):

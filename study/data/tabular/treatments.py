@@ -14,6 +14,7 @@ from study.data.tabular.files import TableFile
 from study.data.tabular.problems import Problems
 from study.data.tabular.text_kinds import text_kind
 
+EMPTY = "it is empty"
 _FEW_CATEGORIES = 12
 
 
@@ -61,7 +62,7 @@ def without_identifiers(file: TableFile, found: dict[str, Treatment], problems: 
         key = "categorical" if numbers is None else "numeric"
         if finding and finding.is_certain:
             found[name] = Treatment("left out", finding.reason)
-            if not identifiers.is_distinct_id(cells.column):
+            if finding.reason != identifiers.DISTINCT_ID:
                 problems.warn(f"{place} is left out, because {finding.reason}. If it is a feature, list it under {key}")
         elif finding:
             cure = f"If it names or numbers the rows, list it under ignore; if not, under {key}"
@@ -96,7 +97,7 @@ def _stated(file: TableFile, options: ReadOptions, problems: Problems) -> dict[s
 def _of_column(file: TableFile, column: Column, stated: Treatment | None, problems: Problems) -> Treatment:
     name, place = column.name, f"{file.path}, column {column.name!r}"
     if column.name.startswith("Unnamed: ") and column.is_text and column.cells.unique().to_pylist() == [""]:
-        return Treatment("left out", "it is empty")
+        return Treatment("left out", EMPTY)
     is_time = pa.types.is_temporal(column.type)
     if stated and (column.is_text_or_numbers or (is_time and stated.kind == "categories")):
         return stated

@@ -140,3 +140,51 @@ def test_other_files_are_refused(file):
     for name, message in [("cut.npz", "damaged"), ("cut.npy", "damaged"), ("book.xls", "save them as CSV")]:
         with pytest.raises(ValueError, match=message):
             read_losses(file(b"PK\x03\x04", name))
+
+
+LOSSES = pd.DataFrame(np.random.default_rng(0).exponential(size=(12, 2)), columns=["a", "b"])
+SHUFFLED = np.random.default_rng(1).permutation(12)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("index", [SHUFFLED, SHUFFLED // 2])
+@pytest.mark.parametrize("name", ["a", None])
+def test_the_index_of_a_series_is_not_a_model(file, name, index):
+    assert read(file(LOSSES["a"].rename(name).set_axis(index).to_csv())) == {name or "0": LOSSES["a"].tolist()}
+
+
+@pytest.mark.parametrize(("name", "how"), [("Total", "sum"), ("mean", "mean"), ("", "sum")])
+def test_a_row_of_totals_is_refused(file, name, how):
+    table = LOSSES.set_axis([f"img{row}" for row in range(12)])
+    table.loc[name] = table.agg(how)
+    with pytest.raises(ValueError, match="row 14 holds the totals or the means"):
+        read_losses(file(table.to_csv(index=bool(name), index_label="id")))
+
+
+def test_an_id_column_is_left_out_wherever_it_is(file):
+    with pytest.warns(UserWarning, match="column 'image_id' identifies the examples"):
+        assert read(file(LOSSES.assign(image_id=SHUFFLED).to_csv(index=False))) == LOSSES.to_dict("list")
+
+
+@pytest.mark.parametrize(
+    ("text", "doubt"),
+    [
+        (LOSSES.assign(picture=SHUFFLED).to_csv(index=False), "column 'picture' is read as a model"),
+        (LOSSES["a"].set_axis(SHUFFLED).to_csv(header=False), "column 'model 1' is read as a model"),
+        (LOSSES.set_axis([0.1, 0.5], axis=1).to_csv(index=False), "row 1 is read as losses"),
+        (LOSSES["a"].rename(None).to_csv(index=False), "row 1 is read as losses"),
+        (LOSSES.round(2).set_axis([2023, 2024], axis=1).to_csv(index=False), "row 1 is read as losses"),
+        ("a;b\n0,5;1.234\n0,25;2.125\n", "row 2, column 'b': '1.234' is read as 1234"),
+    ],
+)
+def test_a_reading_that_may_be_wrong_comes_with_a_warning(file, text, doubt):
+    with pytest.warns(UserWarning, match=doubt):
+        read_losses(file(text))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", ["losses.csv.gz", "losses.csv.zip", "losses.xlsx"])
+def test_packed_files_and_workbooks(tmp_path, name):
+    table = LOSSES.round(6)
+    (table.to_excel if name.endswith("xlsx") else table.to_csv)(tmp_path / name)
+    assert read(tmp_path / name) == table.to_dict("list")
