@@ -49,7 +49,7 @@ def _delimiter(file: Source, tops: dict[str, list[Row]], width: int) -> str:
     likely = max(widths or usual, key=usual.__getitem__)
     row = next(row for row in tops[likely] if len(row.cells) == usual[likely])
     raise TableError(
-        f"{file.path}: row {row.number} has {len(row.cells)} cells, but columns has {width} names: name each column once"
+        f"{file.path}: row {row.number} has {len(row.cells)} cells, but columns has {width} names: name each one"
     )
 
 

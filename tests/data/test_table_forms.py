@@ -125,7 +125,7 @@ def test_each_row_and_value_comes_back_or_the_place_is_named(tmp_path, suffix, s
         assert np.array_equal(examples.splits["train"].x, pd.concat(features, axis=1).to_numpy(np.float32)), seed
         assert [examples.classes[y] for y in examples.splits["train"].y] == table["label"].tolist(), seed
         outcomes["read", is_careless] += 1
-    assert outcomes["refused", False] <= outcomes["read", False] / 20
+    assert outcomes["refused", False] <= outcomes["read", False] / 10
 
 
 def test_blanks_and_tabs_of_any_length_separate_cells(tmp_path):

@@ -79,7 +79,7 @@ def by_values(numbers: Array) -> Finding | None:
         return Finding("it counts the rows")
     if count < _FEWEST_ROWS:
         return None
-    distinct = 1 + np.count_nonzero(np.diff(np.sort(values)))
+    distinct = 1 + int(np.count_nonzero(np.diff(np.sort(values))))
     is_sorted = max(np.mean(steps >= 0), np.mean(steps <= 0)) >= 0.95 and distinct >= 0.3 * count
     if not _are_whole(values):
         return Finding("the rows are sorted by it", is_certain=False) if is_sorted else None

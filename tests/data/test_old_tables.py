@@ -1,0 +1,80 @@
+"""A study of tables that release 6e2580d stored, with one file that it read correctly and five that it misread."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+import study
+from study.core.errors import InputError
+from study.store.store import Store
+
+DATA = {
+    "right": "right.csv",
+    "index": "index.csv",
+    "labels": "labels.csv",
+    "dates": "dates.csv",
+    "quotes": "quotes.tsv",
+    "stops": "right.csv",
+}
+
+
+@pytest.fixture
+def old(tmp_path):
+    return shutil.copytree(Path(__file__).parents[1] / "stores" / "format-1-tables", tmp_path / "old")
+
+
+def plan(folder, task, keys=""):
+    start = (folder / "study.yaml").read_text().partition("tasks:")[0]
+    (folder / "one.yaml").write_text(f"{start}tasks: [{{name: {task}, dataset: {{path: ./{DATA[task]}, {keys}}}}}]")
+    return study.plan(folder / "one.yaml", folder)
+
+
+@pytest.mark.parametrize("task", DATA)
+def test_each_trial_reruns_with_its_own_numbers(old, task):
+    done = study.load(old)
+    [trial] = done.trials().query("task == @task")["trial_id"]
+    assert done.rerun(trial, data=old / DATA[task]).difference < 2e-4  # which holds across processors
+
+
+def test_a_rerun_notices_other_data(old):
+    done = study.load(old)
+    [trial] = done.trials().query("task == 'right'")["trial_id"]
+    (old / "broken.csv").write_text("no table")
+    for name in ("labels.csv", "broken.csv"):
+        with pytest.raises(InputError, match="is not the data that this trial was trained on"):
+            done.rerun(trial, data=old / name)
+
+
+@pytest.mark.parametrize(("task", "keys"), [("right", ""), ("dates", "categorical: day")])
+def test_what_is_read_as_before_is_not_trained_again(old, task, keys):
+    assert plan(old, task, keys).missing == 0
+
+
+@pytest.mark.parametrize(
+    ("task", "keys", "reason"),
+    [
+        ("index", "", 'an earlier version misread the data: "Unnamed: 0" names or numbers the rows'),
+        ("labels", "", "an earlier version misread the data: labels such as 01 and 1 were merged"),
+        ("dates", "ignore: day", "dataset.ignore changed"),
+        ("stops", "test: ./stops.csv, relabel: {ash.: ash, elm.: elm}", "dataset.relabel changed"),
+    ],
+)
+def test_plan_says_why_it_would_train_again(old, task, keys, reason):
+    # Without its index or its dates, a table is the same as that of the first task.
+    shutil.rmtree(old / "trainings" / Store(old).plan().trials[0].training)
+    preview = plan(old, task, keys)
+    assert preview.missing == 1 and any(reason in str(cell) for cell in preview.methods.iloc[0])
+
+
+@pytest.mark.parametrize(
+    ("task", "keys", "cause"),
+    [
+        ("dates", "", "holds dates"),
+        ("quotes", "ignore: note", "quotation mark"),
+        ("stops", "test: ./stops.csv", "relabel"),
+    ],
+)
+def test_plan_refuses_what_cannot_be_read_correctly(old, task, keys, cause):
+    with pytest.raises(InputError, match=cause):
+        plan(old, task, keys)
