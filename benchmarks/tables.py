@@ -9,6 +9,7 @@ reading has a process of its own. The exit status is 1 if a target is missed.
 import argparse
 import multiprocessing
 import resource
+import statistics
 import sys
 import tempfile
 import time
@@ -72,15 +73,16 @@ def main() -> int:
         rounds = [{n: pool.submit(read_table, paths[n], n).result() for n in sizes} for _ in range(options.repeats)]
 
     print(f"{'rows':>10}{'file, MB':>10}{'CPU s':>8}{'wall s':>8}{'reading, MB':>13}{'process, MB':>13}")
-    best = {}
+    means = {}
     for rows in sizes:
         cpu, seconds, added, peak = zip(*(costs[rows] for costs in rounds), strict=True)
-        best[rows] = cost = Cost(min(cpu), min(seconds), max(added), max(peak))
+        # Means, because the best of several runs would favour the short one on a busy machine.
+        means[rows] = cost = Cost(statistics.mean(cpu), statistics.mean(seconds), max(added), max(peak))
         times = f"{cost.cpu_seconds:>8.2f}{cost.seconds:>8.2f}"
         print(
             f"{rows:>10,}{megabytes[rows]:>10.0f}{times}{cost.added_bytes / 1e6:>13.0f}{cost.peak_bytes / 1e6:>13.0f}"
         )
-    small, large = best.values()
+    small, large = means.values()
     growth = large.cpu_seconds / small.cpu_seconds
     print(f"ten times the rows: {growth:.1f} times the CPU time (target at most {MOST_GROWTH}), ", end="")
     print(f"{large.seconds / small.seconds:.1f} times the wall time")
