@@ -41,6 +41,12 @@ class Select(Section):
     )
 
 
+class Report(Section):
+    columns: list[Annotated[str, Spelled]] | None = Field(
+        None, min_length=1, description="The headline table's metrics, and the axes of the trade-off figure."
+    )
+
+
 class OwnMetric(Section):
     """A function of your own, which gives a number for a split. The other keys are its arguments."""
 
@@ -93,6 +99,7 @@ class StudyFile(Recipe):
     )
     metrics: list[Any] = Field([], description="More metrics, to measure on each split in each epoch.")
     select: Select = Select()
+    report: Report = Report()
     resources: Resources = Resources()
     checkpoint: Checkpoint = Checkpoint()
 

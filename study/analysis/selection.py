@@ -7,8 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from study.analysis import epochs, loss_definitions, tables, thresholds
-from study.core.columns import FLAGS, HEADLINE, MetricColumn
+from study.analysis import epochs, headline, loss_definitions, tables, thresholds
+from study.core.columns import FLAGS, MetricColumn
 from study.core.plan import Plan, Rule
 from study.core.records import STATUSES
 from study.core.splits import TEST
@@ -24,14 +24,17 @@ class Selection:
     Attributes:
         rule: The rule, with its defaults filled in.
         summary: For each task and method, the mean and sample deviation over seeds of the selected trials' test
-            loss, test accuracy and norm. Its `note` says what is lacking, counts ties and winners on an edge, and
-            warns of different losses and of a learned threshold that never reached its quantile.
+            loss, test accuracy and norm, then of the test counterpart of the rule's metric and of the rest of the
+            headline. Its `note` says what is lacking or undefined, counts ties and winners on an edge, and warns of
+            different losses and of a learned threshold that never reached its quantile.
+        headline: The part of the summary that the commands show: the study file's `report.columns`, if it has any.
         hyperparameters: The mean and sample deviation of each selected numeric hyperparameter.
         choices: The selected trials, each at the epoch that the rule chose.
     """
 
     rule: Rule
     summary: pd.DataFrame
+    headline: pd.DataFrame
     hyperparameters: pd.DataFrame
     choices: pd.DataFrame
 
@@ -62,10 +65,14 @@ def select(plan: Plan, outcomes: tables.Outcomes, rule: Rule) -> Selection:
         loss_definitions.selected_among(plan, rule),
         dict(_different_test_losses(plan, choices)),
         unreached_thresholds(plan, outcomes, rows),
+        headline.undefined(plan, rule, choices),
     ]
+    summary = _summary(trials, choices, headline.summarized(plan, rule), warnings)
+    shown = [f"{column.name}_{part}" for column in headline.shown(plan, rule) for part in ("mean", "std")]
     return Selection(
         rule=rule,
-        summary=_summary(trials, choices, warnings),
+        summary=summary,
+        headline=summary[[*_METHOD, "n", *shown, "note"]],
         hyperparameters=_hyperparameters(plan, choices),
         choices=choices,
     )
@@ -132,13 +139,15 @@ def _different_test_losses(plan: Plan, choices: pd.DataFrame) -> Iterator[tuple[
                 )
 
 
-def _summary(trials: pd.DataFrame, choices: pd.DataFrame, warnings: Sequence[Mapping[Any, str]]) -> pd.DataFrame:
+def _summary(
+    trials: pd.DataFrame, choices: pd.DataFrame, columns: Sequence[MetricColumn], warnings: Sequence[Mapping[Any, str]]
+) -> pd.DataFrame:
     chosen_by_method = dict(iter(choices.groupby(_METHOD)))
     rows = []
     for labels, planned in trials.groupby(_METHOD, sort=False):
         chosen = chosen_by_method.get(labels, choices[:0])
         row: dict[str, object] = dict(zip(_METHOD, labels, strict=True), n=len(chosen))
-        for metric in HEADLINE:
+        for metric in (column.name for column in columns):
             row |= {f"{metric}_mean": chosen[metric].mean(), f"{metric}_std": chosen[metric].std()}
         notes = [*_counts(planned, chosen), *(each[labels] for each in warnings if labels in each)]
         rows.append(row | {"note": "; ".join(notes)})

@@ -43,8 +43,8 @@ def run(
         raise typer.Exit(130) from None
     chosen = done.select()
     note(f"\n{describe_rule(chosen.rule)}\n")
-    print_table(chosen.summary, format)
-    if format not in (Format.csv, Format.json) and len(chosen.hyperparameters):
+    print_table(chosen.headline if format.is_for_reading else chosen.summary, format)
+    if format.is_for_reading and len(chosen.hyperparameters):
         print()
         print_table(chosen.hyperparameters, format)
     status = done.status()

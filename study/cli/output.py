@@ -19,6 +19,10 @@ class Format(StrEnum):
     markdown = "markdown"
     latex = "latex"
 
+    @property
+    def is_for_reading(self) -> bool:
+        return self not in (Format.csv, Format.json)
+
 
 FormatOption = Annotated[Format, typer.Option("--format", case_sensitive=False, help="CSV and JSON keep every digit.")]
 

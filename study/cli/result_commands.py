@@ -78,7 +78,7 @@ def select(
     done = study.load(dir, tracking_uri=tracking_uri, experiment=experiment)
     chosen = done.select(metric, epoch, per, within=within, prefer=prefer)
     note(describe_rule(chosen.rule))
-    print_table(getattr(chosen, table), format)
+    print_table(chosen.headline if table is Table.summary and format.is_for_reading else getattr(chosen, table), format)
     if table is not Table.summary:
         for row in chosen.summary[chosen.summary["note"] != ""].to_dict("records"):
             note(f"{row['task']}, {row['method']}: {row['note']}")

@@ -9,7 +9,7 @@ from study.core.metrics import GRADIENT_NORM, NORM, Metric
 
 KEYS = ("trial_id", "task", "method", "seed", "status", "epoch")
 FLAGS = ("tied", "edge")
-HEADLINE = ("test_loss", "test_acc", NORM.name)  # what a selection reports
+HEADLINE = ("test_loss", "test_acc", NORM.name)  # what every selection reports
 LEARNED = "learned_"  # followed by the name of a criterion's scalar parameter
 
 # Whole prefixes are reserved, so that a metric added later cannot collide with anyone's parameter.

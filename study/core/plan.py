@@ -9,7 +9,7 @@ from study.core.columns import MetricColumn, by_name, on_splits
 from study.core.credentials import redacted_file, redacted_values
 from study.core.metrics import GRADIENT_NORM, NORM, REGISTRY, Metric
 from study.core.specification import Data, Plugin, Specification
-from study.core.splits import SPLITS
+from study.core.splits import SPLITS, TRAIN, VAL
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,6 +85,13 @@ class Goal:
         return (*SPLITS, *self.further_splits)
 
     @cached_property
+    def grouped_splits(self) -> dict[str, str]:
+        """The fingerprint of the groups of each split that has any."""
+        # A validation split that each seed takes out of `train` has its groups from there.
+        sources = {split: split for split in self.splits} | ({} if VAL in self.split_fingerprints else {VAL: TRAIN})
+        return {split: found for split, source in sources.items() if (found := self.group_fingerprints.get(source))}
+
+    @cached_property
     def columns(self) -> dict[str, MetricColumn]:
         """Every metric column by its name, in the tables' order."""
         always = on_splits((metric for metric in REGISTRY.values() if not metric.on_request), self.splits)
@@ -134,6 +141,7 @@ class Plan:
     goal: Goal
     trials: tuple[Trial, ...]
     rule: Rule = Rule()
+    headline: tuple[str, ...] = ()  # the study file's `report.columns`
     resources: Resources = Resources()
     checkpoint_seconds: float = 60.0
     keep: str = "all"
@@ -188,6 +196,7 @@ class Plan:
             "risks": {metric.name: metric.to_json() for metric in self.goal.requested},
             **({"further_splits": list(self.goal.further_splits)} if self.goal.further_splits else {}),
             "rule": vars(self.rule),
+            **({"headline": list(self.headline)} if self.headline else {}),
             "resources": vars(self.resources),
             "checkpoint_seconds": self.checkpoint_seconds,
             "keep": self.keep,
@@ -221,6 +230,7 @@ class Plan:
             ),
             trials=tuple(trials),
             rule=Rule(**stored["rule"]),
+            headline=tuple(stored.get("headline", ())),
             resources=Resources(**stored["resources"]),
             checkpoint_seconds=stored["checkpoint_seconds"],
             keep=stored["keep"],

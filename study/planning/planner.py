@@ -10,6 +10,7 @@ from search_spaces.document import Document
 from search_spaces.expansion import Point
 from search_spaces.loader import SearchSpace
 from search_spaces.recipes import YIELD_TO_PLUGINS
+from study.analysis import headline
 from study.analysis.rules import RuleError, checked
 from study.core import columns
 from study.core.errors import InputError
@@ -50,7 +51,7 @@ def prepare(space: SearchSpace, store: Store | None = None) -> Prepared:
         every=file.evaluate_every,
         gradient_norm=file.gradient_norm,
     )
-    rule = _rule(space, goal)
+    rule, shown = _rule(space, goal), _headline(space, goal)
     trials: list[Trial] = []
     costs = {}
     measured_on: dict[str, str] = {}
@@ -71,6 +72,7 @@ def prepare(space: SearchSpace, store: Store | None = None) -> Prepared:
         goal=goal,
         trials=tuple(trials),
         rule=rule,
+        headline=shown,
         resources=Resources(**file.resources.model_dump()),
         checkpoint_seconds=file.checkpoint.seconds,
         keep=file.checkpoint.keep,
@@ -115,6 +117,16 @@ def _rule(space: SearchSpace, goal: Goal, before_the_data: bool = False) -> Rule
         return checked(Rule(**written), goal, regression, in_file=True)
     except RuleError as error:
         raise space.document.error(("select", error.field), str(error)) from None
+
+
+def _headline(space: SearchSpace, goal: Goal) -> tuple[str, ...]:
+    names = []
+    for place, name in enumerate(space.file.report.columns or ()):
+        try:
+            names.append(headline.checked(name, goal, (point.recipe.dataset.regression for point in space.points)))
+        except InputError as error:
+            raise space.document.error(("report", "columns", place), str(error)) from None
+    return tuple(dict.fromkeys(names))
 
 
 def _parts(point: Point, binder: Binder, document: Document) -> Parts:

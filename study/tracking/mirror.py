@@ -60,7 +60,7 @@ class Mirror:
         files = {f"{name}.csv": formats.render(frame, "csv") for name, frame in frames.items()}
         files["trials.csv"] = formats.render(tables.trials(self._plan, by_trial), "csv")
         files |= {"study.yaml": self._plan.text, "plan.json": json.dumps(self._plan.to_json(), indent=1)}
-        page = formats.render(chosen.summary, "markdown") + "\n" + formats.render(chosen.hyperparameters, "markdown")
+        page = formats.render(chosen.headline, "markdown") + "\n" + formats.render(chosen.hyperparameters, "markdown")
         self._summary.send({"mlflow.note.content": page[:5000], "rule": json.dumps(vars(self._plan.rule))})
         with tempfile.TemporaryDirectory() as folder:
             for name, text in files.items():

@@ -13,7 +13,7 @@ import time
 from collections.abc import Iterator
 from typing import IO
 
-from study.core.columns import HEADLINE
+from study.analysis import headline
 from study.core.credentials import redacted
 from study.core.errors import InputError, StudyError
 from study.core.plan import Plan
@@ -48,7 +48,7 @@ def opened(store: Store, uri: str, port: int | None) -> Iterator[str]:
 
 def _view(plan: Plan) -> str:
     """A saved view of the table of runs, which by default shows neither parameters nor metrics."""
-    metrics = dict.fromkeys([plan.rule.metric, *HEADLINE])
+    metrics = dict.fromkeys([plan.rule.metric, *(column.name for column in headline.summarized(plan, plan.rule))])
     parameters = ["method", *map(layout.key, plan.hyperparameters[:_MOST_COLUMNS]), "seed"]
     columns = [*(f"metrics.`{name}`" for name in metrics), *(f"params.`{name}`" for name in parameters)]
     return json.dumps({"selectedColumns": [*columns, "tags.`status`", "tags.`selected`"]})

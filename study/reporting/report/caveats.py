@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from study.analysis import epochs, loss_definitions
+from study.analysis import epochs, headline, loss_definitions
 from study.core.columns import MetricColumn
 from study.core.splits import TEST
 from study.reporting import formats
@@ -14,6 +14,19 @@ def of_results(results: Results) -> list[str]:
     plan = results.plan
     notes = [epochs.gaps(plan, results.outcomes, plan.rule), loss_definitions.selected_among(plan, plan.rule)]
     return [*thresholds(results), *test_losses(results), *(line for each in notes for line in _lines(results, each))]
+
+
+def undefined(results: Results) -> list[str]:
+    """Why cells are empty. What holds for several methods is said once."""
+    methods: dict[tuple[str, str], list[str]] = {}
+    own = results.choices[results.choices["method"] != results.reference]
+    for (task, method), note in headline.undefined(results.plan, results.plan.rule, own).items():
+        methods.setdefault((task, note), []).append(results.titles[method])
+    lines = []
+    for (task, note), titles in methods.items():
+        is_general = len(titles) == own.loc[own["task"] == task, "method"].nunique()
+        lines.append(f"{_task(results, task)}{'' if is_general else ', '.join(titles) + ': '}{note}.")
+    return lines
 
 
 def thresholds(results: Results) -> list[str]:

@@ -16,7 +16,7 @@ _COUNTS = ("One", "Two", "Three", "Four", "Five", "Six", "Seven", "Eight", "Nine
 
 def rule(results: Results) -> str:
     given, column = results.plan.rule, results.selected_on
-    best = f"the {'highest' if column.metric.higher_is_better else 'lowest'} {names.metric(column).lower()}"
+    best = f"the {'highest' if column.metric.higher_is_better else 'lowest'} {names.in_sentence(column)}"
     epochs: dict[str | int, str] = {"last": "at the last epoch", "best": "at each trial's best epoch"}
     epoch = epochs.get(given.epoch, f"at epoch {given.epoch}")
     if given.per == "seed":
@@ -25,7 +25,7 @@ def rule(results: Results) -> str:
         text = f"For each method, the setting with {best} {epoch}, averaged over seeds, is selected."
     if given.within:
         text += f" Settings within {given.within:g} of the best count as tied."
-    preferred = f"the best {names.metric(results.columns[given.prefer]).lower()}, and then to " if given.prefer else ""
+    preferred = f"the best {names.in_sentence(results.columns[given.prefer])}, and then to " if given.prefer else ""
     return f"{text} Ties go to {preferred}the first in the grid. No test result takes part."
 
 
@@ -84,7 +84,7 @@ def cautions(results: Results, task: str) -> Iterator[tuple[str, str]]:
         lacking = [f"{count} {status}" for status, count in sorted(counts.items()) if status != "complete"]
         notes = [f"Of its {names.counted(len(trials), 'trial')}: {', '.join(lacking)}."] if lacking else []
         if (rows := chosen.get(str(method))) is None:
-            unscored = f": no setting has a {names.metric(results.selected_on).lower()} on every seed"
+            unscored = f": no setting has a {names.in_sentence(results.selected_on)} on every seed"
             notes.append(f"Nothing is selected{unscored if counts['complete'] else ''}.")
         else:
             if ties := int(rows["tied"].sum()):

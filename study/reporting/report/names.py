@@ -35,9 +35,19 @@ def methods(labels: Sequence[str]) -> dict[str, str]:
 def metric(column: MetricColumn) -> str:
     """As it starts a sentence: `test_acc` is "Test accuracy"."""
     if column.split is None:
-        return column.metric.title.capitalize()
+        return capitalized(column.metric.title)
     role = splits.role(column.split)
     return f"{_ROLES[role]}{column.split.removeprefix(role).replace('_', ' ')} {column.metric.title}"
+
+
+def capitalized(words: str) -> str:
+    """Unlike `str.capitalize`, it keeps the capitals of RMSE."""
+    return words[:1].upper() + words[1:]
+
+
+def in_sentence(column: MetricColumn) -> str:
+    name = metric(column)
+    return name[0].lower() + name[1:]
 
 
 def heading(column: MetricColumn) -> str:

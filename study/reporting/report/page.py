@@ -90,7 +90,8 @@ def _task(results: Results, task: str, method_looks: looks.Looks, study: Sequenc
         verdicts=findings.verdicts(results, task),
         cautions=list(findings.cautions(results, task)),
         missing_losses=findings.missing_losses(results, task, study, has_store),
-        figures={kind: list(draw(results, task, method_looks)) for kind, draw in drawn.items()},
+        figures={kind: [] for kind in _FIGURES}
+        | {kind: list(draw(results, task, method_looks)) for kind, draw in drawn.items()},
     )
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from study.analysis import loss_definitions
-from study.core.columns import MetricColumn
+from study.core.columns import HEADLINE, MetricColumn
 from study.core.metrics import Metric
 from study.core.splits import TEST
 from study.reporting.report import caveats, columns, names, numerals
@@ -31,9 +31,10 @@ _TAILS = {
 
 def summary(results: Results) -> Table:
     data = results.selection.summary
-    caption = f"Each method's selected models on the test split, {_epoch(results)}. {_SPREAD} {_BOLD}"
+    where = " on the test split" if all(column.split in (None, TEST) for column in results.headline) else ""
+    caption = f"Each method's selected models{where}, {_epoch(results)}. {_SPREAD} {_BOLD}"
     table = _by_method(results, "summary", caption, data, results.headline)
-    table = replace(table, data=data, warnings=caveats.of_results(results))
+    table = replace(table, data=data, warnings=[*caveats.of_results(results), *caveats.undefined(results)])
     # The table goes into a paper without the page, so it must say itself which trials are lacking.
     trials = [((t.setting.task, t.setting.method), results.outcomes[t.id].status) for t in results.trials.values()]
     planned, complete = (
@@ -48,7 +49,8 @@ def summary(results: Results) -> Table:
 
 def test_metrics(results: Results) -> Table | None:
     choices = results.choices
-    others = [each for each in results.compared if each not in results.headline and choices[each.name].notna().any()]
+    above = results.plan.headline or HEADLINE
+    others = [each for each in results.main if each.name not in above and choices[each.name].notna().any()]
     if not others:
         return None
     groups = choices.groupby(["task", "method"], sort=False)
@@ -112,9 +114,9 @@ def comparison(results: Results) -> Table | None:
 def settings(results: Results) -> Table:
     data = results.settings.copy()
     data.insert(2, "setting", [names.as_written(setting.values) for setting in results.plan.settings])
-    shown = [results.selected_on, *results.headline]
+    shown = [results.selected_on, *(column for column in results.headline if column != results.selected_on)]
     # A loss on the validation split differs wherever it does on the test split, and under other labels too.
-    losses = results.setting_losses(str(next(filter(loss_definitions.depends_on_loss, shown)).split))
+    losses = results.setting_losses(next((str(c.split) for c in shown if loss_definitions.depends_on_loss(c)), TEST))
     has_several = bool((losses.groupby(data["task"]).nunique() > 1).any())
     warning = "The rows have different losses, which cannot be compared. Each test loss has a Pareto front of its own."
     data = data.assign(loss=losses) if has_several else data
@@ -138,7 +140,6 @@ def settings(results: Results) -> Table:
 
 def _by_method(results: Results, name: str, caption: str, data: pd.DataFrame, metrics: Sequence[MetricColumn]) -> Table:
     """Where a task's methods have different losses, each row names its own, and no loss is marked as the best."""
-    with_one_loss = [task for task in results.tasks if len(results.selected_losses(task, TEST)) <= 1]
     shown = [*columns.tasks(results, data), columns.methods(results, data)]
     warnings = caveats.test_losses(results) if any(map(loss_definitions.depends_on_loss, metrics)) else []
     if warnings:
@@ -147,7 +148,9 @@ def _by_method(results: Results, name: str, caption: str, data: pd.DataFrame, me
         shown.append(words("Loss", list(data["loss"])))
     shown += [columns.seeds(data), *columns.epochs(results, data)]
     for metric in metrics:
-        bold_in = with_one_loss if loss_definitions.depends_on_loss(metric) else results.tasks
+        bold_in = results.tasks
+        if loss_definitions.depends_on_loss(metric):
+            bold_in = [task for task in bold_in if len(results.selected_losses(task, metric.split or TEST)) <= 1]
         shown += columns.estimates(data, metric, names.heading(metric), bold_in)
     return Table(name=name, caption=caption, data=data, columns=shown, groups=list(data["task"]), warnings=warnings)
 

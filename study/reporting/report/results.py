@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from study.analysis import averages, baseline, loss_definitions, paired, pareto, selection, tables, tails
+from study.analysis import averages, baseline, headline, loss_definitions, paired, pareto, selection, tables, tails
 from study.core.columns import HEADLINE, MetricColumn
 from study.core.plan import Plan, Setting, Trial
 from study.core.splits import TEST
@@ -26,8 +26,10 @@ class Results:
         plan: The study's own plan, without the reference.
         columns: Its metric columns, by name.
         selected_on: The column that its rule selects on.
-        headline: The columns of the summary.
-        compared: Those, and every other column of a test split.
+        headline: The columns of the headline table.
+        tradeoff: The axes of the trade-off figure, which the Pareto front is in.
+        main: The headline, the norm, and every column of the split `test`.
+        compared: Those, and every column of a further test split.
         baselines: By task, the method that is plain ERM. A task may have none.
         reference_settings: By task, the setting that the reference stands for.
         trials: By id, the reference's too.
@@ -36,9 +38,12 @@ class Results:
     def __init__(self, plan: Plan, outcomes: tables.Outcomes, read_losses: ReadLosses) -> None:
         self.plan, self.outcomes, self._read_losses = plan, dict(outcomes), read_losses
         self.columns = plan.goal.columns
-        self.selected_on, self.headline = self.columns[plan.rule.metric], [self.columns[name] for name in HEADLINE]
-        others = [column for name, column in self.columns.items() if column.role == TEST and name not in HEADLINE]
-        self.compared = [*self.headline, *others]
+        self.selected_on, self.headline = self.columns[plan.rule.metric], headline.shown(plan, plan.rule)
+        self.tradeoff = [self.columns[name] for name in plan.headline or HEADLINE]
+        summarized = [column.name for column in headline.summarized(plan, plan.rule)]
+        on_test = [name for name, column in self.columns.items() if column.split == TEST]
+        self.main = [self.columns[name] for name in dict.fromkeys([*plan.headline, *summarized, *on_test])]
+        self.compared = [*self.main, *(c for c in self.columns.values() if c.role == TEST and c not in self.main)]
         self.tasks = list(dict.fromkeys(setting.task for setting in plan.settings))
         self.reference = _REFERENCE
         while any(setting.method == self.reference for setting in plan.settings):
@@ -110,21 +115,20 @@ class Results:
 
         Each loss has a Pareto front of its own.
         """
-        table = averages.settings(self.plan, self.outcomes, [each.name for each in (self.selected_on, *self.compared)])
+        table = averages.settings(self.plan, self.outcomes, [each.name for each in (self.selected_on, *self.main)])
         wins = self.choices["trial_id"].map(tables.grid(self.plan)["position"]).value_counts()
         table["selected"] = wins.reindex(table.index, fill_value=0)
         table["pareto"] = False
         for task in self.tasks:
-            if columns := self.measured(task, self.headline):
+            if columns := self.measured(task, self.tradeoff):
                 for _, rows in self.contenders(task, table).groupby(self.setting_losses(TEST)):
                     table.loc[rows.index, "pareto"] = pareto.on_front(rows, columns)
         return table
 
-    @staticmethod
-    def contenders(task: str, settings: pd.DataFrame) -> pd.DataFrame:
+    def contenders(self, task: str, settings: pd.DataFrame) -> pd.DataFrame:
         """The settings' means, under the metrics' own names. A setting that diverged on any seed is left out."""
         rows = settings[(settings["task"] == task) & (settings["n"] > 0) & (settings["diverged"] == 0)]
-        return rows.rename(columns={f"{metric}_mean": metric for metric in HEADLINE})
+        return rows.rename(columns={f"{column.name}_mean": column.name for column in self.tradeoff})
 
     @cached_property
     def differences(self) -> pd.DataFrame:

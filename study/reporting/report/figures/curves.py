@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from study.analysis import averages
-from study.core.columns import MetricColumn
+from study.core.columns import HEADLINE, MetricColumn
 from study.core.metrics import GRADIENT_NORM, NORM
 from study.core.specification import Risk
 from study.core.splits import TEST, TRAIN
@@ -33,13 +33,13 @@ class _Quantity:
 
 
 def draw(results: Results, task: str, looks: Looks) -> Iterator[canvas.Picture]:
-    quantities = [_quantity(column) for column in results.measured(task, results.headline)]
+    quantities = [_quantity(column) for column in results.measured(task, (results.columns[n] for n in HEADLINE))]
     first = _first_fitted(results)
     fitted = f" The axes are fitted to the epochs from {first} on." if first else ""
     splits = f"Training is dotted and test is solid. {_BANDS}{fitted}"
     figure, warning = _figure(results, task, looks, quantities), _warning(results, task, quantities)
     yield canvas.picture(figure, "curves", "Selected models over epochs", splits, warning)
-    for column in results.measured(task, (each for each in results.compared if each not in results.headline)):
+    for column in results.measured(task, (c for c in results.main if c.role == TEST and c.name not in HEADLINE)):
         quantity = _quantity(column)
         figure, title = _figure(results, task, looks, [quantity]), f"{quantity.title} over epochs"
         name = names.file(column.metric.name if column.split == TEST else column.name)
@@ -61,7 +61,7 @@ def _quantity(column: MetricColumn) -> _Quantity:
     if column.split != TEST:
         title = names.metric(column)
     else:
-        title = metric.name if metric.risk else _TITLES.get(metric.name, metric.title.capitalize())
+        title = metric.name if metric.risk else _TITLES.get(metric.name, names.capitalized(metric.title))
     return _Quantity(title, column, None if column.split is None else MetricColumn(metric, TRAIN))
 
 

@@ -56,7 +56,7 @@ def draw(results: Results, task: str, looks: Looks) -> Iterator[canvas.Picture]:
         "Lines are means over seeds, and bands run from the least seed to the greatest."
     )
     drawn = [trial_id for method in methods for trial_id in results.chosen(task)[method]["trial_id"]]
-    warning = caveats.on_figure(results, drawn, results.headline)
+    warning = caveats.on_figure(results, drawn, [results.columns["test_loss"]])
     yield canvas.picture(figure, "losses", "Test losses of the selected models", caption, warning)
 
 

@@ -42,7 +42,7 @@ def _method(results: Results, task: str, rows: pd.DataFrame, look: Look) -> canv
     # If the lines are few enough to label, one row of panels shows the whole grid. Otherwise each axis gets a row.
     labelled = len(set(_line_labels(settings, varied[0], varied))) <= len(_SHAPES)
     shown = varied[:1] if labelled else varied
-    wanted = [results.selected_on, *results.compared]
+    wanted = [results.selected_on, *(column for column in results.main if column != results.selected_on)]
     metrics = results.measured(task, wanted) or [each for each in wanted if each.metric.only_for is None]
     across = math.ceil(len(metrics) / math.ceil(len(metrics) / _ACROSS))
     panels_per_axis = math.ceil(len(metrics) / across) * across

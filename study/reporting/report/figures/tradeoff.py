@@ -1,4 +1,4 @@
-"""Test loss, test accuracy and norm against each other, with the Pareto front."""
+"""The file's `report.columns`, or test loss, test accuracy and norm, against each other, with the Pareto front."""
 
 import itertools
 from collections.abc import Iterator
@@ -15,18 +15,22 @@ from study.reporting.report.figures.looks import Looks
 from study.reporting.report.results import Results
 
 _FRONT: dict[str, Any] = {"color": "#8c8c8c", "linewidth": 0.8}
+_ACROSS, _MOST_PANELS = 3, 6
 _OUTLIER = 4  # a setting is an outlier if it is this many median absolute deviations worse than the median
 _LEAST_ZOOM = 2  # outliers are cut off only if that enlarges the other settings by this factor
 
 
 def draw(results: Results, task: str, looks: Looks) -> Iterator[canvas.Picture]:
-    metrics = results.measured(task, [results.columns[name] for name in ("norm", "test_loss", "test_acc")])
-    pairs = list(itertools.combinations(metrics, 2))[::-1]
+    metrics = results.measured(task, results.tradeoff)
+    if not (pairs := _pairs(metrics)):
+        return
     settings = results.contenders(task, results.settings)
     summary = results.selection.summary
     selected = summary[(summary["task"] == task) & (summary["n"] > 0)]
     limits = {metric.name: _limits(settings[metric.name], selected, metric) for metric in metrics}
-    figure, panels = canvas.panels(len(pairs), len(pairs), canvas.PAGE if len(pairs) > 1 else canvas.COLUMN, 2.3)
+    figure, panels = canvas.panels(
+        len(pairs), min(len(pairs), _ACROSS), canvas.PAGE if len(pairs) > 1 else canvas.COLUMN, 2.3
+    )
     warning = caveats.on_figure(results, (t.id for t in results.trials.values() if t.setting.task == task), metrics)
     fronts = [pair for pair in pairs if not (warning and any(map(loss_definitions.depends_on_loss, pair)))]
     for axes, (x, y) in zip(panels, pairs, strict=True):
@@ -51,6 +55,13 @@ def draw(results: Results, task: str, looks: Looks) -> Iterator[canvas.Picture]:
     yield canvas.picture(figure, "tradeoff", "The trade-off", caption, warning)
 
 
+def _pairs(metrics: list[MetricColumn]) -> list[tuple[MetricColumn, MetricColumn]]:
+    """Each panel's x and y: every pair, or if those are too many, the first metric against each other one."""
+    pairs = list(itertools.combinations(metrics, 2))
+    pairs = pairs if len(pairs) <= _MOST_PANELS else pairs[: len(metrics) - 1]
+    return [(y, x) if y.split is None else (x, y) for x, y in pairs]  # a norm is a cause, so it runs across
+
+
 def _limits(means: "pd.Series[float]", selected: pd.DataFrame, column: MetricColumn) -> tuple[float, float]:
     """An axis's range. It leaves out bad outliers, which would squeeze the other settings into a corner."""
     offsets = (means - means.median()) * (-1 if column.metric.higher_is_better else 1)
@@ -64,13 +75,13 @@ def _limits(means: "pd.Series[float]", selected: pd.DataFrame, column: MetricCol
 
 
 def _front(axes: Axes, settings: pd.DataFrame, x: MetricColumn, y: MetricColumn) -> None:
-    """Draws the Pareto front as a staircase that runs to the panel's edges. Lower must be better in `x`."""
-    front = settings[pareto.on_front(settings, [x, y])].sort_values(x.name)
+    """Draws the Pareto front as a staircase that runs to the panel's edges."""
+    front = settings[pareto.on_front(settings, [x, y])].sort_values(x.name, ascending=not x.metric.higher_is_better)
     if not front.empty:
         across, up = list(front[x.name] * names.scale(x)), list(front[y.name] * names.scale(y))
         worst = (min if y.metric.higher_is_better else max)(*axes.get_ylim(), *up)
-        right = max(*axes.get_xlim(), *across)
-        axes.step([across[0], *across, right], [worst, *up, up[-1]], where="post", zorder=1, **_FRONT)
+        end = (min if x.metric.higher_is_better else max)(*axes.get_xlim(), *across)
+        axes.step([across[0], *across, end], [worst, *up, up[-1]], where="post", zorder=1, **_FRONT)
 
 
 def _settings(axes: Axes, settings: pd.DataFrame, x: MetricColumn, y: MetricColumn, looks: Looks) -> None:
