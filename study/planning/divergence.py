@@ -28,7 +28,8 @@ _BLOWN_UP = 1e6
 _CALM = 100  # under the settings that are advised, no loss passes this many times the first
 _MARGIN = 2  # they must also hold at this many times the step size, for the seeds and settings that are not tried
 _STEP_SIZES = [float(f"{digit}e{power}") for power in range(1, -9, -1) for digit in (3, 1)]
-_SECONDS_TO_FIND, _SECONDS_TO_CURE = 1.0, 20.0  # of the processor, for the whole study
+# Of the processor, for the whole study. After the first no training is begun, and after the second no step.
+_SECONDS_TO_FIND, _MOST_SECONDS_TO_FIND, _SECONDS_TO_CURE = 1.0, 3.0, 20.0
 _MOST_PARAMETERS = 2_000_000  # a larger model's step takes too long on a CPU
 _OWN_KEYS = {"optimizer", "optimizer.lr", "normalize", "normalize_labels"}
 
@@ -56,17 +57,19 @@ def advice(prepared: Prepared, missing: Collection[str]) -> Iterator[str]:
         if _can_be_tried(trial, prepared):
             places[setting.task, setting.method if setting.values.keys() & _OWN_KEYS else None].append(trial)
     places = {place: trials for place, trials in places.items() if any(trial.id in missing for trial in trials)}
-    for (task, method), trials in places.items():
-        deadline, blown = time.thread_time() + _SECONDS_TO_FIND / len(places), None
+    end = time.thread_time() + _MOST_SECONDS_TO_FIND
+    blown = {}
+    for place, trials in places.items():
+        enough = min(end, time.thread_time() + _SECONDS_TO_FIND / len(places))
         for trial in _extremes([trial for trial in trials if trial.id in missing]):
-            if time.thread_time() < deadline and not all(x < _BLOWN_UP for x in _growth(prepared, trial, _STEPS)):
-                blown = trial
+            if time.thread_time() < enough and not all(x < _BLOWN_UP for x in _growth(prepared, trial, _STEPS, end)):
+                blown[place] = trial
                 break
-        if blown is not None:
-            # The one that blew up goes first, as it rules out most settings at once.
-            tried = [blown, *(trial for trial in _extremes(trials) if trial is not blown)]
-            cure = _find_cure(prepared, tried, time.thread_time() + _SECONDS_TO_CURE / len(places))
-            yield _message(prepared, blown, cure, task, method)
+    for place, first in blown.items():
+        # The one that blew up goes first, as it rules out most settings at once.
+        tried = [first, *(trial for trial in _extremes(places[place]) if trial is not first)]
+        cure = _find_cure(prepared, tried, time.thread_time() + _SECONDS_TO_CURE / len(blown))
+        yield _message(prepared, first, cure, *place)
 
 
 def _can_be_tried(trial: Trial, prepared: Prepared) -> bool:
@@ -93,10 +96,11 @@ def _lr(trial: Trial) -> float:
 def _find_cure(prepared: Prepared, trials: Sequence[Trial], deadline: float) -> _Cure | None:
     for cure in _cures(trials[0]):
         for trial, margin in itertools.product(trials, (_MARGIN, 1)):
-            if time.thread_time() > deadline:
-                return None if trial is trials[0] else cure
-            growth = _growth(prepared, trial, _STEPS_TO_CONFIRM, cure.applied(trial.specification, margin))
-            if not growth or not all(each < _CALM for each in growth):
+            growth = _growth(prepared, trial, _STEPS_TO_CONFIRM, deadline, cure.applied(trial.specification, margin))
+            is_calm = all(each < _CALM for each in growth)
+            if time.thread_time() > deadline:  # it is enough that the one that blew up was cured
+                return cure if is_calm and trial is not trials[0] else None
+            if not growth or not is_calm:
                 break
         else:
             return cure
@@ -116,7 +120,9 @@ def _cures(trial: Trial) -> Iterator[_Cure]:
     yield from (_Cure(scaling, lr) for lr in _STEP_SIZES if lr < _lr(trial))
 
 
-def _growth(prepared: Prepared, trial: Trial, steps: int, changed: Specification | None = None) -> list[float]:
+def _growth(
+    prepared: Prepared, trial: Trial, steps: int, deadline: float, changed: Specification | None = None
+) -> list[float]:
     """The mean loss on the first batch after every few steps, as a multiple of what it was. It ends at a blow-up.
 
     It is empty if a step raises an error, which the trial itself will report.
@@ -131,10 +137,11 @@ def _growth(prepared: Prepared, trial: Trial, steps: int, changed: Specification
             start = abs(_mean_loss(training, first))
             for step, sample in enumerate(itertools.islice(_samples(training), steps), 1):
                 training.step(sample)
-                if step % _STEPS_BETWEEN_LOOKS == 0 or step == steps:
+                is_late = time.thread_time() > deadline
+                if step % _STEPS_BETWEEN_LOOKS == 0 or step == steps or is_late:
                     # A loss may start near 0 by luck, and then grow a great deal without harm.
                     found.append(_mean_loss(training, first) / max(start, 0.1))
-                    if not found[-1] < _BLOWN_UP:
+                    if is_late or not found[-1] < _BLOWN_UP:
                         break
         except Exception:
             return []

@@ -115,5 +115,11 @@ def test_advice_goes_to_the_task_or_the_method_that_needs_it(file):
     assert advice(file(**scaled, methods={"mean": pasted(text)})) == []
 
 
+def test_a_search_that_runs_out_of_time_promises_nothing(file, monkeypatch):
+    monkeypatch.setattr(divergence, "_SECONDS_TO_CURE", 0)
+    [text] = advice(file(model={"hidden": 200}, epochs=40))
+    assert "No cure was found" in text
+
+
 def test_the_demo_gets_no_warning():
     assert advice("demo") == []
