@@ -1,5 +1,7 @@
 """The tables beside a folder of images that give each one's label, split or group, as Waterbirds and CelebA have."""
 
+import logging
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -8,6 +10,7 @@ from pathlib import Path
 
 from criteria.tables import EncodingError, MissingHeadingError, NoHeaderError, Table, TableError, read_table
 from study.core.errors import InputError, choices
+from study.data.classes import similar_spellings
 from study.data.groups import CLASS
 from study.data.options import ReadOptions
 from study.data.split_column import split_named
@@ -18,6 +21,8 @@ from study.data.tabular.files import USUAL_LABELS, TableFile
 _USUAL_TABLE = "metadata.csv"
 _USUAL_FILE_COLUMNS = ("img_filename", "image_id", "image", "file", "file_name", "filename", "filepath", "path")
 _ROWS_SAMPLED = 100
+_DECIMAL = re.compile(r"-?\d{1,9}\.0+|-?\d\.\d+[eE]\+?0?\d")
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,12 @@ def read(folder: Path, images: Sequence[Path], options: ReadOptions) -> Metadata
         if len(having) > 1:
             raise InputError(f"{place}: two columns are headed {name!r}: give each a name of its own")
         cells = _cells(having[0], name)
-        distinct, codes = cells.words()
+        words, codes = cells.words()
+        distinct = _without_decimals(words)
+        for first, second in similar_spellings(distinct) if name in options.group else ():
+            log.warning(
+                "%s: %r and %r in %r count as two: if they are one, spell them alike", place, first, second, name
+            )
         used = {image: row for image, row in rows[having[0]].items() if image in listed}
         return {image: meaning(distinct[codes[row]], cells, row) for image, row in used.items()}
 
@@ -106,6 +116,7 @@ def _rows(file: TableFile, find: Callable[[str], list[Path]], options: ReadOptio
     """Each image's position among the table's rows."""
     cells, rows = _file_column(file, find, options), dict[Path, int]()
     for row, text in enumerate(cells.column.cells.to_pylist()):
+        _filled(str(text or ""), cells, row)
         found = find(str(text))
         if not found:
             raise InputError(f"{cells.place(row)}: the folder has no image {text!r}: add it, or delete this row")
@@ -141,6 +152,12 @@ def _cells(file: TableFile, name: str) -> Cells:
     if not (cells := file.cells(name)).has_words:
         raise InputError(f"{file.path}: the column {name!r} holds {cells.column.type}: give it numbers or text")
     return cells
+
+
+def _without_decimals(words: list[str]) -> list[str]:
+    """1 for 1.0 and 1e0, as pandas and NumPy write whole numbers, unless two words would become one."""
+    plain = [str(int(float(word))) if _DECIMAL.fullmatch(word) and float(word).is_integer() else word for word in words]
+    return plain if len(set(plain)) == len(words) else words
 
 
 def _filled(word: str, cells: Cells, row: int) -> str:

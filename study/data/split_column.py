@@ -12,7 +12,7 @@ _SPELLINGS = {
 
 def split_named(value: str, place: str) -> str:
     """`place` is that of a cell with this value."""
-    name = value.lower()
+    name = value.lower().removesuffix(".0")
     if name not in _SPELLINGS and not is_further(name):
         cure = "write train, val or test (or 0, 1 or 2), or a name that begins with val_ or test_"
         raise InputError(f"{place}: {f'{value!r} is no split' if value else 'this names no split'}: {cure}")

@@ -1,5 +1,7 @@
 """Splits and groups of a folder of images, from further folders and from tables. An image's shade is its number."""
 
+import re
+
 import pytest
 from PIL import Image
 
@@ -52,6 +54,15 @@ def test_a_table_like_that_of_waterbirds(tmp_path):
     assert rows(examples) == {n: (splits[n // 4], str(n % 2), f"y={n % 2}, place={n // 2 % 2}") for n in range(16)}
     assert planned(path="./birds", split_column="split")[0].fingerprint == data.fingerprint
     assert rows(readers.find_again(data, (tmp_path / "birds").rename(tmp_path / "moved"))) == rows(examples)
+
+
+def test_whole_numbers_may_have_decimals_and_two_spellings_are_never_merged(tmp_path, caplog):
+    keys = {"path": "./birds", "split_column": "split", "group": "place"}
+    expected = rows(planned(**keys)[1])
+    (tmp_path / "birds/metadata.csv").write_text(re.sub(r",(\d),(\d),(\d),", r",\1.0,\2.0,\3.000e+00,", BIRDS))
+    assert rows(planned(**keys)[1]) == expected
+    (tmp_path / "birds/metadata.csv").write_text(BIRDS.replace("1,/o/ocean/15", "1.0,/o/ocean/15"))
+    assert planned(**keys)[1].groups == ("0", "1", "1.0") and "'1' and '1.0' in 'place' count as two" in caplog.text
 
 
 def test_two_tables_like_those_of_celeba(tmp_path, caplog):
