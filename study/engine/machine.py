@@ -15,7 +15,7 @@ import torch
 
 from study.core.specification import Specification
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
 
 def keep_freed_memory() -> None:
@@ -25,7 +25,7 @@ def keep_freed_memory() -> None:
     """
     if platform.libc_ver()[0] == "glibc":
         library = ctypes.CDLL(None)
-        library.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)  # the most that it accepts
+        library.mallopt(_M_MMAP_MAX, 0)  # a mapped block, such as a full batch's activations, is returned at once
         library.mallopt(_M_TRIM_THRESHOLD, 2**30)
 
 

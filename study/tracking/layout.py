@@ -21,6 +21,7 @@ KIND = "kind"  # "trial" or "summary"
 FORMAT = "risksweep.format"  # on the experiment and its summary run
 RECORD = "risksweep.record"  # the attempt and epoch that the run's metrics have reached
 DEFINITIONS = "risksweep.risks"  # hashes of the definitions of its optional metrics
+ENDS_IN_GAP = "risksweep.ends_in_gap"  # MLflow's latest value of some metric is then from an earlier epoch
 ENVIRONMENT = "environment."
 _PLAN = "risksweep.plan"
 _LONGEST_VALUE = 5000  # what every kind of MLflow server takes
@@ -81,6 +82,8 @@ def progress_tags(outcome: Outcome, goal: Goal) -> dict[str, str]:
     optional = definitions(outcome.history, goal)
     attempt = outcome.record.attempt if outcome.record else ""
     found = {"epoch": "" if epoch is None else str(epoch), RECORD: f"{attempt}:{epoch}"}
+    if broken := [values for name in optional if None in (values := outcome.history[name]) and set(values) != {None}]:
+        found[ENDS_IN_GAP] = _text(any(values[-1] is None for values in broken))
     return found | ({DEFINITIONS: " ".join(digest(pair, 8) for pair in optional.items())} if optional else {})
 
 

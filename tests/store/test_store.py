@@ -87,7 +87,7 @@ def test_a_second_driver_is_refused(tmp_path, command):
 
 
 def test_of_many_contenders_one_wins(tmp_path):
-    store, start, done, winners = make_store(tmp_path, ONE), threading.Barrier(8), threading.Barrier(8), []
+    store, start, done, winners = make_store(tmp_path, ONE), threading.Barrier(8), threading.Barrier(8, timeout=60), []
 
     def contend():
         start.wait()
