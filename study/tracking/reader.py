@@ -86,7 +86,8 @@ class MlflowReader:
         if status == "complete" and epoch < goal.epochs:  # the plan has grown, and the writer has not got here yet
             status = "pending"
         history: History = {}
-        if full_history or tags.get(layout.ENDS_IN_GAP) == "true" or (epoch >= 0 and epoch not in goal.evaluated_epochs):
+        latest_misleads = tags.get(layout.ENDS_IN_GAP) == "true" or (epoch >= 0 and epoch not in goal.evaluated_epochs)
+        if full_history or latest_misleads:
             history = self._history(run, latest)
         elif epoch >= 0 and thresholds.is_far(trial, latest):  # its curves show whether it was ever near
             history = self._history(run, [NORM.name, *(name for name in thresholds.SERIES if name in latest)])

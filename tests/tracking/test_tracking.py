@@ -196,3 +196,13 @@ def test_a_shorter_training_with_other_gaps_replaces_the_longer_ones_values(fold
         study.load(folder).sync()
         tracked = study.load(tracking_uri=f"sqlite:///{folder}/mlflow.db", experiment="by-hand")
         assert tracked.trials()[["epoch", "val_acc"]].to_numpy().tolist() == [[last, accuracy]]
+
+
+def test_a_gap_in_the_last_epoch_is_not_filled_with_an_earlier_value(folder):
+    store = make_store(folder, {"m": [{1: None}]})
+    plan = replace(store.plan(), goal=Goal(epochs=2, gradient_norm=True))
+    store.save_plan(plan)
+    add_record(store, plan.trials[0].training, history([0.0, 0.1, 0.5]) | {"grad_norm": [None, 3.0, None]})
+    study.load(folder).sync()
+    trials = study.load(tracking_uri=f"sqlite:///{folder}/mlflow.db", experiment="by-hand").trials()
+    assert (trials["val_acc"][0], trials["grad_norm"].isna()[0]) == (0.5, True)
