@@ -50,7 +50,7 @@ def write_table(path: Path, rows: int) -> None:
 
 def read_table(path: Path, rows: int) -> Cost:
     before, cpu, start = psutil.Process().memory_info().rss, time.process_time(), time.perf_counter()
-    examples = tabular.read(path, None, ReadOptions(ignore=["note"], missing="impute"))
+    examples = tabular.read(path, {}, ReadOptions(ignore=["note"], missing="impute"))
     cpu, seconds = time.process_time() - cpu, time.perf_counter() - start
     assert sum(map(len, examples.splits.values())) == rows
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

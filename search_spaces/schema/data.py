@@ -9,7 +9,7 @@ from search_spaces.document import choices
 from search_spaces.schema.base import Number, Section, Spelled, Whole, spelling
 from search_spaces.schema.layout import Layout
 
-DATASETS = ("digits", "fashion_mnist", "mnist", "cifar10", "cifar100", "svhn", "colored_mnist", "qsar")
+DATASETS = ("digits", "fashion_mnist", "mnist", "cifar10", "cifar100", "svhn", "colored_mnist", "qsar", "adult")
 _OWN_DATA_HINT = "or your own as ./mine.csv, ./mine.npz, ./folder or ./file.py:name"
 TABLE_KEYS = ("label", "ignore", "columns", "categorical", "numeric", "missing", "decimal", "encoding")
 IMAGE_KEYS = ("image_size", "metadata", "file_column")

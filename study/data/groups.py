@@ -24,11 +24,14 @@ def of_columns(columns: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
     return np.asarray(np.rec.fromarrays(list(columns.values()), [(name, c.dtype) for name, c in columns.items()]))
 
 
-def numbered(raw: Mapping[str, NDArray[Any]], origin: object) -> tuple[dict[str, NDArray[np.int64]], tuple[str, ...]]:
+def numbered(
+    raw: Mapping[str, NDArray[Any]], origin: object, texts: Sequence[Sequence[str]] = ()
+) -> tuple[dict[str, NDArray[np.int64]], tuple[str, ...]]:
     """Each split's groups as positions in one tuple of names. `raw` has only the splits that have groups.
 
     A raw value is a number, a text, a row of them, or an item of `of_columns`. The groups of `train` come first, in
-    sorted order, so that no other split can change the numbers that a training sees.
+    sorted order, so that no other split can change the numbers that a training sees. With `texts`, each column holds
+    positions in its own list of them.
     """
     columns = {split: _columns(values, f"{origin}: the groups of {split}") for split, values in raw.items()}
     if not columns:
@@ -45,7 +48,10 @@ def numbered(raw: Mapping[str, NDArray[Any]], origin: object) -> tuple[dict[str,
         _, examples, codes = np.unique(codes * len(distinct) + positions, return_index=True, return_inverse=True)
     by_split = dict(zip(raw, np.split(codes, np.cumsum([len(values) for values in raw.values()])[:-1]), strict=True))
     order = np.argsort(~np.isin(np.arange(len(examples)), by_split.get(TRAIN, ())), kind="stable")
-    names = tuple(_name({name: values[row] for name, values in joined.items()}) for row in examples[order])
+    shown = {name: values[examples[order]] for name, values in joined.items()}
+    if texts:
+        shown = {name: np.array(own, object)[shown[name]] for name, own in zip(joined, texts, strict=True)}
+    names = tuple(_name({name: values[row] for name, values in shown.items()}) for row in range(len(order)))
     places = np.argsort(order).astype(np.int64)
     return {split: places[each] for split, each in by_split.items()}, names
 

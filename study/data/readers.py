@@ -81,7 +81,7 @@ def find_again(data: Data, path: Path | None = None) -> Examples:
         path = Path(data.path)
     if path is not None and not path.exists():
         raise InputError(f"{path} does not exist: {cure}")
-    if path is None and data.name not in (*built_in.READERS, *built_in.BY_SEED, FUNCTION):
+    if path is None and data.name not in (*built_in.READERS, *built_in.BY_SEED, *built_in.TABLES, FUNCTION):
         raise InputError(f"the data is no longer at {data.path}: {cure}")
     if path is not None and data.name == FUNCTION and not path.is_dir():
         path = path.parent
@@ -109,6 +109,8 @@ def find_again(data: Data, path: Path | None = None) -> Examples:
 
 def _read(name: str, path: Path | None, options: ReadOptions, plugin: Plugin | None) -> Examples:
     # Each reader is imported only when needed: Pillow, for one, may be missing from a bare GPU image.
+    if name in built_in.TABLES:
+        return built_in.TABLES[name](path, _given(name, Path(), "table", options), options)
     if name in built_in.READERS:
         examples = _with_files(built_in.READERS[name](path), name, _given(name, Path(), "npz", options), options)
     elif name in built_in.BY_SEED:
@@ -127,7 +129,7 @@ def _read(name: str, path: Path | None, options: ReadOptions, plugin: Plugin | N
         if found == "table":
             from study.data.tabular import read
 
-            return read(path, given.get(TEST), options)
+            return read(path, given, options)
         if found == "npz":
             examples = npz.read(path, given, options)
         else:

@@ -19,9 +19,7 @@ from study.planning.binder import Binder
 _ONLY_FOR = {
     **dict.fromkeys(schema.TABLE_KEYS, ("table",)),
     **dict.fromkeys(schema.IMAGE_KEYS, ("images",)),
-    **dict.fromkeys(("label", "encoding"), ("table", "images")),
-    "split_column": ("images",),
-    "group": ("images", "npz"),
+    **dict.fromkeys(("label", "encoding", "split_column"), ("table", "images")),
     "channels_last": ("npz",),
     "regression": ("table", "npz"),
 }
@@ -103,8 +101,6 @@ class DataKeys:
                 whose = "the training data itself" if other == TRAIN else f"the data of {other} too"
                 cure = "remove it, and a fifth is held out" if split == TEST else "give each split its own examples"
                 raise self.document.error(key, f"this names {whose}: {cure}")
-            if data.name == "table" and split != TEST:
-                raise self.document.error(key, f"a table takes no file for {split}: remove it")
             return str(path) if start is None else os.path.relpath(path, start)
 
         if own is not None and TEST in parameters:

@@ -35,7 +35,7 @@ def as_losses(path, encoding=None, ignore=()):
 
 
 def as_data(path, encoding=None, ignore=()):
-    examples = tabular.read(path, path, ReadOptions(regression=True, encoding=encoding, ignore=ignore))
+    examples = tabular.read(path, {"test": path}, ReadOptions(regression=True, encoding=encoding, ignore=ignore))
     train = examples.splits["train"]
     return {"café": train.x.ravel().tolist(), "y": train.y.ravel().tolist()}
 

@@ -21,10 +21,11 @@ from torchvision import datasets
 import search_spaces
 from study.core.errors import InputError
 from study.data import readers
-from study.data.built_in import colored_mnist, qsar
+from study.data.built_in import adult, colored_mnist, qsar
 from study.data.examples import Examples, Split
 from study.data.options import ReadOptions
 from study.planning.planner import prepare
+from tests import adult_files
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (24, 3, 32, 32), dtype=np.uint8)
 LABELS = np.arange(24) % 10
@@ -148,6 +149,29 @@ def test_qsar_is_downloaded_and_has_outliers_only_outside_its_test_split(mirror,
     redrawn = {name: (len(split), np.sum(split.y != -100.0 - split.x)) for name, split in first.splits.items()}
     assert redrawn == {"train": (80, 32), "val": (10, 4), "test": (10, 0)}
     assert readers.find_again(prepared.plan.trials[1].specification.data).fingerprint() == second.fingerprint()
+
+
+def test_adult_is_downloaded_or_found_packed_and_its_preset_has_four_groups(mirror, tmp_path, monkeypatch):
+    adult_files.write(mirror.folder, (200, 100))
+    files = {"train": ("adult.data", 200), "test": ("adult.test", 100)}
+    monkeypatch.setattr(adult, "_URL", mirror.url)
+    monkeypatch.setattr(adult, "_FILES", {s: (name, md5(mirror.folder / name), n) for s, (name, n) in files.items()})
+    root = tmp_path / "cache"
+    prepared = prepare(search_spaces.load("adult", [f"dataset.root={root}"]))
+    (examples,) = prepared.examples.values()
+    rows = [line.rstrip(".").split(", ") for line in (root / "adult.test").read_text().splitlines()[1:-1]]
+    found = [examples.groups[group] for group in examples.splits["test"].extras["groups"]]
+    assert found == [f"sex={row[9]}, income={row[14]}" for row in rows] and len(examples.groups) == 4
+
+    mirror.asked.clear()
+    text = (root / "adult.data").read_bytes()
+    (root / "adult.data").unlink()
+    (root / "adult.data.gz").write_bytes(gzip.compress(text))
+    assert readers.find_again(prepared.plan.trials[0].specification.data).fingerprint() == examples.fingerprint()
+    assert not mirror.asked
+    (root / "adult.data").write_bytes(b"".join(text.splitlines(keepends=True)[:150]))
+    with pytest.raises(InputError, match="has 150 rows, and should have 200"):
+        readers.read("adult", root)
 
 
 def test_colored_mnist_has_the_papers_shares_of_wrong_labels_and_colours():

@@ -1,12 +1,12 @@
 """The data sets that have a name. Each is read from its `root`, and downloaded into it if it is not there."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from study.core.splits import TEST, TRAIN
-from study.data.built_in import cifar, colored_mnist, downloads, idx, qsar, svhn
+from study.data.built_in import adult, cifar, colored_mnist, downloads, idx, qsar, svhn
 from study.data.checks import to_examples
 from study.data.examples import Array, Examples, Split
 from study.data.options import ReadOptions
@@ -77,6 +77,9 @@ READERS: dict[str, Callable[[Path | None], Examples]] = {
     "cifar100": partial(_cifar, "CIFAR100", cifar.CIFAR100),
     "svhn": _svhn,
 }
+
+# Tables, whose columns can be groups. They get the files of any further splits.
+TABLES: dict[str, Callable[[Path | None, Mapping[str, Path], ReadOptions], Examples]] = {"adult": adult.read}
 
 # Data sets that are made anew for each seed.
 BY_SEED: dict[str, Callable[[Path | None, ReadOptions], dict[str, Split[Array]]]] = {

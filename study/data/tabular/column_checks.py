@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from criteria.tables import find_totals
+from criteria.tables import find_totals, numerals
+from study.core.splits import TEST, TRAIN
 from study.data.classes import similar_spellings
 from study.data.options import ReadOptions
 from study.data.tabular.cells import Cells
 from study.data.tabular.files import TableFile
-from study.data.tabular.problems import Problems
+from study.data.tabular.problems import Problems, one_of
 from study.data.tabular.treatments import Treatment, has_few_values
 
 MOST_CATEGORIES = 1000
@@ -18,13 +19,13 @@ _MOST_SUMMED = 20  # A row of totals is looked for in this many columns.
 
 
 def check_features(
-    files: Sequence[TableFile], treatments: Mapping[str, Treatment], options: ReadOptions, problems: Problems
+    files: Mapping[str, TableFile], treatments: Mapping[str, Treatment], options: ReadOptions, problems: Problems
 ) -> None:
-    """The first file has the training rows. Each column is reported once, with its worst problem."""
+    """`files` are by split, with `train` first. Each column is reported once, with its worst problem."""
     for name, treatment in treatments.items():
-        if treatment.kind in ("numbers", "categories") and _is_in_each(name, treatment, files, problems):
+        if treatment.kind in ("numbers", "categories") and _is_in_each(name, treatment, [*files.values()], problems):
             check = _check_numbers if treatment.kind == "numbers" else _check_categories
-            check(name, [file.cells(name) for file in files], treatment, options, problems)
+            check(name, {split: file.cells(name) for split, file in files.items()}, treatment, options, problems)
 
 
 def check_rows(file: TableFile, numeric: Sequence[str], options: ReadOptions, problems: Problems) -> None:
@@ -56,8 +57,9 @@ def _is_in_each(name: str, treatment: Treatment, files: Sequence[TableFile], pro
 
 
 def _check_numbers(
-    name: str, parts: Sequence[Cells], treatment: Treatment, options: ReadOptions, problems: Problems
+    name: str, splits: Mapping[str, Cells], treatment: Treatment, options: ReadOptions, problems: Problems
 ) -> None:
+    parts = list(splits.values())
     found = [cells.numbers() for cells in parts]
     if len(found[0].gaps) == len(found[0].values):
         problems.error(f"{parts[0].table.path}, column {name!r} has no values: ignore it", ignore=name)
@@ -65,10 +67,10 @@ def _check_numbers(
     for cells, numbers in zip(parts, found, strict=True):
         if numbers.wrong.size:
             first = numbers.wrong[0]
-            problem = f"{cells.place(first)}: {cells.why_no_number(first)}{_more(len(numbers.wrong))}"
+            problem = f"{cells.place(first)}: {cells.why_no_number(first)}{one_of(len(numbers.wrong))}"
             if has_few_values(parts[0].column) and not treatment.is_stated:
                 problems.error(f"{problem}: correct it, or list the column under categorical", categorical=name)
-                _check_categories(name, parts, Treatment("categories", is_stated=True), options, problems)
+                _check_categories(name, splits, Treatment("categories", is_stated=True), options, problems)
             else:
                 problems.error(f"{problem}: correct it, or ignore the column", ignore=name)
             return
@@ -76,12 +78,17 @@ def _check_numbers(
 
 
 def _check_categories(
-    name: str, parts: Sequence[Cells], treatment: Treatment, options: ReadOptions, problems: Problems
+    name: str, splits: Mapping[str, Cells], treatment: Treatment, options: ReadOptions, problems: Problems
 ) -> None:
+    parts = list(splits.values())
     place, found = f"{parts[0].table.path}, column {name!r}", [cells.words() for cells in parts]
-    words = sorted({word for each in found for word in each.distinct} - {""})
-    gaps = [np.flatnonzero(each.codes == 0).tolist() if each.distinct[0] == "" else [] for each in found]
-    filled = sum(len(each.codes) for each in found) - sum(map(len, gaps))
+    deciding = [index for index, split in enumerate(splits) if split in (TRAIN, TEST)]
+    words = sorted({word for index in deciding for word in found[index].distinct} - {""})
+    others = {word for each in found for word in each.distinct}.difference(words)
+    # NA and the like are categories only if train or test has them.
+    missing = {word for word in others if not word or numerals.is_gap(word)}
+    gaps = [np.flatnonzero(np.array([word in missing for word in own])[codes]).tolist() for own, codes in found]
+    filled = sum(len(found[index].codes) - len(gaps[index]) for index in deciding)
     is_own_name = len(found[0].distinct) >= max(_FEWEST_NAMES, 0.9 * (len(found[0].codes) - len(gaps[0])))
     if found[0].distinct == [""]:
         problems.error(f"{place} has no values: ignore it", ignore=name)
@@ -94,7 +101,7 @@ def _check_categories(
         problems.error(f"{place} {problem}: ignore it{other}", ignore=name)
     else:
         _check_gaps(parts, gaps, options, problems)
-        for first, second in similar_spellings(words):
+        for first, second in similar_spellings([*words, *sorted(others - missing)]):
             problems.warn(f"{place}: {first!r} and {second!r} count as two: if they are one, give them one spelling")
 
 
@@ -104,9 +111,5 @@ def _check_gaps(parts: Sequence[Cells], gaps: Sequence[list[int]], options: Read
     cells, first = next((cells, positions[0]) for cells, positions in zip(parts, gaps, strict=True) if positions)
     problem = f"{text!r} marks a missing value" if (text := cells.text(first)) else "the cell is empty"
     cure = "fill it in, ignore the column, or set missing: impute"
-    problems.error(f"{cells.place(first)}: {problem}{_more(sum(map(len, gaps)))}: {cure}")
+    problems.error(f"{cells.place(first)}: {problem}{one_of(sum(map(len, gaps)))}: {cure}")
     problems.suggest("missing", "impute")
-
-
-def _more(count: int) -> str:
-    return f" (one of {count:,} such cells)" if count > 1 else ""

@@ -47,6 +47,19 @@ class TableFile:
     def cells(self, name: str) -> Cells:
         return Cells(self.table, self.find(name)[0], self.mark)
 
+    def lacks(self, name: str, key: str) -> str:
+        """The message for a column that this key of the study file names in vain."""
+        names = [quoted(column.name) for column in self.table.columns[:30]]
+        return f"{self.path} has no column {name!r}, which {key} lists: {choices(name, names)}"
+
+    def take(self, positions: Array) -> Self:
+        """Only these rows, which keep their numbers."""
+        columns = tuple(
+            replace(column, values=(column.cells if column.is_text else column.values).take(positions))
+            for column in self.table.columns
+        )
+        return replace(self, table=replace(self.table, columns=columns, rows=self.table.rows[positions]))
+
     def with_mark(self, numeric: Collection[str], stated: str | None) -> Self:
         """With the stated decimal mark, or else the one that these columns use."""
         try:
@@ -93,7 +106,8 @@ def open_file(path: Path, options: ReadOptions) -> TableFile:
     if not len(table.rows):
         raise InputError(f"{path} has no rows{' under its header' * table.has_header}: give a row for each example")
     names = [column.name for column in table.columns]
-    if options.columns and not {*map(normalize_heading, options.columns)} <= {*map(normalize_heading, names)}:
+    optional = [*options.ignore, *filter(None, [options.split_column])]
+    if not {*map(normalize_heading, options.columns)} <= {*map(normalize_heading, [*names, *optional])}:
         raise InputError(f"{path} has names of its own for its columns ({some(names)}): remove columns")
     return TableFile(table, _label(names, path, options))
 

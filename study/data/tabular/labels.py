@@ -11,12 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from criteria.tables import numerals
+from study.core.splits import TEST, TRAIN
 from study.data import classes
 from study.data.examples import Array
 from study.data.options import ReadOptions
 from study.data.tabular.cells import Cells, Words
 from study.data.tabular.files import TableFile
-from study.data.tabular.problems import Problems
+from study.data.tabular.problems import Problems, one_of
 from study.data.tabular.text_kinds import text_kind
 from study.data.tabular.treatments import has_few_values
 
@@ -60,8 +61,9 @@ def are_numbers(cells: Cells, file: TableFile, options: ReadOptions) -> bool:
     return text_kind(cells.column)[0] == "numbers" if cells.column.is_text else cells.column.is_text_or_numbers
 
 
-def read_labels(parts: Sequence[Cells], numeric: bool, options: ReadOptions, problems: Problems) -> Labels:
-    """The result is empty if `problems` got an error."""
+def read_labels(splits: Mapping[str, Cells], numeric: bool, options: ReadOptions, problems: Problems) -> Labels:
+    """`train` comes first. The result is empty if a cell holds no label."""
+    parts = list(splits.values())
     are_valid = [_check(cells, numeric, options, problems) for cells in parts]
     if not all(are_valid):
         return Labels([])
@@ -75,7 +77,7 @@ def read_labels(parts: Sequence[Cells], numeric: bool, options: ReadOptions, pro
         word: _exact(word, cells.mark) for each, cells in zip(words, parts, strict=True) for word in each.distinct
     }
     ordered = tuple(sorted(names, key=lambda name: (number[name], name)) if numeric else sorted(names))
-    _check_classes(parts, [each.distinct for each in words], problems)
+    _check_classes(splits, dict(zip(splits, words, strict=True)), problems)
     position = {name: index for index, name in enumerate(ordered)}
     values = [np.array([position[word] for word in each.distinct], np.int64)[each.codes] for each in words]
     return Labels(values, ordered, numeric and len(set(map(float, number.values()))) < len(names))
@@ -127,16 +129,25 @@ def _exact(word: str, mark: str) -> Decimal:
     return Decimal(0)
 
 
-def _check_classes(parts: Sequence[Cells], names: Sequence[list[str]], problems: Problems) -> None:
-    train = names[0]
+def _check_classes(splits: Mapping[str, Cells], words: Mapping[str, Words], problems: Problems) -> None:
+    train, guessed = words[TRAIN].distinct, dict[str, str]()
     if len(train) < 2:
-        problems.error(
-            f"{parts[0].table.path}: every training label is {train[0]}: classification needs at least two classes"
-        )
-    guessed: Mapping[str, str] = {}
-    for cells, other in zip(parts[1:], names[1:], strict=True):
-        if set(train).isdisjoint(other):
-            cure = "say with relabel which class each of them is"
-            problems.error(f"{cells.table.path}: {classes.no_shared_class(train, other)}: {cure}")
-            if guessed := {**guessed, **classes.guess_relabel(train, other)}:
-                problems.suggest_relabel(dict(guessed))
+        problem = f"every training label is {train[0]}: classification needs at least two classes"
+        problems.error(f"{splits[TRAIN].table.path}: {problem}")
+    known = set(train)
+    if TEST in words and known.isdisjoint(test := words[TEST].distinct):
+        cure = "say with relabel which class each of them is"
+        problems.error(f"{splits[TEST].table.path}: {classes.no_shared_class(train, test)}: {cure}")
+        guessed |= classes.guess_relabel(train, test)
+    elif TEST in words:
+        known.update(words[TEST].distinct)
+    # The other splits add no class, or they would change the model.
+    for split in (name for name in splits if name not in (TRAIN, TEST)):
+        distinct, codes = words[split]
+        if (rows := np.flatnonzero(np.array([word not in known for word in distinct])[codes])).size:
+            problem = f"{distinct[codes[rows[0]]][:40]!r} is no class of train or test{one_of(len(rows))}"
+            cure = "say with relabel which class it is, or delete such rows"
+            problems.error(f"{splits[split].place(rows[0])}: {problem}: {cure}")
+            guessed |= classes.guess_relabel(train, [word for word in distinct if word not in known])
+    if guessed:
+        problems.suggest_relabel(guessed)

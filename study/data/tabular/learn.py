@@ -6,7 +6,7 @@ import numpy as np
 
 from criteria.tables import numerals
 from study.core.errors import InputError
-from study.core.splits import TEST, TRAIN, VAL
+from study.core.splits import TEST, TRAIN
 from study.data.options import ReadOptions
 from study.data.tabular.encoding import Encoding, Feature, category_name
 from study.data.tabular.files import Rows
@@ -14,12 +14,12 @@ from study.data.tabular.treatments import Treatment
 
 
 def learn_encoding(splits: Mapping[str, Rows], treatments: Mapping[str, Treatment], options: ReadOptions) -> Encoding:
-    """All that fills or marks a gap comes from `train`. The categories are those of `train`, `val` and `test`.
+    """All that fills or marks a gap comes from `train`. The categories are those of `train` and `test`.
 
-    Further splits add nothing, because they are only measured and must not change the model.
+    `val` and further splits add nothing, because they are only measured and must not change the model.
     """
     train, imputes = splits[TRAIN], options.missing == "impute"
-    own = [rows for name, rows in splits.items() if name in (TRAIN, VAL, TEST)]
+    own = [rows for name, rows in splits.items() if name in (TRAIN, TEST)]
     features = tuple(
         _number(name, train, imputes) if treatment.kind == "numbers" else _categories(name, train, own)
         for name, treatment in treatments.items()

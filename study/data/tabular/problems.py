@@ -23,7 +23,8 @@ class Problems:
 
     def error(self, message: str, *, ignore: str = "", categorical: str = "", numeric: str = "") -> None:
         """The keyword names the key that cures it, and its value is the column to list there."""
-        self._errors.append(message)
+        if message not in self._errors:  # The splits of one file can have the same problem.
+            self._errors.append(message)
         for key, name in {"ignore": ignore, "categorical": categorical, "numeric": numeric}.items():
             if name and self._columns.get(name) != "ignore":
                 self._columns[name] = key
@@ -69,6 +70,11 @@ class Problems:
             if names != list(now):
                 lines.append(list_line(key, names))
         return lines
+
+
+def one_of(count: int, things: str = "cells") -> str:
+    """Follows the first place of a problem, and says how many there are."""
+    return f" (one of {count:,} such {things})" if count > 1 else ""
 
 
 def _first(messages: list[str]) -> list[str]:

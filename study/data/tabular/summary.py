@@ -26,7 +26,7 @@ def describe_columns(encoding: Encoding, treatments: Mapping[str, Treatment]) ->
             yield f"left out: {quoted(name)}, because {treatment.reason}"
 
 
-def describe_file(file: TableFile, first: TableFile) -> Iterator[str]:
+def describe_file(file: TableFile, first: TableFile, groups: Sequence[str]) -> Iterator[str]:
     """All of a file that was not read as an example."""
     table, skipped = file.table, file.table.skipped
     parts = []
@@ -36,7 +36,7 @@ def describe_file(file: TableFile, first: TableFile) -> Iterator[str]:
         parts.append(f"{_rows(skipped.empty_rows)} as empty")
     if skipped.repeated_headers:
         parts.append(f"{_rows(skipped.repeated_headers)} as a copy of the header")
-    known = {normalize_heading(column.name) for column in first.table.columns} | {normalize_heading(file.label)}
+    known = set(map(normalize_heading, [*(column.name for column in first.table.columns), file.label, *groups]))
     if extra := [column.name for column in table.columns if normalize_heading(column.name) not in known]:
         parts.append(f"the columns that the training table lacks ({some(extra)})")
     if parts:

@@ -1,4 +1,4 @@
-"""Decides from the training file whether each column is a number, a set of categories, or no feature."""
+"""Decides from the training rows whether each column is a number, a set of categories, or no feature."""
 
 from typing import Literal, NamedTuple
 
@@ -6,9 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from criteria.tables import Column, normalize_heading
-from study.core.errors import choices
 from study.data.options import ReadOptions
-from study.data.study_lines import quoted
 from study.data.tabular import identifiers
 from study.data.tabular.files import TableFile
 from study.data.tabular.problems import Problems
@@ -21,7 +19,7 @@ _FEW_CATEGORIES = 12
 class Treatment(NamedTuple):
     """`reason` says why a column is left out. `is_stated` is whether the study file lists the column."""
 
-    kind: Literal["numbers", "categories", "ignored", "left out", "refused"]
+    kind: Literal["numbers", "categories", "ignored", "splits", "left out", "refused"]
     reason: str = ""
     is_stated: bool = False
 
@@ -35,7 +33,12 @@ def by_type(file: TableFile, options: ReadOptions, problems: Problems) -> dict[s
         name = column.name
         if name == file.label:
             continue
-        if normalize_heading(name) in ignored:
+        if options.split_column and any(each.name == name for each in file.find(options.split_column)):
+            found[name] = Treatment("splits", is_stated=True)
+            if name in stated and normalize_heading(name) not in ignored:
+                cure = "remove it from categorical and numeric"
+                problems.error(f"{file.path}: column {name!r} is the split_column, and so no feature: {cure}")
+        elif normalize_heading(name) in ignored:
             found[name] = Treatment("ignored", is_stated=True)
         elif name in found:
             problems.error(f"{file.path}: two columns are headed {name!r}: rename one, or ignore both", ignore=name)
@@ -77,7 +80,6 @@ def without_identifiers(file: TableFile, found: dict[str, Treatment], problems: 
 
 def _stated(file: TableFile, options: ReadOptions, problems: Problems) -> dict[str, Treatment]:
     """The treatments that the study file gives, by the columns' own names."""
-    names = [quoted(column.name) for column in file.table.columns[:30]]
     listed: dict[str, str] = {}
     for key, wanted in {
         "ignore": options.ignore,
@@ -86,7 +88,7 @@ def _stated(file: TableFile, options: ReadOptions, problems: Problems) -> dict[s
     }.items():
         for name in wanted:
             if not (columns := file.find(name)):
-                problems.error(f"{file.path} has no column {name!r}, which {key} lists: {choices(name, names)}")
+                problems.error(file.lacks(name, key))
             elif (other := listed.setdefault(columns[0].name, key)) != key:
                 problems.error(f"{file.path}: column {name!r} is listed under both {other} and {key}: choose one")
     return {
