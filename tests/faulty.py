@@ -48,6 +48,16 @@ class Faulty(criteria.Criterion):
         os.kill(os.getpid(), signal.SIGKILL)
 
 
+def killing_loss(outputs, labels, countdown: str):
+    """The cross-entropy. While the file `countdown` exists, a worker is killed after the calls that it holds."""
+    if "RAY_RAYLET_PID" in os.environ and (path := Path(countdown)).exists():
+        if not (left := int(path.read_text())):
+            path.unlink()
+            os.kill(os.getpid(), signal.SIGKILL)
+        path.write_text(str(left - 1))
+    return torch.nn.functional.cross_entropy(outputs, labels, reduction="none")
+
+
 def study_with(faults, levels, **changes):
     """On digits an epoch has six steps."""
     faults.mkdir(exist_ok=True)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from study.analysis import selection
 from study.api import other_studies
 from study.api.readers import StoreReader
+from study.core.by_group import GroupValues
 from study.core.errors import InputError, StudyError, choices
 from study.core.metrics import NORM
 from study.core.plan import Goal, Trial
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from torch import nn
 
     from study.engine.training import Training
+    from study.execution.weights import Evaluator
 
 _KEEP = ("all", "selected", "none")
 log = logging.getLogger(__name__)
@@ -63,6 +65,17 @@ class TrialArtifacts:
             examples = readers.find_again(data, self.data)
             input_shape, outputs = examples.input_shape, examples.outputs
         return components.for_inference(specification, input_shape, outputs, self.trial.seed, state)
+
+    def groups(self, goal: Goal, evaluator: "Evaluator") -> GroupValues:
+        """Measured on the weights, for a history that lacks them."""
+        for record in reversed(self.store.records(self.trial.training) if self.store else []):
+            for saved in (each for each in record.checkpoints if each.epoch == self.epoch):
+                if self.store and (content := self.store.tensors(self.trial.training, saved)) is not None:
+                    self.require_trust()
+                    return evaluator.measure(
+                        self.trial, replace(goal, requested=()), record, content, self.epoch
+                    ).groups
+        return self._again("groups or weights").scorer.group_values()
 
     def _has_code(self, parameters: dict[str, Any]) -> bool:
         plugins = self.trial.specification.plugins

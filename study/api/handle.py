@@ -13,13 +13,14 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from study.analysis import epochs, filters, loss_definitions, rules, selection, tables
+from study.analysis import epochs, filters, groups, loss_definitions, rules, selection, tables
 from study.analysis.status import StudyStatus, study_status
 from study.api import artifacts
 from study.api.by_class import ByClass, by_class
+from study.api.by_group import GroupReader
 from study.api.readers import StoreReader, StudyReader
 from study.core.errors import DiskFull, InputError
-from study.core.plan import Goal, Rule, Trial
+from study.core.plan import Goal, Plan, Rule, Trial
 from study.core.records import Outcome
 from study.core.splits import TEST
 from study.store.lease import DRIVER, Lease
@@ -158,6 +159,36 @@ class Study:
         """The selected trials' test accuracy on each class, with balanced and worst-class accuracy and calibration."""
         return by_class(self._source.plan(), self._selected(data, trust_code))
 
+    def groups(
+        self,
+        metric: str | None = None,
+        epoch: str | int | None = None,
+        per: str | None = None,
+        *,
+        within: float | None = None,
+        prefer: str | None = None,
+        data: PathLike | None = None,
+        trust_code: bool = False,
+    ) -> pd.DataFrame:
+        """The selected trials by group, at the selected epoch, on every split that has groups.
+
+        The columns are `task, method, seed, split, group, examples, loss, acc`, and the rule is as for `select`. What
+        training did not store is measured on the weights, or trained again as by `rerun`. Only that needs the data.
+        """
+        plan = self._source.plan()
+        if not plan.groups:
+            cure = "name them with the dataset's key group, and run the file again. Groups alone train nothing again"
+            raise InputError(f"{self._source.location} has no groups: {cure}")
+        choices = self.select(metric, epoch, per, within=within, prefer=prefer).choices
+        reader = self._group_reader(plan, data, trust_code)
+        selected = [each for each in self._selected(data, trust_code, choices) if reader.applies_to(each.trial)]
+        table = groups.table(plan, ((each.trial, reader.measured(each.trial, each.epoch)) for each in selected))
+        if without := sorted({*choices["task"]} - {*table["task"]}):
+            log.warning("These tasks have no groups, and so no rows: %s.", ", ".join(without))
+        for task, text in groups.too_small(table):
+            log.warning("%s: %s", task, text)
+        return table
+
     def model(
         self, trial_id: str, *, epoch: int | None = None, data: PathLike | None = None, trust_code: bool = False
     ) -> nn.Module:
@@ -185,7 +216,7 @@ class Study:
         """Writes the report with its figures and tables, by default to `DIR/report`, and returns the page's path.
 
         Tail risks need per-example losses, which are stored for the last epoch. With `retrain`, selected trials that
-        lack them are trained again, as by `rerun`.
+        lack them are trained again, as by `rerun`, and groups whose results are not stored are measured.
         """
         from study.api.report import write_report
 
@@ -194,7 +225,10 @@ class Study:
                 return self._artifacts(trial, epoch, data, trust_code).test_results("loss")["loss"]
             return artifacts.stored_test_results(self._source.store, trial, epoch).get("loss")
 
-        return write_report(self._source, out, self._tracking_uri, losses)
+        reader = self._group_reader(self._source.plan(), data, trust_code)
+        return write_report(
+            self._source, out, self._tracking_uri, losses, reader.measured if retrain else reader.stored
+        )
 
     def sync(self, tracking_uri: str | None = None) -> None:
         """Brings an MLflow up to date with the study's folder. It may be a new one."""
@@ -226,10 +260,15 @@ class Study:
             raise InputError(f"this needs the study's folder, and only {self._source.location} was given")
         return self._source.store
 
-    def _selected(self, data: PathLike | None, trust_code: bool) -> list[artifacts.TrialArtifacts]:
+    def _group_reader(self, plan: Plan, data: PathLike | None, trust_code: bool) -> GroupReader:
+        return GroupReader(self._source, plan, _path(data), lambda t, at: self._artifacts(t, at, data, trust_code))
+
+    def _selected(
+        self, data: PathLike | None, trust_code: bool, choices: pd.DataFrame | None = None
+    ) -> list[artifacts.TrialArtifacts]:
         plan = self._source.plan()
         trials = {trial.id: trial for trial in plan.trials}
-        chosen = self.select().choices[["trial_id", "epoch"]].itertuples(index=False)
+        chosen = (self.select().choices if choices is None else choices)[["trial_id", "epoch"]].itertuples(index=False)
         selected = [self._artifacts(trials[trial_id], int(epoch), data, trust_code) for trial_id, epoch in chosen]
         if not selected:
             raise InputError(f"{self._source.location} has no complete trial: run the study first")

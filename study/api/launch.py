@@ -66,6 +66,7 @@ def run(
 
         cluster.check(address, prepared.plan.resources)
     _announce(prepared.plan, store, reasons)
+    _mention_evaluate(reasons)
     _warn_of_divergence(prepared, reasons)
     sync = ["study", "sync", store.location, *(["--tracking-uri", redacted(uri)] if tracking_uri else [])]
     with contextlib.ExitStack() as held, contextlib.ExitStack() as training:
@@ -97,6 +98,7 @@ def plan(
     """
     prepared, store = _prepare(file, dir, set)
     reasons = missing.reasons(prepared, store, Watcher(store, prepared.plan).outcomes())
+    _mention_evaluate(reasons)
     _warn_of_divergence(prepared, reasons)
 
     from study.planning.estimate import estimate as measure
@@ -131,6 +133,15 @@ def _warn_of_divergence(prepared: Prepared, reasons: Mapping[str, str]) -> None:
 
     for text in divergence.advice(prepared, reasons):
         log.warning("%s", text)
+
+
+def _mention_evaluate(reasons: Mapping[str, str]) -> None:
+    if count := missing.only_to_measure(reasons):
+        log.warning(
+            "%d trials need training only to measure what is new in every epoch. 'study evaluate', with the same file "
+            "and --dir, measures it on their stored weights without training.",
+            count,
+        )
 
 
 def _announce(plan: Plan, store: Store, reasons: Mapping[str, str]) -> None:

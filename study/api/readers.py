@@ -2,6 +2,8 @@
 
 from typing import Protocol
 
+from study.core.by_group import GroupValues
+from study.core.history import groups_at
 from study.core.plan import Goal, Plan, Trial
 from study.core.records import Outcome
 from study.store.store import Store
@@ -24,6 +26,9 @@ class StudyReader(Protocol):
     def find(self, trial_id: str) -> tuple[Goal, Trial, Outcome] | None:
         """A trial of any plan."""
 
+    def groups(self, trial: Trial, goal: Goal, epoch: int) -> GroupValues:
+        """A trial's stored results by group. Nothing, if any split's are lacking at this epoch."""
+
 
 class StoreReader:
     def __init__(self, store: Store) -> None:
@@ -43,3 +48,6 @@ class StoreReader:
                     goal = plan.goal_of(trial)
                     return goal, trial, Outcome.of(self.store.records(trial.training), goal)
         return None
+
+    def groups(self, trial: Trial, goal: Goal, epoch: int) -> GroupValues:
+        return groups_at(Outcome.of(self.store.records(trial.training), goal).history, goal, epoch)

@@ -10,6 +10,7 @@ from study.api.readers import StudyReader
 from study.core.credentials import redacted
 from study.core.errors import InputError, StudyError
 from study.reporting.report import folder, names, page
+from study.reporting.report.by_group import ByGroup, ReadGroups
 from study.reporting.report.results import ReadLosses, Results
 from study.store.store import Store
 from study.tracking import address, sync
@@ -18,7 +19,11 @@ log = logging.getLogger(__name__)
 
 
 def write_report(
-    source: StudyReader, out: str | os.PathLike[str] | None, tracking_uri: str | None, read_losses: ReadLosses
+    source: StudyReader,
+    out: str | os.PathLike[str] | None,
+    tracking_uri: str | None,
+    read_losses: ReadLosses,
+    read_groups: ReadGroups,
 ) -> Path:
     """Returns the page's path. MLflow being down or busy is only a warning."""
     plan, store = source.plan(), source.store
@@ -28,7 +33,7 @@ def write_report(
     outcomes = source.outcomes(plan, full_history=True)
     results = Results(plan, outcomes, read_losses)
     arguments = [store.location] if store else ["--tracking-uri", redacted(tracking_uri), f"--experiment={plan.name}"]
-    files = page.files(results, arguments, has_store=store is not None)
+    files = page.files(results, ByGroup(results, read_groups), arguments, has_store=store is not None)
     folder.write(target, files)
     # Without the store a report lacks the loss distributions, so it must not replace the one in MLflow.
     if store is not None:

@@ -84,6 +84,21 @@ def plan(
 
 
 @app.command()
+def evaluate(
+    file: File,
+    dir: Dir = None,
+    all: Annotated[bool, typer.Option("--all", help="Every complete trial, at its last epoch.")] = False,
+    set: Set = None,
+    retrain: Annotated[
+        bool, typer.Option("--retrain", help="Train a trial again, here, where its weights are not stored.")
+    ] = False,
+    format: FormatOption = Format.table,
+) -> None:
+    """Measure the file's metrics on all its splits, from the selected trials' stored weights. Changes nothing."""
+    print_table(study.evaluate(file, dir, all=all, set=set or (), retrain=retrain), format)
+
+
+@app.command()
 def submit(
     file: File,
     address: job_commands.Dashboard,

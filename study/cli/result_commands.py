@@ -28,6 +28,11 @@ TrackingUri = Annotated[str | None, typer.Option(metavar="URI", help="MLflow's a
 Experiment = Annotated[str | None, typer.Option(metavar="NAME", help="With --tracking-uri, in place of DIR.")]
 Data = Annotated[str | None, typer.Option(metavar="PATH", help="Where the data set is now, if it has moved.")]
 TrustCode = Annotated[bool, typer.Option("--trust-code", help="Let the plugins stored with the study run.")]
+Metric = Annotated[str | None, typer.Option(metavar="M", help="A validation metric, such as val_acc.")]
+Epoch = Annotated[str | None, typer.Option(metavar="E", help="last, best, or an epoch's number.")]
+Per = Annotated[str | None, typer.Option(metavar="P", help="seed: a setting for each seed. mean: one for all.")]
+Within = Annotated[float | None, typer.Option(help="Scores this close to the best are tied with it.")]
+Prefer = Annotated[str | None, typer.Option(metavar="M", help="What decides a tie: norm, or a validation metric.")]
 _FAILURES_SHOWN = 5
 
 
@@ -61,15 +66,11 @@ def status(
 def select(
     dir: OptionalDir = None,
     table: Annotated[Table, typer.Option(case_sensitive=False, help="Which table to print.")] = Table.summary,
-    metric: Annotated[str | None, typer.Option(metavar="M", help="A validation metric, such as val_acc.")] = None,
-    epoch: Annotated[str | None, typer.Option(metavar="E", help="last, best, or an epoch's number.")] = None,
-    per: Annotated[
-        str | None, typer.Option(metavar="P", help="seed: a setting for each seed. mean: one for all.")
-    ] = None,
-    within: Annotated[float | None, typer.Option(help="Scores this close to the best are tied with it.")] = None,
-    prefer: Annotated[
-        str | None, typer.Option(metavar="M", help="What decides a tie: norm, or a validation metric.")
-    ] = None,
+    metric: Metric = None,
+    epoch: Epoch = None,
+    per: Per = None,
+    within: Within = None,
+    prefer: Prefer = None,
     tracking_uri: TrackingUri = None,
     experiment: Experiment = None,
     format: FormatOption = Format.table,
@@ -115,7 +116,7 @@ def report(
     tracking_uri: TrackingUri = None,
     experiment: Experiment = None,
     retrain: Annotated[
-        bool, typer.Option("--retrain", help="Train selected trials again where their tail risks need it.")
+        bool, typer.Option("--retrain", help="Train selected trials again where tail risks or groups need it.")
     ] = False,
     data: Data = None,
     trust_code: TrustCode = False,

@@ -1,4 +1,4 @@
-"""The commands that list trials, epochs and classes."""
+"""The commands that list trials, epochs, classes and groups."""
 
 from enum import StrEnum
 from typing import Annotated, Any
@@ -7,7 +7,18 @@ import typer
 
 import study
 from study.cli.output import Format, FormatOption, print_table
-from study.cli.result_commands import Data, Experiment, OptionalDir, TrackingUri, TrustCode
+from study.cli.result_commands import (
+    Data,
+    Epoch,
+    Experiment,
+    Metric,
+    OptionalDir,
+    Per,
+    Prefer,
+    TrackingUri,
+    TrustCode,
+    Within,
+)
 from study.reporting.terminal import note
 
 app = typer.Typer()
@@ -70,6 +81,25 @@ def classes(
     """The selected trials' test accuracy by class; or balanced and worst-class accuracy and calibration error."""
     done = study.load(dir, tracking_uri=tracking_uri, experiment=experiment)
     print_table(getattr(done.classes(data=data, trust_code=trust_code), table), format)
+
+
+@app.command()
+def groups(
+    dir: OptionalDir = None,
+    metric: Metric = None,
+    epoch: Epoch = None,
+    per: Per = None,
+    within: Within = None,
+    prefer: Prefer = None,
+    data: Data = None,
+    trust_code: TrustCode = False,
+    tracking_uri: TrackingUri = None,
+    experiment: Experiment = None,
+    format: FormatOption = Format.table,
+) -> None:
+    """The selected trials' loss and accuracy by group, on every split that has groups."""
+    done = study.load(dir, tracking_uri=tracking_uri, experiment=experiment)
+    print_table(done.groups(metric, epoch, per, within=within, prefer=prefer, data=data, trust_code=trust_code), format)
 
 
 def _values(pairs: list[str] | None) -> dict[str, list[str]]:

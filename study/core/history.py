@@ -3,16 +3,18 @@
 Only this module knows how stored keys are spelled. A column that every study has is stored under its own name, and so
 are `grad_norm` and `learned_NAME`. Any other is stored as `SPLIT:KEY`, where KEY identifies the metric's definition, so
 that values measured under one definition are never shown under another. SPLIT is followed by the fingerprints of
-what no identity covers: the examples of a given validation split or a further one, and the groups.
+what no identity covers: the examples of a given validation split or a further one, and the groups. Each
+group's own results (`by_group.py`) are stored under their names, after the same SPLIT.
 """
 
 from collections.abc import Mapping
 from typing import Any
 
+from study.core.by_group import EXAMPLES, GroupKey, GroupValues, is_group
 from study.core.columns import LEARNED, MetricColumn
 from study.core.metrics import GRADIENT_NORM
 from study.core.plan import Goal
-from study.core.splits import GROUPS, TRAIN, VAL
+from study.core.splits import GROUPS
 
 # Columns of equal length: `epoch`, `time` (milliseconds since 1970) and the metrics. A gap is None, never NaN.
 History = dict[str, list[Any]]
@@ -35,6 +37,25 @@ def last_epoch(history: History) -> int | None:
     return int(history["epoch"][-1]) if history.get("epoch") else None
 
 
+def row_at(history: History, epoch: int) -> dict[str, Any]:
+    """Nothing, if the epoch was not evaluated."""
+    if epoch not in history.get("epoch", ()):
+        return {}
+    row = history["epoch"].index(epoch)
+    return {name: values[row] for name, values in history.items()}
+
+
+def groups_at(history: History, goal: Goal, epoch: int) -> GroupValues:
+    """Each group's results, or nothing unless the history has them at this epoch for every split with groups."""
+    found: GroupValues = {}
+    for name, value in row_at(history, epoch).items():
+        if key := GroupKey.parse(name):
+            found[key] = next(filter(None, history[name]), None) if key.quantity == EXAMPLES else value
+    sized = {key.split for key, value in found.items() if value and key.quantity == EXAMPLES}
+    measured = {key.split for key, value in found.items() if value is not None and key.quantity != EXAMPLES}
+    return found if sized & measured >= goal.grouped_splits.keys() else {}
+
+
 def missing_epochs(history: History, goal: Goal, until: int) -> list[int]:
     """The epochs up to `until` that the goal evaluates and the history lacks."""
     present = set(history.get("epoch", ()))
@@ -42,13 +63,17 @@ def missing_epochs(history: History, goal: Goal, until: int) -> list[int]:
 
 
 def to_stored(history: History, goal: Goal) -> History:
-    keys = _stored_keys(goal)
+    keys, places = _stored_keys(goal), group_places(goal)
+    keys |= {name: f"{places[key.split]}:{name}" for name in history if (key := GroupKey.parse(name))}
     return {keys.get(name, name): values for name, values in history.items()}
 
 
 def from_stored(stored: History, goal: Goal) -> History:
     """Leaves out the risks, requested metrics and further splits that the goal does not have."""
     optional = {name: stored[key] for name, key in _stored_keys(goal).items() if key in stored}
+    if places := set(group_places(goal).values()):
+        parts = ((*key.partition(":"), values) for key, values in stored.items())
+        optional |= {name: values for place, _, name, values in parts if place in places and is_group(name)}
     return {key: values for key, values in stored.items() if ":" not in key} | optional
 
 
@@ -61,7 +86,7 @@ def to_resume(stored: History, goal: Goal, epoch: int) -> History:
     return {
         name: values[:rows]
         for name, values in from_stored(stored, goal).items()
-        if name in (*INDEX, THRESHOLD_TARGET) or name in goal.columns or name.startswith(LEARNED)
+        if name in (*INDEX, THRESHOLD_TARGET) or name in goal.columns or name.startswith(LEARNED) or is_group(name)
     }
 
 
@@ -77,9 +102,16 @@ def measures_all_of(goal: Goal, other: Goal) -> bool:
 
 
 def definitions(history: History, goal: Goal) -> dict[str, str]:
-    """For each optional column in a history, a text that changes when its definition does."""
+    """For each optional column in a history and each split with groups, a text that changes with its definition."""
     found = {name: key for name, key in _stored_keys(goal).items() if name in history and name != GRADIENT_NORM.name}
+    grouped = {key.split for name in history if (key := GroupKey.parse(name))}
+    found |= {split: place for split, place in group_places(goal).items() if split in grouped}
     return found | ({GRADIENT_NORM.name: ""} if GRADIENT_NORM.name in history else {})
+
+
+def group_places(goal: Goal) -> dict[str, str]:
+    """For each split that has groups, a text that changes when its examples or their groups do."""
+    return {split: _place(split, goal, with_groups=True) for split in goal.grouped_splits}
 
 
 def has_reserved_ending(label: str) -> bool:
@@ -93,9 +125,9 @@ def _stored_keys(goal: Goal) -> dict[str, str]:
 def _stored_key(column: MetricColumn, goal: Goal) -> str:
     if column.split is None:
         return column.name
-    fingerprints = [goal.split_fingerprints.get(column.split)]
-    if GROUPS in column.metric.inputs:
-        # A validation split that each seed takes out of `train` has its groups from there.
-        source = TRAIN if column.split == VAL and VAL not in goal.split_fingerprints else column.split
-        fingerprints.append(goal.group_fingerprints.get(source))
-    return ".".join([column.split, *(each[:12] for each in fingerprints if each)]) + f":{column.metric.key}"
+    return f"{_place(column.split, goal, GROUPS in column.metric.inputs)}:{column.metric.key}"
+
+
+def _place(split: str, goal: Goal, with_groups: bool) -> str:
+    fingerprints = [goal.split_fingerprints.get(split), goal.grouped_splits.get(split) if with_groups else None]
+    return ".".join([split, *(each[:12] for each in fingerprints if each)])

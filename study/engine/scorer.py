@@ -1,5 +1,6 @@
 """From a model's outputs to its metrics on each split, on the device."""
 
+import math
 import reprlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -10,8 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from study.core.by_group import EXAMPLES, GroupKey, GroupValues, quantities_to_store
 from study.core.columns import MetricColumn
-from study.core.metrics import REGISTRY, Metric
+from study.core.metrics import REGISTRY, Metric, mean_by
 from study.core.plan import Goal
 from study.core.plugins import resolve
 from study.core.splits import GROUPS, TEST, TRAIN
@@ -44,6 +46,9 @@ class Scorer:
         metrics = [column.metric for column in self._columns[TEST]]
         self._metrics = {metric.name: _computable(metric, device) for metric in metrics}
         self._inputs = {name for metric in metrics for name in metric.inputs}
+        self._goal = goal
+        self._by_group: dict[tuple[str, str], Tensor] = {}  # of the latest evaluation, by split and quantity
+        self._inputs |= {GROUPS} if goal.grouped_splits else set()
         self._test: dict[str, Tensor] = {}
         self.training_losses = torch.empty(0)  # of the latest evaluation, in float64
         self._num_groups: int | None = None
@@ -62,6 +67,8 @@ class Scorer:
                     self.training_losses = inputs["losses"]
                 if GROUPS in each.extras:
                     inputs["num_groups"] = self._count_groups(passes)
+                if split in self._goal.grouped_splits:
+                    self._by_group |= {(split, name): values for name, values in _by_group(inputs).items()}
                 for column in self._columns.get(split, ()):
                     metric = self._metrics[column.metric.name]
                     if metric.applies_to(each.labels.is_floating_point()) and metric.can_use(inputs):
@@ -80,6 +87,24 @@ class Scorer:
             "confidence": _FROM_OUTPUTS["confidence"](test["outputs"]),
         }
 
+    def group_scores(self, epoch: int) -> dict[str, Tensor]:
+        """The latest evaluation's results by group that a history stores for this epoch, as float64 scalars."""
+        wanted = quantities_to_store((self._num_groups or 0) * len(self._goal.grouped_splits), epoch, self._goal.epochs)
+        return {
+            GroupKey(split, position, quantity).name: value
+            for (split, quantity), values in self._by_group.items()
+            if quantity in wanted
+            for position, value in enumerate(values.unbind())
+        }
+
+    def group_values(self) -> GroupValues:
+        """All of them, however many groups there are."""
+        return {
+            GroupKey(split, position, quantity): value if math.isfinite(value) else None
+            for (split, quantity), values in self._by_group.items()
+            for position, value in enumerate(values.tolist())
+        }
+
     def _count_groups(self, passes: Sequence[Pass]) -> int:
         """Only the first call waits for the device."""
         if self._num_groups is None:
@@ -95,6 +120,14 @@ class Scorer:
             wanted = f"({len(labels)}, {self._outputs}): a score for each class"
             raise ValueError(f"the model's outputs have shape {tuple(outputs.shape)}, and must have {wanted}")
         return found | {name: derive(outputs) for name, derive in _FROM_OUTPUTS.items() if name in self._inputs}
+
+
+def _by_group(inputs: dict[str, Any]) -> dict[str, Tensor]:
+    members = inputs[GROUPS], inputs["num_groups"]
+    found = dict(zip((EXAMPLES, "loss"), mean_by(inputs["losses"], *members), strict=True))
+    if "predicted" in inputs:
+        found["acc"] = mean_by(inputs["predicted"] == inputs["labels"], *members)[1]
+    return found
 
 
 def _computable(metric: Metric, device: torch.device) -> Metric:

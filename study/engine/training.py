@@ -146,10 +146,11 @@ class Training:
             metrics[THRESHOLD_TARGET] = named.best_threshold(seen[:: math.ceil(len(seen) / _TARGET_EXAMPLES)])
         if self._goal.gradient_norm:
             metrics[GRADIENT_NORM.name] = self._gradient_norms / self._steps  # NaN before the first step
+        metrics |= (by_group := self.scorer.group_scores(self.epoch))
         *numbers, objectives = torch.stack([*metrics.values(), self._objectives]).tolist()
         measured = dict(zip(metrics, numbers, strict=True))
         # A risk may overflow where the losses do not. That is a gap in its curve, and not a divergence.
-        optional = {name: measured.pop(name, math.nan) for name in self._goal.optional_columns}
+        optional = {name: measured.pop(name, math.nan) for name in (*self._goal.optional_columns, *by_group)}
         if THRESHOLD_TARGET in measured:
             optional[THRESHOLD_TARGET] = measured.pop(THRESHOLD_TARGET)
         if not all(map(math.isfinite, [objectives, *measured.values()])):

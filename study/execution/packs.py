@@ -4,7 +4,7 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from study.core.plan import Goal, Plan
@@ -28,6 +28,7 @@ class Prepared:
     costs: dict[tuple[str, str], float]  # of one epoch, by task and method: examples times parameters
     folder: Path  # of the study file
     has_tasks: bool = False  # whether that file lists tasks
+    recipes: dict[str, str] = field(default_factory=dict)  # by training, its identity without the seed
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,19 +1,23 @@
 """Trains one trial again in this process, without Ray or a store, and compares it with what was stored."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import torch
 
 from study.core import plugins
+from study.core.by_group import is_group
 from study.core.errors import InputError, StudyError
 from study.core.history import INDEX, THRESHOLD_TARGET, History
 from study.core.metrics import NORM
 from study.core.plan import Goal, Trial
 from study.core.records import Outcome
 from study.data import readers
+from study.data.examples import Examples
 from study.data.resident import Resident
 from study.engine import machine
 from study.engine.fast import paths
@@ -45,11 +49,13 @@ class Rerun:
     message: str
 
 
-def retrain(trial: Trial, goal: Goal, outcome: Outcome, data: Path | None, until: int | None = None) -> epochs.Curve:
+def retrain(
+    trial: Trial, goal: Goal, outcome: Outcome, data: Examples | Path | None, until: int | None = None
+) -> epochs.Curve:
     """Trains to the goal's last epoch, or to `until`, with the stored thread count, fast paths and evaluated epochs."""
     specification, environment = trial.specification, outcome.environment
-    device, last = _device(outcome), goal.epochs if until is None else until
-    resident = Resident.of(readers.find_again(specification.data, data), device)
+    device, last = device_for(environment), goal.epochs if until is None else until
+    resident = Resident.of(data if isinstance(data, Examples) else readers.find_again(specification.data, data), device)
     stored = set(outcome.history.get("epoch", ()))
     first_unstored = max(stored, default=-1) + 1
 
@@ -108,18 +114,18 @@ def _within_tolerance(stored: pd.DataFrame, gaps: pd.DataFrame, goal: Goal) -> b
     return bool(((gaps <= allowed) & (gaps < math.inf)).all(axis=None))
 
 
-def _device(outcome: Outcome) -> torch.device:
-    return torch.device("cpu") if outcome.environment.get("device") == "cpu" else machine.best_device()
+def device_for(environment: Mapping[str, Any]) -> torch.device:
+    return torch.device("cpu") if environment.get("device") == "cpu" else machine.best_device()
 
 
 def _promises_bits(trial: Trial, outcome: Outcome) -> bool:
     """Whether a GPU must repeat the trial bit for bit, as it must under `deterministic` on the same kind of card."""
-    here = machine.environment(_device(outcome), 0)["device"]
+    here = machine.environment(device_for(outcome.environment), 0)["device"]
     return bool(trial.specification.options.get("deterministic")) and outcome.environment["device"] == here
 
 
 def _frame(history: History) -> pd.DataFrame:
-    metrics = {name: values for name, values in history.items() if name not in (*INDEX, THRESHOLD_TARGET)}
+    metrics = {n: values for n, values in history.items() if n not in (*INDEX, THRESHOLD_TARGET) and not is_group(n)}
     return pd.DataFrame(metrics, index=pd.Index(history.get("epoch", []), name="epoch", dtype=int), dtype=float)
 
 
@@ -138,7 +144,7 @@ def _verdict(identical: bool, close: bool, gaps: pd.DataFrame, outcome: Outcome)
         if (rows > 0).any()
         else " in how it ends"
     )
-    now = machine.environment(_device(outcome), 0)
+    now = machine.environment(device_for(outcome.environment), 0)
     then = {name: outcome.environment.get(name) for name in ("risksweep", "torch", "numpy", "processor", "device")}
     changes = [
         f"{name} was {value} and is {now[name]}" for name, value in then.items() if value not in (None, now[name])

@@ -40,8 +40,9 @@ def recipe_id(
     return digest({"revision": REVISION, "data": data, **payloads, **options, **length}, 32)
 
 
-def training_id(recipe: str, seed: int) -> str:
-    return digest([recipe, seed], 20)
+def training_id(recipe: str, seed: int, measured_on: str = "") -> str:
+    """`measured_on` is the `Data.key` of a task that trains as an earlier one does, and is measured differently."""
+    return digest([recipe + measured_on, seed], 20)
 
 
 def trial_id(training: str, task: str, method: str, values: dict[str, Any]) -> str:

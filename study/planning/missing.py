@@ -10,11 +10,13 @@ from study.core import history
 from study.core.errors import InputError
 from study.core.plan import Goal, Plan, Trial
 from study.core.records import Outcome, Record
+from study.core.splits import TRAIN
 from study.execution.packs import Prepared
 from study.store.store import Store
 
 _READING_KEYS = ("label", "ignore", "columns", "categorical", "numeric", "missing", "relabel", "split_column")
 FROM_THE_START = ", so from the start"  # ends each reason for which finished epochs are trained again
+_NEW_METRIC, _NEW_SPLITS = "a new metric" + FROM_THE_START, "other splits or groups to measure" + FROM_THE_START
 
 
 def with_stored_rules(prepared: Prepared, store: Store) -> Prepared:
@@ -48,12 +50,15 @@ def reasons(prepared: Prepared, store: Store, outcomes: Mapping[str, Outcome]) -
             found[trial.id] = _why_resumed(outcome.record, plan.goal, stored)
         elif outcome.record.history and not outcome.record.has_metrics(plan.goal_of(trial)):
             is_other_data = _is_measured_anew(before.get(_place(trial)), trial)
-            found[trial.id] = (
-                "other splits or groups to measure" if is_other_data else "a new metric"
-            ) + FROM_THE_START
+            found[trial.id] = _NEW_SPLITS if is_other_data else _NEW_METRIC
         else:
             found[trial.id] = _why_from_the_start(outcome.record, plan.goal, stored)
     return found
+
+
+def only_to_measure(found: Mapping[str, str]) -> int:
+    """How many of the `reasons` are trainings that would only be repeated."""
+    return sum(reason in (_NEW_METRIC, _NEW_SPLITS) for reason in found.values())
 
 
 def _stored_plan(store: Store) -> Plan | None:
@@ -111,4 +116,6 @@ def _change(before: Trial | None, now: Trial, prepared: Prepared) -> str:
     if keys := [f"dataset.{key}" for key in before_keys | now_keys if before_keys.get(key) != now_keys.get(key)]:
         return f"{' and '.join(keys)} changed"
     parts = [name for name, part in vars(new).items() if name not in ("data", "plugins") and part != vars(old)[name]]
+    if not parts and _is_measured_anew(before, now):
+        return _NEW_SPLITS if old.data.groups.get(TRAIN) == new.data.groups.get(TRAIN) else "the groups changed"
     return f"{' and '.join(parts)} changed" if parts else "this version of risksweep trains it differently"

@@ -55,13 +55,15 @@ def prepare(space: SearchSpace, store: Store | None = None) -> Prepared:
     trials: list[Trial] = []
     costs = {}
     measured_on: dict[str, str] = {}
+    recipe_of: dict[str, str] = {}
     for labels, of_method in itertools.groupby(bound, lambda each: (each[0].task, each[0].method)):
         firsts = []
         for setting, recipes in _grid(list(of_method), goal, file.seeds, document):
             for seed, (recipe, data) in recipes.items():
                 training, key = identity.training_id(recipe, seed), (data or setting.specification.data).key
                 if measured_on.setdefault(training, key) != key:  # a training's history has one column of each name
-                    training = identity.training_id(recipe + key, seed)
+                    training = identity.training_id(recipe, seed, key)
+                recipe_of[training] = recipe
                 trial = identity.trial_id(training, setting.task, setting.method, setting.values)
                 trials.append(Trial(id=trial, training=training, seed=seed, setting=setting, data=data))
             firsts.append(trials[-len(recipes)])
@@ -83,7 +85,12 @@ def prepare(space: SearchSpace, store: Store | None = None) -> Prepared:
     )
     split_checks.describe(plan, datasets.examples)
     return Prepared(
-        plan=plan, examples=datasets.examples, costs=costs, folder=document.folder, has_tasks=bool(file.tasks)
+        plan=plan,
+        examples=datasets.examples,
+        costs=costs,
+        recipes=recipe_of,
+        folder=document.folder,
+        has_tasks=bool(file.tasks),
     )
 
 

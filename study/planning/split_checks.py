@@ -7,13 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from study.core.by_group import FEWEST_TO_MEASURE
 from study.core.plan import Plan, Trial
 from study.core.splits import GROUPS, TEST, TRAIN, VAL, role
 from study.data.conditions import Conditions
 from study.data.examples import Array, Examples
 from study.data.study_lines import quoted
 
-_FEWEST_TO_MEASURE = 20  # with fewer, one example moves an accuracy by more than 5 points
 _MOST_GROUPS_SHOWN, _MOST_SEEDS = 20, 20
 _ROWS_COMPARED = 200_000
 log = logging.getLogger(__name__)
@@ -89,14 +89,14 @@ def _warn_of_small_groups(task: str, groups: Sequence[str], counts: Mapping[str,
     small = []
     for position, name in enumerate(groups):
         own = {split: each[position] for split, each in counts.items() if split != TRAIN}
-        if few := [f"{_span(c)} in {split}" for split, c in own.items() if c.any() and c.min() < _FEWEST_TO_MEASURE]:
+        if few := [f"{_span(c)} in {split}" for split, c in own.items() if c.any() and c.min() < FEWEST_TO_MEASURE]:
             small.append(f"{quoted(name)} has {', '.join(few[:4])}")
     if small:
         more = f"; and {len(small) - _MOST_GROUPS_SHOWN:,} more" if len(small) > _MOST_GROUPS_SHOWN else ""
         log.warning(
             "%s: groups with fewer than %d examples are too small to measure, and the worst group may be one of them "
             "by chance: %s%s. Merge them with others, or give those splits more examples",
-            *(task, _FEWEST_TO_MEASURE, "; ".join(small[:_MOST_GROUPS_SHOWN]), more),
+            *(task, FEWEST_TO_MEASURE, "; ".join(small[:_MOST_GROUPS_SHOWN]), more),
         )
 
 

@@ -11,10 +11,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from study.core.credentials import redacted
-from study.core.history import definitions, last_epoch
+from study.core.history import definitions, group_places, groups_at, last_epoch
 from study.core.plan import Goal, Plan, Trial
 from study.core.records import Outcome
 from study.core.specification import Component, digest
+from study.core.splits import GROUPS
 
 TRIAL_ID = "trial_id"
 KIND = "kind"  # "trial" or "summary"
@@ -22,6 +23,7 @@ FORMAT = "risksweep.format"  # on the experiment and its summary run
 RECORD = "risksweep.record"  # the attempt and epoch that the run's metrics have reached
 DEFINITIONS = "risksweep.risks"  # hashes of the definitions of its optional metrics
 ENDS_IN_GAP = "risksweep.ends_in_gap"  # MLflow's latest value of some metric is then from an earlier epoch
+GROUPS_EPOCH = "risksweep.groups_epoch"  # the epoch of the latest values by group
 ENVIRONMENT = "environment."
 _PLAN = "risksweep.plan"
 _LONGEST_VALUE = 5000  # what every kind of MLflow server takes
@@ -82,9 +84,25 @@ def progress_tags(outcome: Outcome, goal: Goal) -> dict[str, str]:
     optional = definitions(outcome.history, goal)
     attempt = outcome.record.attempt if outcome.record else ""
     found = {"epoch": "" if epoch is None else str(epoch), RECORD: f"{attempt}:{epoch}"}
-    if broken := [values for name in optional if None in (values := outcome.history[name]) and set(values) != {None}]:
+    curves = [outcome.history[name] for name in optional if name in outcome.history]
+    if broken := [values for values in curves if None in values and set(values) != {None}]:
         found[ENDS_IN_GAP] = _text(any(values[-1] is None for values in broken))
+    for at in reversed(outcome.history.get("epoch", []) if optional.keys() & goal.grouped_splits else []):
+        if groups_at(outcome.history, goal, at):
+            found[GROUPS_EPOCH] = str(at)
+            break
     return found | ({DEFINITIONS: " ".join(digest(pair, 8) for pair in optional.items())} if optional else {})
+
+
+def has_groups(run_tags: Mapping[str, str], goal: Goal) -> bool:
+    """Whether a run's metrics by group are of the goal's groups, and not of those that an earlier file had."""
+    return {digest(pair, 8) for pair in group_places(goal).items()} <= set(run_tags.get(DEFINITIONS, "").split())
+
+
+def group_tags(plan: Plan, trial: Trial) -> dict[str, str]:
+    """The groups' names, as the keys of their metrics have only their positions."""
+    names = plan.groups.get(trial.specification.data.key)
+    return {GROUPS: _text(json.dumps(dict(enumerate(names)), ensure_ascii=False))} if names else {}
 
 
 def key(name: str) -> str:

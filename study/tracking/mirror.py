@@ -5,9 +5,13 @@ import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from study.analysis import selection, tables
+import pandas as pd
+
+from study.analysis import groups, selection, tables
+from study.core.history import groups_at
 from study.core.plan import Plan, Trial
 from study.core.records import Outcome
+from study.core.splits import GROUPS
 from study.reporting import formats
 from study.tracking import client, layout
 from study.tracking.runs import KnownRun
@@ -57,6 +61,8 @@ class Mirror:
         for trial_id, run in self._runs.items():
             run.send({"selected": json.dumps(trial_id in selected)})
         frames = {name: getattr(chosen, name) for name in ("summary", "hyperparameters", "choices")}
+        if len(by_group := self._groups(dict(chosen.choices[["trial_id", "epoch"]].to_numpy()), by_trial)):
+            frames[GROUPS] = by_group
         files = {f"{name}.csv": formats.render(frame, "csv") for name, frame in frames.items()}
         files["trials.csv"] = formats.render(tables.trials(self._plan, by_trial), "csv")
         files |= {"study.yaml": self._plan.text, "plan.json": json.dumps(self._plan.to_json(), indent=1)}
@@ -70,6 +76,12 @@ class Mirror:
     def attach(self, folder: Path, under: str | None = None) -> None:
         """Adds a folder's files to the summary run."""
         client.log_folder(self._client, self._summary.id, folder, under)
+
+    def _groups(self, epochs: Mapping[str, int], outcomes: Mapping[str, Outcome]) -> pd.DataFrame:
+        """No rows unless all the selected trials have theirs stored, as a part would be a biased sample."""
+        goals = [(trial, self._plan.goal_of(trial)) for trial in self._plan.trials if trial.id in epochs]
+        found = [(t, groups_at(outcomes[t.id].history, g, epochs[t.id])) for t, g in goals if g.grouped_splits]
+        return groups.table(self._plan, found if all(values for _, values in found) else [])
 
     def _store_plan(self) -> None:
         """Stores the plan, and marks the runs that it no longer covers."""
@@ -87,6 +99,7 @@ class Mirror:
 
     def _copy(self, trial: Trial, outcome: Outcome) -> None:
         tags, progress = layout.tags(trial, outcome), layout.progress_tags(outcome, self._plan.goal_of(trial))
+        tags |= layout.group_tags(self._plan, trial)
         run = self._runs.get(trial.id)
         behind = run is None or any(run.tags.get(name) != value for name, value in progress.items())
         definitions = progress.get(layout.DEFINITIONS, "")
@@ -105,7 +118,7 @@ class Mirror:
         if behind:
             run.log(outcome.history, layout.parameters(trial), tags | progress)
         run.send(tags)
-        for name in {"cause", layout.DEFINITIONS} - {*tags, *progress}:
+        for name in {"cause", GROUPS, layout.DEFINITIONS} - {*tags, *progress}:
             run.remove_tag(name)
         run.set_status(layout.RUN_STATUS[outcome.status], outcome.record.updated if outcome.record else None)
 

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from study.analysis import thresholds
+from study.core.by_group import EXAMPLES, GroupKey, GroupValues, is_group
 from study.core.credentials import redacted
 from study.core.errors import InputError
-from study.core.history import History
+from study.core.history import History, groups_at, row_at
 from study.core.metrics import NORM
 from study.core.plan import Goal, Plan, Setting, Trial
 from study.core.records import STATUSES, Outcome, Status
@@ -70,6 +71,18 @@ class MlflowReader:
             trial = Trial(id=trial_id, training="", seed=seed, setting=setting)
             return goal, trial, self._outcome(runs[0], trial, goal, full_history=True)
 
+    def groups(self, trial: Trial, goal: Goal, epoch: int) -> GroupValues:
+        with client.explained(self._uri):
+            run = next(self._runs(f"tags.{layout.TRIAL_ID} = '{trial.id}'"), None) if trial.id.isalnum() else None
+            if run is None or not layout.has_groups(run.data.tags, goal):
+                return {}
+            keys = [key for name in run.data.metrics if (key := GroupKey.parse(name))]
+            history = {"epoch": [epoch]} | {key.name: [run.data.metrics[key.name]] for key in keys}
+            if run.data.tags.get(layout.GROUPS_EPOCH) != str(epoch):
+                curves = self._history(run, [NORM.name, *(key.name for key in keys if key.quantity != EXAMPLES)])
+                history |= {name: [value] for name, value in row_at(curves, epoch).items()}
+            return groups_at(history, goal, epoch)
+
     def trial_of_run(self, run_id: str) -> str | None:
         with client.explained(self._uri):
             runs = self._runs(f"attributes.run_id = '{run_id}'") if run_id.isalnum() else []
@@ -79,7 +92,7 @@ class MlflowReader:
         return client.all_runs(self._client, self._experiment_id, condition)
 
     def _outcome(self, run: client.Run, trial: Trial, goal: Goal, full_history: bool) -> Outcome:
-        tags, latest = run.data.tags, run.data.metrics
+        tags, latest = run.data.tags, {name: value for name, value in run.data.metrics.items() if not is_group(name)}
         epoch = int(tags.get("epoch") or -1)
         known: dict[str | None, Status] = {status: status for status in STATUSES}
         status = known.get(tags.get("status"), "pending")

@@ -16,7 +16,9 @@ from study.core.records import Record, Saved
 from study.execution import packs, worker
 from study.scheduling import nodes
 from study.store.store import Store
+from tests import faulty
 from tests.faulty import study_with
+from tests.in_process import train
 from tests.stored import assert_in_step, mlflow_runs, records, results
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
@@ -24,6 +26,21 @@ pytestmark = pytest.mark.usefixtures("shared_ray")
 
 def attempts_by_level(folder):
     return [records(folder)[trial.training] for trial in Store(folder).plan().trials]
+
+
+def test_a_group_study_that_is_killed_in_the_middle_of_an_epoch_ends_as_an_unbroken_one(folder, tmp_path):
+    methods = {"group_dro": {"step": 0.5, "balance": "groups"}, "vrex": {"penalty": 10, "warmup": 3}}
+    for name, method in methods.items():
+        method["loss"] = {"name": f"{faulty.__file__}:killing_loss", "countdown": str(tmp_path / name)}
+        (tmp_path / name).write_text("20")  # an epoch has six steps, and an evaluation two calls
+    grouped = {"dataset": {"name": "digits", "group": "class"}, "metrics": ["worst_group_acc"], "epochs": 5}
+    file = study_with(tmp_path, levels=0, methods=methods, **grouped)
+    done = study.run(file, folder, progress=False)
+    for killed, resumed in attempts_by_level(folder):
+        assert (killed["status"], killed["history"]["epoch"], resumed["status"]) == ("running", [0, 1, 2], "complete")
+        assert resumed["history"]["time"][:3] == killed["history"]["time"]
+    assert results(folder) == results(train(file, tmp_path / "unbroken").location)
+    assert done.groups().equals(study.load(tmp_path / "unbroken").groups())
 
 
 def test_faults_touch_no_other_trial_and_the_study_ends_as_an_unbroken_one(folder, tmp_path, command):

@@ -25,7 +25,7 @@ def undefined(results: Results) -> list[str]:
     lines = []
     for (task, note), titles in methods.items():
         is_general = len(titles) == own.loc[own["task"] == task, "method"].nunique()
-        lines.append(f"{_task(results, task)}{'' if is_general else ', '.join(titles) + ': '}{note}.")
+        lines.append(f"{of_task(results, task)}{'' if is_general else ', '.join(titles) + ': '}{note}.")
     return lines
 
 
@@ -35,10 +35,18 @@ def thresholds(results: Results) -> list[str]:
 
 def test_losses(results: Results) -> list[str]:
     return [
-        f"{_task(results, task)}The rows have different losses. Test losses and their risks cannot be compared "
+        f"{of_task(results, task)}The rows have different losses. Test losses and their risks cannot be compared "
         "between them."
         for task in results.tasks
         if len(results.selected_losses(task, TEST)) > 1
+    ]
+
+
+def groups(results: Results, only: str | None = None) -> list[str]:
+    return [
+        f"{of_task(results, task)}The methods have different groups, whose results cannot be compared."
+        for task in results.tasks
+        if only in (None, task) and results.has_different_groups(task, TEST)
     ]
 
 
@@ -58,10 +66,10 @@ def on_figure(results: Results, trial_ids: Iterable[str], columns: Iterable[Metr
 
 def _lines(results: Results, notes: dict[tuple[str, str], str]) -> list[str]:
     return [
-        formats.printable(f"{_task(results, task)}{results.titles[method]}: {note}.")
+        formats.printable(f"{of_task(results, task)}{results.titles[method]}: {note}.")
         for (task, method), note in notes.items()
     ]
 
 
-def _task(results: Results, task: str) -> str:
+def of_task(results: Results, task: str) -> str:
     return f"{formats.printable(task)}: " if len(results.tasks) > 1 else ""

@@ -1,19 +1,28 @@
 """The columns that several tables have."""
 
-from collections.abc import Container
+import math
+from collections.abc import Container, Hashable, Sequence
 
 import pandas as pd
 
 from study.analysis.loss_definitions import depends_on_loss
 from study.core.columns import MetricColumn
+from study.core.metrics import Metric
+from study.core.splits import GROUPS
 from study.reporting.report import names, numerals
 from study.reporting.report.results import Results
 from study.reporting.report.table import Cell, Column, estimate, words
+
+_VERDICTS = {"same": "identical", "unclear": "cannot tell"}
 
 
 def tasks(results: Results, data: pd.DataFrame) -> list[Column]:
     """No column, if the study has one task."""
     return [words("Task", once(list(data["task"])))] if len(results.tasks) > 1 else []
+
+
+def splits(data: pd.DataFrame) -> Column:
+    return words("Split", once(list(data["split"]), list(zip(data["task"], data["split"], strict=True))))
 
 
 def methods(results: Results, data: pd.DataFrame) -> Column:
@@ -33,8 +42,24 @@ def epochs(results: Results, data: pd.DataFrame) -> list[Column]:
     return [words("Epoch", ["–".join(map(str, dict.fromkeys(pair))) for pair in ends], numeric=True)]
 
 
-def estimates(data: pd.DataFrame, column: MetricColumn, heading: str, bold_in: Container[str] = ()) -> list[Column]:
-    """From a metric's `_mean` and `_std`. The best mean is bold in these tasks. No column, if it has no numbers."""
+def comparable_tasks(results: Results, metric: Metric, data: pd.DataFrame) -> set[str]:
+    """The tasks in which a metric means the same for every method, on each `split` that the data has."""
+    places = set(zip(data["task"], data["split"], strict=True))
+    return set(results.tasks) - {
+        task
+        for task, split in places
+        if ("losses" in metric.inputs and len(results.selected_losses(task, split)) > 1)
+        or (GROUPS in metric.inputs and results.has_different_groups(task, split))
+    }
+
+
+def estimates(
+    data: pd.DataFrame, column: MetricColumn, heading: str, bold_in: Container[str] = (), among: Sequence[str] = ()
+) -> list[Column]:
+    """From a metric's `_mean` and `_std`. No column, if it has no numbers.
+
+    In the tasks `bold_in`, the best mean is bold among the rows that agree in the columns `among`.
+    """
     means, spreads = (data[f"{column.name}_{part}"].astype(float) * names.scale(column) for part in ("mean", "std"))
     cells = {}
     # Different losses may have very different scales, so each is rounded by itself.
@@ -42,15 +67,48 @@ def estimates(data: pd.DataFrame, column: MetricColumn, heading: str, bold_in: C
     for _, group in data.assign(loss=losses).groupby(["task", "loss"]):
         rows, task = group.index, group["task"].iloc[0]
         places = numerals.decimals(means[rows], spreads[rows])
-        top = means[rows].max() if column.metric.higher_is_better else means[rows].min()
-        marked = task in bold_in and means[rows].count() > 1
+        rivals = means[rows].groupby([group[key] for key in ("task", *among)])
+        top, counts = rivals.transform("max" if column.metric.higher_is_better else "min"), rivals.transform("count")
         for row in rows:
-            is_best = marked and numerals.fixed(means[row], places) == numerals.fixed(top, places)  # as printed
+            marked = task in bold_in and counts[row] > 1
+            is_best = marked and numerals.fixed(means[row], places) == numerals.fixed(top[row], places)  # as printed
             cells[row] = estimate(means[row], spreads[row], places, is_best)
     shown = Column(heading, [cells[row] for row in data.index], numeric=True)
     return [shown] if means.notna().any() else []
 
 
-def once(labels: list[str]) -> list[str]:
-    """Blanks a label that repeats the one above it."""
-    return [label if index == 0 or label != labels[index - 1] else "" for index, label in enumerate(labels)]
+def tests(
+    results: Results, data: pd.DataFrame, metrics: Sequence[MetricColumn], keys: Sequence[Hashable]
+) -> list[Column]:
+    """For a table of `paired.compare`. Each row has its metric, and rows with one key are rounded alike."""
+    shown = data[["difference", "lower", "upper"]].mul([names.scale(metric) for metric in metrics], axis="index")
+    places = {}
+    for key, rows in shown.groupby(pd.Series(list(keys), index=shown.index)):
+        margins = rows["upper"] - rows["difference"]
+        # Enough for the narrowest interval to have two different ends.
+        places[key] = max(numerals.decimals(rows["difference"], margins), numerals.decimals([], [10 * margins.min()]))
+    differences, intervals, verdicts = [], [], []
+    for row, numbers, metric, key in zip(data.to_dict("records"), shown.to_numpy(), metrics, keys, strict=True):
+        mean, lower, upper = (numerals.fixed(number, places[key], signed=True) for number in numbers)
+        is_clear, text = row["verdict"] in ("better", "worse"), _VERDICTS.get(row["verdict"], row["verdict"])
+        if text == "incomparable":
+            text = f"different {results.mismatch(row['task'], row['method'], metric)}"
+        missed = " (threshold missed)" if (row["task"], row["method"]) in results.unreached_thresholds else ""
+        differences.append(Cell(mean, strong=is_clear))
+        intervals.append("–" if math.isnan(numbers[1]) else f"[{lower}, {upper}]")
+        verdicts.append(Cell(text + missed, strong=is_clear))
+    return [
+        methods(results, data),
+        seeds(data),
+        Column("Difference", differences, numeric=True),
+        words("95% interval", intervals, numeric=True),
+        words("p", [numerals.probability(p) for p in data["p"]], numeric=True),
+        words("Holm p", [numerals.probability(p) for p in data["p_holm"]], numeric=True),
+        Column("Verdict", verdicts),
+    ]
+
+
+def once(labels: list[str], keys: Sequence[Hashable] | None = None) -> list[str]:
+    """Blanks a label if it, or else its key, repeats the one above it."""
+    keys = labels if keys is None else keys
+    return [label if index == 0 or keys[index] != keys[index - 1] else "" for index, label in enumerate(labels)]

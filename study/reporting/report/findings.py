@@ -46,13 +46,13 @@ def baseline(results: Results, task: str) -> str:
 
 
 def verdicts(results: Results, task: str) -> list[tuple[str, str]]:
-    """For each metric its name, and what the paired tests show."""
-    tests = results.comparison[results.comparison["task"] == task]
+    """For each of the main metrics its name, and what the paired tests show."""
+    tests = results.main_comparison(task)
     by_column = [(results.columns[str(name)], rows) for name, rows in tests.groupby("metric", sort=False)]
-    return [(names.metric(column), " ".join(_verdicts(results, column, rows))) for column, rows in by_column]
+    return [(names.metric(column), " ".join(sentences(results, column, rows))) for column, rows in by_column]
 
 
-def _verdicts(results: Results, column: MetricColumn, tests: pd.DataFrame) -> Iterator[str]:
+def sentences(results: Results, column: MetricColumn, tests: pd.DataFrame) -> Iterator[str]:
     tests = tests.assign(title=tests["method"].map(results.titles), gap=tests["difference"] * names.scale(column))
     unit = " points" if column.metric.percent else ""
     for verdict in ("better", "worse"):
@@ -68,7 +68,9 @@ def _verdicts(results: Results, column: MetricColumn, tests: pd.DataFrame) -> It
     if same := list(tests.loc[tests["verdict"] == "same", "title"]):
         yield f"{names.listed(same)} {'equals' if len(same) == 1 else 'equal'} plain ERM on every seed."
     if others := list(tests.loc[tests["verdict"] == "incomparable", "title"]):
-        yield f"Not compared for {names.listed(others)}: the trials on the two sides have different losses."
+        keys = tests.loc[tests["verdict"] == "incomparable", ["task", "method"]].itertuples(index=False)
+        what = " or ".join(sorted({results.mismatch(t, m, column).replace("loss", "losses") for t, m in keys}))
+        yield f"Not compared for {names.listed(others)}: the trials on the two sides have different {what}."
     is_short = [key in results.unreached_thresholds for key in zip(tests["task"], tests["method"], strict=True)]
     if short := list(tests.loc[is_short, "title"]):
         yield f"This is no finding about {names.listed(short, 'or')}, whose learned threshold missed: see above."

@@ -9,13 +9,34 @@ import jinja2
 
 from study.core.credentials import redacted
 from study.core.records import STATUSES
-from study.reporting.report import findings, hyperparameters, names, result_tables, trial_tables
-from study.reporting.report.figures import canvas, curves, differences, distributions, grids, looks, tradeoff
+from study.reporting.report import (
+    by_split,
+    findings,
+    group_tables,
+    hyperparameters,
+    names,
+    result_tables,
+    shift_findings,
+    trial_tables,
+)
+from study.reporting.report.by_group import ByGroup
+from study.reporting.report.figures import (
+    canvas,
+    curves,
+    differences,
+    distributions,
+    grids,
+    groups,
+    looks,
+    shifts,
+    tradeoff,
+)
 from study.reporting.report.results import Results
 
 PAGE = "index.html"
 _FIGURES = {
     "comparison": differences.draw,
+    "splits": shifts.draw,
     "curves": curves.draw,
     "tradeoff": tradeoff.draw,
     "losses": distributions.draw,
@@ -29,20 +50,27 @@ class _Task:
     baseline: str
     verdicts: list[tuple[str, str]]
     cautions: list[tuple[str, str]]
+    group_verdicts: list[tuple[str, str]]
+    split_verdicts: list[tuple[str, str]]
     missing_losses: str | None
+    missing_groups: str | None
     figures: dict[str, list[canvas.Picture]] = field(default_factory=dict)
 
 
-def files(results: Results, study: Sequence[str], has_store: bool) -> dict[str, bytes]:
+def files(results: Results, by_group: ByGroup, study: Sequence[str], has_store: bool) -> dict[str, bytes]:
     """By name within the report's folder. `study` is the arguments that name the study to a command."""
     method_looks = looks.of_methods(results)
     with canvas.styled():
-        tasks = [_task(results, task, method_looks, study, has_store) for task in results.tasks]
+        tasks = [_task(by_group, task, method_looks, study, has_store) for task in results.tasks]
     built = [
         result_tables.summary(results),
         result_tables.test_metrics(results),
         hyperparameters.table(results),
         result_tables.comparison(results),
+        group_tables.worst_group(by_group),
+        group_tables.each_group(by_group),
+        group_tables.comparison(by_group),
+        by_split.table(results),
         result_tables.settings(results),
         result_tables.tail_risks(results),
         trial_tables.incomplete(results),
@@ -72,6 +100,7 @@ def files(results: Results, study: Sequence[str], has_store: bool) -> dict[str, 
         counts={status: counts[status] for status in STATUSES},
         trials=len(plan.trials),
         selected=not results.choices.empty,
+        has_other_metrics=any(column not in results.headline for column in results.main),
         rule=findings.rule(results),
         looks=method_looks,
         tasks=tasks,
@@ -81,7 +110,8 @@ def files(results: Results, study: Sequence[str], has_store: bool) -> dict[str, 
     return contents | {PAGE: page.encode()}
 
 
-def _task(results: Results, task: str, method_looks: looks.Looks, study: Sequence[str], has_store: bool) -> _Task:
+def _task(by_group: ByGroup, task: str, method_looks: looks.Looks, study: Sequence[str], has_store: bool) -> _Task:
+    results = by_group.results
     drawn = (_FIGURES if results.chosen(task) else {}) | {"grids": grids.draw}
     return _Task(
         name=task,
@@ -89,9 +119,13 @@ def _task(results: Results, task: str, method_looks: looks.Looks, study: Sequenc
         baseline=findings.baseline(results, task),
         verdicts=findings.verdicts(results, task),
         cautions=list(findings.cautions(results, task)),
+        group_verdicts=list(shift_findings.of_groups(by_group, task)),
+        split_verdicts=list(shift_findings.of_splits(results, task)),
+        missing_groups=shift_findings.missing_groups(by_group, task, study),
         missing_losses=findings.missing_losses(results, task, study, has_store),
         figures={kind: [] for kind in _FIGURES}
-        | {kind: list(draw(results, task, method_looks)) for kind, draw in drawn.items()},
+        | {kind: list(draw(results, task, method_looks)) for kind, draw in drawn.items()}
+        | {"groups": list(groups.draw(by_group, task, method_looks))},
     )
 
 

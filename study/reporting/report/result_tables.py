@@ -1,6 +1,5 @@
 """The tables of what the study found. A table that would have no rows is None."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,13 +11,12 @@ from study.analysis import loss_definitions
 from study.core.columns import HEADLINE, MetricColumn
 from study.core.metrics import Metric
 from study.core.splits import TEST
-from study.reporting.report import caveats, columns, names, numerals
+from study.reporting.report import caveats, columns, names
 from study.reporting.report.results import Results
-from study.reporting.report.table import Cell, Column, Table, words
+from study.reporting.report.table import Table, words
 
 _SPREAD = "Mean ± sample standard deviation over seeds."
 _BOLD = "Bold marks the best mean, and is no test."
-_VERDICTS = {"same": "identical", "unclear": "cannot tell", "incomparable": "different loss"}
 _TAILS = {
     "mean": "Mean",
     "quantile95": "95th pct.",
@@ -76,18 +74,8 @@ def comparison(results: Results) -> Table | None:
     if data.empty:
         return None
     notes = [results.unreached_thresholds.get(key, "") for key in zip(data["task"], data["method"], strict=True)]
-    differences, intervals = [], []
-    for (_, metric), rows in data.groupby(["task", "metric"], sort=False):
-        shown = rows[["difference", "lower", "upper"]] * names.scale(results.columns[str(metric)])
-        margins = shown["upper"] - shown["difference"]
-        # Enough for the narrowest interval to have two different ends.
-        places = max(numerals.decimals(shown["difference"], margins), numerals.decimals([], [10 * margins.min()]))
-        for numbers, verdict in zip(shown.itertuples(index=False), rows["verdict"], strict=True):
-            mean, lower, upper = (numerals.fixed(number, places, signed=True) for number in numbers)
-            differences.append(Cell(mean, strong=verdict in ("better", "worse")))
-            intervals.append("–" if math.isnan(numbers[1]) else f"[{lower}, {upper}]")
     groups = list(zip(data["task"], data["metric"], strict=True))
-    metrics = [names.heading(results.columns[metric]) for metric in data["metric"]]
+    metrics = [results.columns[metric] for metric in data["metric"]]
     return Table(
         name="comparison",
         caption=(
@@ -97,14 +85,8 @@ def comparison(results: Results) -> Table | None:
         data=data.assign(note=notes) if any(notes) else data,
         columns=[
             *columns.tasks(results, data),
-            words("Metric", [name if i == 0 or groups[i] != groups[i - 1] else "" for i, name in enumerate(metrics)]),
-            columns.methods(results, data),
-            columns.seeds(data),
-            Column("Difference", differences, numeric=True),
-            words("95% interval", intervals, numeric=True),
-            words("p", [numerals.probability(p) for p in data["p"]], numeric=True),
-            words("Holm p", [numerals.probability(p) for p in data["p_holm"]], numeric=True),
-            Column("Verdict", list(map(_verdict, data["verdict"], map(bool, notes)))),
+            words("Metric", columns.once([names.heading(metric) for metric in metrics], groups)),
+            *columns.tests(results, data, metrics, groups),
         ],
         groups=groups,
         warnings=caveats.thresholds(results),
@@ -148,9 +130,7 @@ def _by_method(results: Results, name: str, caption: str, data: pd.DataFrame, me
         shown.append(words("Loss", list(data["loss"])))
     shown += [columns.seeds(data), *columns.epochs(results, data)]
     for metric in metrics:
-        bold_in = results.tasks
-        if loss_definitions.depends_on_loss(metric):
-            bold_in = [task for task in bold_in if len(results.selected_losses(task, metric.split or TEST)) <= 1]
+        bold_in = columns.comparable_tasks(results, metric.metric, data.assign(split=metric.split or TEST))
         shown += columns.estimates(data, metric, names.heading(metric), bold_in)
     return Table(name=name, caption=caption, data=data, columns=shown, groups=list(data["task"]), warnings=warnings)
 
@@ -158,11 +138,6 @@ def _by_method(results: Results, name: str, caption: str, data: pd.DataFrame, me
 def _epoch(results: Results) -> str:
     epoch = results.plan.goal.epochs if results.plan.rule.epoch == "last" else results.plan.rule.epoch
     return "each at its best epoch on validation" if epoch == "best" else f"at epoch {epoch}"
-
-
-def _verdict(verdict: str, has_unreached_threshold: bool) -> Cell:
-    text = _VERDICTS.get(verdict, verdict) + (" (threshold missed)" if has_unreached_threshold else "")
-    return Cell(text, strong=verdict in ("better", "worse"))
 
 
 def _setting_notes(row: dict[Any, Any]) -> str:

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from study.analysis import averages, baseline, headline, loss_definitions, paired, pareto, selection, tables, tails
 from study.core.columns import HEADLINE, MetricColumn
 from study.core.plan import Plan, Setting, Trial
-from study.core.splits import TEST
+from study.core.splits import GROUPS, TEST
 from study.reporting.report import names
 
 ReadLosses = Callable[[Trial, int], NDArray[Any] | None]  # a trial's stored test losses at an epoch
-_REFERENCE = "plain ERM"
+_REFERENCE, _TWIN = "plain ERM", "-reference"
 
 
 class Results:
@@ -42,7 +42,7 @@ class Results:
         self.tradeoff = [self.columns[name] for name in plan.headline or HEADLINE]
         summarized = [column.name for column in headline.summarized(plan, plan.rule)]
         on_test = [name for name, column in self.columns.items() if column.split == TEST]
-        self.main = [self.columns[name] for name in dict.fromkeys([*plan.headline, *summarized, *on_test])]
+        self.main = [self.columns[name] for name in dict.fromkeys([*plan.headline, *HEADLINE, *on_test, *summarized])]
         self.compared = [*self.main, *(c for c in self.columns.values() if c.role == TEST and c not in self.main)]
         self.tasks = list(dict.fromkeys(setting.task for setting in plan.settings))
         self.reference = _REFERENCE
@@ -56,6 +56,7 @@ class Results:
             self.trials |= {trial.id: trial for trial in plan.trials if trial.setting.task == task}
         self._extended = replace(plan, trials=tuple(self.trials.values()))
         self._loss_names: dict[str, dict[str, str]] = {}
+        self._chosen: dict[str, dict[str, pd.DataFrame]] = {}
         self.selection = selection.select(self._extended, self.outcomes, plan.rule)
         self.choices = self.selection.choices
         self.titles = names.methods(list(self.selection.summary["method"].unique()))
@@ -67,13 +68,34 @@ class Results:
             self.baselines[task], self.reference_settings[task] = self.reference, found
             setting = replace(found, method=self.reference, values={}, edge=False)
             for trial in (trial for trial in self.plan.trials if trial.setting is found):
-                twin = replace(trial, id=f"{trial.id}-reference", setting=setting)
+                twin = replace(trial, id=trial.id + _TWIN, setting=setting)
                 self.trials[twin.id], self.outcomes[twin.id] = twin, self.outcomes[trial.id]
 
     def chosen(self, task: str) -> dict[str, pd.DataFrame]:
         """The selected trials of each method that has any."""
-        rows = self.choices[self.choices["task"] == task]
-        return {str(method): group for method, group in rows.groupby("method", sort=False)}
+        if task not in self._chosen:
+            rows = self.choices[self.choices["task"] == task]
+            self._chosen[task] = {str(method): group for method, group in rows.groupby("method", sort=False)}
+        return self._chosen[task]
+
+    def as_stored(self, trial_id: str) -> Trial:
+        """The plan's own trial, for one of the reference too."""
+        return self.trials[trial_id.removesuffix(_TWIN)]
+
+    def further_splits(self, task: str) -> list[str]:
+        present = {name for s in self.plan.settings if s.task == task for name in s.specification.data.splits}
+        return [split for split in self.plan.goal.further_splits if split in present]
+
+    def corruptions(self, task: str) -> dict[str, tuple[str, float | None]]:
+        """As `Data.corruptions`, with the other arguments of a user's corruption after its name."""
+        found = {}
+        for data in (setting.specification.data for setting in self.plan.settings if setting.task == task):
+            for split, (name, severity) in data.corruptions.items():
+                keys = {
+                    k: v for k, v in data.parameters["splits"][split].items() if k not in ("corruption", "severity")
+                }
+                found[split] = f"{name.rpartition(':')[2]} {names.as_written(keys)}".strip(), severity
+        return found
 
     def measured(self, task: str, columns: Iterable[MetricColumn]) -> list[MetricColumn]:
         """The columns that the task has numbers for: regression has no accuracy."""
@@ -88,9 +110,24 @@ class Results:
 
     def selected_losses(self, task: str, split: str, methods: Iterable[str] | None = None) -> set[str]:
         """The names of the losses of a task's selected trials."""
-        rows = self.choices[self.choices["task"] == task]
-        rows = rows if methods is None else rows[rows["method"].isin(list(methods))]
-        return {self.loss_names(split)[trial_id] for trial_id in rows["trial_id"]}
+        return {self.loss_names(split)[trial.id] for trial in self._selected(task, methods)}
+
+    def has_different_groups(self, task: str, split: str, methods: Iterable[str] | None = None) -> bool:
+        """Whether the selected trials of some seed divide a split differently, as a method's own `group` makes them."""
+        found = {(t.seed, self.plan.goal_of(t).grouped_splits.get(split)) for t in self._selected(task, methods)}
+        return len(found) > len({seed for seed, _ in found})
+
+    def mismatch(self, task: str, method: str, column: MetricColumn) -> str:
+        """What differs between a method and plain ERM so that a column cannot be compared: "loss", "groups" or ""."""
+        split, pair = str(column.split), [method, self.baselines[task]]
+        if loss_definitions.depends_on_loss(column) and len(self.selected_losses(task, split, pair)) > 1:
+            return "loss"
+        return GROUPS if GROUPS in column.metric.inputs and self.has_different_groups(task, split, pair) else ""
+
+    def _selected(self, task: str, methods: Iterable[str] | None) -> list[Trial]:
+        chosen = self.chosen(task)
+        wanted = [chosen[method] for method in (chosen if methods is None else methods) if method in chosen]
+        return [self.trials[trial_id] for rows in wanted for trial_id in rows["trial_id"]]
 
     def setting_losses(self, split: str) -> "pd.Series[str]":
         """The name of the loss of each row of `settings`."""
@@ -132,14 +169,12 @@ class Results:
 
     @cached_property
     def differences(self) -> pd.DataFrame:
-        """A difference between losses of different definitions is NaN."""
+        """A difference that cannot be compared is NaN."""
         is_baseline = self.choices["method"] == self.choices["task"].map(self.baselines).astype(object)
         compared = [column.name for column in self.compared]
         table = paired.differences(self.choices[~is_baseline], self.choices[is_baseline], compared)
         for (task, method, name), rows in table.groupby(["task", "method", "metric"]):
-            column, pair = self.columns[str(name)], [str(method), self.baselines[str(task)]]
-            losses = self.selected_losses(str(task), str(column.split), pair)
-            if loss_definitions.depends_on_loss(column) and len(losses) > 1:
+            if self.mismatch(str(task), str(method), self.columns[str(name)]):
                 table.loc[rows.index, "difference"] = np.nan
         return table
 
@@ -147,11 +182,15 @@ class Results:
     def comparison(self) -> pd.DataFrame:
         return paired.compare(self.differences, self.columns)
 
+    def main_comparison(self, task: str) -> pd.DataFrame:
+        tests = self.comparison
+        return tests[(tests["task"] == task) & tests["metric"].isin([column.name for column in self.main])]
+
     @cached_property
     def losses(self) -> dict[str, NDArray[Any]]:
         """By trial id, for the selected trials that have them stored at their selected epoch."""
         rows = self.choices[["trial_id", "epoch"]].itertuples(index=False)
-        found = {trial_id: self._read_losses(self.trials[trial_id], int(epoch)) for trial_id, epoch in rows}
+        found = {trial_id: self._read_losses(self.as_stored(trial_id), int(epoch)) for trial_id, epoch in rows}
         return {key: np.sort(losses).astype(float) for key, losses in found.items() if losses is not None}
 
     def distributions(self, task: str) -> dict[str, list[NDArray[Any]]]:

@@ -105,6 +105,12 @@ def shortened(label: str, most: int = 32) -> str:
     return label if len(label) <= most else f"{label[: half - 1]}…{label[-half:]}"
 
 
+def wrapped(title: str, most: int) -> str:
+    """On two lines, if it is longer than so many letters."""
+    unbroken = shortened(title, 2 * most - 4).replace(" (%)", "\N{NO-BREAK SPACE}(%)")
+    return "\n".join(textwrap.wrap(unbroken, most))
+
+
 def evenly(items: Mapping[str, Item], most: int, always: str | None = None) -> list[dict[str, Item]]:
     """Splits methods into equal groups of at most so many, and the one that is `always` there."""
     others = [name for name in items if name != always]

@@ -14,12 +14,13 @@ from study.core.columns import HEADLINE, MetricColumn
 from study.core.metrics import GRADIENT_NORM, NORM
 from study.core.specification import Risk
 from study.core.splits import TEST, TRAIN
-from study.reporting.report import caveats, names
+from study.reporting.report import by_split, caveats, names
 from study.reporting.report.figures import canvas, scales
 from study.reporting.report.figures.looks import Look, Looks
 from study.reporting.report.results import Results
 
 _METHODS_IN_A_PANEL = 6
+_SPLITS_ACROSS, _MOST_SPLITS = 4, 8
 _DOTTED = (0, (1, 1.3))
 _TITLES = {"loss": "Mean loss"}  # beside the risks, which are other summaries of the same losses
 _BANDS = "Lines are means over seeds, and bands one sample standard deviation."
@@ -30,6 +31,7 @@ class _Quantity:
     title: str
     solid: MetricColumn
     dotted: MetricColumn | None = None
+    heading: str = ""
 
 
 def draw(results: Results, task: str, looks: Looks) -> Iterator[canvas.Picture]:
@@ -39,15 +41,32 @@ def draw(results: Results, task: str, looks: Looks) -> Iterator[canvas.Picture]:
     splits = f"Training is dotted and test is solid. {_BANDS}{fitted}"
     figure, warning = _figure(results, task, looks, quantities), _warning(results, task, quantities)
     yield canvas.picture(figure, "curves", "Selected models over epochs", splits, warning)
-    for column in results.measured(task, (c for c in results.main if c.role == TEST and c.name not in HEADLINE)):
+    for column in results.measured(task, (c for c in results.main if c.split == TEST and c.name not in HEADLINE)):
         quantity = _quantity(column)
         figure, title = _figure(results, task, looks, [quantity]), f"{quantity.title} over epochs"
-        name = names.file(column.metric.name if column.split == TEST else column.name)
+        name = names.file(column.metric.name)
         caption = f"{_definition(column.metric.risk)}Training is dotted and test is solid."
         yield canvas.picture(figure, f"risk-{name}", title, caption, _warning(results, task, [quantity]))
+    yield from _further_splits(results, task, looks)
     if results.plan.goal.gradient_norm and results.measured(task, [column := MetricColumn(GRADIENT_NORM)]):
         figure = _figure(results, task, looks, [_quantity(column)])
         yield canvas.picture(figure, "gradient-norm", "Gradient norm over epochs", _BANDS)
+
+
+def _further_splits(results: Results, task: str, looks: Looks) -> Iterator[canvas.Picture]:
+    """One metric, with a panel for each split. Of a corruption only the most severe copy is drawn."""
+    copies, latest = results.corruptions(task), {}
+    for split in sorted(by_split.further_tests(results, task), key=lambda each: copies.get(each, ("", 0))[1] or 0):
+        latest[copies[split][0] if split in copies else split] = split
+    for metric in by_split.metrics(results, task)[:1]:
+        columns = results.measured(task, (MetricColumn(metric, split) for split in latest.values()))
+        quantities = [_Quantity(names.metric(MetricColumn(metric)), c, heading=str(c.split)) for c in columns]
+        for place, start in enumerate(range(0, min(len(quantities), _MOST_SPLITS), _SPLITS_ACROSS), 1):
+            shown = quantities[start : start + _SPLITS_ACROSS]
+            left = len(by_split.further_tests(results, task)) - min(len(quantities), _MOST_SPLITS)
+            caption = _BANDS + (f" 'study history' has the other {names.counted(left, 'split')}." if left else "")
+            figure, title = _figure(results, task, looks, shown), f"{shown[0].title} on further splits over epochs"
+            yield canvas.picture(figure, f"curves-splits-{place}", title, caption, _warning(results, task, shown))
 
 
 def _warning(results: Results, task: str, quantities: list[_Quantity]) -> str:
@@ -98,6 +117,7 @@ def _figure(results: Results, task: str, looks: Looks, quantities: list[_Quantit
                     ]
         label = canvas.shortened(quantity.title + names.unit(quantity.solid))
         for axes in stack:
+            axes.set_title(canvas.shortened(quantity.heading, 24))
             axes.set(xlabel="Epoch", ylabel=label, xlim=(0, max(1, results.plan.goal.epochs)))
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
             if len(scales.finite(extent)):

@@ -17,7 +17,7 @@ _LABEL: dict[str, Any] = {"color": canvas.GREY, "fontsize": 7.5, "backgroundcolo
 
 
 def draw(results: Results, task: str, looks: Looks) -> Iterator[canvas.Picture]:
-    tests = results.comparison[results.comparison["task"] == task]
+    tests = results.main_comparison(task)
     if tests.empty:
         return
     seeds = results.differences[results.differences["task"] == task].groupby(["method", "metric"])["difference"]
@@ -30,14 +30,15 @@ def draw(results: Results, task: str, looks: Looks) -> Iterator[canvas.Picture]:
         for test in tests[tests["metric"] == metric].to_dict("records"):
             if test["verdict"] == "incomparable":
                 centred = {"ha": "center", "va": "center", "transform": axes.get_yaxis_transform()}
-                axes.text(0.5, methods.index(test["method"]), "different loss", centred, **_LABEL)
+                label = f"different {results.mismatch(task, test['method'], column)}"
+                axes.text(0.5, methods.index(test["method"]), label, centred, **_LABEL)
                 continue
             numbers = [test[name] * names.scale(column) for name in ("difference", "lower", "upper")]
             gaps = seeds.get_group((test["method"], metric)) * names.scale(column)
             _row(axes, methods.index(test["method"]), gaps, numbers, test["verdict"], looks[test["method"]])
         labels = [canvas.shortened(looks[method].title) if place % across == 0 else "" for method in methods]
         axes.set_yticks(range(len(methods)), labels, fontsize=8.5)
-        title = f"{canvas.shortened(names.heading(column), 26)} {'↑' if column.metric.higher_is_better else '↓'}"
+        title = f"{canvas.wrapped(names.heading(column), 24)} {'↑' if column.metric.higher_is_better else '↓'}"
         axes.set(title=title, xlabel="Difference from ERM", ylim=(len(methods) - 0.4, -0.6))
         axes.locator_params(axis="x", nbins=4)
         axes.grid(False, axis="y")

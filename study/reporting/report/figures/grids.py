@@ -60,7 +60,7 @@ def _method(results: Results, task: str, rows: pd.DataFrame, look: Look) -> canv
         if plain is not None and _is_comparable(results, rows, plain, metrics[column]):
             axes.axhline(plain[metrics[column].name].mean() * names.scale(metrics[column]), **_PLAIN)
         axes.set_xlabel(canvas.shortened(names.parameter(name, settings[0])))
-        axes.set_title(canvas.shortened(_title(metrics[column]), 24), fontsize=8.5)
+        axes.set_title(canvas.wrapped(_title(metrics[column]), 22), fontsize=8.5)
     marks = {"Selected": (bool(rows["selected"].any()), _RING), "Diverged": (bool(rows["diverged"].any()), _CROSS)}
     marks["Plain ERM"] = (plain is not None, _PLAIN)
     canvas.legend(figure, [*entries.items(), *((label, canvas.key(**m)) for label, (on, m) in marks.items() if on)])

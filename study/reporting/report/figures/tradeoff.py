@@ -35,7 +35,7 @@ def draw(results: Results, task: str, looks: Looks) -> Iterator[canvas.Picture]:
     fronts = [pair for pair in pairs if not (warning and any(map(loss_definitions.depends_on_loss, pair)))]
     for axes, (x, y) in zip(panels, pairs, strict=True):
         _settings(axes, settings, x, y, looks)
-        _selected(axes, selected, x, y, looks, results.baselines.get(task))
+        selected_models(axes, selected, x, y, looks, results.baselines.get(task))
         axes.set(xlabel=names.heading(x), ylabel=names.heading(y), xlim=limits[x.name], ylim=limits[y.name])
         if (x, y) in fronts:
             _front(axes, settings, x, y)
@@ -92,7 +92,7 @@ def _settings(axes: Axes, settings: pd.DataFrame, x: MetricColumn, y: MetricColu
         line.set(markeredgewidth=0.55, markerfacecolor=look.colour if is_on_front else "none", alpha=0.7)
 
 
-def _selected(
+def selected_models(
     axes: Axes, selected: pd.DataFrame, x: MetricColumn, y: MetricColumn, looks: Looks, baseline: str | None
 ) -> None:
     for row in selected.to_dict("records"):

@@ -1,0 +1,120 @@
+"""The report's numbers by group."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from study.analysis import groups, paired
+from study.core.by_group import EXAMPLES, FEWEST_TO_MEASURE, METRICS, GroupValues
+from study.core.columns import MetricColumn
+from study.core.metrics import REGISTRY
+from study.core.plan import Trial
+from study.core.splits import GROUPS, TEST, TRAIN, VAL, role
+from study.reporting.report.results import Results
+
+ReadGroups = Callable[[Trial, int], GroupValues]  # a trial's results by group at an epoch, or nothing
+WORST = {"acc": "worst_group_acc", "loss": "worst_group_loss"}
+_TRIAL = ["task", "method", "seed"]
+
+
+class ByGroup:
+    """A method counts only if each of its selected trials has its groups' results: a part would be a biased sample.
+
+    Attributes:
+        rows: As `Study.groups`.
+        lacking: By task, the methods that are left out.
+    """
+
+    def __init__(self, results: Results, read: ReadGroups) -> None:
+        self.results = results
+        self.lacking: dict[str, list[str]] = {}
+        measured: list[tuple[Trial, GroupValues]] = []
+        found: dict[tuple[str, int], GroupValues] = {}
+        for (task, method), chosen in results.choices.groupby(["task", "method"], sort=False):
+            of_method = []
+            for trial_id, epoch in chosen[["trial_id", "epoch"]].itertuples(index=False):
+                if results.plan.goal_of(trial := results.trials[trial_id]).grouped_splits:
+                    if (key := (trial.training, int(epoch))) not in found:
+                        found[key] = read(results.as_stored(trial_id), int(epoch))
+                    of_method.append((trial, found[key]))
+            if all(values for _, values in of_method):
+                measured += of_method
+            else:
+                self.lacking.setdefault(str(task), []).append(str(method))
+        self.rows = groups.table(results.plan, measured)
+
+    def shown_splits(self, task: str) -> list[str]:
+        """The test splits other than corrupted copies, or without any, the nearest thing that has groups."""
+        present = list(self.rows.loc[self.rows["task"] == task, "split"].unique())
+        copies = self.results.corruptions(task)
+        tests = [split for split in present if role(split) == TEST and split not in copies]
+        return tests or next(([each] for kind in (TEST, VAL, TRAIN) for each in present if role(each) == kind), [])
+
+    def shown(self, table: pd.DataFrame) -> pd.DataFrame:
+        wanted = {(task, split) for task in self.results.tasks for split in self.shown_splits(task)}
+        return table.loc[[key in wanted for key in zip(table["task"], table["split"], strict=True)]]
+
+    def metric(self, task: str) -> str:
+        """What a task's groups are mainly judged by: accuracy, or in regression the loss."""
+        return "acc" if self.rows.loc[self.rows["task"] == task, "acc"].notna().any() else "loss"
+
+    @cached_property
+    def means(self) -> pd.DataFrame:
+        """A row for each task, split, group and method. `examples` is the least of any seed."""
+        table = _over_seeds(self.rows, ["task", "split", "group"], list(METRICS))
+        is_small = (table[EXAMPLES] < FEWEST_TO_MEASURE) & (table["split"] != TRAIN)
+        return table.assign(note=np.where(is_small, "too small to measure", ""))
+
+    @cached_property
+    def worst(self) -> pd.DataFrame:
+        """A row for each trial and split, with each metric over all its examples, and in its worst group."""
+        keys, rows = [*_TRIAL, "split"], self.rows
+        totals = rows.assign(**{name: rows[name] * rows[EXAMPLES] for name in METRICS}).groupby(keys, sort=False)
+        table = totals[list(METRICS)].sum(min_count=1).div(totals[EXAMPLES].sum(), axis="index")
+        by_trial = rows.groupby(keys, sort=False)
+        table[WORST["loss"]], table[WORST["acc"]] = by_trial["loss"].max(), by_trial["acc"].min()
+        table.loc[by_trial["loss"].count() < by_trial.size(), ["loss", WORST["loss"]]] = np.nan  # one is not finite
+        return table.assign(**{EXAMPLES: totals[EXAMPLES].sum()}).reset_index()
+
+    @cached_property
+    def worst_means(self) -> pd.DataFrame:
+        metrics = [name for metric in METRICS for name in (metric, WORST[metric])]
+        return _over_seeds(self.worst, ["task", "split"], metrics).drop(columns=EXAMPLES)
+
+    @cached_property
+    def comparison(self) -> pd.DataFrame:
+        """As `Results.comparison`, for each group of the shown splits. A worst group's `group` is empty."""
+        results, keys = self.results, ["split", "group", "metric"]
+        tables = [(self.worst.assign(group=""), list(WORST.values())), (self.rows, list(WORST))]
+        values = pd.concat(self.shown(t).melt([*_TRIAL, "split", "group"], names, "metric") for t, names in tables)
+        is_baseline = values["method"] == values["task"].map(results.baselines).astype(object)
+        baseline = values[is_baseline].drop(columns="method")
+        pairs = values[~is_baseline].merge(baseline, on=["task", "seed", *keys], suffixes=("", "_baseline"))
+        pairs = pairs.assign(difference=pairs["value"] - pairs["value_baseline"]).dropna(subset="difference")
+        for (task, method, split, metric), rows in pairs.groupby(["task", "method", "split", "metric"]):
+            if results.mismatch(str(task), str(method), column(str(metric), str(split))):
+                pairs.loc[rows.index, "difference"] = np.nan
+        # Each group is tested as a metric of its own.
+        numbers = pairs.groupby(keys, sort=False).ngroup().astype(str)
+        labels = pairs[keys].set_axis(numbers).drop_duplicates()
+        columns = {str(number): column(row["metric"], row["split"]) for number, row in labels.iterrows()}
+        tests = paired.compare(pairs.assign(metric=numbers), columns)
+        tests[keys] = labels.loc[tests["metric"]].to_numpy()
+        return tests[list(dict.fromkeys(["task", "split", "group", "method", *tests.columns]))]
+
+
+def column(metric: str, split: str | None = None) -> MetricColumn:
+    """A metric within groups, which means the same for two trials only if their groups are the same."""
+    found = REGISTRY[metric]
+    return MetricColumn(replace(found, inputs=(*found.inputs, GROUPS)), split)
+
+
+def _over_seeds(rows: pd.DataFrame, keys: list[str], metrics: list[str]) -> pd.DataFrame:
+    """The methods of each label stand together, and the labels keep their order."""
+    places = [rows.groupby(keys[: depth + 1], sort=False).ngroup() for depth in range(len(keys))]
+    by_method = rows.iloc[np.lexsort(places[::-1])].groupby([*keys, "method"], sort=False)
+    spread = {f"{name}_{part}": by_method[name].agg(part) for name in metrics for part in ("mean", "std")}
+    return pd.DataFrame({"n": by_method.size(), EXAMPLES: by_method[EXAMPLES].min()} | spread).reset_index()

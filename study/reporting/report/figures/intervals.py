@@ -1,0 +1,76 @@
+"""Each method's mean with a bar, for each of several groups or splits."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from study.core.columns import MetricColumn
+from study.reporting.report import names
+from study.reporting.report.figures import canvas
+from study.reporting.report.figures.looks import Looks
+
+MOST_ROWS = 24
+CAPTION = (
+    "Markers are means over seeds, and their bars one sample standard deviation. A difference from plain ERM has its "
+    "95% t interval, and is filled where Holm's p is below 0.05. Arrows point to what is better."
+)
+
+
+@dataclass(frozen=True)
+class Panel:
+    """`points` has the columns `at`, `method`, `centre`, `lower`, `upper` and `filled`, in the units that are shown."""
+
+    title: str
+    points: pd.DataFrame
+    is_difference: bool = False
+
+    @classmethod
+    def of_means(cls, means: pd.DataFrame, at: str, column: MetricColumn) -> Self:
+        centre, spread = (means[f"{column.name}_{part}"] * names.scale(column) for part in ("mean", "std"))
+        numbers = {"centre": centre, "lower": centre - spread, "upper": centre + spread, "filled": True}
+        points = pd.DataFrame({"at": means[at], "method": means["method"]} | numbers)
+        return cls(f"{canvas.shortened(names.heading(column), 28)} {_arrow(column)}", points.dropna(subset="centre"))
+
+    @classmethod
+    def of_tests(cls, tests: pd.DataFrame, at: str, column: MetricColumn) -> Self:
+        points = (tests[["difference", "lower", "upper"]] * names.scale(column)).rename(
+            columns={"difference": "centre"}
+        )
+        points = points.assign(at=tests[at], method=tests["method"], filled=tests["verdict"].isin(["better", "worse"]))
+        title = f"{canvas.shortened(names.metric(column), 20)} minus ERM's {_arrow(column)}"
+        return cls(title, points.dropna(subset="centre"), is_difference=True)
+
+
+def figure(labels: Mapping[str, str], panels: Sequence[Panel], looks: Looks) -> Figure:
+    """`labels` has the text of each row, by its value of `at`. A panel without points is left out."""
+    panels = [panel for panel in panels if len(panel.points)]
+    methods = list(dict.fromkeys(method for panel in panels for method in panel.points["method"]))
+    rows = {key: place for place, key in enumerate(labels)}
+    height = 0.5 + len(rows) * max(0.3, 0.1 + 0.075 * len(methods))
+    drawn, all_axes = canvas.panels(len(panels), len(panels), height=height)
+    for place, (axes, panel) in enumerate(zip(all_axes, panels, strict=True)):
+        for row in range(0, len(rows), 2):
+            axes.axhspan(row - 0.5, row + 0.5, color="#f5f6f8", linewidth=0, zorder=0)
+        if panel.is_difference:
+            axes.axvline(0, color="black", linewidth=0.7)
+        for method, points in panel.points[panel.points["at"].isin(rows)].groupby("method", sort=False):
+            look = looks[str(method)]
+            y = points["at"].map(rows) + 0.8 * ((methods.index(method) + 0.5) / len(methods) - 0.5)
+            axes.hlines(y, points["lower"], points["upper"], color=look.colour, linewidth=1)
+            fills = [look.colour if is_filled else "white" for is_filled in points["filled"]]
+            axes.scatter(points["centre"], y, 14, fills, marker=look.marker, edgecolors=look.colour, lw=0.8, zorder=3)
+        axes.set_yticks(range(len(rows)), list(labels.values()) if place == 0 else [""] * len(rows), fontsize=8)
+        axes.set(title=panel.title, ylim=(len(rows) - 0.5, -0.5))
+        axes.locator_params(axis="x", nbins=5)
+        axes.grid(False, axis="y")
+        axes.tick_params(axis="y", length=0)
+        axes.spines["left"].set_visible(False)
+    canvas.legend(drawn, [looks[method].entry("none", 4) for method in methods])
+    return drawn
+
+
+def _arrow(column: MetricColumn) -> str:
+    return "↑" if column.metric.higher_is_better else "↓"
