@@ -31,7 +31,7 @@ def attempts_by_level(folder):
 def test_a_group_study_that_is_killed_in_the_middle_of_an_epoch_ends_as_an_unbroken_one(folder, tmp_path):
     methods = {"group_dro": {"step": 0.5, "balance": "groups"}, "vrex": {"penalty": 10, "warmup": 3}}
     for name, method in methods.items():
-        method["loss"] = {"name": f"{faulty.__file__}:killing_loss", "countdown": str(tmp_path / name)}
+        method |= {"loss": f"{faulty.__file__}:killing_loss", "loss.countdown": str(tmp_path / name)}
         (tmp_path / name).write_text("20")  # an epoch has six steps, and an evaluation two calls
     grouped = {"dataset": {"name": "digits", "group": "class"}, "metrics": ["worst_group_acc"], "epochs": 5}
     file = study_with(tmp_path, levels=0, methods=methods, **grouped)

@@ -58,18 +58,22 @@ def _seeds(axes: Axes, seeds: pd.DataFrame, x: MetricColumn, y: MetricColumn, lo
 def _each(by_group: ByGroup, task: str, split: str, looks: Looks, name: str, warning: str) -> canvas.Picture:
     means, tests = _of(by_group.means, task, split), _of(by_group.comparison, task, split)
     main = column(by_group.metric(task))
-    sizes, caption = means.groupby("group", sort=False)[EXAMPLES].min(), f"A group's size is in brackets. {intervals.CAPTION}"
+    sizes, caption = (
+        means.groupby("group", sort=False)[EXAMPLES].min(),
+        f"A group's size is in brackets. {intervals.CAPTION}",
+    )
     if len(sizes) > intervals.MOST_ROWS:
         caption += f" These are the {intervals.MOST_ROWS} worst of {len(sizes):,} groups, by the methods' mean."
         scores = means.groupby("group")[f"{main.name}_mean"].mean()
         sizes = sizes[scores.sort_values(ascending=main.metric.higher_is_better).index[: intervals.MOST_ROWS]]
     labels = {
-        str(group): canvas.wrapped(f"{formats.printable(str(group))} ({size:,})", 28)
-        for group, size in sizes.items()
+        str(group): canvas.wrapped(f"{formats.printable(str(group))} ({size:,})", 28) for group, size in sizes.items()
     }
     panels = [
         Panel.of_means(means, "group", main),
         Panel.of_tests(tests[tests["metric"] == main.name], "group", main),
         *([Panel.of_means(means, "group", column("loss"))] if main.name != "loss" else []),
     ]
-    return canvas.picture(intervals.figure(labels, panels, looks), name, f"Each group, on the split {split}", caption, warning)
+    return canvas.picture(
+        intervals.figure(labels, panels, looks), name, f"Each group, on the split {split}", caption, warning
+    )
