@@ -79,7 +79,7 @@ def _record(store, goal, trial, state, regression):
     content = safetensors.numpy.save({"loss": random.exponential(0.3 * level, 200).astype("float32")})
     error = 'Traceback (most recent call last):\n  File "mine.py", line 3\n    1 / 0\nZeroDivisionError: <b>by zero'
     return Record(
-        attempt="000001-0",
+        attempt="000001-00000000",
         launch="0",
         status=state,
         started=1,
