@@ -21,9 +21,11 @@ _SECRET_NAME = r"[\w.-]*(?:password|passwd|pwd|secret|token|signature|credential
 _SECRET_VARIABLE = re.compile(rf"{_SECRET_NAME}(?:_id)?(?<!^PWD)(?<!^OLDPWD)", re.IGNORECASE)
 
 # In a whole address. A user's name may hold an @, and a password anything at all.
-_PASSWORD = re.compile(r"(?:^(?![^:]*://)|://)(?P<user>[^\s/:\[]*):(?P<secret>.+)@", re.DOTALL)
+_PASSWORD = re.compile(r"(?:^(?![^:]*://)(?:\w*//)?|://)(?P<user>[^/:\[]*):(?P<secret>.+)@", re.DOTALL)
+_NO_PORT = re.compile(r"://(?P<user>[^/:\[]+):(?!\d+(?:[/?#,;\s]|\Z))(?P<secret>[^/\s]+)")  # the @host was left out
 _TOKEN = re.compile(r"(?:^|\b(?:https?|ray)://)(?P<secret>[^/:]+)@", re.IGNORECASE)  # in place of the user's name
-_QUERY = re.compile(rf"[?&;](?P<name>{_SECRET_NAME}|sig|key)=(?P<secret>.+?)(?=&[\w.-]+=|\Z)", re.I | re.DOTALL)
+_SECRET_KEY = rf"{_SECRET_NAME}|sig|key|pass|auth|odbc_connect"
+_QUERY = re.compile(rf"[?&;#](?P<name>{_SECRET_KEY})=(?P<secret>.+?)(?=&[\w.-]+=|\Z)", re.I | re.DOTALL)
 _PORT_AND_PATH = re.compile(r"\d+/")
 _WITHOUT_SCHEME = re.compile(r"[^\s/:]+:\S.*@(?:[A-Za-z][\w-]*[.:/]\w|\d+\.\d+\.\d+\.\d+|\[)")
 _BARE_HOST = re.compile(r"[^\s/:]+:\S.*@[A-Za-z]\w")  # in a study file this may be a column, as `ndcg:val@top`
@@ -118,6 +120,8 @@ def _secrets(address: str) -> list[_Secret]:
         found.append(_Secret(password["secret"], ":", "@"))
     elif token := _TOKEN.search(address):
         found.append(_Secret(token["secret"], after="@"))
+    elif alone := _NO_PORT.search(address):
+        found.append(_Secret(alone["secret"], f"{alone['user']}:"))
     return [secret for secret in found if secret.value != _BLANK]
 
 

@@ -68,7 +68,8 @@ def checked(uri: str) -> str:
     scheme = uri.partition(":")[0].partition("+")[0]
     if scheme not in _SCHEMES or (scheme != "databricks" and "://" not in uri):
         forms = "http://host:port, sqlite:///path/mlflow.db or postgresql://host/database"
-        raise InputError(f"--tracking-uri {uri} is no address of MLflow: write {forms}")
+        # It is not shown: in a text of unknown form, any part may be a password.
+        raise InputError(f"--tracking-uri is no address of MLflow: write {forms}")
     if uri.startswith("postgresql://") and importlib.util.find_spec("psycopg") is None:
         raise InputError("--tracking-uri postgresql://… needs a driver: pip install 'psycopg[binary]'")
     return remember(encoded(uri))

@@ -12,6 +12,7 @@ import yaml
 import study
 from study.core import credentials
 from study.core.credentials import encoded, holds_password, redacted, remember
+from study.tracking.address import checked
 from tests import in_process
 from tests.processes import free_port
 from tests.stored import make_store, snapshot
@@ -136,3 +137,26 @@ def test_a_password_in_a_study_file_is_in_neither_the_store_nor_mlflow(tmp_path,
     tracked = study.load(tracking_uri=f"sqlite:///{folder}/mlflow.db", experiment="digits")._source.plan()
     stored = b"".join(snapshot(folder).values()) + json.dumps(tracked.to_json()).encode()
     assert [word for word in (b"s #JJJJ", b":QQQQ", b"ZZ ZZ", b":digits@") if word in stored] == []
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        *[
+            "http//bob:{}@host",
+            "//bob:{}@host",
+            "http://bob smith:{}@host",
+            "postgresql://bob:{}",
+            "http://bob:{}%40host",
+        ],
+        *["http://host/?pass={}", "http://host/#access_token={}", "mssql:///?odbc_connect=UID%3Dbob%3BPWD%3D{}"],
+    ],
+)
+def test_a_mistyped_or_unusual_address_shows_no_secret(address):
+    assert "qxzjQ" not in redacted(remember(address.format("qxzjQ")))
+
+
+def test_a_text_that_is_no_address_of_mlflow_is_not_repeated():
+    with pytest.raises(study.InputError, match="is no address") as raised:
+        checked("host=db password = 'qx zj'")
+    assert shown(["qx", "zj"], str(raised.value)) == []
