@@ -1,5 +1,10 @@
 """One short step of each method before Ray starts, which finds most faults in a user's model or criterion."""
 
+import contextlib
+import logging
+import threading
+from collections.abc import Iterator, Sequence
+
 import torch
 from torch import nn
 
@@ -16,13 +21,15 @@ from study.engine.fast.paths import CHANNELS_LAST, choose
 from study.engine.training import Training
 
 _CPU = torch.device("cpu")
+_SECONDS_TO_WARN = 30
+log = logging.getLogger(__name__)
 
 
 def try_step(specification: Specification, seed: int, examples: Examples, goal: Goal) -> int:
     """Returns the model's number of parameters, or raises an InputError that says what went wrong."""
     own = [*specification.plugins.values(), *goal.plugins.values()]
     try:
-        with machine.configured(_CPU, 1, specification.precision):
+        with machine.configured(_CPU, 1, specification.precision), _warning_if_slow(list(specification.plugins)):
             training = Training(specification, seed, Resident.of(examples, _CPU), goal)
             # Built-in parts are known to work, and a large network's step takes seconds on a CPU.
             if own:
@@ -35,6 +42,19 @@ def try_step(specification: Specification, seed: int, examples: Examples, goal: 
     except Exception as error:
         raise InputError(f"a trial step failed: {plugins.explain(error, own)}") from None
     return sum(parameter.numel() for parameter in training.model.parameters())
+
+
+@contextlib.contextmanager
+def _warning_if_slow(plugins: Sequence[str]) -> Iterator[None]:
+    """No progress is shown yet, so a plugin that hangs would leave the screen empty."""
+    message = "one trial step with %s has not ended after %g s. If it should be quick, press Ctrl-C and check that code"
+    timer = threading.Timer(_SECONDS_TO_WARN, log.warning, (message, ", ".join(plugins), _SECONDS_TO_WARN))
+    if plugins:
+        timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def _check(training: Training, goal: Goal) -> None:

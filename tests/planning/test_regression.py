@@ -12,7 +12,7 @@ from study.data.resident import Resident
 from study.engine import machine
 from study.engine.cohorts.cohort import Cohort
 from study.engine.training import Training
-from study.planning import divergence
+from study.planning import divergence, preflight
 from study.planning.planner import prepare
 from tests.in_process import train
 from tests.stored import results
@@ -123,3 +123,12 @@ def test_a_search_that_runs_out_of_time_promises_nothing(file, monkeypatch):
 
 def test_the_demo_gets_no_warning():
     assert advice("demo") == []
+
+
+def test_a_plugin_that_keeps_the_trial_step_waiting_is_named(file, tmp_path, monkeypatch, caplog):
+    (tmp_path / "slow.py").write_text(
+        "import time, torch\ndef model():\n    time.sleep(0.3)\n    return torch.nn.Linear(3, 3)\n"
+    )
+    monkeypatch.setattr(preflight, "_SECONDS_TO_WARN", 0.01)
+    prepare(search_spaces.load(file(model=f"{tmp_path}/slow.py:model")))
+    assert "slow.py:model has not ended after 0.01 s" in caplog.text
