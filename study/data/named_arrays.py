@@ -45,6 +45,8 @@ def layout(held: Sequence[str], origin: object, how: str) -> Layout:
             other = names.setdefault(split, {}).setdefault(part, name)
             if other != name:
                 raise InputError(f"{origin} has both {other} and {name}, which mean the same: remove one")
+    # An array such as y_test_predicted is no split.
+    names = {split: parts for split, parts in names.items() if not is_further(split) or parts.keys() >= {"x", "y"}}
     corrections = []
     plain = names.pop("", {})
     if plain.keys() & {"x", "y"} and not names.get(TRAIN, {}).keys() & {"x", "y"}:
@@ -59,8 +61,8 @@ def layout(held: Sequence[str], origin: object, how: str) -> Layout:
         raise InputError(f"{origin} lacks {', '.join(lacking)} (it has {', '.join(held[:12]) or 'nothing'}): {how}")
     found = Layout(names, tuple(corrections))
     if unused := [name for name in held if name not in found.used]:
-        known = "x_SPLIT, y_SPLIT and g_SPLIT, where SPLIT is train, val, test, or begins with val_ or test_"
-        log.warning("%s: these arrays are not used: %s. Those that are read are %s", origin, ", ".join(unused), known)
+        known = "x_SPLIT and y_SPLIT, and may have g_SPLIT. SPLIT is train, val, test, or begins with val_ or test_"
+        log.warning("%s: these arrays are not used: %s. A split needs both %s", origin, ", ".join(unused), known)
     return found
 
 

@@ -128,6 +128,12 @@ def test_plain_x_and_y_are_the_training_split_and_other_arrays_are_named(file, f
     assert beside_test.fingerprint() == planned(file(PLAIN))[1].fingerprint()
 
 
+def test_half_of_a_further_split_is_named_and_not_read(file, caplog):
+    found = planned(file(PLAIN | {"y_test_predicted": Y, "x_test_raw": X}))[1]
+    assert "not used: y_test_predicted, x_test_raw" in caplog.text
+    assert found.fingerprint() == planned(file(PLAIN))[1].fingerprint()
+
+
 @pytest.mark.parametrize(
     ("more", "message"),
     [
