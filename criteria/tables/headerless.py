@@ -28,12 +28,19 @@ def layout_for_names(file: Source, names: Sequence[str]) -> Layout | None:
             return Layout(delimiter, row, given=tuple(names))
     if not (body := rows[len(titles) :]):
         return None
-    if looks_like_header(body[0], body[1:]):
+    if looks_like_header(body[0], body[1:]) or _numbers_the_columns(body):
         raise TableError(
             f"{file.path}: row {body[0].number} is a header ({', '.join(body[0].cells)[:80]!r}), and columns is for a "
-            "file without one: remove columns, or delete that row"
+            "file without one: remove columns, give it the same names, or delete that row"
         )
     return Layout(delimiter, body[0], has_header=False, titles=titles[-1].number if titles else 0, given=tuple(names))
+
+
+def _numbers_the_columns(rows: Sequence[Row]) -> bool:
+    """pandas writes the headings 0, 1, 2 for an array. In a narrow table of whole numbers they could be values."""
+    first = rows[0].cells
+    has_fractions = any("." in cell for row in rows[1:2] for cell in row.cells)
+    return first == list(map(str, range(len(first)))) and len(first) >= (3 if has_fractions else 6)
 
 
 def _delimiter(file: Source, tops: dict[str, list[Row]], width: int) -> str:
@@ -62,4 +69,5 @@ def _is_title(row: Row, delimiter: str, width: int) -> bool:
         return not (is_full and any(map(is_number_or_missing, row.cells)))
     if delimiter == BLANKS and cells > width:  # A sentence can have more words than the table has columns.
         return 2 * sum(map(is_number_or_missing, row.cells)) < width and not is_number_or_missing(first)
-    return not is_number_or_missing(first) and (row.filled == 1 or (bool(row.lines) and cells < width))
+    is_alone = row.filled == 1 and len(row.cells) < width  # text in the last column alone is a label beside gaps
+    return not is_number_or_missing(first) and (is_alone or (bool(row.lines) and cells < width))

@@ -131,7 +131,8 @@ def _check_width(path: Path, row: Row, layout: Layout) -> None:
     other = f"{width} columns are named" if layout.given else f"row {layout.first.number} has {width}"
     problem = f"{path}: row {row.number} has {len(row.cells)} cells, but {other}"
     if layout.delimiter == BLANKS and row.cells:  # Nothing shows which cell is missing.
-        raise TableError(f"{problem}: write NA for a missing value, and put quotation marks around text with blanks")
+        cure = "give each column a heading" if len(row.cells) > width else "write NA for a missing value"
+        raise TableError(f"{problem}: {cure}, and put quotation marks around text with blanks")
     if len(row.cells) > width:
         raise TableError(
             f"{problem}: give each column a heading, and put semicolons between numbers that have decimal commas"

@@ -101,8 +101,8 @@ class TextFile:
                 raise self._quote_error(row.number, error) from None
         if width and joins_rows and (whole := _count_whole_rows(row, delimiter, width)) > 1:
             raise TableError(
-                f"{self.path}: row {row.number}: a quotation mark opens a cell that takes in {whole - 1:,} more lines "
-                "that look like rows: remove the stray quotation mark"
+                f"{self.path}: row {row.number}: a quotation mark joins {whole:,} lines that look like rows "
+                "into one: remove the stray quotation mark"
             )
 
     def _first_undecodable_line(self, codec: str) -> int:

@@ -110,6 +110,7 @@ ORDINARY = {
     "index": (RNG.random(ROWS).round(3), False),
     "price": (RNG.lognormal(12, 1, ROWS).round(), True),
     "sorted price": (np.sort(RNG.lognormal(12, 1, ROWS).round()), True),
+    "subject": (np.arange(ROWS) // 5, True),
     "shop_id": (RNG.integers(8, size=ROWS), True),
 }
 
@@ -135,6 +136,17 @@ NO_CATEGORIES = [
     ("dates", ("2023-11", "2023-12")),
     ("dates", ("2023-11-30T08:00:00Z", "2023-11-30 09:15:00+01:00")),
     ("dates", ("8:30 am", "14:45")),
+    ("dates", ("2023_11_30", "2023 12 01")),
+    ("dates", ("30/Nov/2023:08:00:00 +0100", "Dec 1, 2023 at 09:15")),
+    ("dates", ("30 de noviembre de 2023", "1 février 2024")),
+    ("dates", ("2023-11-30 08:00 Europe/Oslo", "20231201 09:15")),
+    ("dates", ("11/30", "12/01")),
+    ("dates", ("Nov '23", "2023-W48-4")),
+    ("quantities", ("Rs. 500", "₩900")),
+    ("quantities", ("72 ± 2", "approx. 60")),
+    ("quantities", ("120/80", "135/90")),
+    ("quantities", ("3 kg CO2", "5 kg CO2")),
+    ("quantities", ("4GB", "8GB", "2GB")),
     ("quantities", ("180 cm", "165 cm")),
     ("quantities", ("5mg/dL", "12mg/dL", "40mg/dL")),
     ("quantities", ("<5", "<5", "<5", "7.25")),
@@ -156,7 +168,12 @@ def test_dates_and_quantities_are_categories_only_when_asked(read, kind, values)
 
 
 @pytest.mark.parametrize(
-    "values", [("1st", "2nd", "3rd"), ("10-19", "20-29", "30-39"), ("2WD", "4WD", "none"), ("may", "jun", "NA")]
+    "values",
+    [
+        *[("1st", "2nd", "3rd"), ("10-19", "20-29", "30-39"), ("2WD", "4WD", "none"), ("may", "jun", "NA")],
+        *[("3G", "4G", "5G"), ("2XL", "3XL", "4XL"), ("1.4.2", "1.5.0", "2.0.1"), ("0/0", "0/1", "1/1")],
+        ("Market 1", "Decile 2", "Junction 3"),
+    ],
 )
 def test_words_with_digits_stay_categories(read, values):
     table = BASE.assign(v=cycle(*values))
@@ -261,7 +278,7 @@ def test_two_stray_quotation_marks_do_not_swallow_the_rows_between_them(read, se
     notes = ["fine"] * ROWS
     notes[7], notes[95] = '"broken off', 'girth 30"'
     text = BASE.assign(note=notes).to_csv(index=False, sep=separator, quoting=3)
-    with pytest.raises(InputError, match=r"row 9: .*takes in 88 more lines"):
+    with pytest.raises(InputError, match=r"row 9: .*joins 89 lines"):
         read(text, ignore=["note"])
 
 
@@ -398,3 +415,56 @@ def test_a_workbook_is_read_from_its_first_table_and_the_others_are_named(tmp_pa
         examples = readers.read("table", tmp_path / "trees.xlsx", ReadOptions(test="trees.xlsx", decimal=decimal))
         assert np.array_equal(examples.splits["train"].x, SIZES)
     assert "the sheet 'Trees' is read, and not About, Old" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("form", "count", "doubt"),
+    [("pH {}", 22, "differ only in their numbers"), ("P{}", 40, "very few rows"), ("shop_{}", 22, "")],
+)
+def test_many_doubtful_categories_are_named_until_they_are_listed(read, caplog, form, count, doubt):
+    table = BASE.assign(v=cycle(*map(form.format, range(count))))
+    listed = read(table, categorical=["v"])
+    assert "WARNING" not in caplog.text
+    assert read(table).fingerprint() == listed.fingerprint()
+    assert ("WARNING" in caplog.text) == bool(doubt) and doubt in caplog.text
+
+
+def test_a_few_measurements_beside_one_word_are_no_categories(read):
+    with pytest.raises(InputError, match="'unknown' is not a finite number"):
+        read(BASE.assign(v=["unknown"] * (ROWS - 4) + ["0.5", "1.25", "7.1", "3.3"]))
+
+
+def test_a_short_run_of_numbers_is_named(read, caplog):
+    read(BASE[::10].assign(tree=range(101, 113)))
+    assert "'tree' is a feature, but it counts up" in caplog.text
+
+
+def test_a_frame_that_was_grouped_by_a_feature_keeps_it(read, caplog):
+    table = BASE.assign(soil=cycle("clay", "peat")).set_index("soil")
+    assert read(table, ".parquet").fingerprint() == read(table, ".parquet", rules=1).fingerprint()
+    assert "'soil' is a feature, but it is the saved index" in caplog.text
+
+
+def test_categories_that_the_test_file_spells_differently_are_named(read, caplog):
+    read(BASE.assign(sex=cycle("Male", "Female")), test=BASE.assign(sex=cycle("M", "F", "Male")))
+    assert "'sex': 80 of 120 rows have a category that no training row has (F, M)" in caplog.text
+
+
+def test_gaps_that_only_the_test_rows_have_are_filled_with_a_warning(read, caplog):
+    examples = read(BASE.assign(v=cycle(1, 2, 9)), test=BASE.assign(v=cycle(4, None)), missing="impute")
+    assert examples.splits["test"].x[:2, 1:].tolist() == [[4], [2]]
+    assert "row 3, column 'v': the value is missing in 60 of 120 rows, and in no training row" in caplog.text
+
+
+@pytest.mark.parametrize("missing", ["refuse", "impute"])
+def test_a_note_among_the_rows_is_no_example_and_no_fault_of_a_column(read, missing):
+    text = BASE.assign(v=cycle(1, 2, 9))[["label", "size", "v"]].to_csv(index=False) + "Source: a survey\n"
+    with pytest.raises(InputError, match=r"row 122: 'Source: a survey' stands alone.*delete that row$"):
+        read(text, missing=missing)
+
+
+def test_the_first_row_under_columns_is_neither_a_title_with_gaps_nor_the_columns_numbers(read):
+    body, names = BASE.assign(v=0.5)[["size", "v", "label"]].to_csv(index=False, header=False), ["a", "b", "label"]
+    assert len(read(",,ash\n" + body, columns=names, missing="impute").splits["train"]) == ROWS + 1
+    with pytest.raises(InputError, match="row 1 is a header"):
+        read("0,1,2\n" + body.replace("ash", "0").replace("elm", "1"), columns=names)

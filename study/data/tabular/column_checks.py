@@ -1,5 +1,7 @@
 """Checks every cell of the features in every file, before anything is learned from them."""
 
+import collections
+import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -8,13 +10,16 @@ from criteria.tables import find_totals, numerals
 from study.core.splits import TEST, TRAIN
 from study.data.classes import similar_spellings
 from study.data.options import ReadOptions
-from study.data.tabular.cells import Cells
+from study.data.study_lines import some
+from study.data.tabular.cells import Cells, Words
+from study.data.tabular.encoding import category_name
 from study.data.tabular.files import TableFile
 from study.data.tabular.problems import Problems, one_of
 from study.data.tabular.treatments import Treatment, has_few_values
 
 MOST_CATEGORIES = 1000
 _FEWEST_NAMES = 20
+_FEW_ROWS_EACH = 5
 _MOST_SUMMED = 20  # A row of totals is looked for in this many columns.
 
 
@@ -103,6 +108,36 @@ def _check_categories(
         _check_gaps(parts, gaps, options, problems)
         for first, second in similar_spellings([*words, *sorted(others - missing)]):
             problems.warn(f"{place}: {first!r} and {second!r} count as two: if they are one, give them one spelling")
+        if not treatment.is_stated and (doubt := _doubt_about_categories(found[0])):
+            cure = "If they are categories, list it under categorical; if not, under ignore"
+            problems.warn(f"{place} is read as {len(words):,} categories, but {doubt}. {cure}", column=name)
+        for cells, each in zip(parts[1:], found[1:], strict=True):
+            _check_shared_categories(found[0], each, cells, problems)
+
+
+def _doubt_about_categories(words: Words) -> str | None:
+    """Names that come a few times each, and dates or quantities in a form that is not known here."""
+    count, example = len(words.distinct), words.distinct[-1][:40]
+    if count <= _FEWEST_NAMES:
+        return None
+    form, alike = collections.Counter(re.sub(r"\d+", "0", word) for word in words.distinct).most_common(1)[0]
+    if 2 * alike > count and not re.fullmatch(r"\D*[^\W\d][-_]?0", form):  # A12 and shop_7 are plainly codes
+        return f"they differ only in their numbers, as dates and quantities do ({example!r})"
+    if len(words.codes) <= _FEW_ROWS_EACH * count:
+        return f"each has very few rows, as names and identifiers have ({example!r})"
+    return None
+
+
+def _check_shared_categories(train: Words, other: Words, cells: Cells, problems: Problems) -> None:
+    """Another file may spell them differently, as M for Male."""
+    known = {"", *map(category_name, train.distinct)}
+    is_new = np.array([category_name(word) not in known for word in other.distinct])
+    if (rows := int(is_new[other.codes].sum())) > len(other.codes) / 4:
+        new = some([word for word, flag in zip(other.distinct, is_new, strict=True) if flag], 5)
+        problems.warn(
+            f"{cells.table.path}, column {cells.column.name!r}: {rows:,} of {len(other.codes):,} rows have a category "
+            f"that no training row has ({new}): if these are other spellings, write them as the training file does"
+        )
 
 
 def _check_gaps(parts: Sequence[Cells], gaps: Sequence[list[int]], options: ReadOptions, problems: Problems) -> None:

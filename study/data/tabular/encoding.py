@@ -113,6 +113,12 @@ class Encoding:
             gaps = values == _GAP
         if gaps.any() and not self.imputes:
             raise InputError(f"{cells.place(rows.positions[np.argmax(gaps)])}: the value is missing: fill it in")
+        if gaps.any() and not feature.marks_gaps:
+            value = "0 for every category" if feature.fill is None else f"the training rows' median, {feature.fill:g}"
+            log.warning(
+                "%s: the value is missing in %d of %d rows, and in no training row, so they get %s, and are not marked",
+                *(cells.place(rows.positions[np.argmax(gaps)]), gaps.sum(), len(gaps), value),
+            )
         return values
 
 

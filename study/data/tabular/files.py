@@ -15,6 +15,7 @@ from criteria.tables import (
     TableError,
     memory_needed,
     normalize_heading,
+    numerals,
     read_table,
 )
 from study.core.errors import InputError, choices
@@ -25,6 +26,7 @@ from study.data.study_lines import list_line, quoted, some
 from study.data.tabular.cells import Cells
 
 USUAL_LABELS = ("label", "target", "class", "y")
+_SHORT_ROWS_TRIED = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,11 +107,23 @@ def open_file(path: Path, options: ReadOptions) -> TableFile:
         raise InputError(str(error)) from None
     if not len(table.rows):
         raise InputError(f"{path} has no rows{' under its header' * table.has_header}: give a row for each example")
+    _refuse_notes(table)
     names = [column.name for column in table.columns]
     optional = [*options.ignore, *filter(None, [options.split_column])]
     if not {*map(normalize_heading, options.columns)} <= {*map(normalize_heading, [*names, *optional])}:
         raise InputError(f"{path} has names of its own for its columns ({some(names)}): remove columns")
     return TableFile(table, _label(names, path, options))
+
+
+def _refuse_notes(table: Table) -> None:
+    """A line of text among the rows would be an example with gaps, and under `missing: impute` perhaps a class."""
+    if len(table.columns) < 3:
+        return
+    for position in table.rows.searchsorted(table.short_rows[:_SHORT_ROWS_TRIED]).tolist():
+        text, *others = (column.cells[position].as_py() for column in table.columns)
+        if not any(others) and not numerals.is_number_or_missing(text):
+            problem = f"{text[:60]!r} stands alone, in a table of {len(table.columns)} columns"
+            raise InputError(f"{table.path}, row {table.rows[position]}: {problem}: if it is a note, delete that row")
 
 
 def _label(names: Sequence[str], path: Path, options: ReadOptions) -> str:

@@ -54,9 +54,11 @@ def by_heading(column: Column, numbers: Array | None) -> Finding | None:
         return Finding(DISTINCT_ID)
     if numbers is not None and not _are_whole(numbers):
         return None
-    if column.is_index:
-        return Finding("it is the saved index of a data frame")
     is_index, is_id = _INDEX_HEADING.fullmatch(column.heading), _ID_HEADING.fullmatch(column.heading)
+    if column.is_index:
+        # An index with a name and few values is a feature that the frame was grouped by.
+        is_grouping = not is_index and 10 * len(column.cells.unique()) <= len(column.cells)
+        return Finding("it is the saved index of a data frame", is_certain=not is_grouping)
     if not (is_index or is_id) or pa.types.is_nested(column.type):
         return None
     distinct = len(column.cells.unique())
@@ -78,7 +80,7 @@ def by_values(numbers: Array) -> Finding | None:
     if np.all(steps == 1) and values[0] in (0, 1):
         return Finding("it counts the rows")
     if count < _FEWEST_ROWS:
-        return None
+        return Finding("it counts up from row to row", is_certain=False) if np.all(steps == 1) else None
     distinct = 1 + int(np.count_nonzero(np.diff(np.sort(values))))
     is_sorted = max(np.mean(steps >= 0), np.mean(steps <= 0)) >= 0.95 and distinct >= 0.3 * count
     if not _are_whole(values):
@@ -89,7 +91,8 @@ def by_values(numbers: Array) -> Finding | None:
         return Finding("it gives each row a number of its own, from a narrow range")
     if is_sorted and distinct >= 0.95 * count and _rises_evenly(values):
         return Finding("its whole numbers rise or fall evenly from row to row")
-    if is_sorted and distinct > _FEWEST_ROWS:
+    # The numbers of subjects or visits come in several rows each.
+    if (is_sorted or np.all(steps >= 0) or np.all(steps <= 0)) and distinct >= _FEWEST_ROWS:
         return Finding("the rows are sorted by it", is_certain=False)
     if distinct > _LONGEST_CYCLE and np.mean(steps == 1) >= 0.8:
         return Finding("it counts up from row to row", is_certain=False)
