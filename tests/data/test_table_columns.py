@@ -468,3 +468,11 @@ def test_the_first_row_under_columns_is_neither_a_title_with_gaps_nor_the_column
     assert len(read(",,ash\n" + body, columns=names, missing="impute").splits["train"]) == ROWS + 1
     with pytest.raises(InputError, match="row 1 is a header"):
         read("0,1,2\n" + body.replace("ash", "0").replace("elm", "1"), columns=names)
+
+
+def test_a_workbook_with_decimal_commas_in_text_is_read_once_the_mark_is_stated(tmp_path):
+    BASE.assign(v=cycle("1,5", "2,25")).to_excel(path := tmp_path / "t.xlsx", index=False)
+    with pytest.raises(InputError, match=r'key:\n  decimal: ","$'):
+        readers.read("table", path)
+    x = readers.read("table", path, ReadOptions(test="t.xlsx", decimal=",")).splits["train"].x
+    assert np.array_equal(x, np.float32(BASE.assign(v=cycle(1.5, 2.25))[["size", "v"]]))

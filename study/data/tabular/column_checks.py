@@ -73,7 +73,11 @@ def _check_numbers(
         if numbers.wrong.size:
             first = numbers.wrong[0]
             problem = f"{cells.place(first)}: {cells.why_no_number(first)}{one_of(len(numbers.wrong))}"
-            if has_few_values(parts[0].column) and not treatment.is_stated:
+            # A sheet's true numbers are read under either mark, so its text alone has to fit.
+            if cells.table.sheet and not options.decimal and numerals.possible_marks(cells.text(first)) == [","]:
+                problems.error(f"{problem}: correct it, or state the decimal mark")
+                problems.suggest("decimal", '","')
+            elif has_few_values(parts[0].column) and not treatment.is_stated:
                 problems.error(f"{problem}: correct it, or list the column under categorical", categorical=name)
                 _check_categories(name, splits, Treatment("categories", is_stated=True), options, problems)
             else:
