@@ -68,3 +68,14 @@ def test_refusals(tmp_path):
         (tmp_path / f"{number % 2}/{number}.png").hardlink_to(tmp_path / "loose.png")
     with pytest.raises(InputError, match=r"takes 30,000.0 GB in memory.*smaller image_size"):
         readers.read("images", tmp_path, ReadOptions(image_size=[100_000, 100_000]))
+
+
+def test_relabel_joins_the_folders_of_one_class(tmp_path):
+    for shade, name in enumerate(["Oak", "elm", "oak"]):
+        (tmp_path / name).mkdir()
+        for number in range(5):
+            Image.new("L", (4, 4), 10 * shade).save(tmp_path / name / f"{number}.png")
+    examples = readers.read("images", tmp_path, ReadOptions(relabel={"Oak": "oak"}))
+    train = examples.splits["train"]
+    found = {(int(x.max()), examples.classes[y]) for x, y in zip(train.x, train.y, strict=True)}
+    assert found == {(0, "oak"), (10, "elm"), (20, "oak")}
