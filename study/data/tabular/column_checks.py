@@ -115,8 +115,8 @@ def _check_categories(
         if not treatment.is_stated and (doubt := _doubt_about_categories(found[0])):
             cure = "If they are categories, list it under categorical; if not, under ignore"
             problems.warn(f"{place} is read as {len(words):,} categories, but {doubt}. {cure}", column=name)
-        for cells, each in zip(parts[1:], found[1:], strict=True):
-            _check_shared_categories(found[0], each, cells, problems)
+        if TEST in splits:  # The encoding names the unknown categories of the other splits.
+            _check_shared_categories(found[0], found[deciding[-1]], splits[TEST], problems)
 
 
 def _doubt_about_categories(words: Words) -> str | None:
