@@ -20,9 +20,10 @@ _FOLD = r"(?:\\\n *\\?)?"  # YAML may break a quoted line anywhere
 _SECRET_NAME = r"[\w.-]*(?:password|passwd|pwd|secret|token|signature|credential|(?:api|access|secret)[_-]?key)"
 _SECRET_VARIABLE = re.compile(rf"{_SECRET_NAME}(?:_id)?(?<!^PWD)(?<!^OLDPWD)", re.IGNORECASE)
 
-# In a whole address. A user's name may hold an @, and a password anything at all.
-_PASSWORD = re.compile(r"(?:^(?![^:]*://)(?:\w*//)?|://)(?P<user>[^/:\[]*):(?P<secret>.+)@", re.DOTALL)
-_NO_PORT = re.compile(r"://(?P<user>[^/:\[]+):(?!\d+(?:[/?#,;\s]|\Z))(?P<secret>[^/\s]+)")  # the @host was left out
+# In a whole address. A user's name may hold an @ or a blank, and a password anything at all.
+_USER = r"[^\s/:\[]*(?: [^\s/:\[]+(?=:\S))?"
+_PASSWORD = re.compile(rf"(?:^(?![^:]*://)(?:\w*//)?|://)(?P<user>{_USER}):(?P<secret>.+)@", re.DOTALL)
+_NO_PORT = re.compile(r"://(?P<user>[^\s/:\[]+):(?!\d+(?:[/?#,;\s]|\Z))(?P<secret>[^/\s]+)")  # the @host was left out
 _TOKEN = re.compile(r"(?:^|\b(?:https?|ray)://)(?P<secret>[^/:]+)@", re.IGNORECASE)  # in place of the user's name
 _SECRET_KEY = rf"{_SECRET_NAME}|sig|key|pass|auth|odbc_connect"
 _QUERY = re.compile(rf"[?&;#](?P<name>{_SECRET_KEY})=(?P<secret>.+?)(?=&[\w.-]+=|\Z)", re.I | re.DOTALL)

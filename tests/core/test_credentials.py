@@ -160,3 +160,8 @@ def test_a_text_that_is_no_address_of_mlflow_is_not_repeated():
     with pytest.raises(study.InputError, match="is no address") as raised:
         checked("host=db password = 'qx zj'")
     assert shown(["qx", "zj"], str(raised.value)) == []
+
+
+def test_a_comment_that_cites_an_address_is_stored_as_it_is():
+    text = "# from https://example.org, doi:10.1000/182\n# https://example.org is kept by: me@lab\n"
+    assert credentials.redacted_file(text) == text
