@@ -122,8 +122,8 @@ def _note(misses: list[_Miss], trials: int, outcomes: Outcomes, goal: Goal) -> s
     example = ", ".join([*(f"{name}={value}" for name, value in trial.setting.values.items()), f"seed {trial.seed}"])
     return (
         f"the learned threshold {finding} its {noun} in {len(misses)} of {trials} trials ({example}: "
-        f"{_number(worst.threshold)} at epoch {worst.epoch}, where {where}), so they did not train this criterion: "
-        f"use {cures}"
+        f"{_number(worst.threshold)} at epoch {worst.epoch}, where {where}), so they do not show what this "
+        f"criterion can do: use {cures}"
     )
 
 

@@ -86,6 +86,14 @@ def test_the_index_in_a_parquet_file_is_left_out(read, caplog, name):
     assert np.array_equal(examples.splits["train"].x, SIZES) and "saved index" in caplog.text
 
 
+@pytest.mark.parametrize("is_sorted", [True, False])
+def test_row_numbers_that_were_resampled_within_each_class_are_named(read, caplog, is_sorted):
+    rows = np.random.default_rng(0).integers(ROWS, size=ROWS)
+    labels = np.where(rows < ROWS / 2 if is_sorted else rows % 2, "a", "b")
+    read(pd.DataFrame({"size": np.sin(rows), "entry": rows, "label": labels}), test=None)
+    assert ("'entry' is a feature, but each class has its own range" in caplog.text) == is_sorted
+
+
 def test_ids_of_bytes_are_left_out(read, caplog):
     examples = read(BASE.assign(id=[bytes([255, row]) for row in range(ROWS)]), ".parquet")
     assert np.array_equal(examples.splits["train"].x, SIZES) and "left out: id" in caplog.text

@@ -101,6 +101,20 @@ def by_values(numbers: Array) -> Finding | None:
     return None
 
 
+def by_classes(numbers: Array, classes: Array) -> Finding | None:
+    """The row numbers of a table that was sorted by its labels still give them away after it has been resampled."""
+    if len(numbers) != len(classes) or not np.isfinite(numbers).all() or not _are_whole(numbers):
+        return None
+    lowest, highest = np.full(int(classes.max()) + 1, np.inf), np.full(int(classes.max()) + 1, -np.inf)
+    np.minimum.at(lowest, classes, numbers)
+    np.maximum.at(highest, classes, numbers)
+    order = np.argsort(lowest)[: np.isfinite(lowest).sum()]
+    is_apart = len(order) > 1 and np.all(highest[order][:-1] < lowest[order][1:])
+    if is_apart and len(np.unique(numbers)) >= max(_FEWEST_ROWS, 0.1 * len(numbers)):
+        return Finding("each class has its own range of these whole numbers, so they give the label away", False)
+    return None
+
+
 def _are_whole(numbers: Array) -> bool:
     return not np.any(numbers[np.isfinite(numbers)] % 1)
 

@@ -103,9 +103,10 @@ def _checked(files: Mapping[str, TableFile], options: ReadOptions, problems: Pro
 
     marked = {file.path: file.with_mark(numeric(file), options.decimal) for file in files.values()}
     parts = {name: replace(part, mark=marked[part.path].mark) for name, part in parts.items()}
-    columns = treatments.without_identifiers(parts[TRAIN], columns, problems)
     by_part = {name: replace(cells, mark=parts[name].mark) for name, cells in zip(parts, label_cells, strict=True)}
     found = labels.read_labels(by_part, has_numeric_labels, options, problems)
+    classes = found.values[0] if found.classes else None
+    columns = treatments.without_identifiers(parts[TRAIN], columns, classes, problems)
     column_checks.check_features(parts, columns, options, problems)
     grouping = group_columns.read_columns(parts, found, options, problems)
     split_rows.check_overlap(parts, columns, options, problems)

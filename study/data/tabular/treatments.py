@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from criteria.tables import Column, normalize_heading
+from study.data.examples import Array
 from study.data.options import ReadOptions
 from study.data.tabular import identifiers
 from study.data.tabular.files import TableFile
@@ -48,8 +49,10 @@ def by_type(file: TableFile, options: ReadOptions, problems: Problems) -> dict[s
     return found
 
 
-def without_identifiers(file: TableFile, found: dict[str, Treatment], problems: Problems) -> dict[str, Treatment]:
-    """It needs the numbers, and so the file's decimal mark."""
+def without_identifiers(
+    file: TableFile, found: dict[str, Treatment], classes: Array | None, problems: Problems
+) -> dict[str, Treatment]:
+    """It needs the numbers, and so the file's decimal mark. `classes` has each row's, unless in regression."""
     found = dict(found)
     features = [name for name, treatment in found.items() if treatment.kind in ("numbers", "categories")]
     for name in features:
@@ -60,6 +63,8 @@ def without_identifiers(file: TableFile, found: dict[str, Treatment], problems: 
         finding = identifiers.by_heading(cells.column, numbers)
         if numbers is not None and not (finding and finding.is_certain):
             finding = identifiers.by_values(numbers) or finding
+            if finding is None and classes is not None:
+                finding = identifiers.by_classes(numbers, classes)
             if finding and len(features) == 1:  # A table's only feature is what its owner wants to learn from.
                 finding = finding._replace(is_certain=False)
         key = "categorical" if numbers is None else "numeric"
