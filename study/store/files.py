@@ -160,7 +160,7 @@ class Files:
 
 def _on_disk(path: str, subfolders: Callable[[str], object] | None) -> Iterator[tuple[str, Stamp]]:
     """Not Arrow's listing, which enters users' own folders, and fails on a name that is not UTF-8."""
-    with contextlib.suppress(FileNotFoundError), os.scandir(path) as entries:
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError), os.scandir(path) as entries:
         for entry in entries:
             try:
                 if subfolders and subfolders(entry.name) and entry.is_dir():
