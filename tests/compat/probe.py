@@ -2,8 +2,8 @@
 
     python probe.py ACTION FOLDER ANSWER.json
 
-The version is the one on `PYTHONPATH`. Every release must be able to run this file, so it uses only the public API and
-the documented store format.
+The version is the one on `PYTHONPATH`. Every release must be able to run this file, so it uses the public API, the
+documented store format, and only those other names that they all have.
 """
 
 import contextlib
@@ -24,6 +24,7 @@ import yaml
 
 import criteria
 import study
+from study.scheduling import private_ray
 
 STUDIES = {path.stem: path for path in sorted(Path(__file__).with_name("studies").glob("*.yaml"))}
 RULES = {"default": {}, "best": {"metric": "val_loss", "epoch": "best", "per": "mean"}}
@@ -215,4 +216,7 @@ if __name__ == "__main__":
     if Path(study.__file__).parents[1] != Path(os.environ["PYTHONPATH"]):
         sys.exit(f"{study.__file__} was imported, which is not the version on PYTHONPATH")
     actions = {function.__name__: function for function in (train, describe, reopen, extend)}
-    Path(answer).write_text(json.dumps(actions[action](Path(folder))))
+    with contextlib.ExitStack() as held:
+        if action in ("train", "extend"):  # one Ray for all its studies
+            held.enter_context(private_ray.started(data_bytes=2**28, num_cpus=2))
+        Path(answer).write_text(json.dumps(actions[action](Path(folder))))
