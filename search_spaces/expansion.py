@@ -2,14 +2,16 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Any
 
 from search_spaces import grids, limits, paper, recipes, schema
-from search_spaces.document import Document, choices
+from search_spaces.document import Document, Key, choices
 from search_spaces.recipes import Layers, Recipe
+
+SPACE = ("search", "space")
 
 
 @dataclass(frozen=True)
@@ -30,52 +32,89 @@ class Point:
         return replace(self, parameters=parameters, recipe=recipes.resolve(document, layers))
 
 
+@dataclass(frozen=True)
+class Method:
+    """A method's keys as they are written, with its default grid and the axes of `search.space` that it lacks."""
+
+    label: str
+    criterion: str
+    written: dict[str, Any]
+    shared: tuple[str, ...]
+
+    def parent(self, name: str) -> Key:
+        """The place in the file that has the key."""
+        return SPACE if name in self.shared else ("methods", self.label)
+
+
 def expand(document: Document, file: schema.StudyFile) -> list[Point]:
     """Every point, in the file's order. With several axes, the last one varies fastest."""
-    tasks = _tasks(document)
-    methods, copies, trials = {}, len(tasks) * len(file.seeds), 0
-    for label, written in file.methods.items():
-        criterion, lazy = _axes(document, label, written or {})
+    layers_by_task = tasks(document)
+    found, copies, trials = [], len(layers_by_task) * len(file.seeds), 0
+    for method in methods(document, file):
         axes, size = {}, copies
-        for name, values in lazy:
-            axes[name], size = values, size * len(values)
+        for name, written in method.written.items():
+            axes[name] = grids.axis(document, (*method.parent(name), name), written)
+            size *= len(axes[name])
             if trials + size > limits.TRIALS:  # the remaining axes could take minutes to generate
                 break
-        methods[label], trials = (criterion, axes), trials + size
-        if trials > limits.TRIALS:
-            problem = f"this study has at least {trials:,} trials, past the limit of {limits.TRIALS:,}"
-            cure = "use smaller grids or fewer seeds, or split it into several studies"
-            raise document.error(("methods",), f"{problem}: {cure}")
+        found.append((method, axes))
+        trials += size
+        check_size(document, ("methods",), trials, "smaller grids")
     return [
         point
-        for task, layers in tasks.items()
-        for method, (criterion, axes) in methods.items()
-        for point in _points(document, task, layers, method, criterion, axes)
+        for task, layers in layers_by_task.items()
+        for method, axes in found
+        for point in points(document, task, layers, method, itertools.product(*axes.values()))
     ]
 
 
-def _points(
-    document: Document, task: str, layers: Layers, method: str, criterion: str, axes: dict[str, list[Any]]
+def check_size(document: Document, key: Key, trials: int, cure: str) -> None:
+    if trials > limits.TRIALS:
+        problem = f"this study has at least {trials:,} trials, past the limit of {limits.TRIALS:,}"
+        raise document.error(key, f"{problem}: use {cure} or fewer seeds, or split it into several studies")
+
+
+def points(
+    document: Document, task: str, layers: Layers, method: Method, combinations: Iterable[Iterable[Any]]
 ) -> Iterator[Point]:
+    """Each combination has a value for each of the method's keys."""
     resolved: dict[str, Recipe] = {}
-    for combination in itertools.product(*axes.values()):
-        values = dict(zip(axes, combination, strict=True))
+    for combination in combinations:
+        values = dict(zip(method.written, combination, strict=True))
         # Whole sections go first, so that `optimizer.lr` changes `optimizer` whichever is written first.
         changes = {name: values[name] for name in sorted(values, key=len) if recipes.is_recipe_key(name)}
-        if schema.is_reference(criterion):
-            changes = {name: value for name, value in changes.items() if name not in recipes.YIELD_TO_PLUGINS}
+        if schema.is_reference(method.criterion):
+            own = set(recipes.YIELD_TO_PLUGINS) - set(method.shared)
+            changes = {name: value for name, value in changes.items() if name not in own}
         if repr(changes) not in resolved:
-            resolved[repr(changes)] = recipes.resolve(document, layers.overridden_by(changes, ("methods", method)))
+            changed = layers
+            for name, value in changes.items():
+                changed = changed.overridden_by({name: value}, method.parent(name))
+            resolved[repr(changes)] = recipes.resolve(document, changed)
         parameters = {name: value for name, value in values.items() if name not in changes}
-        yield Point(task, method, criterion, parameters, resolved[repr(changes)], tuple(axes))
+        yield Point(task, method.label, method.criterion, parameters, resolved[repr(changes)], tuple(values))
 
 
-def _axes(document: Document, label: str, written: dict[str, Any]) -> tuple[str, Iterator[tuple[str, list[Any]]]]:
-    at = ("methods", label)
-    criterion = written.get("criterion", label)
-    if not isinstance(criterion, str):
-        raise document.error((*at, "criterion"), "must be one name: give each criterion a method of its own")
-    written = {name: value for name, value in written.items() if name != "criterion"}
+def methods(document: Document, file: schema.StudyFile) -> Iterator[Method]:
+    space = file.search.space if file.search else {}
+    _check_keys(document, SPACE, space)
+    for name in (name for name in space if not recipes.is_recipe_key(name)):
+        valid = [*(f"{section}.KEY" for section in schema.NAMED_SECTIONS), *schema.Recipe.model_fields]
+        problem = "not every method has this key. A criterion's parameter goes inside its method"
+        raise document.error((*SPACE, name), f"{problem}: {choices(name, valid)}")
+    for label, keys in file.methods.items():
+        at, written = ("methods", label), dict(keys or {})
+        criterion = written.pop("criterion", label)
+        if not isinstance(criterion, str):
+            raise document.error((*at, "criterion"), "must be one name: give each criterion a method of its own")
+        _check_keys(document, at, written)
+        default = paper.GRIDS.get(schema.spelling(criterion), {})
+        left_out = {name: grid for name, grid in default.items() if name not in written}
+        shared = {name: axis for name, axis in space.items() if name not in written}
+        yield Method(label, criterion, left_out | written | shared, tuple(shared))
+
+
+def _check_keys(document: Document, at: Key, written: dict[str, Any]) -> None:
     for name, value in written.items():
         if value is None and name[:1].isdigit():
             raise document.error((*at, name), "a comma ends a value: write decimals with a point, as in 0.5")
@@ -84,11 +123,8 @@ def _axes(document: Document, label: str, written: dict[str, Any]) -> tuple[str,
             raise document.error((*at, name), f"unknown section {section!r}: {choices(section, schema.NAMED_SECTIONS)}")
         options = value if isinstance(value, list) else [value]
         if name in schema.NAMED_SECTIONS and any(isinstance(option, dict) for option in options):
-            raise document.error((*at, name), f"inside a method write each key with a dot, as {name}.KEY: VALUE")
-    left_out = {
-        name: grid for name, grid in paper.GRIDS.get(schema.spelling(criterion), {}).items() if name not in written
-    }
-    return criterion, ((name, grids.axis(document, (*at, name), value)) for name, value in (left_out | written).items())
+            inside = "search.space" if at == SPACE else "a method"
+            raise document.error((*at, name), f"inside {inside} write each key with a dot, as {name}.KEY: VALUE")
 
 
 def _data_label(written: str) -> str:
@@ -99,7 +135,7 @@ def _data_label(written: str) -> str:
     return PurePath(written).stem or "data"
 
 
-def _tasks(document: Document) -> dict[str, Layers]:
+def tasks(document: Document) -> dict[str, Layers]:
     def recipe_keys(written: dict[str, Any]) -> dict[str, Any]:
         return {name: written[name] for name in sorted(filter(recipes.is_recipe_key, written), key=len)}
 
@@ -109,11 +145,11 @@ def _tasks(document: Document) -> dict[str, Layers]:
     checked = [recipes.resolve(document, each) for each in layers]
     datasets = [_data_label(recipe.value("dataset")) for recipe in checked]
     unnamed = Counter(dataset for dataset, task in zip(datasets, written, strict=True) if task.get("name") is None)
-    tasks: dict[str, Layers] = {}
+    found: dict[str, Layers] = {}
     for index, (task, dataset, recipe) in enumerate(zip(written, datasets, checked, strict=True)):
         default = dataset if unnamed[dataset] == 1 else f"{dataset}-{recipe.value('model').rpartition(':')[2]}"
         label = default if task.get("name") is None else str(task["name"])
-        if label in tasks:
+        if label in found:
             raise document.error(("tasks", index), f"another task is called {label!r}: give each a 'name' of its own")
-        tasks[label] = layers[index]
-    return tasks
+        found[label] = layers[index]
+    return found

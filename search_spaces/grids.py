@@ -7,6 +7,7 @@ from search_spaces import limits
 from search_spaces.document import Document, Key, choices
 
 GENERATORS = ("linspace", "logspace")
+DISTRIBUTIONS = ("uniform", "loguniform", "integers")
 
 
 def rounded(value: Any) -> Any:
@@ -34,9 +35,11 @@ def _generate(document: Document, key: Key, written: dict[str, Any]) -> list[flo
         raise document.error(key, "a generator has one key, as in {linspace: [0, 0.9, 10]}")
     [(kind, arguments)] = written.items()
     key = (*key, kind)
+    if kind in DISTRIBUTIONS:
+        raise document.error(key, "a distribution needs a number of draws: add a line such as 'search: {draws: 16}'")
     if kind not in GENERATORS:
-        raise document.error(key, f"unknown generator: {choices(kind, GENERATORS)}")
-    if not (isinstance(arguments, list) and len(arguments) == 3 and all(map(_is_number, arguments))):
+        raise document.error(key, f"unknown generator: {choices(kind, (*GENERATORS, *DISTRIBUTIONS))}")
+    if not (isinstance(arguments, list) and len(arguments) == 3 and all(map(is_number, arguments))):
         raise document.error(key, f"write [first, last, count] as three numbers, not {arguments!r}")
     first, last, count = arguments
     if count != int(count) or not 1 <= count <= limits.TRIALS:
@@ -53,5 +56,5 @@ def _generate(document: Document, key: Key, written: dict[str, Any]) -> list[flo
     return list(rounded(points))
 
 
-def _is_number(value: Any) -> bool:
+def is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)

@@ -4,4 +4,5 @@ FILE_BYTES = 1_000_000
 VALUES = 200_000  # counted after every YAML alias is expanded
 DEPTH = 20
 TRIALS = 100_000
+AXES = 64  # of one method in a search. Changing it would change every draw
 EPOCHS = 1_000_000

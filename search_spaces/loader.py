@@ -16,6 +16,7 @@ from search_spaces.document import Document, StudyFileError, choices
 from search_spaces.expansion import Point, expand
 from search_spaces.parser import parse
 from search_spaces.schema import StudyFile
+from search_spaces.search import Search
 from search_spaces.validation import check
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
@@ -33,6 +34,7 @@ class SearchSpace:
         points: Every setting of every method on every task.
         document: The parsed file, with the line of each key.
         text: The study file as it would be written with the overrides in it.
+        search: What the file's `search` describes, if it has one. `points` are then the grid or the draws.
     """
 
     name: str
@@ -40,6 +42,7 @@ class SearchSpace:
     points: list[Point]
     document: Document
     text: str
+    search: Search | None = None
 
 
 def presets() -> list[str]:
@@ -70,11 +73,12 @@ def load(source: Source, changes: Overrides = ()) -> SearchSpace:
     for name, value in assignments:
         overrides.apply(document, name, value)
     file = check(document, StudyFile, document.data, lambda key: key)
-    points = expand(document, file)
+    search = Search.of(document, file, file.search) if file.search else None
+    points = search.first_points() if search and search.keys.draws else expand(document, file)
     text = document.text
     if assignments or not text:
         text = yaml.safe_dump(document.data, sort_keys=False, allow_unicode=True, default_flow_style=None, width=120)
-    return SearchSpace(file.name or stem, file, points, document, text)
+    return SearchSpace(file.name or stem, file, points, document, text, search)
 
 
 def _open(source: Source) -> tuple[Document, str]:

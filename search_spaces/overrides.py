@@ -5,7 +5,7 @@ from typing import Any
 
 from search_spaces import paper
 from search_spaces.document import Document, Key, StudyFileError
-from search_spaces.grids import GENERATORS
+from search_spaces.grids import DISTRIBUTIONS, GENERATORS
 from search_spaces.parser import parse
 from search_spaces.recipes import is_recipe_key
 from search_spaces.schema import NAMED_SECTIONS
@@ -48,7 +48,7 @@ def _set(document: Document, parts: list[str], name: str, value: Any) -> None:
             document.overrides[key] = name  # --set created this section, so errors in it name --set
         if isinstance(child, str) and part in NAMED_SECTIONS:
             child = {"name": child}
-        elif child is None or (last in GENERATORS and len(key) == len(parents)):
+        elif child is None or (len(key) == len(parents) and (last in GENERATORS or _is_range(parts))):
             child = {}
         container[step] = child
         container = child
@@ -71,14 +71,25 @@ def _parts(document: Document, name: str) -> list[str]:
         # Keep the key dotted to change one value. A new section in a task would replace the file's whole section.
         if inner in task or inner.partition(".")[0] not in task:
             return [top, index, inner]
+    if (top, index) == ("search", "space") and inner:
+        return [top, index, *_axis_parts(inner)]
     if top != "methods" or not rest:
         return name.split(".")
     methods = document.data.get("methods")
     labels = [label for label in methods if f"{rest}.".startswith(f"{label}.")] if isinstance(methods, dict) else []
     label = max(labels, key=len, default=rest.partition(".")[0])
-    inner = rest[len(label) + 1 :]
-    axis, _, generator = inner.rpartition(".")
-    return [top, label, *([axis, generator] if axis and generator in GENERATORS else [inner] if inner else [])]
+    return [top, label, *_axis_parts(rest[len(label) + 1 :])]
+
+
+def _axis_parts(inner: str) -> list[str]:
+    axis, _, word = inner.rpartition(".")
+    # In `model.uniform` the word is an argument of a user's model, and no distribution.
+    is_generator = word in GENERATORS or (word in DISTRIBUTIONS and axis not in NAMED_SECTIONS)
+    return [axis, word] if axis and is_generator else [inner] if inner else []
+
+
+def _is_range(parts: list[str]) -> bool:
+    return len(parts) == 4 and parts[0] in ("methods", "search") and parts[-1] in DISTRIBUTIONS
 
 
 def _task(document: Document, index: str) -> dict[str, Any]:

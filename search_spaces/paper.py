@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+from collections.abc import Iterable
 from typing import Any
 
 SEEDS = (17716, 961412, 457707, 491380, 1029701)
@@ -17,9 +18,18 @@ GRIDS: dict[str, dict[str, Any]] = {
 
 def seeds(count: int) -> list[int]:
     """The paper's five seeds, then further fixed seeds. Asking for more never changes the earlier ones."""
-    found = dict.fromkeys(SEEDS[:count])
-    positions = itertools.count(len(SEEDS))
+    return list(SEEDS[:count]) + _further("seed", len(SEEDS), count - len(SEEDS), SEEDS)
+
+
+def confirmation_seeds(count: int, taken: Iterable[int]) -> list[int]:
+    """Another fixed sequence, without the seeds that are `taken`."""
+    return _further("confirmation seed", 0, count, taken)
+
+
+def _further(name: str, start: int, count: int, taken: Iterable[int]) -> list[int]:
+    found, excluded, positions = dict[int, None](), set(taken), itertools.count(start)
     while len(found) < count:
-        digest = hashlib.sha256(f"risksweep seed {next(positions)}".encode()).digest()
-        found[int.from_bytes(digest[:4]) >> 1] = None
+        digest = hashlib.sha256(f"risksweep {name} {next(positions)}".encode()).digest()
+        if (seed := int.from_bytes(digest[:4]) >> 1) not in excluded:
+            found[seed] = None
     return list(found)

@@ -1,5 +1,7 @@
 """Trains a study file in this process, as one worker would, without Ray."""
 
+import uuid
+
 import torch
 
 import search_spaces
@@ -12,9 +14,9 @@ from study.store.store import Store
 from study.store.watcher import Watcher
 
 
-def run_worker(prepared, store, go_on=lambda: True, free_bytes=1e9, checkpoint_seconds=60):
+def run_worker(prepared, store, go_on=lambda: True, free_bytes=1e9, checkpoint_seconds=60, token="t"):
     plan = prepared.plan
-    launch = packs.Launch(store="", token="t", goal=plan.goal, threads=1, checkpoint_seconds=checkpoint_seconds)
+    launch = packs.Launch(store="", token=token, goal=plan.goal, threads=1, checkpoint_seconds=checkpoint_seconds)
     node = packs.Node(id="here", gpus=0, examples=prepared.examples.get, living_nodes=lambda: {"here"})
     items = packs.missing(plan, Watcher(store, plan).outcomes(), prepared.costs)
     for key, examples in prepared.examples.items():
@@ -28,6 +30,11 @@ def train(file, folder):
     store = Store(folder)
     prepared = with_stored_rules(prepare(search_spaces.load(file), store), store)
     store.create()
+    watcher = Watcher(store, prepared.plan)
+    prepared = prepared.caught_up(watcher)
     store.save_plan(prepared.plan)
-    run_worker(prepared, store)
+    run_worker(prepared, store, token=(token := uuid.uuid4().hex))
+    while (grown := prepared.caught_up(watcher)) is not prepared:
+        store.extend_plan(grown.plan)
+        run_worker(prepared := grown, store, token=token)
     return store

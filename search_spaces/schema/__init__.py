@@ -16,7 +16,7 @@ from search_spaces.schema.data import (
     Dataset,
 )
 from search_spaces.schema.layout import Layout
-from search_spaces.schema.study import OwnMetric, Recipe, StudyFile
+from search_spaces.schema.study import OwnMetric, Recipe, Search, StudyFile
 from search_spaces.schema.training import MODELS, OPTIMIZERS, Classifier, Steps, default_model
 
 __all__ = [
@@ -37,6 +37,7 @@ __all__ = [
     "OwnMetric",
     "Plugged",
     "Recipe",
+    "Search",
     "Section",
     "Steps",
     "StudyFile",

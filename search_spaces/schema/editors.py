@@ -6,7 +6,7 @@ It accepts only the standard spelling of each name. The product accepts other sp
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from search_spaces.grids import GENERATORS
+from search_spaces.grids import DISTRIBUTIONS, GENERATORS
 from search_spaces.schema.base import NAMED_SECTIONS, Section
 from search_spaces.schema.data import DATASETS, LOSSES, DataFiles, DataFunction
 from search_spaces.schema.study import OwnMetric, Recipe, StudyFile
@@ -26,6 +26,7 @@ def json_schema(criteria: Mapping[str, tuple[str, Sequence[str]]], metrics: Sequ
     for owner in (top, definitions["Task"]):
         owner["properties"] |= {name: {"$ref": f"#/definitions/{name}"} for name in NAMED_SECTIONS}
     definitions["Task"]["patternProperties"] = {_DOTTED: {}}
+    definitions["Search"]["properties"]["space"]["additionalProperties"] = _AXIS
     _allow(definitions["Resources"], "gpu", {"const": "auto"})
     _allow(top, "seeds", {"type": "integer", "minimum": 1})
     top["properties"]["seeds"]["description"] = "A count, of which the paper's five come first, or a list."
@@ -85,6 +86,8 @@ def _named(known: Mapping[str, type[Section]], or_plugin: bool) -> Schema:
 def _methods(criteria: Mapping[str, tuple[str, Sequence[str]]]) -> dict[str, Schema]:
     ends = {"type": "array", "items": {"type": "number"}, "minItems": 3, "maxItems": 3}
     generator = {name: ends | {"description": "[first, last, count]"} for name in GENERATORS}
+    pair = ends | {"minItems": 2, "maxItems": 2, "description": "[low, high]. It needs search.draws."}
+    generator |= dict.fromkeys(DISTRIBUTIONS, pair)
     shared = dict.fromkeys(Recipe.model_fields, _AXIS)
     own = {name: dict.fromkeys(parameters, _AXIS) for name, (_, parameters) in criteria.items()}
     method = {
@@ -103,5 +106,5 @@ def _methods(criteria: Mapping[str, tuple[str, Sequence[str]]]) -> dict[str, Sch
         name: {"description": description, "properties": own[name], "allOf": [{"$ref": "#/definitions/method"}]}
         for name, (description, _) in criteria.items()
     }
-    axis = {"description": "A value, a list or a generator.", "properties": generator, "additionalProperties": False}
+    axis = {"description": "One or more values, or a range.", "properties": generator, "additionalProperties": False}
     return {"axis": axis, "method": method, **by_label}

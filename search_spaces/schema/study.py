@@ -47,6 +47,19 @@ class Report(Section):
     )
 
 
+class Search(Section):
+    """How each method's settings are found, and how its winner is confirmed."""
+
+    space: dict[str, Any] = Field({}, description="Axes that every method gets, such as optimizer.lr.")
+    draws: Annotated[Whole, Field(ge=1, le=limits.TRIALS)] | None = Field(
+        None, description="Quasi-random settings for each method. Without it, axes multiply."
+    )
+    adaptive: Whole = Field(0, ge=0, description="Then so many more settings, proposed from the results so far.")
+    round: Whole = Field(4, ge=1, le=1000, description="How many of those are proposed at a time.")
+    confirm: Whole = Field(0, ge=0, description="Then each method's winner alone, on so many fresh seeds.")
+    seed: Whole = Field(0, ge=0, lt=2**63, description="Decides the draws and the proposals.")
+
+
 class OwnMetric(Section):
     """A function of your own, which gives a number for a split. The other keys are its arguments."""
 
@@ -98,6 +111,7 @@ class StudyFile(Recipe):
         {}, description="Criteria to measure on each split in each epoch."
     )
     metrics: list[Any] = Field([], description="More metrics, to measure on each split in each epoch.")
+    search: Search | None = None
     select: Select = Select()
     report: Report = Report()
     resources: Resources = Resources()

@@ -1,5 +1,6 @@
 """Picks each method's best setting on validation, and reports what that cost on the test split."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -7,10 +8,11 @@ from typing import Any
 
 import pandas as pd
 
-from study.analysis import epochs, headline, loss_definitions, tables, thresholds
+from study.analysis import epochs, headline, loss_definitions, searches, tables, thresholds
 from study.core.columns import FLAGS, MetricColumn
-from study.core.plan import Plan, Rule
+from study.core.plan import Plan, Rule, Setting
 from study.core.records import STATUSES
+from study.core.search import CONFIRM, GRID
 from study.core.splits import TEST
 
 _METHOD = ["task", "method"]
@@ -29,7 +31,10 @@ class Selection:
             different losses and of a learned threshold that never reached its quantile.
         headline: The part of the summary that the commands show: the study file's `report.columns`, if it has any.
         hyperparameters: The mean and sample deviation of each selected numeric hyperparameter.
-        choices: The selected trials, each at the epoch that the rule chose.
+        choices: The selected trials, each at the epoch that the rule chose. Under `search.confirm` they are the
+            winners' trials on the fresh seeds, so every table above is of those, unless its `note` says otherwise.
+        search_choices: The winners' trials on the seeds that chose them. Under `search.confirm` the summary has their
+            numbers too, as `search_test_acc_mean` and so on.
     """
 
     rule: Rule
@@ -37,6 +42,7 @@ class Selection:
     headline: pd.DataFrame
     hyperparameters: pd.DataFrame
     choices: pd.DataFrame
+    search_choices: pd.DataFrame
 
 
 def needs_history(rule: Rule) -> bool:
@@ -44,10 +50,52 @@ def needs_history(rule: Rule) -> bool:
 
 
 def select(plan: Plan, outcomes: tables.Outcomes, rule: Rule) -> Selection:
-    trials = tables.trials(plan, outcomes)
-    columns = plan.goal.columns
-    rows = candidates(plan, outcomes, rule)
-    grid = tables.grid(plan).loc[rows["trial_id"]].set_axis(rows.index)
+    trials, rows = tables.trials(plan, outcomes), candidates(plan, outcomes, rule)
+    choices = searched = _winners(plan.searched, rows, rule)
+    confirmations: dict[tuple[str, str], str] = {}
+    if plan.search and plan.search.confirmation_seeds:
+        choices, confirmations = searches.confirmed(plan, outcomes, rows, searched)
+    warnings = [
+        confirmations,
+        searches.unfinished(plan, outcomes),
+        epochs.gaps(plan, outcomes, rule),
+        loss_definitions.selected_among(plan, rule),
+        dict(_different_test_losses(plan, choices)),
+        unreached_thresholds(plan, outcomes, rows),
+        headline.undefined(plan, rule, choices),
+    ]
+    summary = _summary(plan, trials, choices, headline.summarized(plan, rule), warnings)
+    shown = [f"{column.name}_{part}" for column in headline.shown(plan, rule) for part in ("mean", "std")]
+    if plan.search and plan.search.confirmation_seeds:
+        _beside(summary, plan, rule, choices, searched)
+        shown += [f"search_{column.name}_mean" for column in headline.counterparts(plan, rule)]
+    return Selection(
+        rule=rule,
+        summary=summary,
+        headline=summary[[*_METHOD, "n", *shown, "note"]],
+        hyperparameters=_hyperparameters(plan, choices),
+        choices=choices,
+        search_choices=searched,
+    )
+
+
+def winner(plan: Plan, outcomes: tables.Outcomes) -> Setting | None:
+    """Of a plan with one task and method, whose rule chooses one setting for all seeds."""
+    won = set(_winners(plan, candidates(plan, outcomes, plan.rule), plan.rule)["trial_id"])
+    return next((trial.setting for trial in plan.trials if trial.id in won), None)
+
+
+def scores(plan: Plan, outcomes: tables.Outcomes) -> dict[str, float]:
+    """By trial id, for the trials that have one under the plan's rule. Higher is better."""
+    rows = candidates(plan, outcomes, plan.rule)
+    return dict(zip(rows["trial_id"], _score(rows, plan.goal.columns[plan.rule.metric]), strict=True))
+
+
+def _winners(plan: Plan, rows: pd.DataFrame, rule: Rule) -> pd.DataFrame:
+    """The `candidates` that win among the plan's trials."""
+    columns, grid = plan.goal.columns, tables.grid(plan)
+    rows = rows[rows["trial_id"].isin(grid.index)]
+    grid = grid.loc[rows["trial_id"]].set_axis(rows.index)
     # The winners are found from these columns alone: no test metric takes part, and no hyperparameter's name collides.
     scores = rows[[*_METHOD, "seed"]].assign(
         position=grid["position"],
@@ -56,26 +104,21 @@ def select(plan: Plan, outcomes: tables.Outcomes, rule: Rule) -> Selection:
     )
     tied = _per_seed(scores, rule) if rule.per == "seed" else _per_mean(scores, rule)
     won = scores.loc[tied.index]
-    seeds = {seed: index for index, seed in enumerate(trials["seed"].unique())}
+    seeds = {seed: index for index, seed in enumerate(dict.fromkeys(trial.seed for trial in plan.trials))}
     keys = pd.DataFrame({"method": won.groupby(_METHOD)["position"].transform("min"), "seed": won["seed"].map(seeds)})
     choices = rows.assign(tied=tied, edge=grid["edge"]).loc[keys.sort_values(["method", "seed"]).index]
-    choices = choices.astype(dict.fromkeys(FLAGS, bool)).reset_index(drop=True)
-    warnings = [
-        epochs.gaps(plan, outcomes, rule),
-        loss_definitions.selected_among(plan, rule),
-        dict(_different_test_losses(plan, choices)),
-        unreached_thresholds(plan, outcomes, rows),
-        headline.undefined(plan, rule, choices),
-    ]
-    summary = _summary(trials, choices, headline.summarized(plan, rule), warnings)
-    shown = [f"{column.name}_{part}" for column in headline.shown(plan, rule) for part in ("mean", "std")]
-    return Selection(
-        rule=rule,
-        summary=summary,
-        headline=summary[[*_METHOD, "n", *shown, "note"]],
-        hyperparameters=_hyperparameters(plan, choices),
-        choices=choices,
-    )
+    return choices.astype(dict.fromkeys(FLAGS, bool)).reset_index(drop=True)
+
+
+def _beside(summary: pd.DataFrame, plan: Plan, rule: Rule, choices: pd.DataFrame, searched: pd.DataFrame) -> None:
+    """Adds the rule's own metric to the summary, and then the same numbers from the seeds that chose each winner."""
+    names = list(dict.fromkeys([rule.metric, *(column.name for column in headline.summarized(plan, rule))]))
+    methods = pd.MultiIndex.from_frame(summary[_METHOD])
+    for prefix, rows, wanted in (("", choices, names[:1]), ("search_", searched, names)):
+        for name, part in itertools.product(wanted, ("mean", "std")):
+            if (column := f"{prefix}{name}_{part}") not in summary:
+                values = rows.groupby(_METHOD)[name].agg(part).reindex(methods)
+                summary.insert(len(summary.columns) - 1, column, values.to_numpy())
 
 
 def _score(rows: pd.DataFrame, column: MetricColumn) -> "pd.Series[float]":
@@ -140,7 +183,11 @@ def _different_test_losses(plan: Plan, choices: pd.DataFrame) -> Iterator[tuple[
 
 
 def _summary(
-    trials: pd.DataFrame, choices: pd.DataFrame, columns: Sequence[MetricColumn], warnings: Sequence[Mapping[Any, str]]
+    plan: Plan,
+    trials: pd.DataFrame,
+    choices: pd.DataFrame,
+    columns: Sequence[MetricColumn],
+    warnings: Sequence[Mapping[Any, str]],
 ) -> pd.DataFrame:
     chosen_by_method = dict(iter(choices.groupby(_METHOD)))
     rows = []
@@ -149,17 +196,23 @@ def _summary(
         row: dict[str, object] = dict(zip(_METHOD, labels, strict=True), n=len(chosen))
         for metric in (column.name for column in columns):
             row |= {f"{metric}_mean": chosen[metric].mean(), f"{metric}_std": chosen[metric].std()}
-        notes = [*_counts(planned, chosen), *(each[labels] for each in warnings if labels in each)]
+        notes = [
+            *_counts(planned, chosen, set(chosen["stage"] if plan.search else ())),
+            *(each[labels] for each in warnings if labels in each),
+        ]
         rows.append(row | {"note": "; ".join(notes)})
     return pd.DataFrame(rows)
 
 
-def _counts(planned: pd.DataFrame, chosen: pd.DataFrame) -> list[str]:
+def _counts(planned: pd.DataFrame, chosen: pd.DataFrame, stages: set[str]) -> list[str]:
     counts = planned["status"].value_counts()
     notes = [f"{counts[s]} of {len(planned)} trials {s}" for s in STATUSES if s != "complete" and s in counts]
     if chosen.empty and "complete" in counts:
         notes.append("no setting has a score on every seed")
-    flags = {"tied": "tied", "edge": "on the grid's edge"}
+    if CONFIRM in stages:  # one setting won, so there is nothing to count
+        flags = {"tied": "tied in the search", "edge": "at the edge of an axis"}
+        return notes + [words for flag, words in flags.items() if chosen[flag].any()]
+    flags = {"tied": "tied", "edge": "at the edge of an axis" if stages - {GRID} else "on the grid's edge"}
     return notes + [f"{chosen[flag].sum()} {words}" for flag, words in flags.items() if chosen[flag].any()]
 
 

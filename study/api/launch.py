@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from study.analysis import loss_definitions, selection
+from study.analysis import loss_definitions, searches, selection
 from study.api import artifacts, other_studies
 from study.api.handle import Study
 from study.api.readers import StoreReader
@@ -57,9 +57,9 @@ def run(
     """
     from study.reporting.progress import Progress
 
-    prepared, store = _prepare(file, dir, set)
+    prepared, watcher = _prepare(file, dir, set)
+    store = watcher.store
     uri = tracking_address.of_store(store, tracking_uri)
-    watcher = Watcher(store, prepared.plan)
     reasons = missing.reasons(prepared, store, watcher.outcomes())
     if reasons:
         from study.scheduling import cluster, driver, nodes
@@ -82,10 +82,10 @@ def run(
         store.save_plan(prepared.plan)
         held.enter_context(Writer(store, uri, shlex.join(sync)))
         if reasons:
-            driver.train(prepared, watcher, lease, capacity, shown)
+            prepared = driver.train(prepared, watcher, lease, capacity, shown)
         if prepared.plan.keep != "all":
             artifacts.prune(store, prepared.plan.keep, beyond_plan=False)
-    _warn_of_thresholds(prepared.plan, watcher.outcomes())
+    _warn_of_results(prepared.plan, watcher.outcomes())
     return Study(StoreReader(store), tracking_uri, trusted=True)
 
 
@@ -96,8 +96,9 @@ def plan(
 
     With `estimate`, a few steps are timed, and the result has the time, memory and disk that the study will take.
     """
-    prepared, store = _prepare(file, dir, set)
-    reasons = missing.reasons(prepared, store, Watcher(store, prepared.plan).outcomes())
+    prepared, watcher = _prepare(file, dir, set)
+    store = watcher.store
+    reasons = missing.reasons(prepared, store, watcher.outcomes())
     _mention_evaluate(reasons)
     _warn_of_divergence(prepared, reasons)
 
@@ -107,7 +108,7 @@ def plan(
     return preview(prepared.plan, store.location, reasons, measure(prepared, reasons) if estimate else None)
 
 
-def _prepare(file: StudyFile, dir: str | os.PathLike[str] | None, changes: Overrides) -> tuple[Prepared, Store]:
+def _prepare(file: StudyFile, dir: str | os.PathLike[str] | None, changes: Overrides) -> tuple[Prepared, Watcher]:
     space, store = open_study(file, dir, changes)
     store.exists()  # refuses a wrong folder before torch is imported
 
@@ -118,14 +119,16 @@ def _prepare(file: StudyFile, dir: str | os.PathLike[str] | None, changes: Overr
     for (task, method), note in loss_definitions.selected_among(prepared.plan, prepared.plan.rule).items():
         cure = "make each loss a method of its own, or select on a metric that they share"
         log.warning("%s, %s: %s. To avoid that, %s.", task, method, note, cure)
-    return prepared, store
+    watcher = Watcher(store, prepared.plan)
+    return prepared.caught_up(watcher), watcher
 
 
-def _warn_of_thresholds(plan: Plan, by_training: Mapping[str, Outcome]) -> None:
+def _warn_of_results(plan: Plan, by_training: Mapping[str, Outcome]) -> None:
     outcomes = {trial.id: by_training[trial.training] for trial in plan.trials}
     candidates = selection.candidates(plan, outcomes, plan.rule)
-    for (task, method), note in selection.unreached_thresholds(plan, outcomes, candidates).items():
-        log.warning("%s, %s: %s.", task, method, note)
+    for notes in (selection.unreached_thresholds(plan, outcomes, candidates), searches.unfinished(plan, outcomes)):
+        for (task, method), note in notes.items():
+            log.warning("%s, %s: %s.", task, method, note)
 
 
 def _warn_of_divergence(prepared: Prepared, reasons: Mapping[str, str]) -> None:
@@ -146,10 +149,10 @@ def _mention_evaluate(reasons: Mapping[str, str]) -> None:
 
 def _announce(plan: Plan, store: Store, reasons: Mapping[str, str]) -> None:
     trainings = len({trial.training for trial in plan.trials if trial.id in reasons})
-    todo = f"{len(reasons)} missing, which take {trainings} trainings" if reasons else "none missing"
-    log.info(
-        "%s: %d trials of %d epochs in %s; %s", plan.name, len(plan.trials), plan.goal.epochs, store.location, todo
-    )
+    later = sum(plan.unplanned.values())
+    count, trials = len(reasons) + later, len(plan.trials) + later
+    todo = f"{count} missing, which take {trainings + later} trainings" if count else "none missing"
+    log.info("%s: %d trials of %d epochs in %s; %s", plan.name, trials, plan.goal.epochs, store.location, todo)
     for reason, count in Counter(reasons.values()).items():
         if reason.endswith(missing.FROM_THE_START):
             log.warning("%d trials are trained again: %s", count, reason)

@@ -76,6 +76,8 @@ def plan(
         f"missing, which take {preview.trainings} trainings.\nThe collapse verdicts are numerical checks: see "
         "'study criteria collapse'."
     )
+    if preview.budgets:
+        note(f"{preview.budgets} The key 'search' can make them equal.")
     if (needs := preview.estimate) is not None:
         note(
             f"\nAbout {datetime.timedelta(seconds=round(needs.seconds))}, {needs.memory_bytes / 1e9:.1f} GB of memory "

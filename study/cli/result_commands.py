@@ -53,9 +53,12 @@ def status(
 
     found = study.load(dir).status()
     if format is Format.json:
-        print_json({"name": found.name, "trials": found.trials, **found.counts, "failures": found.failures})
+        search = {"unfinished": list(found.unfinished)} if found.unfinished else {}
+        print_json({"name": found.name, "trials": found.trials, **found.counts, "failures": found.failures, **search})
         return
     print_table(pd.DataFrame(found.counts.items(), columns=["status", "trials"]), format)
+    for line in found.unfinished:
+        print(line, file=sys.stdout if format is Format.table else sys.stderr)
     for failure in found.failures.to_dict("records"):
         text = f"\n{failure['trial_id']} ({failure['task']}, {failure['method']}, seed {failure['seed']}) failed: "
         text += f"\n{failure['traceback']}" if tracebacks else failure["cause"]

@@ -8,8 +8,11 @@ from typing import Any, Self
 from study.core.columns import MetricColumn, by_name, on_splits
 from study.core.credentials import redacted_file, redacted_values
 from study.core.metrics import GRADIENT_NORM, NORM, REGISTRY, Metric
+from study.core.search import CONFIRM, GRID, Search
 from study.core.specification import Data, Plugin, Specification
 from study.core.splits import SPLITS, TRAIN, VAL
+
+_OF_A_SEARCH = ("stage", "draw", "round")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,8 +117,11 @@ class Setting:
     task: str
     method: str
     values: dict[str, Any]  # the hyperparameters that the method names
-    edge: bool  # whether a number in `values` is the least or the greatest of its axis
+    edge: bool  # whether a number in `values` is the least or the greatest of its axis, or near the end of its range
     specification: Specification
+    stage: str = GRID  # a winner is in a plan twice: in the stage that found it, and with its fresh seeds in CONFIRM
+    draw: int | None = None  # from 0, through a method's draws and then its adaptive settings
+    round: int | None = None  # from 1, of an adaptive setting
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -149,6 +155,18 @@ class Plan:
     encodings: dict[str, Any] = field(default_factory=dict)  # each table's `Encoding` as JSON, by `Data.key`
     classes: dict[str, list[str]] = field(default_factory=dict)  # class names, by `Data.key`
     groups: dict[str, list[str]] = field(default_factory=dict)  # group names, by `Data.key`
+    search: Search | None = None
+
+    @cached_property
+    def searched(self) -> "Plan":
+        """The plan without its confirmation trials, which take no part in choosing."""
+        trials = tuple(trial for trial in self.trials if trial.setting.stage != CONFIRM)
+        return self if len(trials) == len(self.trials) else replace(self, trials=trials)
+
+    @property
+    def unplanned(self) -> dict[tuple[str, str], int]:
+        """By task and method, the trials of a search that are not known yet."""
+        return {(each.task, each.method): each.trials for each in self.search.unplanned} if self.search else {}
 
     @property
     def regression(self) -> bool:
@@ -174,12 +192,14 @@ class Plan:
     def without_secrets(self) -> Self:
         """The plan as it may be stored or shown. Identities stay, and so does plugins' source, which must still run."""
         stored = self.to_json()
-        safe = {name: redacted_values(stored[name]) for name in ("settings", "risks")}
+        safe = {name: redacted_values(stored[name]) for name in ("settings", "risks", "search") if name in stored}
         return self.from_json(stored | safe | {"text": redacted_file(self.text)})
 
     def to_json(self) -> dict[str, Any]:
+        left_out = () if self.search else _OF_A_SEARCH
         settings: dict[int, dict[str, Any]] = {
-            id(setting): vars(setting) | {"specification": setting.specification.to_json(), "trials": []}
+            id(setting): {name: value for name, value in vars(setting).items() if name not in left_out}
+            | {"specification": setting.specification.to_json(), "trials": []}
             for setting in self.settings
         }
         for trial in self.trials:
@@ -204,6 +224,7 @@ class Plan:
             "classes": self.classes,
             **({"encodings": self.encodings} if self.encodings else {}),
             **({"groups": self.groups} if self.groups else {}),
+            **({"search": self.search.to_json()} if self.search else {}),
             "sources": {plugin.revision: plugin.source for plugin in self.plugins if plugin.source is not None},
             "settings": list(settings.values()),
         }
@@ -214,6 +235,7 @@ class Plan:
         trials = []
         for entry in stored["settings"]:
             labels = {name: entry[name] for name in ("task", "method", "values", "edge")}
+            labels |= {name: entry[name] for name in _OF_A_SEARCH if name in entry}
             setting = Setting(**labels, specification=Specification.from_json(entry["specification"], sources))
             for trial in entry["trials"]:
                 data = Data.from_json(trial["data"], setting.specification.plugins) if "data" in trial else None
@@ -238,4 +260,5 @@ class Plan:
             classes=stored.get("classes", {}),
             encodings=stored.get("encodings", {}),
             groups=stored.get("groups", {}),
+            search=Search.from_json(stored["search"]) if "search" in stored else None,
         )

@@ -4,13 +4,14 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from study.core.plan import Goal, Plan
 from study.core.records import Outcome
 from study.core.specification import Specification
 from study.data.examples import Examples
+from study.store.watcher import Watcher
 
 ATTEMPTS = 3  # for each training in each launch
 MEMORY_CURE = "raise resources.cpu so that fewer trials run at once, lower batch_size, or free some memory"
@@ -29,6 +30,18 @@ class Prepared:
     folder: Path  # of the study file
     has_tasks: bool = False  # whether that file lists tasks
     recipes: dict[str, str] = field(default_factory=dict)  # by training, its identity without the seed
+    # Of a search: from outcomes by training to the plan with its next stages, or to the same plan if none is due.
+    advance: Callable[[Plan, Mapping[str, Outcome]], Plan] | None = None
+
+    def caught_up(self, watcher: Watcher, retry_while: Callable[[], bool] | None = None) -> "Prepared":
+        """With every stage of a search that follows from what the store has finished. The watcher follows along."""
+        plan = self.plan
+        while self.advance and plan.unplanned:
+            before, plan = plan, self.advance(plan, watcher.outcomes(retry_while))
+            if plan is before:
+                break
+            watcher.follow(plan)
+        return self if plan is self.plan else replace(self, plan=plan)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -42,17 +42,18 @@ class Datasets:
     def __init__(self, space: SearchSpace, binder: Binder, store: Store | None) -> None:
         self.examples: dict[str, Examples] = {}
         self._file, self._document, self._binder, self._store = space.file, space.document, binder, store
+        self._seeds = [*space.file.seeds, *(space.search.confirmation_seeds if space.search else ())]
         self._read: dict[str, Data] = {}
-        self._bound: dict[int, BoundData] = {}
+        self._bound: dict[int, tuple[Recipe, BoundData]] = {}  # the recipe is held, so that its id is not reused
 
     def bind(self, recipe: Recipe) -> BoundData:
         if id(recipe) not in self._bound:  # the settings of a grid share their recipe
             keys = DataKeys(recipe, self._document, self._binder)
             try:
-                self._bound[id(recipe)] = self._bind(recipe, *keys.bound())
+                self._bound[id(recipe)] = recipe, self._bind(recipe, *keys.bound())
             except InputError as error:
                 raise self._document.error(keys.key, str(error)) from None
-        return self._bound[id(recipe)]
+        return self._bound[id(recipe)][1]
 
     def further_splits(self) -> tuple[str, ...]:
         """Those that any of the data sets has."""
@@ -71,7 +72,7 @@ class Datasets:
         if not data.parameters.get("per_seed"):
             return BoundData(treated(data))
         by_seed, count = {}, len(self._read)
-        for seed in self._file.seeds:
+        for seed in self._seeds:
             by_seed[seed] = treated(replace(data, parameters=data.parameters | {"seed": seed}))
             require_room(sum(each.nbytes for each in self.examples.values()), "the seeds' data", "use fewer seeds")
         fingerprints = [each.fingerprint for each in by_seed.values()]

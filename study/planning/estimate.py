@@ -1,5 +1,6 @@
 """The time, memory and disk that a study's missing trials will take, from a few steps of each kind of training."""
 
+import itertools
 import math
 import os
 import time
@@ -52,7 +53,7 @@ class _Measured:
 
 def estimate(prepared: Prepared, missing_trial_ids: Collection[str]) -> Estimate:
     plan, missing = prepared.plan, set(missing_trial_ids)
-    trials = [trial for trial in plan.trials if trial.id in missing]
+    trials = [trial for trial in plan.trials if trial.id in missing] + _stand_ins(plan)
     if not trials:
         return Estimate(seconds=0.0, memory_bytes=0, disk_bytes=0, assumptions=("nothing is missing",))
     device = torch.device("cpu") if plan.resources.gpu == 0 else machine.best_device()
@@ -76,6 +77,15 @@ def estimate(prepared: Prepared, missing_trial_ids: Collection[str]) -> Estimate
         disk_bytes=stored + values * _BYTES_PER_VALUE,
         assumptions=_assumptions(plan, device, slots),
     )
+
+
+def _stand_ins(plan: Plan) -> list[Trial]:
+    """For the trials that a search has yet to propose: those that their method has so far, in turn."""
+    found: list[Trial] = []
+    for labels, count in plan.unplanned.items():
+        known = itertools.cycle(trial for trial in plan.trials if (trial.setting.task, trial.setting.method) == labels)
+        found += [replace(next(known), training=f"{labels}{number}") for number in range(count)]
+    return found
 
 
 def _kind(trial: Trial) -> str:
@@ -135,6 +145,8 @@ def _assumptions(plan: Plan, device: torch.device, slots: int) -> tuple[str, ...
     ]
     if device.type == "cuda":
         found.append("the time is an upper bound, measured without stacks and graphs; the memory is the host's")
+    if plan.unplanned:
+        found.append("a search's later settings take as long as its earlier ones")
     if plan.keep != "all":
         found.append("the disk is at its peak, before weights are pruned")
     return tuple(found)

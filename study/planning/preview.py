@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 import criteria
+from study.analysis import searches
 from study.core.plan import Plan, Setting, Trial
 from study.engine import components
 from study.planning.estimate import Estimate
@@ -24,11 +25,12 @@ class Preview:
         name: The study's name.
         dir: Its folder.
         epochs: The epochs of each trial.
-        trials: The number of its trials.
+        trials: The number of its trials, in all stages of a search.
         missing: How many of them are not finished.
         trainings: How many trainings those take. Equal trials share one.
         methods: A row for each task and method, with why its trials are missing and its collapse verdicts.
         estimate: The time, memory and disk, if they were asked for.
+        budgets: A sentence if the methods have unequally many settings, and otherwise nothing.
     """
 
     name: str
@@ -39,38 +41,43 @@ class Preview:
     trainings: int
     methods: pd.DataFrame
     estimate: Estimate | None = None
+    budgets: str = ""
 
 
 def preview(plan: Plan, location: str, reasons: Mapping[str, str], estimate: Estimate | None) -> Preview:
     groups: dict[tuple[str, str], list[Trial]] = defaultdict(list)
     for trial in plan.trials:
         groups[trial.setting.task, trial.setting.method].append(trial)
-    rows, verdicts = [], {}
+    rows, verdicts, unplanned, budgets = [], {}, plan.unplanned, searches.budgets(plan)
     for (task, method), trials in groups.items():
         settings = list({id(trial.setting): trial.setting for trial in trials}.values())
         why = Counter(reasons[trial.id] for trial in trials if trial.id in reasons)
+        if later := unplanned.get((task, method), 0):
+            why["later stages"] = later
         if method not in verdicts:
             verdicts[method] = _verdicts(settings)
         rows.append(
             {
                 "task": task,
                 "method": method,
-                "settings": len(settings),
-                "trials": len(trials),
+                "settings": budgets[task, method],
+                "trials": len(trials) + later,
                 "missing": why.total(),
                 "why": "; ".join(f"{reason} ({count})" for reason, count in why.items()),
                 "collapse": verdicts[method],
             }
         )
+    later = sum(unplanned.values())
     return Preview(
         name=plan.name,
         dir=location,
         epochs=plan.goal.epochs,
-        trials=len(plan.trials),
-        missing=len(reasons),
-        trainings=len({trial.training for trial in plan.trials if trial.id in reasons}),
+        trials=len(plan.trials) + later,
+        missing=len(reasons) + later,
+        trainings=len({trial.training for trial in plan.trials if trial.id in reasons}) + later,
         methods=pd.DataFrame(rows),
         estimate=estimate,
+        budgets=searches.unequal_budgets(plan),
     )
 
 

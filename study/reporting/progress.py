@@ -4,7 +4,7 @@ import datetime
 import logging
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -12,8 +12,9 @@ from rich import progress
 from rich.console import Console
 from rich.table import Column
 
-from study.core.plan import Trial
+from study.core.plan import Setting, Trial
 from study.core.records import STATUSES, Status
+from study.core.search import ADAPTIVE, CONFIRM, DRAW, GRID, Search
 from study.reporting.terminal import ignoring_closed_stderr, note
 
 _LINE_SECONDS = (10.0, 300.0)  # the first wait and the longest: a week's log stays readable
@@ -34,6 +35,17 @@ class Wait:
     def since(self) -> str:
         moment = datetime.datetime.now() - datetime.timedelta(seconds=self.seconds)
         return moment.strftime("%H:%M:%S" if self.seconds < 12 * 3600 else "%Y-%m-%d %H:%M")
+
+
+def stages(search: Search | None, settings: Iterable[Setting]) -> str:
+    """The stages and rounds of the settings that are under way. Each method goes through them at its own pace."""
+    if search is None:
+        return ""
+    found = {(setting.stage, setting.round or 0) for setting in settings}
+    rounds = sorted(round for stage, round in found if stage == ADAPTIVE)
+    which = f"rounds {rounds[0]} to {rounds[-1]}" if len(rounds) > 1 else f"round {max(rounds, default=0)}"
+    names = {GRID: "grid", DRAW: "draws", ADAPTIVE: f"adaptive {which} of {search.rounds}", CONFIRM: "confirmation"}
+    return " and ".join(name for stage, name in names.items() if stage in dict(found))
 
 
 class Progress:
@@ -73,12 +85,13 @@ class Progress:
         self._lines = False
         self._bar.update(self._task, visible=False)
 
-    def update(self, counts: Counter[Status], done: float, waits: Sequence[Wait] = ()) -> None:
+    def update(self, counts: Counter[Status], done: float, waits: Sequence[Wait] = (), stage: str = "") -> None:
         """`counts` are of the plan's trials, and `done` is the fraction of this launch's work."""
         now = time.monotonic()
         if self._first is None and done > 0:
             self._first = now, done  # the time left is estimated from here on, without the start-up
         words = ", ".join(f"{counts[status]} {status}" for status in sorted(STATUSES) if counts[status])
+        words = f"{stage}: {words}" if stage else words
         if waits:
             words += f"; {self._describe(waits)}"
         elif (left := self._seconds_left(done, now)) is not None:

@@ -1,6 +1,7 @@
 """The driver: it cuts what a plan is missing into packs, and runs them as the trials of a Tuner."""
 
 import contextlib
+import functools
 import logging
 import os
 import tempfile
@@ -21,9 +22,11 @@ from study.execution.attempt import give_up
 from study.reporting.progress import Progress
 from study.scheduling import incidents, nodes, private_ray
 from study.scheduling.cluster import Capacity
+from study.scheduling.feeder import Feeder, Workers
 from study.scheduling.monitor import Monitor
-from study.scheduling.trainable import TrainPack, trainable
+from study.scheduling.trainable import TrainPack, search_trainable, trainable
 from study.store.lease import Lease
+from study.store.store import Store
 from study.store.watcher import Watcher
 
 _TUNE_SETTINGS = {
@@ -42,12 +45,15 @@ def train(
     capacity: Capacity,
     progress: Progress,
     train_pack: TrainPack = worker.train_pack,
-) -> None:
-    """Ray must be connected. Raises KeyboardInterrupt once an interrupted launch has saved its work."""
+) -> packs.Prepared:
+    """Ray must be connected. Raises KeyboardInterrupt once an interrupted launch has saved its work.
+
+    A search's plan grows meanwhile. Each new stage is stored before it is trained, and the last plan is returned.
+    """
     plan, store, outcomes = prepared.plan, watcher.store, watcher.outcomes()
     items = packs.missing(plan, outcomes, prepared.costs)
-    if not items:
-        return
+    if not items and not plan.unplanned:
+        return prepared
     launch = packs.Launch(
         store=store.location,
         token=lease.token,
@@ -57,25 +63,46 @@ def train(
         commit=provenance.commit(prepared.folder),
     )
     # Ray sends each array to a node once, and the node's workers read it from shared memory.
-    data = {key: ray.put(prepared.examples[key]) for key in {item.specification.data.key for item in items}}
+    data = functools.cache(lambda key: ray.put(prepared.examples[key]))
     gpus = capacity.request.get("GPU", 0.0)
-    shared = {"train_pack": train_pack, "launch": launch, "data": data, "gpus": gpus, "versions": nodes.versions()}
+    shared = {"train_pack": train_pack, "launch": launch, "gpus": gpus, "versions": nodes.versions()}
     monitor = Monitor(plan, items, watcher, lease, progress)
+    monitor.follow(prepared, items)
+    cut = functools.partial(packs.cut, goal=plan.goal, slots=capacity.slots, gpu=gpus > 0)
+
+    def go_on() -> bool:
+        return not monitor.stopping
+
+    def grow() -> tuple[packs.Prepared, list[packs.WorkItem]]:
+        """The latest plan, and what this launch has still to train for it."""
+        nonlocal prepared, outcomes
+        with monitor.lock:
+            if go_on() and (grown := prepared.caught_up(watcher, go_on)) is not prepared:
+                monitor.follow(prepared := grown, [])
+                if not lease.lost.is_set():
+                    Store(store.location, go_on).extend_plan(prepared.plan)
+            outcomes = watcher.outcomes(go_on)
+            left = packs.missing(prepared.plan, outcomes, prepared.costs)
+            monitor.follow(prepared, left)
+        return prepared, [item for item in left if monitor.status(outcomes[item.training]) != "failed"]
+
+    if not items:  # another launch finished them before this one had the lease
+        items = grow()[1]
     with monitor.handling_signals(), incidents.watching_own_node(monitor.abort):
         # Tune abandons a whole pack after three failures, and counts lost nodes among them. So a new Tuner takes what
         # is left, for as long as the last one started any attempt. The workers limit each training's attempts.
         while items and not monitor.stopping:
-            references = [ray.put(pack) for pack in packs.cut(items, plan.goal, capacity.slots, gpu=gpus > 0)]
-            function = tune.with_parameters(trainable, packs=references, **shared)
+            before = _attempts(outcomes)
             with monitor.watching():
-                error = _fit(tune.with_resources(function, dict(capacity.request)), len(references), monitor)
+                if prepared.plan.unplanned:
+                    error = _search(Feeder(prepared, monitor, grow, cut, data), items, shared, capacity, monitor)
+                else:
+                    error = _list(cut(items), data, shared, capacity, monitor)
             try:
-                before, outcomes = _attempts(outcomes), watcher.outcomes(retry_while=lambda: not monitor.stopping)
+                items = grow()[1]
             except StoreError as failure:
                 monitor.error = monitor.error or (None if monitor.interrupted else str(failure))
                 break
-            left = packs.missing(plan, outcomes, prepared.costs)
-            items = [item for item in left if monitor.status(outcomes[item.training]) != "failed"]
             if _attempts(outcomes) == before and not monitor.stopping:
                 for item in items:
                     give_up(store, launch, item, f"no worker could start on it: {error}")
@@ -90,10 +117,43 @@ def train(
         raise StudyError(
             f"another driver took {store.location} over while this one was stalled, and goes on with the study"
         )
+    return prepared
 
 
-def _fit(function: Callable[..., Any], count: int, monitor: Monitor) -> str:
-    """Runs `count` packs, and returns the cause of the last failure. What was trained must be read from the store."""
+def _list(
+    work: list[list[packs.WorkItem]],
+    data: Callable[[str], Any],
+    shared: dict[str, Any],
+    capacity: Capacity,
+    monitor: Monitor,
+) -> str:
+    """Runs packs that are all known."""
+    needed = {key: data(key) for key in {pack[0].specification.data.key for pack in work}}
+    function = tune.with_parameters(trainable, packs=[ray.put(pack) for pack in work], data=needed, **shared)
+    space = {"pack": tune.grid_search(list(range(len(work))))}
+    return _fit(function, space, tune.TuneConfig(reuse_actors=True), packs.ATTEMPTS, capacity, monitor)
+
+
+def _search(
+    feeder: Feeder, items: list[packs.WorkItem], shared: dict[str, Any], capacity: Capacity, monitor: Monitor
+) -> str:
+    """Runs `items`, and then the stages that follow from them. The queue retries packs, so Tune does not."""
+    function = tune.with_parameters(search_trainable, queue=feeder.queue, **shared)
+    config = tune.TuneConfig(reuse_actors=True, search_alg=Workers(feeder), num_samples=-1)
+    # With a searcher, Tune would otherwise start one worker at a time.
+    with feeder.feeding(items), mock.patch.dict(os.environ, TUNE_MAX_PENDING_TRIALS_PG=str(capacity.slots)):
+        return _fit(function, {}, config, 0, capacity, monitor)
+
+
+def _fit(
+    function: Callable[..., Any],
+    space: dict[str, Any],
+    config: tune.TuneConfig,
+    retries: int,
+    capacity: Capacity,
+    monitor: Monitor,
+) -> str:
+    """Returns the cause of the last failure. What was trained must be read from the store."""
     failures = incidents.Incidents()
     with (
         tempfile.TemporaryDirectory(prefix="tune-", ignore_cleanup_errors=True) as folder,
@@ -101,14 +161,14 @@ def _fit(function: Callable[..., Any], count: int, monitor: Monitor) -> str:
         contextlib.suppress(_Aborted),
     ):
         tune.Tuner(
-            function,
-            param_space={"pack": tune.grid_search(list(range(count)))},
-            tune_config=tune.TuneConfig(reuse_actors=True),
+            tune.with_resources(function, dict(capacity.request)),
+            param_space=space,
+            tune_config=config,
             run_config=tune.RunConfig(
                 name=Path(folder).name,
                 storage_path=folder,
                 stop=_Stopper(monitor),
-                failure_config=tune.FailureConfig(max_failures=packs.ATTEMPTS),
+                failure_config=tune.FailureConfig(max_failures=retries),
                 callbacks=[failures, JsonLoggerCallback()],  # with no logger at all, Tune warns for every trial
                 verbose=0,
             ),

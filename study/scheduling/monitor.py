@@ -13,8 +13,8 @@ from types import FrameType
 from study.core.errors import StoreError
 from study.core.plan import Plan
 from study.core.records import Outcome, Status
-from study.execution.packs import WorkItem, epochs_done
-from study.reporting.progress import Progress
+from study.execution.packs import Prepared, WorkItem, epochs_done
+from study.reporting.progress import Progress, stages
 from study.scheduling.stalls import Stalls
 from study.store.lease import Lease
 from study.store.watcher import Watcher
@@ -33,6 +33,16 @@ class Monitor:
         self._plan, self._items, self._watcher, self._driver, self._progress = plan, items, watcher, driver, progress
         self._deadline: float | None = None
         self._stalls = Stalls(plan, driver.token)
+        self._later_cost = 0.0  # of the trials that a search has yet to propose
+        self.lock = threading.Lock()  # held by whoever uses the watcher while it is `watching`
+
+    def follow(self, prepared: Prepared, items: Sequence[WorkItem]) -> None:
+        """Takes a search's latest plan, and adds what that is missing to this launch's work."""
+        plan, known = prepared.plan, {item.training for item in self._items}
+        self._plan, self._items = plan, [*self._items, *(item for item in items if item.training not in known)]
+        epoch = sum(prepared.costs[method] * count for method, count in plan.unplanned.items())
+        self._later_cost = epoch * (plan.goal.epochs + 1)
+        self._stalls.follow(plan)
 
     @property
     def stopping(self) -> bool:
@@ -49,7 +59,7 @@ class Monitor:
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        """Reads the store in a thread. Nothing else may use the watcher meanwhile."""
+        """Reads the store in a thread."""
         over = threading.Event()
         thread = threading.Thread(target=self._watch, args=[over], daemon=True)
         thread.start()
@@ -62,7 +72,7 @@ class Monitor:
     def _watch(self, over: threading.Event) -> None:
         while not over.is_set():
             began = time.monotonic()
-            with contextlib.suppress(StoreError):  # the workers report a store that stays broken
+            with self.lock, contextlib.suppress(StoreError):  # the workers report a store that stays broken
                 self._look()
             # A store that is slow to read is read less often, but a request to stop is passed on at once.
             until = time.monotonic() + max(1.0, 20 * (time.monotonic() - began))
@@ -83,14 +93,18 @@ class Monitor:
 
     def show(self, outcomes: Mapping[str, Outcome]) -> None:
         goal = self._plan.goal
-        left = 0.0
+        left = self._later_cost
         for item in self._items:
             if self.status(outcomes[item.training]) in ("pending", "running"):
                 done = max(item.epochs_done, epochs_done(outcomes[item.training], goal.on(item.specification.data)))
                 left += replace(item, epochs_done=done).cost(goal)
         counts = Counter(self.status(outcomes[trial.training]) for trial in self._plan.trials)
-        total = sum(item.cost(goal) for item in self._items)
-        self._progress.update(counts, 1 - left / total, self._stalls.waits(outcomes))
+        counts["pending"] += sum(self._plan.unplanned.values())
+        total = self._later_cost + sum(item.cost(goal) for item in self._items)
+        going = (t.setting for t in self._plan.trials if self.status(outcomes[t.training]) in ("pending", "running"))
+        self._progress.update(
+            counts, 1 - left / (total or 1), self._stalls.waits(outcomes), stages(self._plan.search, going)
+        )
 
     def status(self, outcome: Outcome) -> Status:
         """A failure of an earlier launch counts as pending, because this launch will try again."""

@@ -23,11 +23,14 @@ class Stalls:
 
     def __init__(self, plan: Plan, launch: str) -> None:
         self._launch = launch
-        self._trials = {trial.training: trial for trial in reversed(plan.trials)}
+        self.follow(plan)
         self._seen: dict[str, _Seen] = {}
         # The most seconds between two records.
         self._by_setting: dict[int, float] = defaultdict(float)
         self._by_method: dict[tuple[str, str], float] = defaultdict(float)
+
+    def follow(self, plan: Plan) -> None:
+        self._trials = {trial.training: trial for trial in reversed(plan.trials)}
 
     def waits(self, outcomes: Mapping[str, Outcome]) -> list[Wait]:
         """Stalled trials first, and then the longest wait. `outcomes` are by training."""

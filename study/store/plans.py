@@ -37,6 +37,10 @@ def add(files: Files, content: bytes) -> None:
     files.write(_name(number), content)
 
 
+def replace_latest(files: Files, content: bytes) -> None:
+    files.write(_name(next((number for number, _ in _ours(files)), 1)), content)
+
+
 def _ours(files: Files) -> Iterator[tuple[int, bytes]]:
     for number in sorted(_numbers(files), reverse=True):
         if (content := files.read(_name(number))) is not None and _is_ours(number, content):

@@ -103,7 +103,7 @@ class Store:
     def save_plan(self, plan: Plan) -> None:
         """Makes `plan` the latest. Earlier ones are kept, so that their trials can still be rerun."""
         safe = plan.without_secrets()
-        content = json.dumps(safe.to_json(), allow_nan=False, indent=1).encode()
+        content = _encoded(safe)
         if plans.latest(self.files) != content:
             self.upgrade()
             plans.add(self.files, content)
@@ -112,6 +112,10 @@ class Store:
                     "An address in the study file holds a password, and is stored without it. If a plugin needs it for "
                     "'study rerun', let the plugin read it from the environment."
                 )
+
+    def extend_plan(self, plan: Plan) -> None:
+        """Replaces the latest plan with one that has all its trials and more, so that rounds do not pile up copies."""
+        plans.replace_latest(self.files, _encoded(plan.without_secrets()))
 
     def plans(self) -> Iterator[Plan]:
         """The latest first."""
@@ -184,6 +188,10 @@ class Store:
                     self.files.delete(f"trainings/{training}/{name}")
                     freed += size
         return freed
+
+
+def _encoded(plan: Plan) -> bytes:
+    return json.dumps(plan.to_json(), allow_nan=False, indent=1).encode()
 
 
 def next_attempt(records: Sequence[Record]) -> str:

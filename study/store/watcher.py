@@ -24,6 +24,10 @@ class Watcher:
         self._goals = {trial.training: plan.goal_of(trial) for trial in plan.trials}
         self._seen: dict[str, _Seen] = {}
 
+    def follow(self, plan: Plan) -> None:
+        """Also watches the trainings that the same study's plan has gained."""
+        self._goals |= {trial.training: plan.goal_of(trial) for trial in plan.trials}
+
     def outcomes(self, retry_while: Callable[[], bool] | None = None) -> dict[str, Outcome]:
         """By training. An unchanged outcome is the same object as before. `retry_while` is as for `Files`."""
         store = self.store if retry_while is None else Store(self.store.location, retry_while)

@@ -24,6 +24,7 @@ RECORD = "risksweep.record"  # the attempt and epoch that the run's metrics have
 DEFINITIONS = "risksweep.risks"  # hashes of the definitions of its optional metrics
 ENDS_IN_GAP = "risksweep.ends_in_gap"  # MLflow's latest value of some metric is then from an earlier epoch
 GROUPS_EPOCH = "risksweep.groups_epoch"  # the epoch of the latest values by group
+SEARCH = ("stage", "draw", "round")
 ENVIRONMENT = "environment."
 _PLAN = "risksweep.plan"
 _LONGEST_VALUE = 5000  # what every kind of MLflow server takes
@@ -60,7 +61,7 @@ def parameters(trial: Trial) -> dict[str, str]:
     return {key(name): _text(value) for name, value in found.items()}
 
 
-def tags(trial: Trial, outcome: Outcome) -> dict[str, str]:
+def tags(trial: Trial, outcome: Outcome, is_search: bool = False) -> dict[str, str]:
     found: dict[str, Any] = {
         KIND: "trial",
         TRIAL_ID: trial.id,
@@ -70,6 +71,8 @@ def tags(trial: Trial, outcome: Outcome) -> dict[str, str]:
         "in_plan": True,
         "specification": trial.specification.to_json() | {"seed": trial.seed},
     }
+    if is_search:
+        found |= {name: value for name in SEARCH if (value := getattr(trial.setting, name)) is not None}
     found |= {ENVIRONMENT + name: value for name, value in outcome.environment.items()}
     if outcome.cause:
         found["cause"] = redacted(outcome.cause)[-_LONGEST_VALUE:]

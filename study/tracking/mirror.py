@@ -36,6 +36,11 @@ class Mirror:
         self._summary = summary or self._create("summary", None, {layout.KIND: "summary", layout.FORMAT: "1"})
         self._store_plan()
 
+    def follow(self, plan: Plan) -> None:
+        """Takes the same study's plan, which a search has extended."""
+        self._plan = plan.without_secrets()
+        self._store_plan()
+
     def copy(self, outcomes: Mapping[str, Outcome], go_on: Callable[[], bool] = lambda: True) -> bool:
         """Copies the outcomes, by training, that changed. Returns False if `go_on`, asked before each, said no."""
         for trial in self._plan.trials:
@@ -98,7 +103,8 @@ class Mirror:
                 run.set_status("KILLED" if stopped else run.status)
 
     def _copy(self, trial: Trial, outcome: Outcome) -> None:
-        tags, progress = layout.tags(trial, outcome), layout.progress_tags(outcome, self._plan.goal_of(trial))
+        tags = layout.tags(trial, outcome, is_search=self._plan.search is not None)
+        progress = layout.progress_tags(outcome, self._plan.goal_of(trial))
         tags |= layout.group_tags(self._plan, trial)
         run = self._runs.get(trial.id)
         behind = run is None or any(run.tags.get(name) != value for name, value in progress.items())
@@ -118,7 +124,7 @@ class Mirror:
         if behind:
             run.log(outcome.history, layout.parameters(trial), tags | progress)
         run.send(tags)
-        for name in {"cause", GROUPS, layout.DEFINITIONS} - {*tags, *progress}:
+        for name in {"cause", GROUPS, *layout.SEARCH, layout.DEFINITIONS} - {*tags, *progress}:
             run.remove_tag(name)
         run.set_status(layout.RUN_STATUS[outcome.status], outcome.record.updated if outcome.record else None)
 

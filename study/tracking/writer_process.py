@@ -55,6 +55,7 @@ class Copier:
         try:
             with client.explained(self._uri):
                 mirror = self._mirror = self._connected(wait)
+                self._follow_search(mirror)
                 outcomes = self._watcher.outcomes()
                 if not last:
                     mirror.copy(outcomes, self._go_on)
@@ -73,6 +74,15 @@ class Copier:
             self._has_warned = True
         self._mirror = None
         return False
+
+    def _follow_search(self, mirror: Mirror) -> None:
+        """After a kill the latest plan may be that of a launch with another file, which has a writer of its own."""
+        if self._plan.unplanned:
+            plan = self._store.plan()
+            if (plan.name, plan.text) == (self._plan.name, self._plan.text) and plan.search != self._plan.search:
+                self._plan = plan
+                self._watcher.follow(plan)
+                mirror.follow(plan)
 
     def _connected(self, wait: bool) -> Mirror:
         """`wait` is for the writer of a driver that was killed, which may still be closing its runs."""

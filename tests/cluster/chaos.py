@@ -43,11 +43,11 @@ class Chaos:
 
     def start_driver(self):
         places = ["--dir", self.folder, "--address", self.lab.address, "--tracking-uri", self.uri]
-        return self.lab.start([BIN / "study", "run", "study.yaml", "--set", f"name={self.folder.name}", *places])
+        return self.lab.start([BIN / "study", "run", self.file, "--set", f"name={self.folder.name}", *places])
 
-    def study(self, name, faults):
+    def study(self, name, faults, file="study.yaml"):
         """The trials are slowed while there are faults to come. A driver that was killed is started again."""
-        self.folder = self.lab.folder / name
+        self.folder, self.file = self.lab.folder / name, file
         if faults:
             self.slow.write_text("0.4")
         self.drivers = [self.start_driver()]

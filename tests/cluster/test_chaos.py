@@ -1,9 +1,13 @@
 import contextlib
+import json
 
 import pytest
 
 from tests.cluster.chaos import KINDS, Chaos
 from tests.cluster.services import Lab
+from tests.faulty import study_with
+from tests.in_process import train
+from tests.searches import FILE, searching, tables
 from tests.stored import resumed
 
 pytestmark = pytest.mark.services
@@ -23,3 +27,11 @@ def test_a_study_is_whole_after_one_kill_of_each_kind(chaos):
 
 def test_training_runs_to_its_end_while_mlflow_hangs_and_the_history_arrives_when_it_is_back(chaos):
     assert chaos.round("frozen", ["freeze_mlflow"]) == 0
+
+
+def test_a_search_on_three_nodes_that_is_killed_at_random_ends_as_a_fresh_one_does(chaos, tmp_path):
+    faulty = study_with(chaos.slow.parent, levels=3)["methods"]
+    file = searching(FILE | {"seeds": 1, "epochs": 6, "methods": faulty | {"mean": {}}}, draws=2, adaptive=14)
+    (chaos.lab.folder / "search.yaml").write_text(json.dumps(file))
+    killed = chaos.study("search", ["kill_worker", "kill_driver", "kill_node"], "search.yaml")
+    assert tables(killed) == tables(train(file, tmp_path).location)

@@ -81,7 +81,7 @@ def cautions(results: Results, task: str) -> Iterator[tuple[str, str]]:
     chosen = results.chosen(task)
     settings = results.settings[results.settings["task"] == task]
     for method, grid in settings.groupby("method", sort=False):
-        trials = [t for t in results.plan.trials if (t.setting.task, t.setting.method) == (task, method)]
+        trials = [t for t in results.whole_plan.trials if (t.setting.task, t.setting.method) == (task, method)]
         counts = Counter(results.outcomes[trial.id].status for trial in trials)
         lacking = [f"{count} {status}" for status, count in sorted(counts.items()) if status != "complete"]
         notes = [f"Of its {names.counted(len(trials), 'trial')}: {', '.join(lacking)}."] if lacking else []

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from study.analysis import averages, baseline, headline, loss_definitions, paired, pareto, selection, tables, tails
 from study.core.columns import HEADLINE, MetricColumn
 from study.core.plan import Plan, Setting, Trial
+from study.core.search import CONFIRM
 from study.core.splits import GROUPS, TEST
 from study.reporting.report import names
 
@@ -23,7 +24,8 @@ class Results:
     """Where plain ERM is only a setting inside a grid, it is also reported as a method of its own, the `reference`.
 
     Attributes:
-        plan: The study's own plan, without the reference.
+        plan: The study's own plan, without the reference and without confirmation trials.
+        whole_plan: With those trials.
         columns: Its metric columns, by name.
         selected_on: The column that its rule selects on.
         headline: The columns of the headline table.
@@ -36,7 +38,8 @@ class Results:
     """
 
     def __init__(self, plan: Plan, outcomes: tables.Outcomes, read_losses: ReadLosses) -> None:
-        self.plan, self.outcomes, self._read_losses = plan, dict(outcomes), read_losses
+        self.plan, self.whole_plan = plan.searched, plan
+        self.outcomes, self._read_losses = dict(outcomes), read_losses
         self.columns = plan.goal.columns
         self.selected_on, self.headline = self.columns[plan.rule.metric], headline.shown(plan, plan.rule)
         self.tradeoff = [self.columns[name] for name in plan.headline or HEADLINE]
@@ -153,7 +156,7 @@ class Results:
         Each loss has a Pareto front of its own.
         """
         table = averages.settings(self.plan, self.outcomes, [each.name for each in (self.selected_on, *self.main)])
-        wins = self.choices["trial_id"].map(tables.grid(self.plan)["position"]).value_counts()
+        wins = self.selection.search_choices["trial_id"].map(tables.grid(self.plan)["position"]).value_counts()
         table["selected"] = wins.reindex(table.index, fill_value=0)
         table["pareto"] = False
         for task in self.tasks:
@@ -170,9 +173,12 @@ class Results:
     @cached_property
     def differences(self) -> pd.DataFrame:
         """A difference that cannot be compared is NaN."""
-        is_baseline = self.choices["method"] == self.choices["task"].map(self.baselines).astype(object)
+        choices = self.choices
+        if self.plan.search and self.plan.search.confirmation_seeds:  # no verdict rests on the seeds that chose
+            choices = choices[choices["stage"] == CONFIRM]
+        is_baseline = choices["method"] == choices["task"].map(self.baselines).astype(object)
         compared = [column.name for column in self.compared]
-        table = paired.differences(self.choices[~is_baseline], self.choices[is_baseline], compared)
+        table = paired.differences(choices[~is_baseline], choices[is_baseline], compared)
         for (task, method, name), rows in table.groupby(["task", "method", "metric"]):
             if self.mismatch(str(task), str(method), self.columns[str(name)]):
                 table.loc[rows.index, "difference"] = np.nan

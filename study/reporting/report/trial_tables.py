@@ -57,7 +57,7 @@ def choices(results: Results, study: Sequence[str]) -> Table | None:
 def incomplete(results: Results) -> Table | None:
     """Trials that wait or run have a row for each method, and the others one for each setting and cause."""
     groups: dict[tuple[str, str, str, str, str], list[int]] = {}
-    for trial in results.plan.trials:
+    for trial in results.whole_plan.trials:
         outcome = results.outcomes[trial.id]
         if outcome.status != "complete":
             setting = "" if outcome.status in ("pending", "running") else names.as_written(trial.setting.values)

@@ -1,0 +1,91 @@
+"""What is said about a search: unequal budgets, stages that have not run, and whether a winner was confirmed."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+
+import pandas as pd
+
+from study.analysis import baseline
+from study.core.columns import FLAGS
+from study.core.plan import Plan, Trial
+from study.core.records import Outcome
+from study.core.search import CONFIRM
+
+Method = tuple[str, str]  # a task and a method
+_MOST_NAMED = 6
+
+
+def budgets(plan: Plan) -> dict[Method, int]:
+    """How many settings each method has once the search is over."""
+    counts = Counter((setting.task, setting.method) for setting in plan.searched.settings)
+    counts.update({(each.task, each.method): each.settings for each in plan.search.unplanned} if plan.search else {})
+    return dict(counts)
+
+
+def unequal_budgets(plan: Plan) -> str:
+    """One sentence, or nothing if the methods of each task have equally many settings.
+
+    Plain ERM counts where it is only a setting in a grid, since the report compares every method with that one.
+    """
+    by_task: dict[str, dict[str, int]] = defaultdict(dict)
+    for (task, method), count in budgets(plan).items():
+        by_task[task][method] = count
+    for task, counts in by_task.items():
+        if not baseline.has_mean_method(plan, task) and baseline.plain_setting(plan, task):
+            counts["plain ERM"] = 1
+        methods: dict[int, list[str]] = defaultdict(list)
+        for method, count in counts.items():
+            methods[count].append(method)
+        if len(methods) > 1:
+            (most, first), *others = sorted(methods.items(), reverse=True)
+            parts = [f"{most} settings for {_some(first)}", *(f"{count} for {_some(each)}" for count, each in others)]
+            return f"The budgets are unequal, which favours the methods with more: {'; '.join(parts)}."
+    return ""
+
+
+def unfinished(plan: Plan, outcomes: Mapping[str, Outcome]) -> dict[Method, str]:
+    """A note for each task and method whose search has stages still to come. `outcomes` are by trial id."""
+    if plan.search is None:
+        return {}
+    failed = {(t.setting.task, t.setting.method) for t in plan.trials if outcomes[t.id].status == "failed"}
+    notes = {}
+    for each in plan.search.unplanned:
+        settings = [f"{each.settings} adaptive setting{'s' * (each.settings > 1)}"] if each.settings else []
+        lacking = " and ".join(settings + ["the confirmation"] * bool(plan.search.confirmation_seeds))
+        why = each.problem or ("a trial failed" if (each.task, each.method) in failed else "")
+        state = f"stopped because {why}" if why else "is unfinished"
+        notes[each.task, each.method] = f"the search {state}: it lacks {lacking}"
+    return notes
+
+
+def confirmed(
+    plan: Plan, outcomes: Mapping[str, Outcome], candidates: pd.DataFrame, winners: pd.DataFrame
+) -> tuple[pd.DataFrame, dict[Method, str]]:
+    """Replaces the `winners` of each confirmed method with its `candidates` on the fresh seeds, and notes which it did.
+
+    A method is confirmed if one setting won on all its seeds, and that setting has been trained on fresh ones.
+    """
+    trials = {trial.id: trial for trial in plan.trials}
+    fresh: dict[Method, list[Trial]] = defaultdict(list)
+    for trial in (trial for trial in plan.trials if trial.setting.stage == CONFIRM):
+        fresh[trial.setting.task, trial.setting.method].append(trial)
+    parts, notes = [winners[:0]], {}
+    for (task, method), won in winners.groupby(["task", "method"], sort=False):
+        labels = str(task), str(method)
+        own = fresh[labels]
+        is_same = bool(own) and all(trials[each].setting.values == own[0].setting.values for each in won["trial_id"])
+        if is_same and any(outcomes[trial.id].is_finished for trial in own):
+            rows = candidates[candidates["trial_id"].isin([trial.id for trial in own])]
+            parts.append(rows.assign(**{flag: bool(won[flag].any()) for flag in FLAGS}))
+            count = f"{len(own)}" if len(rows) == len(own) else f"{len(rows)} of {len(own)}"
+            notes[labels] = f"on {count} fresh seed{'s' * (len(own) > 1)}"
+        else:
+            parts.append(won)
+            why = "the study file's rule chose another setting, so " if own and not is_same else ""
+            notes[labels] = f"not confirmed: {why}these numbers are from the seeds that chose it"
+    return pd.concat(parts, ignore_index=True), notes
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more

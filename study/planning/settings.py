@@ -1,0 +1,157 @@
+"""From the points of a study file to settings and their trials, each with its identity."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from search_spaces.document import Document
+from search_spaces.expansion import Point
+from search_spaces.loader import SearchSpace
+from search_spaces.recipes import YIELD_TO_PLUGINS
+from study.core import columns
+from study.core.plan import Goal, Plan, Setting, Trial
+from study.core.specification import Data, Specification
+from study.engine import components
+from study.planning import extras, identity
+from study.planning.binder import Binder
+from study.planning.datasets import BoundData, Datasets
+from study.planning.identity import BoundComponent
+
+Parts = dict[str, BoundComponent]  # a setting's criterion, model, loss and optimizer
+
+
+class Bound(NamedTuple):
+    point: Point
+    parts: Parts
+    data: BoundData
+    values: dict[str, Any]  # its hyperparameters, with their declared types
+
+
+class Settings:
+    def __init__(self, space: SearchSpace, binder: Binder, datasets: Datasets) -> None:
+        self.seeds = space.file.seeds
+        self.recipes: dict[str, str] = {}  # by training, its identity without the seed
+        self._document, self._binder, self._datasets = space.document, binder, datasets
+        # A training's history has one column of each name. So of data sets that train alike and are measured
+        # differently, only the first has the plain identity.
+        self._measured_on: dict[str, str] = {}  # by training
+        self._first_key: dict[str, str] = {}  # by fingerprint
+
+    def named(self, points: Sequence[Point]) -> list[tuple[Point, Parts]]:
+        """Binds the names alone, which needs no data."""
+        points = [with_own_keys(point, self._binder, self._document) for point in points]
+        return [(point, _parts(point, self._binder, self._document)) for point in points]
+
+    def read(self, named: Sequence[tuple[Point, Parts]]) -> list[Bound]:
+        return [
+            Bound(point, parts, self._datasets.bind(point.recipe), {k: _value(k, point, parts) for k in point.keys})
+            for point, parts in named
+        ]
+
+    def bind(self, points: Sequence[Point]) -> list[Bound]:
+        return self.read(self.named(points))
+
+    def trials(self, bound: Sequence[Bound], goal: Goal) -> list[Trial]:
+        """Of one method on one task. Call it for each in the file's order."""
+        for each in bound:
+            for data in each.data.by_seed.values() or [each.data.shared]:
+                self._first_key.setdefault(data.fingerprint, data.key)
+        return self._trials(bound, goal, self.seeds, is_later=False)
+
+    def later_trials(self, bound: Sequence[Bound], goal: Goal, seeds: Sequence[int]) -> list[Trial]:
+        """Of a later stage of a search. Their identities do not depend on which method gets there first."""
+        return self._trials(bound, goal, seeds, is_later=True)
+
+    def with_data(self, plan: Plan) -> Plan:
+        """The plan with what it keeps of each data set that has been read."""
+        read = self._datasets.examples.items()
+        return replace(
+            plan,
+            encodings={key: examples.encoding for key, examples in read if examples.encoding},
+            classes={key: list(examples.classes) for key, examples in read},
+            groups={key: list(examples.groups) for key, examples in read if examples.groups},
+        )
+
+    def _trials(self, bound: Sequence[Bound], goal: Goal, seeds: Sequence[int], is_later: bool) -> list[Trial]:
+        trials = []
+        for setting, recipes in _grid(bound, goal, seeds, self._document):
+            for seed, (recipe, own) in recipes.items():
+                training, data = identity.training_id(recipe, seed), own or setting.specification.data
+                if is_later:
+                    first = self._measured_on.get(training, self._first_key.get(data.fingerprint))
+                else:
+                    first = self._measured_on.setdefault(training, data.key)
+                if first != data.key:
+                    training = identity.training_id(recipe, seed, data.key)
+                self.recipes[training] = recipe
+                trial = identity.trial_id(training, setting.task, setting.method, setting.values)
+                trials.append(Trial(id=trial, training=training, seed=seed, setting=setting, data=own))
+        return trials
+
+
+def with_own_keys(point: Point, binder: Binder, document: Document) -> Point:
+    """Moves a key such as `balance` to the recipe, unless the user's criterion has an argument of that name."""
+    at = ("methods", point.method, "criterion")
+    keys = [key for key in YIELD_TO_PLUGINS if key in point.parameters and not binder.takes(point.criterion, key, at)]
+    return point.with_recipe_keys(document, keys) if keys else point
+
+
+def _parts(point: Point, binder: Binder, document: Document) -> Parts:
+    at, place = ("methods", point.method), point.recipe.layers.place
+    for name in filter(columns.is_reserved, point.parameters):
+        cure = "rename the parameter, or if it is meant for the whole study, move it out of the method"
+        raise document.error((*at, name), f"{name!r} is reserved for a column of the tables: {cure}")
+    return {
+        "criterion": binder.criterion(point.criterion, point.parameters, at),
+        "model": binder.section(point.recipe.model, lambda key: place("model", key or "name"), components.SUPPLIED),
+        "loss": binder.loss(point.recipe.loss, lambda key: place("loss", key or "name")),
+        "optimizer": binder.section(point.recipe.optimizer, lambda key: place("optimizer", key or "name")),
+    }
+
+
+def _grid(
+    points: Sequence[Bound], goal: Goal, seeds: Sequence[int], document: Document
+) -> list[tuple[Setting, dict[int, tuple[str, Data | None]]]]:
+    """One method's distinct settings on one task. For each seed they have their recipe's identity, and any own data."""
+    distinct: dict[str, Bound] = {}
+    for each in points:
+        distinct.setdefault(json.dumps(each.values), each)
+    axes = {
+        key: {values[key] for *_, values in distinct.values() if _is_number(values[key])} for key in points[0][0].keys
+    }
+    ends = {key: (min(axis), max(axis)) for key, axis in axes.items() if len(axis) > 1}
+    grid = []
+    for point, parts, data, values in distinct.values():
+        plugins = {reference: plugin for part in parts.values() for reference, plugin in part.plugins.items()}
+        supplied = extras.supplied(point, parts["criterion"], data.by_seed.get(seeds[0], data.shared), document)
+        options = point.recipe.steps.model_dump(exclude_defaults=True, exclude={"batch_size", "precision"})
+        specification = Specification(
+            data=data.shared,
+            **{name: part.component for name, part in parts.items()},
+            batch_size=point.recipe.steps.batch_size,
+            precision=point.recipe.steps.precision,
+            options=options | ({"extras": supplied} if supplied else {}),
+            plugins=plugins | data.shared.plugins,
+        )
+        edge = any(values[key] in pair for key, pair in ends.items())
+        setting = Setting(task=point.task, method=point.method, values=values, edge=edge, specification=specification)
+        changed = point.recipe.steps.model_dump(exclude_defaults=True)
+        identities = {}
+        for seed, own in (data.by_seed or {seeds[0]: data.shared}).items():
+            seen = extras.identity_payload(point, parts["criterion"], supplied, own)
+            identities[seed] = identity.recipe_id(replace(specification, data=own), parts, changed | seen, goal)
+        recipes = {seed: (identities.get(seed, identities[seeds[0]]), data.by_seed.get(seed)) for seed in seeds}
+        grid.append((setting, recipes))
+    return grid
+
+
+def _value(key: str, point: Point, parts: Parts) -> Any:
+    section, _, name = ("criterion", "", key) if key in point.parameters else key.partition(".")
+    if section in parts and name in parts[section].component.parameters:
+        return parts[section].component.parameters[name]
+    return point.recipe.value(key)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
