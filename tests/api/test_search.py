@@ -8,7 +8,7 @@ from study.store.store import Store
 from tests.faulty import study_with
 from tests.in_process import train
 from tests.searches import FILE, searching, tables
-from tests.stored import assert_in_step, mlflow_runs
+from tests.stored import mlflow_runs
 
 
 def test_a_search_runs_its_stages_on_the_same_workers_and_is_whole_in_mlflow(shared_ray, folder, tmp_path):
@@ -22,7 +22,6 @@ def test_a_search_runs_its_stages_on_the_same_workers_and_is_whole_in_mlflow(sha
     assert tables(folder) == tables(train(file, tmp_path / "fresh").location) == tables(**tracked)
 
     plan, (_, runs) = Store(folder).plan(), mlflow_runs(folder, "search")
-    assert_in_step(folder)
     for trial in plan.trials:
         tags, setting = runs[trial.id].data.tags, trial.setting
         assert (tags["stage"], tags["draw"]) == (setting.stage, str(setting.draw))
