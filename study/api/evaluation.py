@@ -59,8 +59,10 @@ def evaluate(
     from study.api.trained import Trained
     from study.planning.planner import prepare
 
-    prepared = prepare(space)  # without the store, which would leave out the splits that it cannot afford to train for
+    # Without the store, which would leave out the splits that it cannot afford to train for.
+    prepared = prepare(space, draws_from=store)
     trained = Trained(prepared, store, retrain)
+    prepared = _with_later_stages(prepared, store, trained)
     # Stored curves may lack epochs that the file now evaluates.
     plan = replace(prepared.plan, goal=replace(prepared.plan.goal, allows_gaps=True))
     plan = replace(plan, trials=_complete(prepared, store, trained))
@@ -76,6 +78,18 @@ def evaluate(
             *(_some(trained.differing), max(trained.differing.values())),
         )
     return tables.trials(prepared.plan, outcomes, wanted)
+
+
+def _with_later_stages(prepared: Prepared, store: Store, trained: Trained) -> Prepared:
+    """Follows a search under the rule that it ran with, since another would propose settings that were not trained."""
+    if prepared.advance is None:
+        return prepared
+    plan, rule = prepared.plan, replace(store.plan().rule, per="mean")
+    if {rule.metric, rule.prefer or rule.metric} <= plan.goal.columns.keys():
+        plan = replace(plan, rule=rule)
+    while (grown := prepared.advance(plan, {t.training: trained.stored(t) for t in plan.trials})) is not plan:
+        plan = grown
+    return replace(prepared, plan=replace(plan, rule=prepared.plan.rule))
 
 
 def _complete(prepared: Prepared, store: Store, trained: Trained) -> tuple[Trial, ...]:

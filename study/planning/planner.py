@@ -26,15 +26,18 @@ log = logging.getLogger(__name__)
 
 
 @as_input_error()
-def prepare(space: SearchSpace, store: Store | None = None) -> Prepared:
-    """Binds the names, reads the data, gives each trial its identity, and tries a step of each method."""
+def prepare(space: SearchSpace, store: Store | None = None, draws_from: Store | None = None) -> Prepared:
+    """Binds the names, reads the data, gives each trial its identity, and tries a step of each method.
+
+    `draws_from` stands in for `store` only as the place of a search's stored draws and proposals.
+    """
     file, document = space.file, space.document
     binder = Binder(document)
     # Names first, so that a misspelling is reported without waiting for a download.
     metrics = (*requested.risks(space, binder), *requested.named(space, binder))
     datasets = Datasets(space, binder, store)
     settings = Settings(space, binder, datasets)
-    stages = Stages(space.search, settings, store) if space.search else None
+    stages = Stages(space.search, settings, store or draws_from) if space.search else None
     named = settings.named(stages.written.first_points() if stages and stages.written.keys.draws else space.points)
     _rule(space, Goal(epochs=file.epochs, requested=metrics, every=file.evaluate_every), before_the_data=True)
     bound = settings.read(named)

@@ -128,6 +128,12 @@ def test_the_summary_is_of_fresh_seeds_with_the_searchs_estimate_beside_it(fresh
     assert all("not confirmed: the study file's rule chose another" in note for note in other.summary["note"])
 
 
+def test_evaluate_measures_the_confirmed_winners(fresh):
+    measured = study.evaluate(FILE | {"metrics": ["balanced_acc"]}, fresh)
+    assert list(measured["trial_id"]) == list(study.load(fresh).select().choices["trial_id"])
+    assert set(measured["stage"]) == {"confirm"} and measured["test_balanced_acc"].notna().all()
+
+
 def test_a_grid_is_confirmed_on_each_fresh_seeds_own_data(tmp_path, caplog):
     (tmp_path / "mine.py").write_text(
         "import numpy as np\n"
