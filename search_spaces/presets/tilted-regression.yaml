@@ -20,3 +20,4 @@ methods:
   tilted: {gamma: -2}
 metrics: [rmse]
 select: {metric: val_rmse}
+report: {columns: [test_rmse]}
