@@ -13,7 +13,7 @@ methods:
   erm: {criterion: mean}
   # These two train on the groups. GroupDRO draws them equally often too, as its authors do.
   balanced: {criterion: mean, balance: groups}
-  group_dro: {step: [0.001, 0.01, 0.1], balance: groups}
+  group_dro: {step: [0.01, 0.1], balance: groups}
   # These two see the groups only when their setting is selected.
   cvar: {beta: [0.2, 0.5, 0.8], threshold: exact}
   doro: {beta: [0.2, 0.5, 0.8], epsilon: 0.01}
