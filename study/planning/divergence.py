@@ -54,7 +54,7 @@ def advice(prepared: Prepared, missing: Collection[str]) -> Iterator[str]:
     places: dict[tuple[str, str | None], list[Trial]] = defaultdict(list)
     for trial in prepared.plan.trials:
         setting = trial.setting
-        if _can_be_tried(trial, prepared):
+        if _can_be_tried(trial, prepared) and not _draws_step_size(prepared, setting.method):
             places[setting.task, setting.method if setting.values.keys() & _OWN_KEYS else None].append(trial)
     places = {place: trials for place, trials in places.items() if any(trial.id in missing for trial in trials)}
     end = time.thread_time() + _MOST_SECONDS_TO_FIND
@@ -70,6 +70,12 @@ def advice(prepared: Prepared, missing: Collection[str]) -> Iterator[str]:
         tried = [first, *(trial for trial in _extremes(places[place]) if trial is not first)]
         cure = _find_cure(prepared, tried, time.thread_time() + _SECONDS_TO_CURE / len(blown))
         yield _message(prepared, first, cure, *place)
+
+
+def _draws_step_size(prepared: Prepared, method: str) -> bool:
+    """A good range has steps that are too large, and the advice to fix one method's step would make a search unfair."""
+    search = prepared.plan.search
+    return search is not None and search.draws > 0 and "optimizer.lr" in search.axes[method]
 
 
 def _can_be_tried(trial: Trial, prepared: Prepared) -> bool:

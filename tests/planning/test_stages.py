@@ -176,6 +176,14 @@ def test_plan_counts_every_stage_and_says_when_budgets_are_unequal(fresh, tmp_pa
     assert study.plan(grid, tmp_path).budgets.endswith(": 2 settings for cvar; 1 for plain ERM.")
 
 
+def test_a_drawn_step_size_that_is_too_large_brings_no_advice_to_fix_it(tmp_path, caplog):
+    file = SMALL | {"epochs": 30}
+    study.plan(searching(file, space={"optimizer.lr": [0.1, 1e30]}), tmp_path)
+    assert "may diverge" not in caplog.text
+    study.plan(searching(file, space={"optimizer.lr": 1e30}), tmp_path)
+    assert "may diverge" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
