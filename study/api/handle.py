@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import logging
 import os
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -17,11 +16,10 @@ from study.analysis import epochs, filters, groups, loss_definitions, rules, sel
 from study.analysis.status import StudyStatus, study_status
 from study.api import artifacts
 from study.api.by_class import ByClass, by_class
-from study.api.by_group import GroupReader
+from study.api.lookup import Lookup
 from study.api.readers import StoreReader, StudyReader
 from study.core.errors import DiskFull, InputError
-from study.core.plan import Goal, Plan, Rule, Trial
-from study.core.records import Outcome
+from study.core.plan import Rule, Trial
 from study.core.splits import TEST
 from study.store.lease import DRIVER, Lease
 from study.store.store import Store
@@ -37,7 +35,6 @@ PathLike = str | os.PathLike[str]
 Names = str | Iterable[str] | None
 Seeds = int | Iterable[int] | None
 Values = Mapping[str, Any] | None
-_RUN_ID = re.compile(r"[0-9a-f]{32}")
 log = logging.getLogger(__name__)
 
 
@@ -112,7 +109,7 @@ class Study:
         """Each method's best setting on validation. What is left out is taken from the study file's `select`.
 
         Args:
-            metric: `val_acc`, `val_loss`, or `val_` and the label of a risk that the study measures.
+            metric: Any column of a validation split, such as `val_acc` or `val_worst_group_acc`.
             epoch: "last", "best" or an epoch's number.
             per: "seed" chooses a setting for each seed, and "mean" one for all seeds by its mean score.
             within: Settings this close to the best score count as tied with it.
@@ -135,18 +132,20 @@ class Study:
             data: Where the data set is now, if it has moved.
             trust_code: Allows the plugins stored with the study to run. They can do all that you can.
         """
-        goal, trial, outcome = self._find(trial_id)
-        self._require_trust(goal, trial, trust_code)
+        lookup = self._lookup(data, trust_code)
+        goal, trial, outcome = lookup.find(trial_id)
+        lookup.require_trust(goal, trial)
         from study.execution.rerun import rerun
 
-        return rerun(trial, goal, outcome, _path(data))
+        return rerun(trial, goal, outcome, lookup.data)
 
     def test_losses(self, *, data: PathLike | None = None, trust_code: bool = False) -> dict[str, NDArray[Any]]:
         """Each selected trial's per-example losses on the test split, at the selected epoch, by `task/method/seed`.
 
         They are stored for the last epoch. For any other the trial is trained again, as by `rerun`.
         """
-        selected, names = self._selected(data, trust_code), loss_definitions.by_trial(self._source.plan(), TEST)
+        selected = self._lookup(data, trust_code).selected(self.select().choices)
+        names = loss_definitions.by_trial(self._source.plan(), TEST)
         for task in dict.fromkeys(each.trial.setting.task for each in selected):
             kinds = {(e.trial.setting.method, names[e.trial.id]) for e in selected if e.trial.setting.task == task}
             if len({name for _, name in kinds}) > 1:
@@ -157,7 +156,7 @@ class Study:
 
     def classes(self, *, data: PathLike | None = None, trust_code: bool = False) -> ByClass:
         """The selected trials' test accuracy on each class, with balanced and worst-class accuracy and calibration."""
-        return by_class(self._source.plan(), self._selected(data, trust_code))
+        return by_class(self._source.plan(), self._lookup(data, trust_code).selected(self.select().choices))
 
     def groups(
         self,
@@ -180,8 +179,9 @@ class Study:
             cure = "name them with the dataset's key group, and run the file again. Groups alone train nothing again"
             raise InputError(f"{self._source.location} has no groups: {cure}")
         choices = self.select(metric, epoch, per, within=within, prefer=prefer).choices
-        reader = self._group_reader(plan, data, trust_code)
-        selected = [each for each in self._selected(data, trust_code, choices) if reader.applies_to(each.trial)]
+        lookup = self._lookup(data, trust_code)
+        reader = lookup.group_reader(plan)
+        selected = [each for each in lookup.selected(choices) if reader.applies_to(each.trial)]
         table = groups.table(plan, ((each.trial, reader.measured(each.trial, each.epoch)) for each in selected))
         if without := sorted({*choices["task"]} - {*table["task"]}):
             log.warning("These tasks have no groups, and so no rows: %s.", ", ".join(without))
@@ -197,13 +197,14 @@ class Study:
         Weights that are not stored are trained again, as by `rerun`. If no `epoch` is given, and the study selects the
         trial at another than the last, a warning names that epoch.
         """
-        goal, trial, outcome = self._find(trial_id)
-        if epoch is None and (selected := self._selected_epoch(trial, outcome)) not in (None, goal.epochs):
+        lookup = self._lookup(data, trust_code)
+        goal, trial, outcome = lookup.find(trial_id)
+        if epoch is None and (selected := lookup.selected_epoch(trial, outcome)) not in (None, goal.epochs):
             log.warning(
                 "This is %s at its last epoch, %d, but selection reports it at epoch %d. For that one, pass epoch=%d.",
                 *(trial.id, goal.epochs, selected, selected),
             )
-        return self._artifacts(trial, goal.epochs if epoch is None else int(epoch), data, trust_code).model()
+        return lookup.artifacts(trial, goal.epochs if epoch is None else int(epoch)).model()
 
     def report(
         self,
@@ -220,12 +221,14 @@ class Study:
         """
         from study.api.report import write_report
 
+        lookup = self._lookup(data, trust_code)
+
         def losses(trial: Trial, epoch: int) -> NDArray[Any] | None:
             if retrain:
-                return self._artifacts(trial, epoch, data, trust_code).test_results("loss")["loss"]
+                return lookup.artifacts(trial, epoch).test_results("loss")["loss"]
             return artifacts.stored_test_results(self._source.store, trial, epoch).get("loss")
 
-        reader = self._group_reader(self._source.plan(), data, trust_code)
+        reader = lookup.group_reader(self._source.plan())
         return write_report(
             self._source, out, self._tracking_uri, losses, reader.measured if retrain else reader.stored
         )
@@ -260,66 +263,6 @@ class Study:
             raise InputError(f"this needs the study's folder, and only {self._source.location} was given")
         return self._source.store
 
-    def _group_reader(self, plan: Plan, data: PathLike | None, trust_code: bool) -> GroupReader:
-        return GroupReader(self._source, plan, _path(data), lambda t, at: self._artifacts(t, at, data, trust_code))
-
-    def _selected(
-        self, data: PathLike | None, trust_code: bool, choices: pd.DataFrame | None = None
-    ) -> list[artifacts.TrialArtifacts]:
-        plan = self._source.plan()
-        trials = {trial.id: trial for trial in plan.trials}
-        chosen = (self.select().choices if choices is None else choices)[["trial_id", "epoch"]].itertuples(index=False)
-        selected = [self._artifacts(trials[trial_id], int(epoch), data, trust_code) for trial_id, epoch in chosen]
-        if not selected:
-            raise InputError(f"{self._source.location} has no complete trial: run the study first")
-        if (at := sorted({each.epoch for each in selected})) != [plan.goal.epochs]:
-            log.warning(
-                "These results are at each trial's selected epoch (%s), and the last epoch is %d.",
-                *(", ".join(map(str, at)), plan.goal.epochs),
-            )
-        return selected
-
-    def _selected_epoch(self, trial: Trial, outcome: Outcome) -> int | None:
-        """Where the study's rule looks at a trial. None if the trial does not compete."""
-        plan = self._source.plan()
-        alone = replace(plan, trials=tuple(each for each in plan.trials if each.id == trial.id))
-        if not alone.trials:
-            return None
-        return next(map(int, selection.candidates(alone, {trial.id: outcome}, plan.rule)["epoch"]), None)
-
-    def _artifacts(self, trial: Trial, epoch: int, data: PathLike | None, trust_code: bool) -> artifacts.TrialArtifacts:
-        return artifacts.TrialArtifacts(
-            trial=trial,
-            epoch=epoch,
-            store=self._source.store,
-            data=_path(data),
-            find=lambda: self._find(trial.id),
-            require_trust=lambda: self._require_trust(Goal(epochs=epoch), trial, trust_code),
-        )
-
-    def _find(self, given: str) -> tuple[Goal, Trial, Outcome]:
-        trial_id = given.strip().lower()
-        if _RUN_ID.fullmatch(trial_id):
-            from study.tracking.reader import MlflowReader
-
-            tracked = self._source
-            if not isinstance(tracked, MlflowReader):
-                tracked = MlflowReader(address.of_store(self._store, self._tracking_uri), self.name)
-            trial_id = tracked.trial_of_run(trial_id) or trial_id
-        found = self._source.find(trial_id)
-        if found is None:
-            cure = "give a trial_id that 'study trials' lists, or the id of a trial's MLflow run"
-            raise InputError(f"{self._source.location} has no trial {given!r}: {cure}")
-        return found
-
-    def _require_trust(self, goal: Goal, trial: Trial, trust_code: bool) -> None:
-        references = [*trial.setting.specification.plugins, *goal.plugins]
-        if references and not (trust_code or self._trusted):
-            raise InputError(
-                f"{trial.id} runs code that came with the study ({', '.join(references)}). If you trust whoever could "
-                "write to it, add --trust-code (in Python, trust_code=True)"
-            )
-
-
-def _path(path: PathLike | None) -> Path | None:
-    return None if path is None else Path(path).expanduser().resolve()
+    def _lookup(self, data: PathLike | None, trust_code: bool) -> Lookup:
+        is_trusted = trust_code or self._trusted
+        return Lookup(source=self._source, tracking_uri=self._tracking_uri, moved_data=data, is_trusted=is_trusted)

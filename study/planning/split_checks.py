@@ -55,11 +55,10 @@ def warn_of_shared_examples(examples: Examples) -> None:
     for other in (TEST, TRAIN) if validation else ():
         known = _row_hashes(examples.splits[other].x)
         distinct = set(known)
-        if len(distinct) < 0.9 * len(known):  # with so few possible inputs, any two splits share some
-            continue
+        by_chance = 7.5 * (1 - len(distinct) / len(known))  # where inputs repeat, any two splits share some
         for name in validation:
             rows = _row_hashes(examples.splits[name].x)
-            if (shared := sum(row in distinct for row in rows)) > 0.25 * len(rows):
+            if (shared := sum(row in distinct for row in rows)) > (0.25 + by_chance) * len(rows):
                 cure = "give each split its own examples"
                 log.warning("%d of %d examples in %s are in %s too: %s", shared, len(rows), name, other, cure)
 

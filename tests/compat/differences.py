@@ -1,5 +1,6 @@
 """Compares what two versions gave."""
 
+import ast
 import reprlib
 
 
@@ -15,7 +16,8 @@ def differences(release, now, path=()):
         if [column for column in now if column in release] != release:
             yield f"{' > '.join(path)} was {release} and is {now}"
     elif path[-1:] == ("note",) and len(release) == len(now):  # a note may say more than it did
-        yield from (f"a note lost {old}" for old, new in zip(release, now, strict=True) if old.strip("'") not in new)
+        notes = zip(map(ast.literal_eval, release), map(ast.literal_eval, now), strict=True)
+        yield from (f"the note {old!r} is now {new!r}" for old, new in notes if old and old not in (new or ""))
     elif release != now:
         if isinstance(release, list) and isinstance(now, list) and len(release) == len(now):
             release, now = next(pair for pair in zip(release, now, strict=True) if pair[0] != pair[1])

@@ -9,6 +9,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from unittest.mock import Mock
 
+import pandas as pd
 import pytest
 
 import study
@@ -31,6 +32,17 @@ def test_a_store_of_format_1_opens_whole(tmp_path):
     assert {
         trial_id for trial_id, (_, tensors) in results(folder).items() if "loss" in tensors and len(tensors) > 1
     } == complete
+
+
+def test_a_store_of_format_2_opens_whole_and_reruns(tmp_path):
+    folder = shutil.copytree(Path(__file__).parents[1] / "stores" / "format-2", tmp_path / "copy")
+    done = study.load(folder)
+    assert study.plan(folder / "study.yaml", folder).missing == 0
+    for name, table in {"summary": done.select().summary, "groups": done.groups()}.items():
+        stored = pd.read_csv(folder / f"{name}.csv").drop(columns="note", errors="ignore")
+        pd.testing.assert_frame_equal(table[stored.columns], stored, check_dtype=False)
+    trial_id = done.select().choices["trial_id"].iloc[-1]
+    assert done.rerun(trial_id, data=folder / "people.csv", trust_code=True).difference < 1e-4  # on any processor
 
 
 def test_a_newer_format_is_refused_by_name(tmp_path, command):
