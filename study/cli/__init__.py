@@ -65,6 +65,7 @@ def main(arguments: list[str] | None = None) -> NoReturn:
         _leave_working_folder()
     logger, handler = logging.getLogger("study"), _ToStandardError()
     logger.addHandler(handler)
+    level = logger.level
     logger.setLevel(logging.INFO)
     # SIGINT is set too, because a shell script starts a background command with SIGINT ignored.
     before = {number: signal.signal(number, signal.default_int_handler) for number in (signal.SIGINT, signal.SIGTERM)}
@@ -72,6 +73,7 @@ def main(arguments: list[str] | None = None) -> NoReturn:
         with streams.guarded():
             status = _run(sys.argv[1:] if arguments is None else arguments)
     finally:
+        logger.setLevel(level)
         for number, earlier in before.items():
             signal.signal(number, earlier)
         logger.removeHandler(handler)
