@@ -40,7 +40,7 @@ def test_under_the_default_rule_nothing_warns(tmp_path, caplog):
 
 def test_the_report_names_the_epoch_and_its_own_command_gives_the_tail_risks(tmp_path, command, monkeypatch):
     monkeypatch.setattr(sync, "sync", lambda *_, **__: "")
-    monkeypatch.setattr("study.reporting.report.page._FIGURES", {"tradeoff": lambda *_: None})
+    monkeypatch.setattr("study.reporting.report.page._FIGURES", {"tradeoff": lambda *_: []})
     done = study.load(train(BEST, tmp_path / "my study").location)
     [chosen] = done.select().choices.to_dict("records")
     page = done.report()
