@@ -1,7 +1,8 @@
 """Says how many examples each split and group has, and warns of splits that cannot measure what they seem to."""
 
+import itertools
 import logging
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -50,17 +51,18 @@ def describe(plan: Plan, examples: Mapping[str, Examples]) -> None:
 
 
 def warn_of_shared_examples(examples: Examples) -> None:
-    """A validation split that repeats the test split selects on it, and one that repeats `train` measures nothing."""
-    validation = [name for name in examples.splits if role(name) == VAL]
-    for other in (TEST, TRAIN) if validation else ():
-        known = _row_hashes(examples.splits[other].x)
-        distinct = set(known)
-        by_chance = 7.5 * (1 - len(distinct) / len(known))  # where inputs repeat, any two splits share some
-        for name in validation:
-            rows = _row_hashes(examples.splits[name].x)
-            if (shared := sum(row in distinct for row in rows)) > (0.25 + by_chance) * len(rows):
+    """A validation split that repeats a test split selects on it, and any that repeats `train` measures nothing."""
+    if examples.splits.keys() == {TRAIN, TEST}:
+        return
+    counts = {name: Counter(_row_hashes(split.x)) for name, split in examples.splits.items()}
+    for (name, rows), (other, known) in itertools.permutations(counts.items(), 2):
+        if other == TRAIN or (role(name), role(other)) == (VAL, TEST):
+            shared = sum(count for row, count in rows.items() if row in known)
+            # A new example equals a known one about as often as the known ones equal each other (Good, 1953).
+            by_chance = rows.total() * (2 + sum(count for count in known.values() if count > 1)) / known.total()
+            if shared > 2 * by_chance + 2 or rows == known:
                 cure = "give each split its own examples"
-                log.warning("%d of %d examples in %s are in %s too: %s", shared, len(rows), name, other, cure)
+                log.warning("%d of %d examples in %s are in %s too: %s", shared, rows.total(), name, other, cure)
 
 
 def _row_hashes(inputs: Array) -> list[int]:

@@ -226,6 +226,19 @@ def test_what_looks_like_a_mistake_gets_a_warning(file, caplog):
 
 
 @pytest.mark.parametrize(
+    ("values", "copy", "source", "count"),
+    [(10**6, "test", "train", 8), (10**6, "val", "test_far", 8), (3, "val", "test", 100), (12, "val", "test", 0)],
+)
+def test_splits_that_share_more_examples_than_chance_explains_are_named(file, caplog, values, copy, source, count):
+    generator, splits = np.random.default_rng(0), ("train", "val", "test", "test_far")
+    arrays = {f"x_{split}": generator.integers(values, size=(100, 2)) for split in splits}
+    arrays[f"x_{copy}"][:count] = arrays[f"x_{source}"][:count]
+    planned(file(arrays | {f"y_{split}": np.arange(100) % 2 for split in splits}))
+    shared = [message.partition(":")[0] for message in caplog.messages if " too: " in message]
+    assert shared == [f"{count} of 100 examples in {copy} are in {source} too"] * bool(count)
+
+
+@pytest.mark.parametrize(
     ("arrays", "dataset", "message"),
     [
         ({}, {"validation": 1}, "dataset.validation: must be a file, a folder, or a share"),
