@@ -9,6 +9,7 @@ from torch import Tensor
 
 from criteria import extras
 from criteria.base import Criterion
+from criteria.families.groups import GroupPenalty
 from criteria.testing import with_extras, with_losses
 
 __all__ = ["check_criterion"]
@@ -41,6 +42,9 @@ def check_criterion(
     """
     if not isinstance(criterion, Criterion):
         raise TypeError(f"check_criterion takes an instance of a subclass of criteria.Criterion, not {criterion!r}")
+    if isinstance(criterion, GroupPenalty) and criterion.num_groups is None:
+        criterion = copy.deepcopy(criterion)
+        criterion.num_groups = num_groups  # as a study does
     if extras.named_by(type(criterion)):
         sizes = with_extras.Sizes(num_groups, num_classes or with_extras.accepted_width(criterion, num_groups))
         run = partial(_run_checks, with_extras.CHECKS, sizes)

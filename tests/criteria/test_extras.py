@@ -98,3 +98,10 @@ class Scribbles(criteria.Criterion):
 def test_the_contract_check_finds_each_fault(kind, fault):
     with pytest.raises(AssertionError, match=fault):
         check_criterion(kind())
+
+
+@pytest.mark.parametrize("name", ["vrex", "irm"])
+def test_the_contract_check_supplies_the_number_of_groups(name):
+    criterion = criteria.create(name, penalty=10)
+    check_criterion(criterion)
+    assert criterion.num_groups is None
