@@ -113,7 +113,7 @@ def test_tasks_that_differ_diverged_trials_and_one_seed_break_nothing(file, with
 
 
 def test_groups_that_came_late_get_a_cure_and_different_groups_no_verdict(file, without_pixels):
-    file |= {"dataset": DATASET | {"groups": False}, "seeds": 2, "methods": {"cvar": {"beta": 0}}}
+    file |= {"dataset": DATASET | {"groups": False}, "seeds": 2, "methods": {"cvar": {"beta": 0}}, "balance": "classes"}
     train(file, "out")
     file["dataset"] = DATASET
     _, page, tables = reported(file)
@@ -123,3 +123,4 @@ def test_groups_that_came_late_get_a_cure_and_different_groups_no_verdict(file, 
     verdicts = tables["group_comparison"].groupby("method")["verdict"].unique().map(list).to_dict()
     assert verdicts == {"cvar": ["same"], "other": ["incomparable"]}
     assert "different groups" in Page(page).text
+    assert "Here it trains with “balance: classes”" in Page(page).text

@@ -40,6 +40,10 @@ def baseline(results: Results, task: str) -> str:
         text += f" at {names.setting(setting)}, which trains the mean loss." if setting.values else "."
     else:
         text = f"Plain ERM is the method {results.titles[results.baselines[task]]}."
+    own = (t for t in results.trials.values() if (t.setting.task, t.setting.method) == (task, results.baselines[task]))
+    options = {f"“{k}: {v}”" for t in own for k, v in t.specification.options.items() if k in ("balance", "over")}
+    if options:
+        text += f" Here it trains with {names.listed(sorted(options))}, so its examples do not count equally."
     if results.baselines[task] not in results.chosen(task):
         text += " It has no selected trial, so nothing is compared with it."
     return text
