@@ -15,8 +15,11 @@ MEAN_AT: dict[str, dict[str, float]] = {
     "evar": {"beta": 0},
     "expectile": {"tau": 0.5},
     "extremile": {"r": 1},
+    "focal": {"gamma": 0},
+    "gce": {"q": 0},
     "human_aligned": {"b": 1},
     "inverted_cvar": {"alpha": 1},
+    "logit_adjusted": {"tau": 0},
     "mean_variance": {"c": 0},
     "trimmed": {"alpha": 0},
 }
@@ -42,4 +45,5 @@ def _is_mean(criterion: Component) -> bool:
 
 
 def _without_criterion(setting: Setting) -> Specification:
-    return replace(setting.specification, criterion=Component(METHOD), plugins={})
+    options = {name: value for name, value in setting.specification.options.items() if name != "extras"}
+    return replace(setting.specification, criterion=Component(METHOD), options=options, plugins={})

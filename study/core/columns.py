@@ -45,8 +45,9 @@ def on_splits(metrics: Iterable[Metric], split_names: Sequence[str]) -> list[Met
 def by_name(columns: Iterable[MetricColumn]) -> dict[str, MetricColumn]:
     named: dict[str, MetricColumn] = {}
     for column in columns:
-        if named.setdefault(column.name, column) != column:
-            raise InputError(f"two metrics would share the column {column.name}: rename a risk or a split")
+        if (first := named.setdefault(column.name, column)) != column:
+            both = " and ".join(f"{each.metric.name} on {each.split}" for each in (first, column))
+            raise InputError(f"{both} would share the column {column.name}: rename a metric, a risk or a split")
     return named
 
 

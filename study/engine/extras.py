@@ -26,6 +26,7 @@ class Extras:
     def __init__(self, specification: Specification, source: BatchSource, classes: int) -> None:
         self._specification, self._classes = specification, classes
         self._named = specification.options.get("extras", ())
+        self._is_own = specification.criterion.name in specification.plugins
         self._over_groups = specification.options.get("over") == GROUPS
         self.of_a_batch = [n for n in OF_A_BATCH if n in self._named or (n == GROUPS and self._over_groups)]
         self.epoch = torch.ones((), dtype=torch.int64, device=source.device)
@@ -43,7 +44,7 @@ class Extras:
         specification = self._specification
         supplied = {name: self._of_the_data(name) for name in OF_THE_DATA if name in self._named}
         built = components.criterion(specification.criterion, specification.plugins, **supplied)
-        if built.is_mean and specification.criterion.name not in specification.plugins:
+        if built.is_mean and not self._is_own:
             built = Mean()  # it shares its training with the mean, so it must not need more than the losses
         if self._over_groups:
             return OverGroups(built, self._of_the_data("num_groups"), takes_epoch="epoch" in self._named)
@@ -53,9 +54,11 @@ class Extras:
         """The arguments of the criterion's `forward` after the losses."""
         if not self.of_a_batch:
             return {}
-        found = {**batch.extras, "labels": batch.labels, "outputs": outputs, "epoch": self.epoch}
+        found: dict[str, Any] = {**batch.extras, "labels": batch.labels, "outputs": outputs, "epoch": self.epoch}
         if "indices" in self.of_a_batch:
             found["indices"] = self._positions[batch.indices]
+        if self._is_own:  # after `epoch -= 1` or `labels *= 2`, the rest of the training must still have the true ones
+            return {name: found[name] if name == "outputs" else found[name].clone() for name in self.of_a_batch}
         return {name: found[name] for name in self.of_a_batch}
 
     def as_the_criterion_sees(self, losses: Tensor) -> Tensor:

@@ -115,7 +115,9 @@ class Scorer:
         labels = examples.labels
         found = {**examples.extras, "losses": self._loss(outputs, labels), "outputs": outputs, "labels": labels}
         if labels.is_floating_point():
-            return found if self._scale is None else found | {"outputs": self._scale(outputs)}
+            # Outputs of shape (n,) would broadcast with labels of shape (n, 1) in a user's metric.
+            outputs = outputs.reshape(labels.shape) if outputs.numel() == labels.numel() else outputs
+            return found | {"outputs": outputs if self._scale is None else self._scale(outputs)}
         if outputs.ndim != 2 or outputs.shape[1] < self._outputs:  # its accuracy would mean nothing
             wanted = f"({len(labels)}, {self._outputs}): a score for each class"
             raise ValueError(f"the model's outputs have shape {tuple(outputs.shape)}, and must have {wanted}")

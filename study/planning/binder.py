@@ -3,7 +3,7 @@
 import inspect
 import json
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -27,6 +27,7 @@ class Binder:
         self._document = document
         self._plugins: dict[str, Plugin] = {}
         self._criteria: dict[str, BoundComponent] = {}
+        self._warned: set[tuple[str, str]] = set()
 
     def criterion(self, name: str, written: dict[str, Any], at: Key) -> BoundComponent:
         known = json.dumps([name, written])
@@ -77,7 +78,7 @@ class Binder:
     ) -> BoundComponent:
         """A user's metric, whose `extras` are the `inputs` that it names."""
         function = self._load(reference, locate(None))
-        declared = inspect.signature(function).parameters if inspect.isfunction(function) else {}
+        declared = {} if inspect.isclass(function) else self._arguments(reference, locate(None))
         named = {name: declared[name].default is declared[name].empty for name in inputs if name in declared}
         if not named:
             form = f"that names some of {', '.join(inputs[:4])} as its arguments, as in def top2(outputs, labels)"
@@ -86,11 +87,27 @@ class Binder:
 
     def takes(self, reference: str, argument: str, key: Key) -> bool:
         """Whether a user's function has an argument of this name, or takes any."""
-        try:
-            declared = inspect.signature(self._load(reference, key)).parameters
-        except (TypeError, ValueError):  # it is no function, which binding it reports
-            return False
+        declared = self._arguments(reference, key)
         return argument in declared or any(each.kind is each.VAR_KEYWORD for each in declared.values())
+
+    def claims(self, reference: str, name: str, key: Key) -> bool:
+        """Whether a user's function gets a key that the study has a meaning for too. `**kwargs` may do so unawares."""
+        if not self.takes(reference, name, key):
+            return False
+        if name not in self._arguments(reference, key) and (reference, name) not in self._warned:
+            self._warned.add((reference, name))
+            log.warning(
+                "%s has **kwargs, so it gets the key %s, and the study does not apply it. To have that applied, remove "
+                "**kwargs. If the key is your own, name it as an argument",
+                *(reference, name),
+            )
+        return True
+
+    def _arguments(self, reference: str, key: Key) -> Mapping[str, inspect.Parameter]:
+        try:
+            return inspect.signature(self._load(reference, key)).parameters
+        except (TypeError, ValueError):  # it is no function, which binding it reports
+            return {}
 
     def _criterion(self, name: str, written: dict[str, Any], locate: Locate) -> BoundComponent:
         is_own = schema.is_reference(name)
@@ -178,7 +195,7 @@ def _without(function: Any, supplied: tuple[str, ...]) -> Any:
     if not supplied:
         return function
     signature = inspect.signature(function)
-    target = function.__init__ if inspect.isclass(function) else function
+    target = function.__init__ if inspect.isclass(function) else getattr(function, "func", function)  # of a partial
 
     def stand_in() -> None: ...
 

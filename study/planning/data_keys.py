@@ -68,7 +68,7 @@ class DataKeys:
         ours = {
             name: written.pop(name)
             for name in schema.Layout.model_fields
-            if name in written and not self.binder.takes(reference, name, self.key)
+            if name in written and not self.binder.claims(reference, name, self.key)
         }
         layout = check(self.document, schema.Layout, ours, lambda at: self.place(str(at[0])))
         if layout.per_seed and not self.binder.takes(reference, "seed", self.key):

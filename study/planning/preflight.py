@@ -5,6 +5,7 @@ import logging
 import threading
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -64,7 +65,15 @@ def _check(training: Training, goal: Goal) -> None:
     for part, module in parts.items():
         _refuse_unregistered_tensors(part, module)
     rows = training.source.samples(1)[0]
+    before = _plain_values(training.criterion)
     objective = training.objective(rows)
+    after = _plain_values(training.criterion)
+    if changed := [name for name, value in before.items() if after.get(name) != value]:
+        log.warning(
+            "%s changes %s as it trains, and a checkpoint holds only parameters and buffers. If the objective depends "
+            "on that, a resumed or extended trial gets other numbers: keep it with register_buffer",
+            *(training.specification.criterion.name, ", ".join(changed)),
+        )
     if not isinstance(objective, torch.Tensor) or objective.ndim != 0:
         given = f"shape {tuple(objective.shape)}" if isinstance(objective, torch.Tensor) else type(objective).__name__
         raise InputError(f"the criterion must reduce a vector of losses to a tensor of one number, but gave {given}")
@@ -86,6 +95,16 @@ def _check(training: Training, goal: Goal) -> None:
             raise InputError(
                 f"{name} is a {type(value).__name__}, and a checkpoint holds only tensors: make it a buffer"
             )
+
+
+def _plain_values(criterion: nn.Module) -> dict[str, str]:
+    """The tensors, arrays and numbers that are neither parameters nor buffers. As text, in which NaN equals itself."""
+    return {
+        f"self.{name}": str(value.tolist() if isinstance(value, torch.Tensor | np.ndarray) else value)
+        for module in criterion.modules()
+        for name, value in vars(module).items()
+        if isinstance(value, torch.Tensor | np.ndarray | int | float)
+    }
 
 
 def _refuse_convolution_of_rows(training: Training) -> None:

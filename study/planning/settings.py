@@ -93,7 +93,7 @@ class Settings:
 def with_own_keys(point: Point, binder: Binder, document: Document) -> Point:
     """Moves a key such as `balance` to the recipe, unless the user's criterion has an argument of that name."""
     at = ("methods", point.method, "criterion")
-    keys = [key for key in YIELD_TO_PLUGINS if key in point.parameters and not binder.takes(point.criterion, key, at)]
+    keys = [key for key in YIELD_TO_PLUGINS if key in point.parameters and not binder.claims(point.criterion, key, at)]
     return point.with_recipe_keys(document, keys) if keys else point
 
 

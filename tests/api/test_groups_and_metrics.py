@@ -6,10 +6,11 @@ import torch
 from sklearn.metrics import roc_auc_score, top_k_accuracy_score
 
 import study
+from study.analysis import baseline
 from tests.in_process import train
 
 OWN = """
-import torch, criteria
+import functools, torch, criteria
 
 def top(outputs, labels, k: int = 1):
     hits = (outputs.topk(k).indices == labels[:, None]).any(1)
@@ -41,6 +42,41 @@ class Earlier(criteria.Criterion):
         self.scale = balance * over * num_examples
     def forward(self, losses):
         return self.scale * losses.mean(-1)
+
+class TakesAll(criteria.Criterion):
+    def __init__(self, **kwargs):
+        super().__init__()
+        self.weight, self.fixed = torch.ones(()), torch.tensor(float("nan"))
+    def forward(self, losses):
+        self.weight = self.weight * 1.01
+        return self.weight * losses.mean(-1)
+
+class FromZero(criteria.Criterion):
+    def __init__(self, in_place: bool):
+        super().__init__()
+        self.in_place = in_place
+    def forward(self, losses, labels, epoch):
+        if self.in_place:
+            epoch -= 1
+            labels *= 0
+        return losses.mean() * (epoch + self.in_place)
+
+def takes_all(**kwargs):
+    return torch.randn(50, 2), torch.arange(50) % 2
+
+def flat(input_shape):
+    return torch.nn.Sequential(torch.nn.Linear(*input_shape, 1), torch.nn.Flatten(0))
+
+def distance(outputs, labels, power):
+    return (outputs - labels).abs().pow(power).mean()
+
+absolute = functools.partial(distance, power=1)
+
+class Distance:
+    def __call__(self, outputs, labels, power: float = 2):
+        return distance(outputs, labels, power)
+
+instance = Distance()
 """
 TOP2 = {"name": "top2", "function": "./own.py:top", "better": "higher", "k": 2}
 
@@ -127,6 +163,43 @@ def test_a_plugin_keeps_arguments_that_have_the_names_of_new_keys(file, caplog):
     assert "keeps its default num_examples=7" in caplog.text
 
 
+def test_keys_that_kwargs_takes_and_state_that_would_not_resume_are_named(file, caplog):
+    file["dataset"] = {"name": "./own.py:takes_all", "validation": 0.5}
+    study.plan(file | {"methods": {"own": {"criterion": "./own.py:TakesAll", "over": "groups"}}}, "out")
+    assert "takes_all has **kwargs, so it gets the key validation" in caplog.text
+    assert caplog.text.count("TakesAll has **kwargs, so it gets the key over") == 1
+    assert "TakesAll changes self.weight as it trains" in caplog.text
+
+
+def test_a_criterion_may_change_its_extras_in_place(file, caplog):
+    file |= {"model": {"name": "mlp", "hidden": [4]}}
+    file["methods"] = {"own": {"criterion": "./own.py:FromZero", "in_place": [False, True]}}
+    careful, careless = done(file).trials()["norm"]
+    assert careful == careless
+    assert "as it trains" not in caplog.text
+
+
+def test_any_callable_is_a_metric_and_gets_outputs_in_the_shape_of_the_labels(file):
+    file |= {"dataset": {"path": "./data.npz", "regression": True}, "model": "./own.py:flat"}
+    file["metrics"] = [
+        "mae",
+        {"name": "partial", "function": "./own.py:absolute", "better": "lower"},
+        {"name": "instance", "function": "./own.py:instance", "better": "lower", "power": 1},
+    ]
+    [row] = done(file).trials().itertuples()
+    assert (row.test_partial, row.test_instance) == pytest.approx((row.test_mae, row.test_mae), rel=1e-5)
+
+
+@pytest.mark.parametrize("plain", [{"criterion": "mean"}, {"criterion": "focal", "gamma": 0}])
+def test_the_baseline_is_found_after_methods_that_see_groups(file, plain):
+    import search_spaces
+    from study.planning.planner import prepare
+
+    file["methods"] = {key: {"criterion": "mean", key: "groups"} for key in ("balance", "over")}
+    file["methods"] |= {"group_dro": {}, "erm": plain}
+    assert baseline.plain_setting(prepare(search_spaces.load(file)).plan, "data").method == "erm"
+
+
 def test_a_threshold_that_is_learned_over_groups_has_its_column_and_collapse_does_not_apply(file):
     file["methods"] = {"cvar": {"beta": 0.5, "over": "groups"}, "group_dro": {}}
     assert done(file).trials()["learned_theta"].notna().tolist() == [True, False]
@@ -147,7 +220,7 @@ def own(function):
         ({"metrics": [{"name": "mine", "function": "./own.py:top"}]}, "better.*missing"),
         ({"metrics": [TOP2 | {"name": "auc"}]}, "auc is a built-in metric"),
         ({"metrics": [TOP2, TOP2 | {"k": 3}]}, "another metric is called top2"),
-        ({"metrics": [TOP2 | {"name": "far_loss"}]}, "share the column test_far_loss"),
+        ({"metrics": [TOP2 | {"name": "far_loss"}]}, "loss on test_far and far_loss on test would share the column"),
         ({"metrics": ["rmse"]}, "need regression: true"),
         ({"risks": {"worst": {"criterion": "group_dro"}}}, "a risk sees only losses"),
         ({"methods": {"vrex": {"over": "groups"}}}, "needs each example's groups, not means"),
