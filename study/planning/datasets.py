@@ -108,7 +108,7 @@ class Datasets:
         return self._read[known]
 
     def _without_unasked_splits(self, examples: Examples, fingerprint: str, options: ReadOptions) -> Examples:
-        """Rules 1 passed over arrays such as `x_test_blur`. Measuring them would train a stored study again."""
+        """Rules 1 passed over the arrays of further splits. Measuring them would train a stored study again."""
         found = [name for name in examples.splits if is_further(name)]
         selects_on = [f"{name}" for name in (self._file.select.metric, self._file.select.prefer)]
         is_asked = options.splits or any(column.startswith(f"{name}_") for column in selects_on for name in found)
