@@ -14,7 +14,7 @@ from search_spaces.recipes import Recipe
 from study.core.errors import InputError
 from study.core.specification import Data, digest
 from study.core.splits import TRAIN, VAL, is_further
-from study.data import channels, readers
+from study.data import built_in, channels, readers
 from study.data.conditions import Conditions
 from study.data.examples import Examples
 from study.data.memory import require_room
@@ -127,7 +127,8 @@ class Datasets:
         found: set[str] = set()
         with contextlib.suppress(InputError):  # a damaged plan is about to be replaced
             for plan in self._store.plans() if self._store else ():
-                found |= {data.fingerprint for s in plan.settings if (data := s.specification.data).rules == 1}
+                own = (each.specification.data for each in plan.settings)
+                found |= {data.fingerprint for data in own if data.rules == 1 and data.name not in built_in.READERS}
         return found
 
     def _validation(self, recipe: Recipe, data: Data, share: float | None, rows: int) -> dict[str, float]:

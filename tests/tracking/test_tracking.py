@@ -73,6 +73,7 @@ def test_epochs_that_are_trained_again_after_a_crash_are_logged_once(folder, off
     assert (mlflow_runs(folder, "by-hand")[1][trial.id].info.run_id == first.info.run_id) == (offset == 0)
 
 
+@pytest.mark.services
 def test_any_command_closes_the_runs_of_a_driver_that_died_with_its_writer(folder, command):
     store = make_store(folder, {"m": [{1: None}]})
     [trial] = store.plan().trials
@@ -88,6 +89,7 @@ def test_any_command_closes_the_runs_of_a_driver_that_died_with_its_writer(folde
     assert mlflow_runs(folder, "by-hand")[1][trial.id].info.status == "KILLED"
 
 
+@pytest.mark.services
 def test_runs_left_open_while_mlflow_was_out_of_reach_are_closed_by_a_later_command(folder, command):
     store, uri = make_store(folder, {"m": [{1: None}]}), f"sqlite:///{folder}/mlflow.db"
     [trial] = store.plan().trials
