@@ -10,6 +10,8 @@ from scipy.special import stdtr, stdtrit
 from study.core.columns import MetricColumn
 
 ALPHA = 0.05
+OF_SETTINGS = {"better": "better setting", "worse": "worse setting"}
+_LUCK_DEGREES = 2  # of freedom: a luck is estimated from the three or four best draws
 _COLUMNS = ["task", "method", "metric", "n", "difference", "lower", "upper", "p"]
 _ROUNDING = 1e-9  # differences of accuracies that are equal as fractions are not quite equal as floats
 
@@ -50,6 +52,23 @@ def compare(paired: pd.DataFrame, columns: Mapping[str, MetricColumn]) -> pd.Dat
     }
     table["verdict"] = np.select(list(verdicts.values()), list(verdicts), "unclear")
     return table
+
+
+def allow_for_luck(tests: pd.DataFrame, luck: Sequence[float]) -> pd.DataFrame:
+    """Makes the verdicts of `compare`, which are about two settings, into verdicts about the methods that drew them.
+
+    More seeds would tell any two winners apart, even those of one method under different draws. `luck` is the standard
+    deviation that other draws would give each row's difference, and is added to the seeds' error as in Welch's test.
+    A verdict that does not survive that, by Holm's `p_search`, becomes `better setting` or `worse setting`.
+    """
+    tests, degrees = tests.assign(luck=np.array(luck, dtype=float)), tests["n"].astype(float) - 1
+    of_seeds = ((tests["upper"] - tests["difference"]).astype(float) / stdtrit(degrees, 1 - ALPHA / 2)) ** 2
+    variance = of_seeds + tests["luck"] ** 2
+    degrees = variance**2 / (of_seeds**2 / degrees + tests["luck"] ** 4 / _LUCK_DEGREES)
+    p = 2 * stdtr(degrees, -tests["difference"].astype(float).abs() / variance**0.5)
+    tests["p_search"] = p.groupby([tests["task"], tests["metric"]]).transform(holm)
+    verdicts = tests.pop("verdict")
+    return tests.assign(verdict=verdicts.where(tests["p_search"] < ALPHA, verdicts.replace(OF_SETTINGS)))
 
 
 def holm(p: "pd.Series[float]") -> "pd.Series[float]":

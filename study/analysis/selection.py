@@ -16,7 +16,7 @@ from study.core.search import CONFIRM, GRID
 from study.core.splits import TEST
 
 _METHOD = ["task", "method"]
-_ROUNDING = 1e-12  # two means of accuracies that are equal as fractions may differ by this much as floats
+ROUNDING = 1e-12  # two means of accuracies that are equal as fractions may differ by this much as floats
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,7 +88,7 @@ def winner(plan: Plan, outcomes: tables.Outcomes) -> Setting | None:
 def scores(plan: Plan, outcomes: tables.Outcomes) -> dict[str, float]:
     """By trial id, for the trials that have one under the plan's rule. Higher is better."""
     rows = candidates(plan, outcomes, plan.rule)
-    return dict(zip(rows["trial_id"], _score(rows, plan.goal.columns[plan.rule.metric]), strict=True))
+    return dict(zip(rows["trial_id"], score(rows, plan.goal.columns[plan.rule.metric]), strict=True))
 
 
 def _winners(plan: Plan, rows: pd.DataFrame, rule: Rule) -> pd.DataFrame:
@@ -99,8 +99,8 @@ def _winners(plan: Plan, rows: pd.DataFrame, rule: Rule) -> pd.DataFrame:
     # The winners are found from these columns alone: no test metric takes part, and no hyperparameter's name collides.
     scores = rows[[*_METHOD, "seed"]].assign(
         position=grid["position"],
-        score=_score(rows, columns[rule.metric]),
-        preference=_score(rows, columns[rule.prefer]) if rule.prefer else 0.0,
+        score=score(rows, columns[rule.metric]),
+        preference=score(rows, columns[rule.prefer]) if rule.prefer else 0.0,
     )
     tied = _per_seed(scores, rule) if rule.per == "seed" else _per_mean(scores, rule)
     won = scores.loc[tied.index]
@@ -121,7 +121,7 @@ def _beside(summary: pd.DataFrame, plan: Plan, rule: Rule, choices: pd.DataFrame
                 summary.insert(len(summary.columns) - 1, column, values.to_numpy())
 
 
-def _score(rows: pd.DataFrame, column: MetricColumn) -> "pd.Series[float]":
+def score(rows: pd.DataFrame, column: MetricColumn) -> "pd.Series[float]":
     """The metric, with its sign chosen so that higher is better."""
     return rows[column.name] if column.metric.higher_is_better else -rows[column.name]
 
@@ -133,7 +133,7 @@ def candidates(plan: Plan, outcomes: tables.Outcomes, rule: Rule) -> pd.DataFram
     rows = tables.evaluated_history(plan, outcomes) if needs_history(rule) else tables.trials(plan, outcomes)
     rows = rows[(rows["status"] == "complete") & rows[rule.metric].notna()]
     if rule.epoch == "best":
-        scores = _score(rows, plan.goal.columns[rule.metric])
+        scores = score(rows, plan.goal.columns[rule.metric])
         return rows.loc[scores.groupby(rows["trial_id"], sort=False).idxmax()]
     return rows if rule.epoch == "last" else rows[rows["epoch"] == rule.epoch]
 
@@ -145,9 +145,9 @@ def unreached_thresholds(plan: Plan, outcomes: tables.Outcomes, rows: pd.DataFra
 
 def _best(scores: pd.DataFrame, keys: list[str], rule: Rule) -> pd.DataFrame:
     """One row of each group, and whether it won only by coming first in the grid."""
-    near = scores[scores["score"] >= scores.groupby(keys)["score"].transform("max") - rule.within - _ROUNDING]
+    near = scores[scores["score"] >= scores.groupby(keys)["score"].transform("max") - rule.within - ROUNDING]
     near = near.fillna({"preference": float("-inf")})
-    level = near[near["preference"] >= near.groupby(keys)["preference"].transform("max") - _ROUNDING]
+    level = near[near["preference"] >= near.groupby(keys)["preference"].transform("max") - ROUNDING]
     level = level.assign(tied=level.groupby(keys)["position"].transform("size") > 1)
     return level.sort_values("position", kind="stable").drop_duplicates(keys)
 

@@ -17,6 +17,12 @@ class Axis:
     values: list[Any]  # a choice's, ascending if they are numbers; otherwise the two ends
     is_shared: bool  # whether it comes from `search.space`
 
+    @property
+    def size(self) -> float:
+        if self.kind == "integers":
+            return float(self.values[1] - self.values[0] + 1)
+        return len(self.values) if self.kind == "choice" else math.inf
+
     def is_edge(self, value: Any) -> bool:
         """Whether it is a list's least or greatest number, or lies in the outer twentieth of a range on its scale."""
         if self.kind == "choice":

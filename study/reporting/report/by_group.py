@@ -90,6 +90,7 @@ class ByGroup:
         results, keys = self.results, ["split", "group", "metric"]
         tables = [(self.worst.assign(group=""), list(WORST.values())), (self.rows, list(WORST))]
         values = pd.concat(self.shown(t).melt([*_TRIAL, "split", "group"], names, "metric") for t, names in tables)
+        values = results.testable(values)
         is_baseline = values["method"] == values["task"].map(results.baselines).astype(object)
         baseline = values[is_baseline].drop(columns="method")
         pairs = values[~is_baseline].merge(baseline, on=["task", "seed", *keys], suffixes=("", "_baseline"))
@@ -102,6 +103,10 @@ class ByGroup:
         labels = pairs[keys].set_axis(numbers).drop_duplicates()
         columns = {str(number): column(row["metric"], row["split"]) for number, row in labels.iterrows()}
         tests = paired.compare(pairs.assign(metric=numbers), columns)
+        if results.is_drawn:  # the draws have no results for single groups, so there the luck is unknown
+            of = {number: "" if labels.at[number, "group"] else each.name for number, each in columns.items()}
+            luck = map(results.luck, tests["task"], tests["method"], tests["metric"].map(of))
+            tests = paired.allow_for_luck(tests, list(luck))
         tests[keys] = labels.loc[tests["metric"]].to_numpy()
         return tests[list(dict.fromkeys(["task", "split", "group", "method", *tests.columns]))]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from study.analysis import epochs, headline, loss_definitions
+from study.analysis import epochs, headline, loss_definitions, searches
 from study.core.columns import MetricColumn
 from study.core.splits import TEST
 from study.reporting import formats
@@ -13,14 +13,27 @@ def of_results(results: Results) -> list[str]:
     """For the summary: all of them."""
     plan = results.plan
     notes = [epochs.gaps(plan, results.outcomes, plan.rule), loss_definitions.selected_among(plan, plan.rule)]
-    return [*thresholds(results), *test_losses(results), *(line for each in notes for line in _lines(results, each))]
+    others = (line for each in notes for line in _lines(results, each))
+    return [*thresholds(results), *test_losses(results), *others, *tuning(results), *unconfirmed(results)]
+
+
+def tuning(results: Results) -> list[str]:
+    """Whether some methods have been tuned less than others."""
+    budgets = formats.printable(searches.unequal_budgets(results.whole_plan))
+    return [*filter(None, [budgets]), *_grouped(results, searches.unfinished(results.whole_plan, results.outcomes))]
+
+
+def unconfirmed(results: Results) -> list[str]:
+    stale = results.choices.drop(results.testable(results.choices).index)
+    note = "not confirmed, so the numbers are from the search's seeds and are not tested"
+    return _grouped(results, dict.fromkeys(zip(stale["task"], stale["method"], strict=True), note))
 
 
 def undefined(results: Results) -> list[str]:
     """Why cells are empty. What holds for several methods is said once."""
     methods: dict[tuple[str, str], list[str]] = {}
     own = results.choices[results.choices["method"] != results.reference]
-    for (task, method), note in headline.undefined(results.plan, results.plan.rule, own).items():
+    for (task, method), note in headline.undefined(results.whole_plan, results.plan.rule, own).items():
         methods.setdefault((task, note), []).append(results.titles[method])
     lines = []
     for (task, note), titles in methods.items():
@@ -69,6 +82,14 @@ def _lines(results: Results, notes: dict[tuple[str, str], str]) -> list[str]:
         formats.printable(f"{of_task(results, task)}{results.titles[method]}: {note}.")
         for (task, method), note in notes.items()
     ]
+
+
+def _grouped(results: Results, notes: dict[tuple[str, str], str]) -> list[str]:
+    """As `_lines`, with one line for the methods that have the same note."""
+    titles: dict[tuple[str, str], list[str]] = {}
+    for (task, method), note in notes.items():
+        titles.setdefault((task, note), []).append(results.titles[method])
+    return [formats.printable(f"{of_task(results, t)}{', '.join(each)}: {note}.") for (t, note), each in titles.items()]
 
 
 def of_task(results: Results, task: str) -> str:

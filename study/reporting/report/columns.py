@@ -104,6 +104,7 @@ def tests(
         words("95% interval", intervals, numeric=True),
         words("p", [numerals.probability(p) for p in data["p"]], numeric=True),
         words("Holm p", [numerals.probability(p) for p in data["p_holm"]], numeric=True),
+        *(words("Search p", [numerals.probability(p) for p in data[name]], True) for name in data.filter(["p_search"])),
         Column("Verdict", verdicts),
     ]
 

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
+from study.analysis import paired
 from study.core.columns import MetricColumn
-from study.reporting.report import names, numerals
+from study.reporting.report import names, numerals, search_findings
 from study.reporting.report.results import Results
 
 _MOST_NAMED = 6
@@ -26,7 +27,14 @@ def rule(results: Results) -> str:
     if given.within:
         text += f" Settings within {given.within:g} of the best count as tied."
     preferred = f"the best {names.in_sentence(results.columns[given.prefer])}, and then to " if given.prefer else ""
-    return f"{text} Ties go to {preferred}the first in the grid. No test result takes part."
+    first = "the one that was tried first" if results.is_drawn else "the first in the grid"
+    text += f" Ties go to {preferred}{first}. No test result takes part."
+    if results.fresh_seeds:
+        text += (
+            f" The winner is then trained on {names.counted(len(results.fresh_seeds), 'fresh seed')}. Its results, the "
+            "paired tests and the verdicts come from those alone, unless a warning says that it is not confirmed."
+        )
+    return text
 
 
 def baseline(results: Results, task: str) -> str:
@@ -46,6 +54,9 @@ def baseline(results: Results, task: str) -> str:
         text += f" Here it trains with {names.listed(sorted(options))}, so its examples do not count equally."
     if results.baselines[task] not in results.chosen(task):
         text += " It has no selected trial, so nothing is compared with it."
+    elif results.fresh_seeds and results.testable(results.chosen(task)[results.baselines[task]]).empty:
+        text += " It has no results on the fresh seeds, so nothing is compared with it."
+        text += " Add “mean: {}” to the methods, and run the study again." if setting else ""
     return text
 
 
@@ -59,11 +70,15 @@ def verdicts(results: Results, task: str) -> list[tuple[str, str]]:
 def sentences(results: Results, column: MetricColumn, tests: pd.DataFrame) -> Iterator[str]:
     tests = tests.assign(title=tests["method"].map(results.titles), gap=tests["difference"] * names.scale(column))
     unit = " points" if column.metric.percent else ""
-    for verdict in ("better", "worse"):
+    for verdict in ("better", "worse", *paired.OF_SETTINGS.values()):
         rows = tests[tests["verdict"] == verdict].sort_values("gap", key=abs, ascending=False)
         if not rows.empty:
             sizes = [f"{t} (by {numerals.short(abs(gap), 2)}{unit})" for t, gap in rows[["title", "gap"]].to_numpy()]
-            yield f"{'Higher' if rows['gap'].iloc[0] > 0 else 'Lower'} than plain ERM with {names.listed(sizes)}."
+            side = "Higher" if rows["gap"].iloc[0] > 0 else "Lower"
+            if verdict in paired.OF_SETTINGS:
+                yield f"{side} than plain ERM with {names.listed(sizes)}."
+            else:
+                yield f"{side} with the winning setting of {names.listed(sizes)}, which may be the luck of the draws."
     for _, rows in tests[tests["verdict"] == "unclear"].groupby("n"):
         count = int(rows["n"].iloc[0])
         seeds = f"{_COUNTS[count - 1]} seed{'s' * (count > 1)}" if count <= len(_COUNTS) else f"These {count} seeds"
@@ -89,13 +104,15 @@ def cautions(results: Results, task: str) -> Iterator[tuple[str, str]]:
         counts = Counter(results.outcomes[trial.id].status for trial in trials)
         lacking = [f"{count} {status}" for status, count in sorted(counts.items()) if status != "complete"]
         notes = [f"Of its {names.counted(len(trials), 'trial')}: {', '.join(lacking)}."] if lacking else []
-        if (rows := chosen.get(str(method))) is None:
+        if method not in chosen:
             unscored = f": no setting has a {names.in_sentence(results.selected_on)} on every seed"
             notes.append(f"Nothing is selected{unscored if counts['complete'] else ''}.")
         else:
-            if ties := int(rows["tied"].sum()):
-                notes.append(f"The best score is tied on {ties} of {names.counted(len(rows), 'seed')}.")
-            notes += _edges(results, rows, list(grid.index))
+            won = search_findings.winning_trials(results, task, str(method))
+            if ties := int(won["tied"].sum()):
+                notes.append(f"The best score is tied on {ties} of {names.counted(len(won), 'seed')}.")
+            drawn = search_findings.edges(results, task, str(method))
+            notes += drawn if results.is_drawn else _edges(results, won, list(grid.index))
         if notes:
             yield str(method), " ".join(notes)
 

@@ -30,10 +30,12 @@ def table(results: Results) -> Table | None:
         columns.methods(results, pd.DataFrame({"method": [method for method, _ in lines]})),
         words("Parameter", list(lines.values())),
     ]
-    caption = "The selected hyperparameters. Mean ± sample standard deviation over seeds."
+    is_one = results.plan.search is not None and results.plan.rule.per == "mean"  # so there is no deviation to show
+    spread = "One setting won for all seeds." if is_one else "Mean ± sample standard deviation over seeds."
+    caption = f"The selected hyperparameters. {spread}"
     for task in results.tasks:
         ours = [rows.get((task, *line), {}) for line in lines]
-        shown.append(Column(formats.printable(task), [_ours(row) for row in ours], numeric=True))
+        shown.append(Column(formats.printable(task), [_ours(row, is_one) for row in ours], numeric=True))
         if published := [row for row in ours if "paper_mean" in row]:
             differences = dict.fromkeys(part for row in published for part in row["paper_differs_in"].split("; "))
             differences.pop("", None)
@@ -59,10 +61,12 @@ def _row(results: Results, task: str, method: str, name: str, numbers: dict[Any,
     return row
 
 
-def _ours(row: dict[str, Any]) -> Cell:
+def _ours(row: dict[str, Any], is_one: bool) -> Cell:
     """Text and lists have no mean, so they are counted."""
     if not row.get("n"):
         return Cell("–")
+    if is_one:
+        return Cell(names.value(json.loads(row["values"])[0]))
     if "mean" not in row:
         return Cell(row["counts"])
     mean, std = row["mean"], row["std"]

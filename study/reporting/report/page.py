@@ -16,15 +16,19 @@ from study.reporting.report import (
     hyperparameters,
     names,
     result_tables,
+    search_findings,
+    search_tables,
     shift_findings,
     trial_tables,
 )
 from study.reporting.report.by_group import ByGroup
 from study.reporting.report.figures import (
+    budgets,
     canvas,
     curves,
     differences,
     distributions,
+    drawn_axes,
     grids,
     groups,
     looks,
@@ -42,6 +46,8 @@ _FIGURES = {
     "losses": distributions.draw,
 }
 
+_OF_DRAWS = {"budget": budgets.draw, "axes": drawn_axes.draw}
+
 
 @dataclass(frozen=True, kw_only=True)
 class _Task:
@@ -50,6 +56,7 @@ class _Task:
     baseline: str
     verdicts: list[tuple[str, str]]
     cautions: list[tuple[str, str]]
+    edges: list[tuple[str, str]]
     group_verdicts: list[tuple[str, str]]
     split_verdicts: list[tuple[str, str]]
     missing_losses: str | None
@@ -65,6 +72,8 @@ def files(results: Results, by_group: ByGroup, study: Sequence[str], has_store: 
     built = [
         result_tables.summary(results),
         result_tables.test_metrics(results),
+        search_tables.confirmation(results),
+        search_tables.budget(results),
         hyperparameters.table(results),
         result_tables.comparison(results),
         group_tables.worst_group(by_group),
@@ -85,20 +94,24 @@ def files(results: Results, by_group: ByGroup, study: Sequence[str], has_store: 
             stem = f"{task.folder}/{picture.name}"
             contents |= {f"{stem}.pdf": picture.pdf, f"{stem}.png": picture.png}
     plan = results.plan
-    counts = Counter(results.outcomes[trial.id].status for trial in plan.trials)
+    counts = Counter(results.outcomes[trial.id].status for trial in results.whole_plan.trials)
+    counts["pending"] += sum(plan.unplanned.values())
     sizes = {
         "task": len(tasks),
         "method": len({setting.method for setting in plan.settings}),
         "setting": len(plan.settings),
         "seed": len({trial.seed for trial in plan.trials}),
+        "fresh seed": len(results.fresh_seeds),
         "epoch": plan.goal.epochs,
     }
     page = _template().render(
         name=plan.name,
         text=redacted(plan.text),
-        sizes=[names.counted(count, noun) for noun, count in sizes.items()],
+        sizes=[names.counted(count, noun) for noun, count in sizes.items() if count or noun != "fresh seed"],
         counts={status: counts[status] for status in STATUSES},
-        trials=len(plan.trials),
+        trials=counts.total(),
+        is_drawn=results.is_drawn,
+        search=search_findings.stages(results),
         selected=not results.choices.empty,
         has_other_metrics=any(column not in results.headline for column in results.main),
         rule=findings.rule(results),
@@ -112,18 +125,19 @@ def files(results: Results, by_group: ByGroup, study: Sequence[str], has_store: 
 
 def _task(by_group: ByGroup, task: str, method_looks: looks.Looks, study: Sequence[str], has_store: bool) -> _Task:
     results = by_group.results
-    drawn = (_FIGURES if results.chosen(task) else {}) | {"grids": grids.draw}
+    drawn = (_FIGURES if results.chosen(task) else {}) | (_OF_DRAWS if results.is_drawn else {"grids": grids.draw})
     return _Task(
         name=task,
         folder=f"figures/{names.file(task)}",
         baseline=findings.baseline(results, task),
         verdicts=findings.verdicts(results, task),
         cautions=list(findings.cautions(results, task)),
+        edges=search_findings.at_edges(results, task),
         group_verdicts=list(shift_findings.of_groups(by_group, task)),
         split_verdicts=list(shift_findings.of_splits(results, task)),
         missing_groups=shift_findings.missing_groups(by_group, task, study),
         missing_losses=findings.missing_losses(results, task, study, has_store),
-        figures={kind: [] for kind in _FIGURES}
+        figures={kind: [] for kind in (*_FIGURES, *_OF_DRAWS, "grids")}
         | {kind: list(draw(results, task, method_looks)) for kind, draw in drawn.items()}
         | {"groups": list(groups.draw(by_group, task, method_looks))},
     )

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from study.analysis import loss_definitions
+from study.analysis import headline, loss_definitions
 from study.core.columns import HEADLINE, MetricColumn
 from study.core.metrics import Metric
 from study.core.splits import TEST
@@ -17,6 +17,10 @@ from study.reporting.report.table import Table, words
 
 _SPREAD = "Mean ± sample standard deviation over seeds."
 _BOLD = "Bold marks the best mean, and is no test."
+_LUCK = (
+    " The search p also allows for the luck of the draws, and is corrected as Holm's is. “Better setting” and “worse "
+    "setting” hold for the two winners, but other draws might reverse them."
+)
 _TAILS = {
     "mean": "Mean",
     "quantile95": "95th pct.",
@@ -32,6 +36,16 @@ def summary(results: Results) -> Table:
     where = " on the test split" if all(column.split in (None, TEST) for column in results.headline) else ""
     caption = f"Each method's selected models{where}, {_epoch(results)}. {_SPREAD} {_BOLD}"
     table = _by_method(results, "summary", caption, data, results.headline)
+    if results.fresh_seeds:
+        own = data.drop(columns=data.filter(regex="^(?!search_).*_(mean|std)$").columns)
+        own = own.rename(columns=lambda name: name.removeprefix("search_"))
+        beside = [
+            shown
+            for each in headline.counterparts(results.plan, results.plan.rule)
+            for shown in columns.estimates(own, each, f"{names.brief_heading(each)}, in the search")
+        ]
+        caption = f"{table.caption} “In the search” is the same setting on the seeds that chose it."
+        table = replace(table, columns=[*table.columns, *beside], caption=caption)
     table = replace(table, data=data, warnings=[*caveats.of_results(results), *caveats.undefined(results)])
     # The table goes into a paper without the page, so it must say itself which trials are lacking.
     trials = [((t.setting.task, t.setting.method), results.outcomes[t.id].status) for t in results.trials.values()]
@@ -39,6 +53,7 @@ def summary(results: Results) -> Table:
         Counter(key for key, _ in trials),
         Counter(key for key, status in trials if status == "complete"),
     )
+    planned.update(results.whole_plan.unplanned)
     if planned == complete:
         return table
     shares = [f"{complete[key]} of {planned[key]}" for key in zip(data["task"], data["method"], strict=True)]
@@ -81,6 +96,7 @@ def comparison(results: Results) -> Table | None:
         caption=(
             "Each method minus plain ERM, paired by seed, with the 95% t interval and the two-sided t test. Holm's "
             "correction covers the methods of one task and metric. The intervals are not corrected."
+            f"{_fresh(results)}{_LUCK if results.is_drawn else ''}"
         ),
         data=data.assign(note=notes) if any(notes) else data,
         columns=[
@@ -89,13 +105,16 @@ def comparison(results: Results) -> Table | None:
             *columns.tests(results, data, metrics, groups),
         ],
         groups=groups,
-        warnings=caveats.thresholds(results),
+        warnings=[*caveats.thresholds(results), *caveats.tuning(results)],
     )
 
 
 def settings(results: Results) -> Table:
     data = results.settings.copy()
     data.insert(2, "setting", [names.as_written(setting.values) for setting in results.plan.settings])
+    if results.is_drawn:
+        data.insert(2, "stage", [setting.stage for setting in results.plan.settings])
+        data.insert(3, "draw", [setting.draw for setting in results.plan.settings])
     shown = [results.selected_on, *(column for column in results.headline if column != results.selected_on)]
     # A loss on the validation split differs wherever it does on the test split, and under other labels too.
     losses = results.setting_losses(next((str(c.split) for c in shown if loss_definitions.depends_on_loss(c)), TEST))
@@ -104,12 +123,14 @@ def settings(results: Results) -> Table:
     data = data.assign(loss=losses) if has_several else data
     return Table(
         name="settings",
-        caption=f"Every setting, {_epoch(results)}. {_SPREAD} Only complete seeds are counted.",
+        caption=f"Every setting, {_epoch(results)}. {_SPREAD} Only complete seeds are counted."
+        + " These are the search's seeds, and not the fresh ones." * bool(results.fresh_seeds),
         data=data,
         warnings=[warning] if has_several else [],
         columns=[
             *columns.tasks(results, data),
             columns.methods(results, data),
+            *([words("Stage", list(data["stage"]))] if results.is_drawn else []),
             words("Setting", [names.setting(setting) for setting in results.plan.settings]),
             *([words("Loss", list(losses))] if has_several else []),
             columns.seeds(data),
@@ -132,7 +153,12 @@ def _by_method(results: Results, name: str, caption: str, data: pd.DataFrame, me
     for metric in metrics:
         bold_in = columns.comparable_tasks(results, metric.metric, data.assign(split=metric.split or TEST))
         shown += columns.estimates(data, metric, names.heading(metric), bold_in)
+    caption += _fresh(results)
     return Table(name=name, caption=caption, data=data, columns=shown, groups=list(data["task"]), warnings=warnings)
+
+
+def _fresh(results: Results) -> str:
+    return " A confirmed winner's numbers are from the fresh seeds alone." if results.fresh_seeds else ""
 
 
 def _epoch(results: Results) -> str:

@@ -1,5 +1,6 @@
 """All the numbers of a report, from one reading of the study, so that they agree even while it runs."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
@@ -9,10 +10,20 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from study.analysis import averages, baseline, headline, loss_definitions, paired, pareto, selection, tables, tails
+from study.analysis import (
+    averages,
+    baseline,
+    draws,
+    headline,
+    loss_definitions,
+    paired,
+    pareto,
+    selection,
+    tables,
+    tails,
+)
 from study.core.columns import HEADLINE, MetricColumn
 from study.core.plan import Plan, Setting, Trial
-from study.core.search import CONFIRM
 from study.core.splits import GROUPS, TEST
 from study.reporting.report import names
 
@@ -26,6 +37,8 @@ class Results:
     Attributes:
         plan: The study's own plan, without the reference and without confirmation trials.
         whole_plan: With those trials.
+        is_drawn: Whether the settings are a search's draws, and not a grid.
+        fresh_seeds: Those of the confirmation, if the study has one.
         columns: Its metric columns, by name.
         selected_on: The column that its rule selects on.
         headline: The columns of the headline table.
@@ -40,6 +53,8 @@ class Results:
     def __init__(self, plan: Plan, outcomes: tables.Outcomes, read_losses: ReadLosses) -> None:
         self.plan, self.whole_plan = plan.searched, plan
         self.outcomes, self._read_losses = dict(outcomes), read_losses
+        self.is_drawn = bool(plan.search and plan.search.draws)
+        self.fresh_seeds = plan.search.confirmation_seeds if plan.search else []
         self.columns = plan.goal.columns
         self.selected_on, self.headline = self.columns[plan.rule.metric], headline.shown(plan, plan.rule)
         self.tradeoff = [self.columns[name] for name in plan.headline or HEADLINE]
@@ -170,12 +185,28 @@ class Results:
         rows = settings[(settings["task"] == task) & (settings["n"] > 0) & (settings["diverged"] == 0)]
         return rows.rename(columns={f"{column.name}_mean": column.name for column in self.tradeoff})
 
+    def testable(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """In a study with fresh seeds, no verdict rests on the seeds that chose."""
+        return rows[rows["seed"].isin(self.fresh_seeds)] if self.fresh_seeds else rows
+
+    @cached_property
+    def draws(self) -> list[draws.Draws]:
+        return draws.finished(self.plan, self.outcomes)
+
+    def luck(self, task: str, method: str, column: str) -> float:
+        """The deviation that other draws would give a method's difference from plain ERM. NaN if it is unknown."""
+        sides = [side for side in (method, self.baselines[task]) if side != self.reference]
+        return math.hypot(*(self._luck.get((task, side), {}).get(column, math.nan) for side in sides))
+
+    @cached_property
+    def _luck(self) -> dict[tuple[str, str], dict[str, float]]:
+        compared = [column.name for column in self.compared]
+        return {(each.task, each.method): draws.luck(self.plan, each, compared) for each in self.draws}
+
     @cached_property
     def differences(self) -> pd.DataFrame:
         """A difference that cannot be compared is NaN."""
-        choices = self.choices
-        if self.plan.search and self.plan.search.confirmation_seeds:  # no verdict rests on the seeds that chose
-            choices = choices[choices["stage"] == CONFIRM]
+        choices = self.testable(self.choices)
         is_baseline = choices["method"] == choices["task"].map(self.baselines).astype(object)
         compared = [column.name for column in self.compared]
         table = paired.differences(choices[~is_baseline], choices[is_baseline], compared)
@@ -186,7 +217,10 @@ class Results:
 
     @cached_property
     def comparison(self) -> pd.DataFrame:
-        return paired.compare(self.differences, self.columns)
+        tests = paired.compare(self.differences, self.columns)
+        if not self.is_drawn:
+            return tests
+        return paired.allow_for_luck(tests, list(map(self.luck, tests["task"], tests["method"], tests["metric"])))
 
     def main_comparison(self, task: str) -> pd.DataFrame:
         tests = self.comparison

@@ -64,6 +64,8 @@ def _by_method(results: Results, tests: pd.DataFrame, noun: str) -> Iterator[str
             yield f"{results.titles[str(method)]} is {', and '.join([first, *parts[1:]])}{missed}."
     counts = tests["verdict"].value_counts()
     endings = {
+        "better setting": "the winning setting is better than plain ERM's, which may be the luck of the draws",
+        "worse setting": "the winning setting is worse than plain ERM's, which may be the luck of the draws",
         "unclear": "the seeds cannot tell the method from plain ERM",
         "same": "the method equals plain ERM on every seed",
         "incomparable": "there is no test, as the two sides have different losses or groups",

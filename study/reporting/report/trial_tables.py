@@ -32,11 +32,16 @@ def choices(results: Results, study: Sequence[str]) -> Table | None:
     groups = [each for _, each in scores.groupby(losses)] if has_several else [scores]
     places = max(numerals.decimals(each, [each.std()]) for each in groups)
     flags = [", ".join(flag for flag in ("tied", "edge") if row[flag]) for row in data.to_dict("records")]
+    meaning = (
+        "won by being tried first, and one on the edge has a value at or near an end of an axis"
+        if results.is_drawn
+        else "won by coming first in its grid, and one on the edge has the least or greatest value of an axis"
+    )
     return Table(
         name="choices",
         caption=(
             "The selected trials. Each command trains one again and compares it with its stored curve. A tied trial "
-            "won by coming first in its grid, and one on the edge has the least or greatest value of an axis."
+            f"{meaning}."
         ),
         data=data.assign(rerun=commands),
         columns=[

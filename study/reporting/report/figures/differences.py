@@ -48,6 +48,8 @@ def draw(results: Results, task: str, looks: Looks) -> Iterator[canvas.Picture]:
         "Markers are mean differences, filled where Holm's p is below 0.05. Bars are 95% t intervals, and the ticks "
         "beneath them are single seeds. Arrows point to what is better."
     )
+    if results.is_drawn:
+        caption = caption.replace("Holm's p is", "Holm's p and the search p are")
     short = [looks[method].title for method in methods if (task, method) in results.unreached_thresholds]
     warning = (
         f"This is no finding about {names.listed(short, 'or')}, whose learned threshold missed its target."

@@ -24,8 +24,8 @@ _WIDEST_GAP = 0.45  # the greatest share of an axis that may lie empty between t
 _LETTERS_ON_AN_AXIS = 24
 _LETTERS_IN_A_TITLE = 18
 _PLAIN: dict[str, Any] = {"color": "black", "linewidth": 0.7, "linestyle": (0, (4, 2))}
-_RING: dict[str, Any] = {"marker": "o", "linestyle": "none", "color": "black", "mfc": "none", "ms": 7.5, "mew": 0.6}
-_CROSS: dict[str, Any] = {"marker": "x", "linestyle": "none", "color": "black", "ms": 4.5, "mew": 1.1}
+RING: dict[str, Any] = {"marker": "o", "linestyle": "none", "color": "black", "mfc": "none", "ms": 7.5, "mew": 0.6}
+CROSS: dict[str, Any] = {"marker": "x", "linestyle": "none", "color": "black", "ms": 4.5, "mew": 1.1}
 
 
 def draw(results: Results, task: str, looks: Looks) -> Iterator[canvas.Picture]:
@@ -55,13 +55,13 @@ def _method(results: Results, task: str, rows: pd.DataFrame, look: Look) -> canv
         if column >= len(metrics):
             axes.remove()
             continue
-        points = rows.assign(x=_positions(axes, values[name]), line=_line_labels(settings, name, varied))
+        points = rows.assign(x=positions(axes, values[name]), line=_line_labels(settings, name, varied))
         entries |= _panel(axes, points, metrics[column], look, labelled)
         if plain is not None and _is_comparable(results, rows, plain, metrics[column]):
             axes.axhline(plain[metrics[column].name].mean() * names.scale(metrics[column]), **_PLAIN)
         axes.set_xlabel(canvas.shortened(names.parameter(name, settings[0])))
         axes.set_title(canvas.wrapped(_title(metrics[column]), 22), fontsize=8.5)
-    marks = {"Selected": (bool(rows["selected"].any()), _RING), "Diverged": (bool(rows["diverged"].any()), _CROSS)}
+    marks = {"Selected": (bool(rows["selected"].any()), RING), "Diverged": (bool(rows["diverged"].any()), CROSS)}
     marks["Plain ERM"] = (plain is not None, _PLAIN)
     canvas.legend(figure, [*entries.items(), *((label, canvas.key(**m)) for label, (on, m) in marks.items() if on)])
     caption = "" if labelled else "Each line joins settings that agree on the other axes."
@@ -111,9 +111,9 @@ def _panel(axes: Axes, points: pd.DataFrame, metric: MetricColumn, look: Look, l
         lower, upper = points["mean"] - points["std"], points["mean"] + points["std"]
         axes.vlines(points["x"], lower, upper, color=look.colour, linewidth=0.7, alpha=0.6)
     selected, diverged = points[points["selected"] > 0], points[points["diverged"] > 0]
-    axes.plot(selected["x"], selected["mean"], **_RING)
+    axes.plot(selected["x"], selected["mean"], **RING)
     top: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "clip_on": False, "in_layout": False}
-    axes.plot(diverged["x"], [0.98] * len(diverged), **top, **_CROSS)
+    axes.plot(diverged["x"], [0.98] * len(diverged), **top, **CROSS)
     axes.margins(y=0.15 if len(diverged) else 0.1)
     if scales.is_wide(points["mean"]):
         scales.logarithmic(axes.yaxis, scales.decades(points["mean"]))
@@ -123,7 +123,7 @@ def _panel(axes: Axes, points: pd.DataFrame, metric: MetricColumn, look: Look, l
     return entries
 
 
-def _positions(axes: Axes, values: Sequence[Any]) -> list[float]:
+def positions(axes: Axes, values: Sequence[Any]) -> list[float]:
     """Sets up the x axis, and returns each value's position: on a linear or log scale, or else equally spaced."""
     distinct = list({repr(value): value for value in values}.values())
     if all(isinstance(value, int | float) and not isinstance(value, bool) for value in distinct):

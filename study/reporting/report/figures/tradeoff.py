@@ -48,6 +48,8 @@ def draw(results: Results, task: str, looks: Looks) -> Iterator[canvas.Picture]:
         "markers are the settings' means, filled if on the Pareto front of all the metrics. The line is the front of "
         "a panel's two. It is drawn from test results, so do not select from it."
     )
+    if results.fresh_seeds:
+        caption += " A confirmed winner's large marker is from the fresh seeds, and all others from the search's."
     if warning:
         caption += " Markers are filled by the front of their own loss, and a panel with losses has no line."
     if hidden:

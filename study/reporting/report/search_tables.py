@@ -1,0 +1,78 @@
+"""The tables of a search: its winners before and after their confirmation, and what fewer draws would have found."""
+
+from dataclasses import replace
+
+import pandas as pd
+
+from study.analysis import draws, headline
+from study.core.columns import MetricColumn
+from study.reporting.report import caveats, columns, names, numerals
+from study.reporting.report.results import Results
+from study.reporting.report.table import Table, words
+
+_METHOD = ["task", "method"]
+
+
+def confirmation(results: Results) -> Table | None:
+    fresh = results.testable(results.choices)
+    if not results.fresh_seeds or fresh.empty:
+        return None
+    firsts = fresh.drop_duplicates(_METHOD).reset_index(drop=True)
+    winners = [results.trials[trial_id].setting for trial_id in firsts["trial_id"]]
+    data = firsts[_METHOD].assign(setting=[names.as_written(winner.values) for winner in winners])
+    shown = [*columns.tasks(results, data), columns.methods(results, data)]
+    shown.append(words("Winner", [names.setting(winner) for winner in winners]))
+    for metric in _metrics(results):
+        for prefix, where, rows in (("search_", "search", results.selection.search_choices), ("", "fresh", fresh)):
+            spread = rows.groupby(_METHOD)[metric.name].agg(["mean", "std"]).add_prefix(f"{metric.name}_")
+            heading = f"{names.brief_heading(metric)}, {where}"
+            shown += columns.estimates(firsts[_METHOD].join(spread, on=_METHOD), metric, heading)
+            data = data.join(spread.add_prefix(prefix), on=_METHOD)
+    caption = (
+        "Each confirmed winner on the seeds that chose it, and on the fresh ones. Mean ± sample standard deviation. "
+        "What it loses on validation estimates the winner's curse, along with the noise of both sets of seeds."
+    )
+    warnings = caveats.test_losses(results)
+    return Table(
+        name="confirmation", caption=caption, data=data, columns=shown, groups=list(data["task"]), warnings=warnings
+    )
+
+
+def budget(results: Results) -> Table | None:
+    parts = [curve for task in results.tasks for curve in curves(results, task)[1].values()]
+    if not parts:
+        return None
+    data = pd.concat(parts, ignore_index=True)
+    shown = [*columns.tasks(results, data), columns.methods(results, data), words("Draws", list(data["draws"]), True)]
+    for metric in (each for each in _metrics(results) if each.name in data):
+        values = data[metric.name] * names.scale(metric)
+        places = numerals.decimals(values, []) + 1
+        shown.append(words(names.brief_heading(metric), [numerals.fixed(value, places) for value in values], True))
+    if data["no_winner"].any():
+        shown.append(words("No winner (%)", [numerals.fixed(100 * share, 1) for share in data["no_winner"]], True))
+    return Table(
+        name="budget",
+        caption=(
+            "The winner among so many of the quasi-random draws, averaged over every subset of that size, on the "
+            "search's seeds. A subset in which every draw diverged has no winner, and is left out of the means."
+        ),
+        data=data,
+        columns=shown,
+        groups=list(zip(data["task"], data["method"], strict=True)),
+        warnings=caveats.test_losses(results),
+    )
+
+
+def curves(results: Results, task: str) -> tuple[list[MetricColumn], dict[str, pd.DataFrame]]:
+    """The rule's metric and its test counterpart, and each method's budget curve in them."""
+    own = replace(results.plan, trials=tuple(trial for trial in results.plan.trials if trial.setting.task == task))
+    metrics = [results.selected_on, *headline.counterparts(own, own.rule)]
+    found = {}
+    for each in (each for each in results.draws if each.task == task and len(each.rows)):
+        curve = draws.budget_curve(results.plan, each, [metric.name for metric in metrics])
+        found[each.method] = curve.assign(task=task, method=each.method)[[*_METHOD, *curve.columns]]
+    return metrics, found
+
+
+def _metrics(results: Results) -> list[MetricColumn]:
+    return [results.selected_on, *headline.counterparts(results.plan, results.plan.rule)]
