@@ -10,6 +10,7 @@ import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -54,6 +55,28 @@ def release(folder: Path) -> None:
         seconds[tree].append(_timed(arguments, environment=os.environ | {"PYTHONPATH": str(tree)}).seconds)
     now, before = (sum(each) / len(each) for each in seconds.values())
     print(f"the demo: {now:.1f} s, release {commit} {before:.1f} s: {now / before:.2f} times as long")
+
+
+def stages(folder: Path) -> None:
+    """The search `fair-demo`, in turns with its own trials as one list."""
+    seconds: dict[bool, list[float]] = {True: [], False: []}
+    folders = [str(folder / str(turn)) for turn in range(4)]
+    for own, in_stages in zip(folders, (True, False, False, True), strict=True):
+        module = ["study"] if in_stages else ["benchmarks.studies.one_list", folders[0]]
+        seconds[in_stages].append(_timed(["-m", *module, "run", "fair-demo", "--dir", own]).seconds)
+        if _trained(own) != _trained(folders[0]):
+            raise RuntimeError("the two sides did not train the same")
+    staged, listed = (sum(each) / len(each) for each in seconds.values())
+    print(
+        f"{len(_trained(folders[0]))} trainings in stages: {staged:.1f} s, as one list {listed:.1f} s: "
+        f"{staged / listed:.2f} times as long (target: at most 1.25)"
+    )
+
+
+def _trained(folder: str) -> dict[str, list[Any]]:
+    """Each training's curve of norms, once for every attempt."""
+    store = Store.open(folder)
+    return {each: [record.history["norm"] for record in store.records(each)] for each in store.trainings()}
 
 
 def scaling(folder: Path) -> None:
