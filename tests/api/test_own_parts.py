@@ -41,8 +41,8 @@ select: {metric: val_balanced_acc}
 def folder(tmp_path_factory, shared_ray):
     """Trained for three epochs, and extended to five."""
     folder = tmp_path_factory.mktemp("own")
-    (folder / "criteria.py").write_text(BLOCKS[0])
-    (folder / "study.py").write_text("import torch\n" + "\n".join(BLOCKS[1:4]))
+    (folder / "criteria.py").write_text("\n".join(BLOCKS[:2]))
+    (folder / "study.py").write_text("import torch\n" + "\n".join(BLOCKS[2:5]))
     (folder / "own.yaml").write_text(OWN)
     for epochs in (3, 5):
         study.run(folder / "own.yaml", folder / "out", set={"epochs": epochs}, progress=False)

@@ -201,7 +201,8 @@ def test_every_built_in_criterion_trains(folder):
     assert (trials["status"] == "complete").all()
     assert trials["norm"].nunique() == len(methods)
     # The variantile only asks that the losses be equal, and the quantile learns from one example a batch.
-    assert (trials.drop(["variantile", "quantile"])["val_acc"] > 0.7).all()
+    assert (trials.drop(["variantile", "quantile", "irm"])["val_acc"] > 0.7).all()
+    assert trials["val_acc"]["irm"] > 0.5  # its groups here are the classes, so its penalty works against learning
     assert list(folder.glob("trainings/*/*.checkpoint.*")) == []
 
 
