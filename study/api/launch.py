@@ -23,9 +23,10 @@ from study.store.lease import DRIVER, Lease
 from study.store.store import Store
 from study.store.watcher import Watcher
 from study.tracking import address as tracking_address
-from study.tracking.writer import Writer
+from study.tracking.writer import Process, Writer, started_early
 
 if TYPE_CHECKING:
+    from search_spaces.loader import SearchSpace
     from study.execution.packs import Prepared
     from study.planning.preview import Preview
 
@@ -55,9 +56,17 @@ def run(
         InputError: The input is wrong. Nothing was changed.
         KeyboardInterrupt: The study was interrupted, and has saved its work. The same call goes on with it.
     """
+    space, store = open_study(file, dir, set)
+    store.exists()  # refuses a wrong folder before anything starts
+    with started_early(store, tracking_uri) as writer:
+        return _run(*_prepare(space, store), address, tracking_uri, progress, writer)
+
+
+def _run(
+    prepared: Prepared, watcher: Watcher, address: str | None, tracking_uri: str | None, progress: bool, writer: Process
+) -> Study:
     from study.reporting.progress import Progress
 
-    prepared, watcher = _prepare(file, dir, set)
     store = watcher.store
     uri = tracking_address.of_store(store, tracking_uri)
     reasons = missing.reasons(prepared, store, watcher.outcomes())
@@ -80,7 +89,7 @@ def run(
             capacity = cluster.capacity(prepared.plan.resources)
             nodes.check_all(capacity.nodes, store.location, lease.token)
         store.save_plan(prepared.plan)
-        held.enter_context(Writer(store, uri, shlex.join(sync)))
+        held.enter_context(Writer(store, uri, shlex.join(sync), writer))
         if reasons:
             prepared = driver.train(prepared, watcher, lease, capacity, shown)
         if prepared.plan.keep != "all":
@@ -96,7 +105,7 @@ def plan(
 
     With `estimate`, a few steps are timed, and the result has the time, memory and disk that the study will take.
     """
-    prepared, watcher = _prepare(file, dir, set)
+    prepared, watcher = _prepare(*open_study(file, dir, set))
     store = watcher.store
     reasons = missing.reasons(prepared, store, watcher.outcomes())
     _mention_evaluate(reasons)
@@ -108,8 +117,7 @@ def plan(
     return preview(prepared.plan, store.location, reasons, measure(prepared, reasons) if estimate else None)
 
 
-def _prepare(file: StudyFile, dir: str | os.PathLike[str] | None, changes: Overrides) -> tuple[Prepared, Watcher]:
-    space, store = open_study(file, dir, changes)
+def _prepare(space: SearchSpace, store: Store) -> tuple[Prepared, Watcher]:
     store.exists()  # refuses a wrong folder before torch is imported
 
     from study.planning.planner import prepare

@@ -1,6 +1,7 @@
 """MLflow's SQLite file: it is made atomically, and the study's own is set aside and made again if it is damaged."""
 
 import contextlib
+import functools
 import itertools
 import logging
 import sqlite3
@@ -64,11 +65,16 @@ def follow_move(path: Path, experiment_id: str, old: str, new: str) -> None:
         connection.execute("UPDATE experiments SET artifact_location = ? WHERE experiment_id = ?", (new, experiment_id))
 
 
-def _make(path: Path, damage: str | None) -> None:
+@functools.cache
+def empty() -> bytes:
     """MLflow's migrations take seconds and cannot go on after an interruption, so they run on a file elsewhere."""
     with tempfile.TemporaryDirectory() as folder:
         _client(Path(folder, "mlflow.db"))
-        content = Path(folder, "mlflow.db").read_bytes()
+        return Path(folder, "mlflow.db").read_bytes()
+
+
+def _make(path: Path, damage: str | None) -> None:
+    content = empty()
     aside = _set_aside(path, _JOURNALS if damage is None else ("", *_JOURNALS))
     if damage is not None:
         log.warning(

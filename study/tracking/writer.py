@@ -15,35 +15,55 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
 
 from study.store.store import Store
 from study.tracking import address
 
+NEW_DATABASE = "--new-database"
 _SILENCE_SECONDS = 90.0
 log = logging.getLogger(__name__)
+
+
+Process = subprocess.Popen[str]
+
+
+@contextlib.contextmanager
+def started_early(store: Store, tracking_uri: str | None) -> Iterator[Process]:
+    """A process for a `Writer`, which gets ready while the study is planned. Until then it changes nothing."""
+    is_new = tracking_uri is None and store.files.folder is not None and not (store.files.folder / "mlflow.db").exists()
+    with _start([NEW_DATABASE] if is_new else []) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()  # one that had a `Writer` has ended already
+
+
+def _start(arguments: list[str]) -> Process:
+    return subprocess.Popen(
+        [sys.executable, "-m", "study.tracking.writer_process", *arguments],
+        cwd=Path(__file__).parents[2],  # so that it finds this package, and no study.py of the user's
+        env=os.environ | address.environment() | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        text=True,
+        start_new_session=True,  # Ctrl-C is for the driver
+    )
 
 
 class Writer:
     """Leaving the `with` block waits until MLflow is up to date. After an exception, only until runs are closed."""
 
-    def __init__(self, store: Store, uri: str, sync_command: str) -> None:
+    def __init__(self, store: Store, uri: str, sync_command: str, early: Process | None = None) -> None:
         self._request = json.dumps({"store": store.location, "uri": uri})  # not as arguments, which any user can see
-        self._sync_command = sync_command
+        self._sync_command, self._early = sync_command, early
         self._heard = time.monotonic()
 
     def __enter__(self) -> Self:
-        self._process = subprocess.Popen(
-            [sys.executable, "-m", "study.tracking.writer_process"],
-            cwd=Path(__file__).parents[2],  # so that it finds this package, and no study.py of the user's
-            env=os.environ | address.environment() | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            text=True,
-            start_new_session=True,  # Ctrl-C is for the driver
-        )
+        self._process = self._early or _start([])
         self._listener = threading.Thread(target=self._listen, daemon=True)
         self._listener.start()
         self._send(self._request)

@@ -15,9 +15,10 @@ from study.core.records import Outcome
 from study.store import lease
 from study.store.store import Store
 from study.store.watcher import Watcher
-from study.tracking import address, client
+from study.tracking import address, client, database
 from study.tracking.lease import WriterLease
 from study.tracking.mirror import Mirror
+from study.tracking.writer import NEW_DATABASE
 
 _PAUSE_SECONDS = 1.0
 _RETRY_SECONDS = 5.0
@@ -118,9 +119,14 @@ def _send(line: str) -> None:
 
 
 if __name__ == "__main__":
+    if NEW_DATABASE in sys.argv:
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that its temporary folder is removed
+        database.empty()
     # Slurm and Ray Jobs signal every process of a job. This one ends when the driver does.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     logging.getLogger("study.tracking").addHandler(_ToDriver())
-    request = json.loads(sys.stdin.readline())
+    if not (line := sys.stdin.readline()):  # the launch was refused
+        os._exit(1)
+    request = json.loads(line)
     # Without the interpreter's clean-up, which takes a second once MLflow is imported.
     os._exit(0 if Copier(Store(request["store"]), request["uri"]).run() else 1)

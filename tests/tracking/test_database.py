@@ -117,6 +117,7 @@ def test_an_interruption_in_the_migrations_leaves_no_database(tmp_path, command,
         raise KeyboardInterrupt
 
     make_store(tmp_path, ONE)
+    database.empty.cache_clear()
     monkeypatch.setattr(utils, "_upgrade_db", interrupt)
     assert command("sync", tmp_path).code == 130
     assert {path.name for path in tmp_path.glob("mlflow.db*")} <= {"mlflow.db.lock"}
