@@ -85,7 +85,10 @@ def test_the_loaded_models_give_the_tables_numbers(done):
         assert chosen.test_worst_class_acc == pytest.approx(recalls.min())
         rows = by_class.classes[by_class.classes["trial_id"] == chosen.trial_id]
         assert rows["test_acc"].tolist() == pytest.approx(recalls) and rows["examples"].tolist() == [50, 50]
-    pd.testing.assert_frame_equal(by_class.trials, done.select().choices[by_class.trials.columns], check_dtype=False)
+        [f1] = by_class.trials.loc[by_class.trials["trial_id"] == chosen.trial_id, "test_f1"]
+        assert f1 == pytest.approx(metrics.f1_score(y, outputs.argmax(1)))
+    measured = by_class.trials.drop(columns="test_f1")
+    pd.testing.assert_frame_equal(measured, done.select().choices[measured.columns], check_dtype=False)
 
 
 def test_selection_on_a_class_metric(done):
