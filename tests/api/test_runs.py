@@ -201,8 +201,10 @@ def test_every_built_in_criterion_trains(folder):
     assert (trials["status"] == "complete").all()
     assert trials["norm"].nunique() == len(methods)
     # The variantile only asks that the losses be equal, and the quantile learns from one example a batch.
-    assert (trials.drop(["variantile", "quantile", "irm"])["val_acc"] > 0.7).all()
-    assert trials["val_acc"]["irm"] > 0.5  # its groups here are the classes, so its penalty works against learning
+    # IRM's groups here are the classes, and GCE learns little from an example that starts confidently wrong.
+    slow = ["irm", "gce"]
+    assert (trials.drop(["variantile", "quantile", *slow])["val_acc"] > 0.7).all()
+    assert (trials["val_acc"][slow] > 0.5).all()
     assert list(folder.glob("trainings/*/*.checkpoint.*")) == []
 
 
