@@ -12,9 +12,7 @@ _IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 _ROWS_AT_ONCE = 1000
 
 
-class Normalization(nn.Module):
-    """(x − mean) / std."""
-
+class _Moments(nn.Module):
     mean: Tensor
     std: Tensor
 
@@ -22,21 +20,17 @@ class Normalization(nn.Module):
         super().__init__()
         self.register_buffer("mean", mean.float())
         self.register_buffer("std", std.float())
+
+
+class Normalization(_Moments):
+    """(x − mean) / std."""
 
     def forward(self, inputs: Tensor) -> Tensor:
         return (inputs - self.mean).div_(self.std)
 
 
-class LabelScale(nn.Module):
+class LabelScale(_Moments):
     """From a model's outputs, which are in standard units, to the labels' own units."""
-
-    mean: Tensor
-    std: Tensor
-
-    def __init__(self, mean: Tensor, std: Tensor) -> None:
-        super().__init__()
-        self.register_buffer("mean", mean.float())
-        self.register_buffer("std", std.float())
 
     def forward(self, outputs: Tensor) -> Tensor:
         return outputs * self.std + self.mean

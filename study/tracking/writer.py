@@ -1,7 +1,7 @@
 """The process that copies a running study to MLflow, and the driver's handle on it.
 
 In a process of its own, MLflow can be slow, down or hung without blocking the driver, and it starts up while the
-workers do. It also outlives a driver that is killed, long enough to close that driver's runs.
+study is planned. It also outlives a driver that is killed, long enough to close that driver's runs.
 
 The driver sends a line of JSON, and then the word `finish`. If the input ends without that word, the writer closes
 the open runs and exits. It sends an empty line whenever it makes progress, and a line of JSON for each warning.
