@@ -5,6 +5,8 @@ import re
 TRAIN, VAL, TEST = "train", "val", "test"
 SPLITS = (TRAIN, VAL, TEST)
 GROUPS = "groups"  # the name of the examples' groups, among a split's extras and a metric's inputs
+ROWS = "rows"  # the extra that has each example's position in its file or array, from 0
+UNITS = "units"  # the extra that numbers the sets of examples that are kept together, such as one patient's visits
 
 
 def role(split: str) -> str:
