@@ -45,6 +45,12 @@ class Report(Section):
     columns: list[Annotated[str, Spelled]] | None = Field(
         None, min_length=1, description="The headline table's metrics, and the axes of the trade-off figure."
     )
+    baseline: Label | None = Field(
+        None, description="The method that the others are compared with. The default is plain ERM."
+    )
+    equivalent_within: dict[Annotated[str, Spelled], Annotated[Number, Field(gt=0)]] = Field(
+        {}, description="For a column such as test_acc, the largest difference that counts as none."
+    )
 
 
 class Search(Section):
