@@ -4,7 +4,7 @@ namespace: risksweep
 
 images:
   # The one line to edit: where you pushed the image. Names under .invalid never resolve.
-  - {name: risksweep, newName: registry.invalid/risksweep, newTag: 0.1.0}
+  - {name: risksweep, newName: registry.invalid/risksweep, newTag: 0.2.0}
 
 resources:
   - namespace.yaml
