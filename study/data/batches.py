@@ -27,6 +27,7 @@ class Pass(NamedTuple):
 
     Attributes:
         chunks: Yields the raw inputs in order, at most so many rows at a time.
+        extras: A value for each example: always `ROWS`, and `GROUPS` and `UNITS` if the data has them.
         splits: Each split's rows among these examples, or None if it is all of them.
     """
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from study.core.errors import InputError
-from study.core.splits import TEST, TRAIN, VAL
+from study.core.splits import ROWS, TEST, TRAIN, VAL
 from study.data import classes
 from study.data.checks import checked_split, to_examples
 from study.data.examples import Array, Examples, Split
@@ -29,6 +29,7 @@ def examples(arrays: Arrays, origin: object, options: ReadOptions, label: str | 
         arrays = {name: replace(split, y=labels[name]) for name, split in arrays.items()}
     if holds_out := TEST not in arrays:
         whole = checked_split(arrays[TRAIN], "", origin, options.regression, fewest=_FEWEST)
+        whole = replace(whole, extras={ROWS: np.arange(len(whole)), **whole.extras})
         test = held_out(whole.y, origin, options)
         arrays = {**arrays, TRAIN: whole.take(~test), TEST: whole.take(test)}
     else:

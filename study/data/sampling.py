@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from study.core.specification import Specification
-from study.core.splits import GROUPS, TRAIN, VAL
+from study.core.splits import GROUPS, ROWS, TRAIN, UNITS, VAL
 from study.data.augmentation import Augmentation
 from study.data.batches import Batch, Inputs, Pass
 from study.data.conditions import Conditions
@@ -25,6 +25,7 @@ class Sampler(ABC):
     """
 
     def __init__(self, splits: Mapping[str, Split[Any]], outputs: int, specification: Specification, seed: int) -> None:
+        splits = {name: _with_rows(split) for name, split in splits.items()}
         pool, conditions = splits[TRAIN], Conditions(**specification.data.treatment)
         self.device: torch.device = pool.y.device
         self.input_shape: tuple[int, ...] = tuple(pool.x.shape[1:])
@@ -47,6 +48,7 @@ class Sampler(ABC):
         if len(rows) < len(pool):  # a copy, so that evaluation spends no time on the rows that are left out
             pool, rows = pool.take(rows), torch.arange(len(rows), device=self.device)
         self._pool, self._train, self._validation = pool, rows[: len(train)], rows[len(train) :]
+        self._batch_extras = {name: values for name, values in pool.extras.items() if name not in (ROWS, UNITS)}
 
         self.training_size = len(train)
         self._batch_size = size if isinstance(size := specification.batch_size, int) else len(train)
@@ -81,7 +83,7 @@ class Sampler(ABC):
     def _batch(self, inputs: Inputs, rows: Tensor, sample: Tensor) -> Batch:
         if self._augmentation is not None:
             inputs = self._augmentation.apply(inputs, sample[:, 1:4])
-        extras = {name: values.index_select(0, rows) for name, values in self._pool.extras.items()}
+        extras = {name: values.index_select(0, rows) for name, values in self._batch_extras.items()}
         return Batch(inputs if self.keeps_types else inputs.float(), self._pool.y.index_select(0, rows), rows, extras)
 
     def _pass(self, examples: Split[Any], splits: Mapping[str, Tensor | None]) -> Pass:
@@ -92,3 +94,10 @@ class Sampler(ABC):
 
     def _placed(self, array: Array) -> Tensor:
         return torch.from_numpy(array).to(self.device)
+
+
+def _with_rows(split: Split[Any]) -> Split[Any]:
+    """A split that does not say where its examples came from is a whole file or array."""
+    if ROWS in split.extras:
+        return split
+    return replace(split, extras={**split.extras, ROWS: torch.arange(len(split), device=split.y.device)})

@@ -2,11 +2,14 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
 from study.core.specification import Data
+from study.data import own
 from study.data.examples import Split
+from study.data.options import ReadOptions
 from study.data.resident import Resident
 from tests.stored import SPECIFICATION
 
@@ -49,3 +52,16 @@ def test_the_passes_cover_every_split_once():
         (name, len(e.labels if rows is None else rows)) for e in source().passes() for name, rows in e.splits.items()
     ]
     assert sizes == [("train", 80), ("val", 20), ("test", 7), ("test_more", 5)]
+
+
+@pytest.mark.parametrize("conditions", [{}, {"subset": 50}, {"imbalance": 4}])
+@pytest.mark.parametrize("given", [(), ("val",), ("val", "test")])
+def test_each_example_is_measured_with_its_row_which_no_batch_fetches(conditions, given):
+    numbers = np.arange(200)
+    arrays = {name: Split(numbers[:, None], numbers % 2) for name in ("train", *given)}
+    data = Resident.of(own.examples(arrays, "rows", ReadOptions()), torch.device("cpu"))
+    batches = data.source(replace(SPECIFICATION, data=Data(name="rows", fingerprint="", treatment=conditions)), seed=1)
+    for each in batches.passes():
+        assert each.extras["rows"].dtype == torch.int64
+        assert each.extras["rows"].tolist() == torch.cat(list(each.chunks(1000)))[:, 0].tolist()
+    assert not batches.fetch(batches.samples(1)[0]).extras

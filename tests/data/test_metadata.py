@@ -43,7 +43,7 @@ def rows(examples):
     found = {}
     for name, split in examples.splits.items():
         for row, number in enumerate(split.x[:, 0, 0, 0].tolist()):
-            group = examples.groups[split.extras["groups"][row]] if split.extras else None
+            group = examples.groups[split.extras["groups"][row]] if "groups" in split.extras else None
             found[number] = (name, examples.classes[split.y[row]], group)
     return found
 

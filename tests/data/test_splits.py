@@ -100,7 +100,7 @@ def test_groups_and_further_splits_are_read_and_stay_out_of_the_identity(file, d
     with caplog.at_level(logging.INFO):
         trial, examples = planned(file(PLAIN | more, dataset))
     assert trial.id == plain.id and examples.groups == ("north", "south", "west", "east")
-    assert names(examples, "train") == SITES[:90].tolist() and not examples.splits["test"].extras
+    assert names(examples, "train") == SITES[:90].tolist() and "groups" not in examples.splits["test"].extras
     assert examples.group_fingerprints()["train"] == planned(file(PLAIN | {"g_train": np.arange(90) % 3}))[
         1
     ].group_fingerprints().get("train")

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from study.core.splits import TEST, TRAIN
+from study.core.splits import ROWS, TEST, TRAIN
 from study.data.built_in import adult, cifar, colored_mnist, downloads, idx, qsar, svhn
 from study.data.checks import to_examples
 from study.data.examples import Array, Examples, Split
@@ -22,9 +22,9 @@ def _digits(_: Path | None) -> Examples:
     # From scikit-learn's own file, because importing the package takes as long as the rest of planning.
     file = metadata.distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")
     rows = np.loadtxt(str(file), delimiter=",")
-    x, y = rows[:, :-1], rows[:, -1].astype(int)
-    cut = len(x) - _DIGITS_TEST_ROWS
-    return to_examples({TRAIN: Split(x[:cut], y[:cut]), TEST: Split(x[cut:], y[cut:])}, "digits")
+    whole = Split(rows[:, :-1], rows[:, -1].astype(int), {ROWS: np.arange(len(rows))})
+    cut = len(whole) - _DIGITS_TEST_ROWS
+    return to_examples({TRAIN: whole.take(slice(cut)), TEST: whole.take(slice(cut, None))}, "digits")
 
 
 def _fashion_mnist(root: Path | None) -> Examples:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from study.core.splits import GROUPS, TEST, TRAIN, VAL
+from study.core.splits import GROUPS, ROWS, TEST, TRAIN, VAL
 from study.data.examples import Array, Examples, Split
 
 _LABEL_FLIPS = 0.25
@@ -17,14 +17,16 @@ def splits(mnist: Examples, seed: int) -> dict[str, Split[Array]]:
     generator, images = np.random.RandomState(seed % 2**32), mnist.splits[TRAIN]
     cut = len(images) * 5 // 6
     return {
-        TRAIN: _coloured(images.take(generator.permutation(cut)), _TRAINING_COLOUR_FLIPS, generator),
-        TEST: _coloured(images.take(slice(cut, None)), _TEST_COLOUR_FLIPS, generator),
-        VAL: _coloured(mnist.splits[TEST], _TRAINING_COLOUR_FLIPS, generator),
+        TRAIN: _coloured(images, generator.permutation(cut), _TRAINING_COLOUR_FLIPS, generator),
+        TEST: _coloured(images, np.arange(cut, len(images)), _TEST_COLOUR_FLIPS, generator),
+        VAL: _coloured(mnist.splits[TEST], np.arange(len(mnist.splits[TEST])), _TRAINING_COLOUR_FLIPS, generator),
     }
 
 
-def _coloured(digits: Split[Array], colour_flips: tuple[float, ...], generator: np.random.RandomState) -> Split[Array]:
-    size = len(digits)
+def _coloured(
+    images: Split[Array], rows: Array, colour_flips: tuple[float, ...], generator: np.random.RandomState
+) -> Split[Array]:
+    digits, size = images.take(rows), len(rows)
     groups = np.arange(size) % len(colour_flips)
     labels = (digits.y < 5) ^ (generator.rand(size) < _LABEL_FLIPS)
     colours = labels ^ (generator.rand(size) < np.array(colour_flips)[groups])
@@ -32,4 +34,4 @@ def _coloured(digits: Split[Array], colour_flips: tuple[float, ...], generator: 
     x = np.zeros((size, 2, *grey.shape[1:]), np.float32)
     x[np.arange(size), colours.astype(int)] = grey
     names = np.array([f"colour wrong in {share:.0%}" for share in colour_flips])
-    return Split(x, labels.astype(np.int64), {GROUPS: names[groups]})
+    return Split(x, labels.astype(np.int64), {GROUPS: names[groups], ROWS: rows})

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from study.core.errors import InputError
-from study.core.splits import TEST, TRAIN, VAL
+from study.core.splits import ROWS, TEST, TRAIN, VAL
 from study.data.built_in import downloads
 from study.data.examples import Array, Split
 
@@ -20,7 +20,8 @@ def splits(root: Path | None, seed: int, outliers: float) -> dict[str, Split[Arr
     x, y = _read(root or downloads.default_root())
     generator = np.random.RandomState(seed % 2**32)
     parts = np.split(generator.permutation(len(x)), [int(0.8 * len(x)), int(0.9 * len(x))])
-    found = {name: Split(x[rows], y[rows]) for name, rows in zip((TRAIN, VAL, TEST), parts, strict=True)}
+    whole = Split(x, y, {ROWS: np.arange(len(x))})
+    found = {name: whole.take(rows) for name, rows in zip((TRAIN, VAL, TEST), parts, strict=True)}
     for labels in (found[TRAIN].y, found[VAL].y):
         count = int(outliers * len(labels))
         labels[:count] = generator.normal(_OUTLIER_MEAN, _OUTLIER_DEVIATION, (count, 1))
