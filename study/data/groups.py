@@ -74,8 +74,16 @@ def regrouped(examples: Examples, wanted: Sequence[str]) -> Examples:
         if ARRAYS not in wanted or GROUPS in split.extras:
             raw[name] = of_columns({each: _as_values(columns[each][0])[columns[each][1]] for each in wanted})
     positions, names = numbered(raw, "the data")
-    splits = {name: replace(examples.splits[name], extras={GROUPS: each}) for name, each in positions.items()}
-    return replace(examples, splits={**examples.splits, **splits}, groups=names)
+    return with_groups(examples, positions, names)
+
+
+def with_groups(examples: Examples, positions: Mapping[str, NDArray[np.int64]], names: tuple[str, ...]) -> Examples:
+    """`positions` and `names` are the result of `numbered`."""
+    splits = {
+        name: replace(split, extras={**split.extras, GROUPS: positions[name]}) if name in positions else split
+        for name, split in examples.splits.items()
+    }
+    return replace(examples, splits=splits, groups=names)
 
 
 def _as_values(names: Sequence[str]) -> NDArray[Any]:

@@ -31,6 +31,7 @@ class Metadata:
 
     place: str
     listed: set[Path]
+    rows: dict[Path, int]  # each image's position among the rows of the first table
     label_column: str | None
     labels: dict[Path, str] | None
     splits: dict[Path, str] | None
@@ -69,6 +70,7 @@ def read(folder: Path, images: Sequence[Path], options: ReadOptions) -> Metadata
     return Metadata(
         place=place,
         listed=listed,
+        rows=rows[files[0]],
         label_column=label,
         labels=column(label) if label else None,
         splits=column(options.split_column, _split) if options.split_column else None,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from study.core.errors import InputError
-from study.core.splits import GROUPS, TEST, TRAIN
+from study.core.splits import ROWS, TEST, TRAIN
 from study.data import groups, own
 from study.data.checks import to_examples
 from study.data.examples import Examples, Split
@@ -57,16 +57,14 @@ def read(path: Path, given: Mapping[str, Path], options: ReadOptions) -> Example
     positions, group_names = groups.numbered(
         {name: each for name, each in raw.items() if each is not None}, path, [c.values for c in grouping.values()]
     )
-    arrays = {
-        name: Split(encoding.encode(splits[name]), label_of[part][rows]) for name, (part, rows) in sources.items()
-    }
-    examples = to_examples(arrays, path, options.regression)
-    grouped = {name: replace(examples.splits[name], extras={GROUPS: each}) for name, each in positions.items()}
+    arrays = {}
+    for name, (part, rows) in sources.items():
+        in_file = files.get(part, files[TRAIN]).table.rows.searchsorted(parts[part].table.rows[rows])
+        arrays[name] = Split(encoding.encode(splits[name]), label_of[part][rows], {ROWS: in_file.astype(np.int64)})
+    examples = groups.with_groups(to_examples(arrays, path, options.regression), positions, group_names)
     examples = replace(
         examples,
-        splits={**examples.splits, **grouped},
         classes=tuple(found.classes[int(position)] for position in examples.classes),
-        groups=group_names,
         corrections=corrections([parts[name] for name in (TRAIN, TEST) if name in parts], columns, found, options),
         encoding=encoding.to_json(),
     )
