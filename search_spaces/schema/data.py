@@ -3,18 +3,43 @@
 import io
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from search_spaces.document import choices
 from search_spaces.schema.base import Number, Section, Spelled, Whole, spelling
-from search_spaces.schema.layout import Layout
+from search_spaces.schema.layout import AsList, Layout
 
 DATASETS = ("digits", "fashion_mnist", "mnist", "cifar10", "cifar100", "svhn", "colored_mnist", "qsar", "adult")
 _OWN_DATA_HINT = "or your own as ./mine.csv, ./mine.npz, ./folder or ./file.py:name"
-TABLE_KEYS = ("label", "ignore", "columns", "categorical", "numeric", "missing", "decimal", "encoding")
+TABLE_KEYS = (
+    "label",
+    "ignore",
+    "columns",
+    "categorical",
+    "numeric",
+    "missing",
+    "short_rows",
+    "recode",
+    "header",
+    "separator",
+    "sheet",
+    "formats",
+    "decimal",
+    "encoding",
+)
 IMAGE_KEYS = ("image_size", "metadata", "file_column", "stream")
-_OWN_DATA_KEYS = ("test", "test_fraction", "regression", "relabel", *TABLE_KEYS, *IMAGE_KEYS, "split_column")
-_AsList = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+_OWN_DATA_KEYS = (
+    "test",
+    "test_fraction",
+    "regression",
+    "relabel",
+    *TABLE_KEYS,
+    *IMAGE_KEYS,
+    "split_column",
+    "split_values",
+    "keep_together",
+    "order_by",
+)
 
 
 class Conditions(Section):
@@ -55,7 +80,23 @@ class Dataset(Conditions):
         return self
 
 
-class DataFiles(Dataset, Layout):
+class Format(Section):
+    """How one table is laid out in its file."""
+
+    header: Whole | None = Field(
+        None,
+        ge=0,
+        description="The number of the row above the examples, which names the columns unless columns does. 0 if "
+        "there is none.",
+    )
+    separator: Literal[",", ";", "\t", "|", " "] | None = Field(
+        None, description="What separates a text file's cells. A blank stands for any run of blanks."
+    )
+    sheet: str | None = Field(None, description="The workbook's sheet to read.")
+    decimal: Literal[".", ","] | None = Field(None, description="A CSV file's decimal mark, where it is in doubt.")
+
+
+class DataFiles(Dataset, Layout, Format):
     """A built-in data set by `name`, or your own by `path`."""
 
     name: Annotated[str | None, Spelled] = None
@@ -64,22 +105,29 @@ class DataFiles(Dataset, Layout):
     path: str | None = Field(None, description="A table (text, Excel or Parquet), an .npz file, or a folder of images.")
     test: str | None = Field(None, description="A second file or folder of the same kind, with the test split.")
     label: str | None = Field(None, description="A table's column to predict, if not label, target, class or y.")
-    ignore: Annotated[list[str], _AsList] = Field([], description="A table's columns that are not features.")
+    ignore: Annotated[list[str], AsList] = Field([], description="A table's columns that are not features.")
     columns: list[str] = Field([], description="The names of a table's columns, in order, if it has no header.")
-    categorical: Annotated[list[str], _AsList] = Field(
+    categorical: Annotated[list[str], AsList] = Field(
         [], description="A table's columns that hold categories, although they look like numbers or dates."
-    )
-    numeric: Annotated[list[str], _AsList] = Field(
-        [], description="A table's columns that hold quantities, although they look like row numbers or codes."
     )
     missing: Annotated[Literal["refuse", "impute"], Spelled] = Field(
         "refuse", description="Whether gaps in a table's features are refused, or are filled and marked."
     )
-    relabel: dict[str, str] = Field({}, description="New names for labels, in every split. Several may get one name.")
-    decimal: Literal[".", ","] | None = Field(None, description="A CSV file's decimal mark, where it is in doubt.")
+    short_rows: Annotated[Literal["refuse", "pad"], Spelled] = Field(
+        "refuse", description="Under missing: impute, whether a row with too few cells lacks its last ones."
+    )
+    recode: dict[str, dict[str, str]] = Field(
+        {}, description="New spellings of a column's values, in every split, as in {sex: {male: Male}}."
+    )
+    formats: dict[str, Format] = Field(
+        {}, description="header, separator, sheet and decimal for the files of other splits, as in {test: {header: 2}}."
+    )
     encoding: str | None = Field(None, description="A CSV file's encoding, such as cp1252, if it is not UTF-8.")
     split_column: str | None = Field(None, description="The column that says train, val, test, test_2024 and so on.")
-    metadata: Annotated[list[str], _AsList] = Field(
+    split_values: dict[str, str] = Field(
+        {}, description="The split that each value of the split_column means, as in {1: train, 0: test}."
+    )
+    metadata: Annotated[list[str], AsList] = Field(
         [], description="Tables with a row for each image. The default is metadata.csv in the folder."
     )
     file_column: str | None = Field(None, description="Their column of the images' files, where that is in doubt.")
@@ -110,13 +158,6 @@ class DataFiles(Dataset, Layout):
         if len(names) == 1:
             raise ValueError("name every column, with commas between the names, as in [age, height, label]")
         return names
-
-    @field_validator("relabel", mode="before")
-    @classmethod
-    def _booleans_to_text(cls, names: Any) -> Any:
-        if not isinstance(names, dict):
-            return names
-        return {old: str(new).lower() if isinstance(new, bool) else new for old, new in names.items()}
 
     @field_validator("image_size", mode="before")
     @classmethod

@@ -1,14 +1,16 @@
 """The keys of `dataset` that say how it is divided into splits and groups."""
 
 import re
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator
 
 from search_spaces.schema.base import Section, is_reference
 
 _SPLIT_NAME = re.compile(r"(val|test)(_[a-z0-9]+)+")
 _SPLIT_FORMS = "write a path, {corruption: noise, severity: 3}, or ./file.py:name"
+_UNIT_FORMS = "name a column, or a part of one as in {column: name, pattern: 'S[0-9]+'}, or write false"
+AsList = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 
 
 class Layout(Section):
@@ -23,6 +25,21 @@ class Layout(Section):
     group: list[str] = Field(
         [], description="The columns whose combinations are the groups. class is the label, and g the arrays g_SPLIT."
     )
+    keep_together: list[str | dict[str, str]] | Literal[False] | None = Field(
+        None,
+        description="The column whose rows with one value stay in one split, such as patient_id. false says that the "
+        "rows are independent. By default, a repeating identifier and repeated rows are kept together.",
+    )
+    order_by: str | Literal[False] | None = Field(
+        None, description="The column of times: the latest rows test, and those before them validate. false: at random."
+    )
+    numeric: Annotated[list[str], AsList] = Field(
+        [], description="Columns that hold quantities, although they look like row numbers, codes or the label."
+    )
+    relabel: dict[str, str | None] = Field(
+        {},
+        description="New names for labels, in every split. Several may get one. null leaves those examples out.",
+    )
     per_seed: bool = Field(False, description="Whether a data function gets each trial's seed.")
     channels_last: bool | None = Field(
         None, description="Whether arrays of images have the shape (examples, height, width, channels)."
@@ -34,6 +51,31 @@ class Layout(Section):
         if value is None or isinstance(value, str) or (isinstance(value, float) and 0 < value < 1):
             return value
         raise ValueError(f"must be a file, a folder, or a share between 0 and 1 such as 0.1, not {value!r}")
+
+    @field_validator(
+        "keep_together",
+        mode="plain",
+        json_schema_input_type=list[str | dict[str, str]] | dict[str, str] | str | Literal[False],
+    )
+    @classmethod
+    def _units(cls, value: Any) -> Any:
+        if value is None or value is False:
+            return value
+        return [_unit(each) for each in (value if isinstance(value, list) else [value])] or False
+
+    @field_validator("order_by", mode="plain", json_schema_input_type=str | Literal[False])
+    @classmethod
+    def _times(cls, value: Any) -> Any:
+        if value is True or not isinstance(value, str | int | None):
+            raise ValueError(f"cannot be {value!r}: name the column of times, or write row or false")
+        return value if value is None or value is False else str(value)
+
+    @field_validator("relabel", mode="before")
+    @classmethod
+    def _booleans_to_text(cls, names: Any) -> Any:
+        if not isinstance(names, dict):
+            return names
+        return {old: str(new).lower() if isinstance(new, bool) else new for old, new in names.items()}
 
     @field_validator("group", mode="plain", json_schema_input_type=list[str] | str)
     @classmethod
@@ -64,6 +106,18 @@ class Layout(Section):
                 if found.setdefault(each, keys) is not keys:
                     raise ValueError(f"two splits would be called {each}: rename one")
         return found
+
+
+def _unit(written: Any) -> str | dict[str, str]:
+    if isinstance(written, str | int) and not isinstance(written, bool):
+        return str(written)
+    if not isinstance(written, dict) or written.keys() != {"column", "pattern"}:
+        raise ValueError(f"cannot be {written!r}: {_UNIT_FORMS}")
+    try:
+        re.compile(str(written["pattern"]))
+    except re.error as error:
+        raise ValueError(f"its pattern is no regular expression ({error}): correct it") from None
+    return {name: str(value) for name, value in written.items()}
 
 
 def _source(name: str, source: Any) -> dict[str, Any]:

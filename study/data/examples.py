@@ -59,6 +59,8 @@ class Examples:
     groups: tuple[str, ...] = ()
     corrections: tuple[str, ...] = ()
     encoding: Mapping[str, Any] | None = None  # how a table's columns became `x`: see `tabular.Encoding`
+    decided: Mapping[str, Any] = field(default_factory=dict)  # what the reader chose, as keys of `dataset`
+    remarks: tuple[str, ...] = ()  # sentences that a reader of the results must know, such as a possible leak
 
     @property
     def input_shape(self) -> tuple[int, ...]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from study.core.splits import VAL
 
@@ -19,8 +19,9 @@ class ReadOptions:
     """
 
     rules: int = RULES
+    rerun: bool = False  # whether a stored study's data is being found again: then nothing is guessed or doubted
     pad: int | None = None
-    regression: bool = False
+    regression: bool | None = None  # None if the study file does not say
     test: str | None = None  # relative to the folder that holds the data, so that the two can move together
     test_fraction: float | None = None
     label: str | None = None
@@ -29,7 +30,13 @@ class ReadOptions:
     categorical: Sequence[str] = ()
     numeric: Sequence[str] = ()
     missing: str = "refuse"
-    relabel: Mapping[str, str] = field(default_factory=dict)
+    short_rows: str = "refuse"
+    relabel: Mapping[str, str | None] = field(default_factory=dict)  # None leaves those examples out
+    recode: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    header: int | None = None
+    separator: str | None = None
+    sheet: str | None = None
+    formats: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     decimal: str | None = None
     encoding: str | None = None
     image_size: Sequence[int] | None = None
@@ -38,6 +45,9 @@ class ReadOptions:
     metadata: Sequence[str] = ()
     file_column: str | None = None
     split_column: str | None = None
+    split_values: Mapping[str, str] = field(default_factory=dict)
+    keep_together: Sequence[str | Mapping[str, str]] | Literal[False] | None = None  # None: the reader decides
+    order_by: str | Literal[False] | None = None
     group: Sequence[str] = ()
     per_seed: bool = False
     seed: int | None = None  # the trial's, under `per_seed`

@@ -1,5 +1,6 @@
 """Chooses the reader for a data set, and finds a stored study's data again."""
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -77,6 +78,7 @@ def find_again(data: Data, path: Path | None = None, loader_workers: int = 0) ->
     A data function is the study's own code: the caller has made sure that it is trusted.
     """
     cure = "give the place of the original data with --data"
+    is_moved = path is not None
     if path is None and data.path is not None and Path(data.path).exists():
         path = Path(data.path)
     if path is not None and not path.exists():
@@ -86,8 +88,8 @@ def find_again(data: Data, path: Path | None = None, loader_workers: int = 0) ->
     if path is not None and data.name == FUNCTION and not path.is_dir():
         path = path.parent
     try:
-        options = ReadOptions(**data.parameters, rules=data.rules, loader_workers=loader_workers)
-        examples = read(data.name, path, options, data.plugin, data.corruption_plugins)
+        options = ReadOptions(**data.parameters, rules=data.rules, rerun=True, loader_workers=loader_workers)
+        examples = _read_again(data, path, options, is_moved)
     except InputError as error:
         if path is None and data.name == FUNCTION:
             raise InputError(f"{error}\nIt was run in {data.path}, which is gone: {cure}") from None
@@ -107,6 +109,17 @@ def find_again(data: Data, path: Path | None = None, loader_workers: int = 0) ->
     return examples
 
 
+def _read_again(data: Data, path: Path | None, options: ReadOptions, is_moved: bool) -> Examples:
+    """A copy of a table may have been saved in another format, which the stored keys do not describe."""
+    if is_moved and data.name == "table":
+        with contextlib.suppress(InputError):
+            examples = read(data.name, path, options, data.plugin, data.corruption_plugins)
+            if examples.fingerprint() == data.fingerprint:
+                return examples
+        options = replace(options, header=None, separator=None, sheet=None, decimal=None, formats={})
+    return read(data.name, path, options, data.plugin, data.corruption_plugins)
+
+
 def _read(name: str, path: Path | None, options: ReadOptions, plugin: Plugin | None) -> Examples:
     # Each reader is imported only when needed: Pillow, for one, may be missing from a bare GPU image.
     if name in built_in.TABLES:
@@ -117,7 +130,7 @@ def _read(name: str, path: Path | None, options: ReadOptions, plugin: Plugin | N
         splits = npz.with_files(
             built_in.BY_SEED[name](path, options), _given(name, Path(), "npz", options), name, options
         )
-        examples = to_examples(splits, name, options.regression)
+        examples = to_examples(splits, name, bool(options.regression))
     elif plugin is not None:
         from study.data import function
 

@@ -19,7 +19,8 @@ from study.planning.binder import Binder
 _ONLY_FOR = {
     **dict.fromkeys(schema.TABLE_KEYS, ("table",)),
     **dict.fromkeys(schema.IMAGE_KEYS, ("images",)),
-    **dict.fromkeys(("label", "encoding", "split_column"), ("table", "images")),
+    **dict.fromkeys(("label", "encoding", "split_column", "split_values"), ("table", "images")),
+    "numeric": ("table", "npz"),
     "channels_last": ("npz",),
     "regression": ("table", "npz"),
 }
@@ -46,6 +47,8 @@ class DataKeys:
         dataset = self.recipe.dataset
         data, layout = (self._files(dataset), dataset) if isinstance(dataset, schema.DataFiles) else self._function()
         parameters = data.parameters | _read_options(layout, schema.Layout)
+        if "regression" in dataset.model_fields_set and dataset.name not in schema.DATASETS:
+            parameters["regression"] = dataset.regression  # false is not the same as saying nothing
         share = parameters.pop("validation") if isinstance(layout.validation, float) else None
         return self._with_corruptions(self._with_paths(replace(data, parameters=parameters))), share
 

@@ -71,19 +71,21 @@ class Datasets:
 
         if not data.parameters.get("per_seed"):
             return BoundData(treated(data))
-        by_seed, count = {}, len(self._read)
+        by_seed = {}
         for seed in self._seeds:
             by_seed[seed] = treated(replace(data, parameters=data.parameters | {"seed": seed}))
             require_room(sum(each.nbytes for each in self.examples.values()), "the seeds' data", "use fewer seeds")
         fingerprints = [each.fingerprint for each in by_seed.values()]
-        if len(fingerprints) > 1 and len(set(fingerprints)) == 1 and len(self._read) > count:
-            log.warning(
-                "%s gives the same data for every seed: is its seed used?",
-                data.parameters.get(readers.FUNCTION, data.name),
+        if len(by_seed) > 1 and len({each.key for each in by_seed.values()}) == 1:
+            origin = data.parameters.get(readers.FUNCTION, data.name)
+            raise InputError(
+                f"{origin} gives the same data for every seed: draw from its argument seed, as with "
+                "numpy.random.default_rng(seed), or remove per_seed"
             )
         first = by_seed[self._file.seeds[0]]
         splits = {name: digest([each.splits.get(name) for each in by_seed.values()]) for name in first.splits}
-        shared = replace(first, parameters=data.parameters, splits=splits, groups={}, variant=digest(splits))
+        shared_keys = {name: value for name, value in first.parameters.items() if name != "seed"}
+        shared = replace(first, parameters=shared_keys, splits=splits, groups={}, variant=digest(splits))
         return BoundData(replace(shared, fingerprint=digest(fingerprints)), by_seed)
 
     def _described(self, data: Data) -> Data:
@@ -98,6 +100,7 @@ class Datasets:
             splits, groups, stream = examples.split_fingerprints(), examples.group_fingerprints(), examples.stream
             self._read[known] = replace(
                 data,
+                parameters=data.parameters | dict(examples.decided),
                 fingerprint=fingerprint,
                 input_shape=list(examples.input_shape),
                 outputs=examples.outputs,
