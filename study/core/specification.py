@@ -72,6 +72,7 @@ class Data:
     splits: dict[str, str] = field(default_factory=dict)
     groups: dict[str, str] = field(default_factory=dict)
     variant: str = ""
+    numbering: str = ""  # a hash of the examples' rows and units, which stored outputs carry. Empty in formats 1 and 2
     plugin: Plugin | None = None  # the function that makes it, which is stored with the specification's plugins
     corruption_plugins: dict[str, Plugin] = field(default_factory=dict)  # by reference, and stored in the same way
 
@@ -97,7 +98,15 @@ class Data:
 
     def to_json(self) -> dict[str, Any]:
         """What format 1 lacked is left out at its default."""
-        added = {"rules": 1, "splits": {}, "groups": {}, "variant": "", "inputs": [], "streamed": False}
+        added = {
+            "rules": 1,
+            "splits": {},
+            "groups": {},
+            "variant": "",
+            "inputs": [],
+            "streamed": False,
+            "numbering": "",
+        }
         stored = {name: value for name, value in vars(self).items() if name not in ("plugin", "corruption_plugins")}
         stored["inputs"] = [[name, dtype, list(shape)] for name, dtype, shape in self.inputs]
         return {name: value for name, value in stored.items() if name not in added or value != added[name]}
