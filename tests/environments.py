@@ -13,6 +13,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 ROOT = Path(__file__).parents[1]
+BORROWED = ("torch", "torchvision")  # another torch would bring 4 GB of CUDA libraries
 
 
 def borrowing(folder):
@@ -24,20 +25,23 @@ def borrowing(folder):
     return folder / "bin" / "python"
 
 
-def oldest(package):
-    listed = map(Requirement, tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
-    return next(
-        bound.version for each in listed if each.name == package for bound in each.specifier if bound.operator == ">="
-    )
+def lower_bounds():
+    """The oldest version that `pyproject.toml` allows, of each dependency and of those of the extra `cluster`."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    listed = map(Requirement, [*project["dependencies"], *project["optional-dependencies"]["cluster"]])
+    return {each.name: bound.version for each in listed for bound in each.specifier if bound.operator == ">="}
 
 
 def install_oldest(folder, ray=None):
-    """With pip, because uv does not see what is borrowed, and would install torch again."""
-    pins = [f"ray=={ray or oldest('ray')}", f"mlflow=={oldest('mlflow')}"]
+    """Fails if the bounds cannot be installed together. With pip, because uv does not see what is borrowed."""
+    versions = lower_bounds() | ({"ray": ray} if ray else {})
+    if ray:  # a later Ray needs later versions of these
+        del versions["pyarrow"], versions["pydantic"]
+    pins = {name: f"{name}=={version}" for name, version in versions.items() if name not in BORROWED}
     install = [borrowing(folder), "-m", "pip", "install", "--no-warn-conflicts"]
-    subprocess.run([*install, *pins, "--editable", f"{ROOT}[cluster]"], check=True)
+    subprocess.run([*install, *pins.values(), "--editable", f"{ROOT}[cluster]"], check=True)
     if not all((folder / "bin" / command).exists() for command in ("ray", "mlflow")):  # a borrowed package has none
-        subprocess.run([*install, *pins, "--no-deps", "--ignore-installed"], check=True)
+        subprocess.run([*install, pins["ray"], pins["mlflow"], "--no-deps", "--ignore-installed"], check=True)
 
 
 if __name__ == "__main__":

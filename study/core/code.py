@@ -4,9 +4,11 @@ import functools
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
 from typing import Self
+
+WRITTEN = ""  # in place of the hash of a file that the plugin writes itself, such as a log or a cache
 
 
 def text_hash(text: str) -> str:
@@ -33,16 +35,27 @@ class Code:
         names: For each top-level name that an absolute import finds among them, the path of its file or folder.
         libraries: The version of each installed distribution that they import.
         reads: The hash of each other file that they say they read, by path. Such a file is not stored.
+        seen: The same for each file that they were seen to open. None if they have not been watched.
     """
 
     files: dict[str, str]
     names: dict[str, str] = field(default_factory=dict)
     libraries: dict[str, str] = field(default_factory=dict)
     reads: dict[str, str] = field(default_factory=dict)
+    seen: dict[str, str] | None = None
 
     @property
     def entry(self) -> str:
         return next(iter(self.files))
+
+    @property
+    def counted(self) -> dict[str, str]:
+        """The files that were seen, and that count as the source does."""
+        return {name: content for name, content in (self.seen or {}).items() if content != WRITTEN}
+
+    @functools.cached_property
+    def unwatched(self) -> "Code":
+        return replace(self, seen=None)
 
     def folder(self, entry_path: str) -> PurePath:
         """What the paths are relative to, if the plugin's own file is at `entry_path`."""
@@ -53,6 +66,7 @@ class Code:
         """Each file by its hash, and last a list of them by its own, so that a plan holds a shared file once."""
         hashes = {path: text_hash(source) for path, source in self.files.items()}
         reads = {"reads": self.reads} if self.reads else {}
+        reads |= {} if self.seen is None else {"seen": self.seen}
         listing = json.dumps({"files": hashes, "names": self.names, "libraries": self.libraries} | reads)
         return {hashes[path]: source for path, source in self.files.items()} | {text_hash(listing): listing}
 

@@ -2,7 +2,8 @@
 
 A secret is removed by its value. An address is taken apart where it enters the program, when it is still known where it
 begins and ends. Its secrets are then found in any text, however a library has quoted or encoded them. Only an address
-that never passed through here, such as one in a plugin's code, is recognised by its form.
+that never passed through here, such as one in a plugin's code, is recognised by its form. A secret that stands alone,
+as in `api_key: …`, is known by the name of its key.
 """
 
 import functools
@@ -10,15 +11,35 @@ import json
 import logging
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote, unquote_to_bytes
 
-_BLANK = "***"
+BLANK = "***"
 _SHORTEST = 6  # a shorter secret is removed only inside its address, as it would blank ordinary words and numbers
 _FOLD = r"(?:\\\n *\\?)?"  # YAML may break a quoted line anywhere
 _SECRET_NAME = r"[\w.-]*(?:password|passwd|pwd|secret|token|signature|credential|(?:api|access|secret)[_-]?key)"
 _SECRET_VARIABLE = re.compile(rf"{_SECRET_NAME}(?:_id)?(?<!^PWD)(?<!^OLDPWD)", re.IGNORECASE)
+
+# Of a key in a study file, or a variable in a plugin's source.
+_PASSWORD_NAME = r"password|passwd|pwd|passphrase"
+_CERTAIN_NAME = (
+    rf"{_PASSWORD_NAME}|secrets?|credentials?|authorization|(?:api|access|secret|private|auth|license)[_-]?keys?(?:_?id)?"
+    r"|(?:api|access|auth|bearer|hf|hub|refresh|secret|session)[_-]?tokens?"
+)
+_CERTAIN = re.compile(rf"(?:{_CERTAIN_NAME})$", re.IGNORECASE)
+_LIKELY = re.compile(r"(?:token|(?<![a-z])(?:auth|pass|pw|bearer|cookie))$", re.IGNORECASE)
+_OF_A_TOKENIZER = re.compile(r"(?:pad|[be]os|cls|sep|unk|mask|start|end|stop|special|class)_?token$", re.IGNORECASE)
+_RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])(?:[A-Za-z0-9+=-]{12,}|\S*[A-Za-z0-9]{20}\S*)")
+# As OpenAI, Anthropic, Hugging Face, GitHub, GitLab, Slack, Amazon and Google issue them.
+_ISSUED = re.compile(
+    r"\b(?:(?:sk-|hf_|gh[opsu]_|github_pat_|glpat-|xox[abp]-|AKIA|AIza)[\w-]*?(?=[a-z]*[A-Z0-9])[A-Za-z0-9]{16}[\w-]*)"
+)
+_ASSIGNED = re.compile(
+    rf"""((?:{_CERTAIN_NAME})['"]?[ \t]*[:=][ \t]*)(?!null\b|true\b|false\b|~)"""
+    r"""("[^"\n]*"|'[^'\n]*'|[^\s\[{&*|>#][^\s,}\]]*)""",
+    re.IGNORECASE,
+)
 
 # In a whole address. A user's name may hold an @ or a blank, and a password anything at all.
 _USER = r"[^\s/:\[]*(?: [^\s/:\[]+(?=:\S))?"
@@ -35,10 +56,10 @@ _BARE_HOST = re.compile(r"[^\s/:]+:\S.*@[A-Za-z]\w")  # in a study file this may
 
 # In running text.
 _FORMS = {
-    re.compile(r"(?<=://)([^\s/:\[]*):(?:\S*|(?!\d+\b).*? \S*)@"): rf"\1:{_BLANK}@",
-    re.compile(r"(?<=://)(\w[^\s/:]*/[^\s:]*):\S+@"): rf"\1:{_BLANK}@",
-    re.compile(r"\b(https?://)[^\s/:]+@"): rf"\1{_BLANK}@",
-    re.compile(rf"((?:[?&;]{_SECRET_NAME}|\bpassword|\bsecret_key|\btoken)=)[^\s&'\"]+", re.I): rf"\1{_BLANK}",
+    re.compile(r"(?<=://)([^\s/:\[]*):(?:\S*|(?!\d+\b).*? \S*)@"): rf"\1:{BLANK}@",
+    re.compile(r"(?<=://)(\w[^\s/:]*/[^\s:]*):\S+@"): rf"\1:{BLANK}@",
+    re.compile(r"\b(https?://)[^\s/:]+@"): rf"\1{BLANK}@",
+    re.compile(rf"((?:[?&;]{_SECRET_NAME}|\bpassword|\bsecret_key|\btoken)=)[^\s&'\"]+", re.I): rf"\1{BLANK}",
 }
 
 
@@ -61,9 +82,56 @@ def remember(address: str) -> str:
 
 
 def remember_all(data: Any) -> None:
-    """Remembers the addresses among the values of a study file, or of other JSON data."""
-    for text in filter(_is_address, _texts(data)):
-        remember(text)
+    """Remembers the secrets among the values of a study file, or of other JSON data."""
+    for names, value in _leaves(data, ()):
+        if is_secret(names, value) or may_be_secret(names, value):
+            remember_value(str(value))
+        elif isinstance(value, str) and _is_address(value):
+            remember(value)
+
+
+def remember_value(secret: str) -> None:
+    """For a secret that stands alone, or for a whole address."""
+    if _is_address(secret) and _secrets(secret):
+        remember(secret)
+    elif len(secret) >= _SHORTEST:
+        _redact_logs()
+        _remembered[_Secret(secret)] = None
+
+
+def has_secret_name(names: Sequence[str]) -> bool:
+    """`names` are the keys that lead to a value. All that stands under `credentials`, for example, is secret."""
+    return any(_CERTAIN.search(name) or _LIKELY.search(name) or name.lower().endswith("key") for name in names)
+
+
+def is_secret(names: Sequence[str], value: Any) -> bool:
+    if type(value) is int:
+        return bool(names and re.search(rf"(?:{_PASSWORD_NAME}|api_?key)$", names[-1], re.IGNORECASE))
+    if not isinstance(value, str) or not value or value.startswith(BLANK):
+        return False
+    return any(map(_CERTAIN.search, names)) or (has_secret_name(names) and bool(_ISSUED.fullmatch(value)))
+
+
+def may_be_secret(names: Sequence[str], value: Any) -> bool:
+    """For names such as `token` and `wandb_key`, where the value decides: `pad_token` and `label_key` hold words."""
+    if not isinstance(value, str) or not names or value.startswith(BLANK):
+        return False
+    name = next((each for each in reversed(names) if not each.isdecimal()), "")
+    if _LIKELY.search(name) and not _OF_A_TOKENIZER.search(name):
+        return len(value) >= _SHORTEST and value[0] not in "<["
+    return bool(_ISSUED.fullmatch(value) or (name.lower().endswith("key") and _RANDOM.fullmatch(value)))
+
+
+def line_with_secret(source: str) -> int | None:
+    """The first line of Python source that spells out a key or a password. A word such as "changeme" is none."""
+    known = [secret.value for secret in _in_environment() if _RANDOM.fullmatch(secret.value)]
+    for number, line in enumerate(source.splitlines(), 1):
+        quoted = [found[2][1:-1] for found in _ASSIGNED.finditer(line) if found[2][0] in "'\""]
+        passwords = re.findall(r"://[^\s/:]+:([^\s/@{}%$<>]+)@", line)
+        is_spelled = any(re.fullmatch(r"(?=.*\d)(?=.*[a-z])[^\s{}/.]{8,}", each) for each in (*quoted, *passwords))
+        if is_spelled or _ISSUED.search(line) or any(value in line for value in known):
+            return number
+    return None
 
 
 def redacted(text: object) -> str:
@@ -74,9 +142,13 @@ def redacted(text: object) -> str:
 
 
 def redacted_file(text: str) -> str:
-    """For a study file's text. Only addresses change, even if a password happens to equal some other word in it."""
+    """For a study file's text. The password of an address goes only there, even if it equals some other word."""
     comments = [found[1] for found in re.finditer(r"#.*?(\w+://.*)", text) if not is_ambiguous(found[1])]
-    return _by_form(_by_value(text, [*_remembered, *(secret for each in comments for secret in _secrets(each))]))
+    text = _by_form(_by_value(text, [*_remembered, *(secret for each in comments for secret in _secrets(each))]))
+    text = _ISSUED.sub(BLANK, _ASSIGNED.sub(rf'\1"{BLANK}"', text))
+    return re.sub(
+        r"(?<=[:,-] |.\[)\*\*\*(?=[,}\]]| *(?:#|$))", f'"{BLANK}"', text, flags=re.M
+    )  # or YAML reads an alias
 
 
 def redacted_values(data: Any) -> Any:
@@ -85,7 +157,9 @@ def redacted_values(data: Any) -> Any:
         return {key: redacted_values(value) for key, value in data.items()}
     if isinstance(data, list | tuple):
         return [redacted_values(value) for value in data]
-    return _by_value(data, _secrets(remember(data))) if isinstance(data, str) and _is_address(data) else data
+    if not isinstance(data, str):
+        return data
+    return _by_value(data, _secrets(remember(data))) if _is_address(data) else str(data)  # a `Secret` loses its value
 
 
 def one_line(error: object, longest: int = 300) -> str:
@@ -99,9 +173,16 @@ def holds_password(address: str) -> bool:
 
 
 def encoded(address: str) -> str:
-    """Percent-encodes the user's name and password. A library would take a `/` or `@` in them for the host's start."""
-    found = _PASSWORD.search(address)
-    if found is None or is_ambiguous(address):
+    """Percent-encodes the user's name and password. A library would take a `/` or `@` in them for the host's start.
+
+    Raises a ValueError for an address that reads in two ways, since one of them sends the password to another host.
+    """
+    if is_ambiguous(address):
+        raise ValueError(
+            "it is unclear where its host begins. If the part before the last @ is a user and a password, write each "
+            "/ in that part as %2F. If that @ belongs to the path or the query, write it as %40"
+        )
+    if (found := _PASSWORD.search(address)) is None:
         return address
     user, secret = (quote(unquote_to_bytes(part), safe="") for part in found.groups())
     return f"{address[: found.start('user')]}{user}:{secret}{address[found.end('secret') :]}"
@@ -130,7 +211,7 @@ def _secrets(address: str) -> list[_Secret]:
         found.append(_Secret(token["secret"], after="@"))
     elif alone := _NO_PORT.search(address):
         found.append(_Secret(alone["secret"], f"{alone['user']}:"))
-    return [secret for secret in found if secret.value != _BLANK]
+    return [secret for secret in found if secret.value != BLANK]
 
 
 def _in_environment() -> Iterator[_Secret]:
@@ -141,12 +222,12 @@ def _in_environment() -> Iterator[_Secret]:
             yield from _secrets(value)
 
 
-def _texts(data: Any) -> Iterator[str]:
-    if isinstance(data, str):
-        yield data
-    elif isinstance(data, Mapping | list | tuple):
-        for value in data.values() if isinstance(data, Mapping) else data:
-            yield from _texts(value)
+def _leaves(data: Any, names: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
+    if isinstance(data, Mapping | list | tuple):
+        for name, value in data.items() if isinstance(data, Mapping) else enumerate(data):
+            yield from _leaves(value, (*names, str(name)))
+    else:
+        yield names, data
 
 
 def _by_value(text: str, secrets: list[_Secret]) -> str:
@@ -155,7 +236,7 @@ def _by_value(text: str, secrets: list[_Secret]) -> str:
     end = 0
     for start, stop in sorted(found.span(1) for secret in secrets for found in _finder(secret).finditer(text)):
         if start > end or not pieces:
-            pieces += [text[end:start], _BLANK]
+            pieces += [text[end:start], BLANK]
         end = max(end, stop)
     return "".join(pieces) + text[end:]
 

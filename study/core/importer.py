@@ -12,7 +12,7 @@ import re
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, SourceFileLoader
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from types import CodeType, ModuleType
 from typing import Any
 
@@ -22,10 +22,16 @@ from study.core.code import Code, text_hash
 PREFIX = "risksweep_plugin_"
 LISTED = "__imports__"  # a list in a user's file, of the modules that it imports by computed names
 READS = "__files__"  # a list in a user's file, of the other files that it reads
+IMPORTED = "risksweep.imported"  # an audit event, with the file of a module that a plugin has imported from the disk
 
 
 def package_name(code: Code, path: str) -> str:
-    return PREFIX + text_hash(code.key + path)
+    return PREFIX + text_hash(code.unwatched.key + path)
+
+
+def root(package: str) -> Path:
+    """The folder that holds its files."""
+    return Path(_finder.packages[package].root)
 
 
 def forget(package: str) -> None:
@@ -42,6 +48,9 @@ def imported(code: Code, path: str) -> ModuleType:
     if _finder not in sys.meta_path:
         sys.meta_path.insert(0, _finder)
     package = _finder.packages[name]
+    if any(package.seen.get(file, content) != content for file, content in code.counted.items()):
+        forget(name)  # its modules may hold what that file said before
+    package.seen |= code.counted
     linecache.cache.update(package.lines)
     with path_changes.recorded(code, path):
         return importlib.import_module(package.module_name(code.entry))
@@ -49,21 +58,25 @@ def imported(code: Code, path: str) -> ModuleType:
 
 class _Package:
     def __init__(self, name: str, code: Code, path: str) -> None:
-        self._name, self._code, self._root = name, code, code.folder(path)
+        self._name, self._code, self.root = name, code, code.folder(path)
+        self.seen: dict[str, str] = {}
         self._folders = {str(folder) for file in code.files for folder in PurePosixPath(file).parents}
         # A folder's __init__.py takes the folder's place.
         self._places = {self.module_name(place): place for place in (*self._folders, *code.files)}
         self._names = {top: self.module_name(place) for top, place in code.names.items()}
         # No time stamp: tracebacks then show this source even if the file has changed or is on another machine.
         self.lines: dict[str, Any] = {
-            str(self._root / file): (len(text), None, re.findall(r".*\n|.+", text), str(self._root / file))
+            str(self.root / file): (len(text), None, re.findall(r".*\n|.+", text), str(self.root / file))
             for file, text in code.files.items()
         }
         self._importlib = ModuleType("importlib")
         vars(self._importlib).update(
             import_module=self._import_module, __getattr__=lambda attribute: getattr(importlib, attribute)
         )
-        self._builtins = vars(builtins) | {"__import__": self._import} if code.names else vars(builtins)
+        is_plain = not code.names and not re.search(r"importlib|__import__|\bsys\b", code.files[code.entry])
+        self._builtins = (
+            vars(builtins) if is_plain and len(code.files) == 1 else vars(builtins) | {"__import__": self._import}
+        )
 
     def module_name(self, place: str) -> str:
         parts = list(PurePosixPath(place).parts)
@@ -76,7 +89,7 @@ class _Package:
             cure = f"if it exists, and its name is computed, list it in {LISTED}"
             raise ModuleNotFoundError(f"the plugin's files have no {name.partition('.')[2]!r}: {cure}", name=name)
         place = self._places[name]
-        path, source = self._root / place, self._code.files.get(place)
+        path, source = self.root / place, self._code.files.get(place)
         loader = None if source is None else _Loader(name, str(path), source, self._builtins)
         spec = ModuleSpec(name, loader, origin=str(path) if loader else None)
         spec.has_location = loader is not None
@@ -92,12 +105,29 @@ class _Package:
         self, name: str, globals: Any = None, locals: Any = None, fromlist: Sequence[str] | None = (), level: int = 0
     ) -> ModuleType:
         module = builtins.__import__(name if level else self._private(name), globals, locals, fromlist or (), level)
+        if not level:
+            _announce(self._private(name), *(f"{self._private(name)}.{each}" for each in fromlist or ()))
         if not level and not fromlist and (top := name.partition(".")[0]) in self._names:
             return sys.modules[self._names[top]]
         return self._importlib if module is importlib else module
 
     def _import_module(self, name: str, package: str | None = None) -> ModuleType:
-        return importlib.import_module(self._private(name), package and self._private(package))
+        try:
+            module = importlib.import_module(self._private(name), package and self._private(package))
+        except ModuleNotFoundError as error:
+            if LISTED not in str(error):
+                error.msg = f"{error}. If it is a file of yours, list it in {LISTED}"
+            raise
+        _announce(module.__name__)
+        return module
+
+
+def _announce(*names: str) -> None:
+    """Python opens no file for a module that it has imported before."""
+    for name in {each.rsplit(".", cut)[0] for each in names for cut in range(each.count(".") + 1)}:
+        file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
+        if isinstance(file, str) and "-packages" not in file and not name.startswith((PREFIX, "__main__")):
+            sys.audit(IMPORTED, file)
 
 
 class _Loader(SourceFileLoader):

@@ -19,6 +19,7 @@ class Found(NamedTuple):
 
     path: Path | None = None  # its file or folder, if it is the user's own
     obstacle: str = ""  # why it counts as a library, although it is the user's own
+    place: Path | None = None  # its file or folder, if there is an obstacle
 
 
 def find(name: str) -> Found | None:
@@ -37,7 +38,17 @@ def find(name: str) -> Found | None:
     if any(_is_installed(name, place) for place in places):
         is_own = any(map(_is_from_a_folder, _distributions(name))) and not _obstacle(places[0])
         return Found(places[0] if is_own else None)
-    return Found(None, obstacle) if (obstacle := _obstacle(places[0])) else Found(places[0])
+    return Found(None, obstacle, places[0]) if (obstacle := _obstacle(places[0])) else Found(places[0])
+
+
+def module_files(place: Path) -> list[Path]:
+    """The source and the compiled modules in a package's folder, or the one file or archive that holds it."""
+    if place.is_dir():
+        endings = tuple(machinery.all_suffixes())
+        return sorted(
+            file for file in place.rglob("*") if file.name.endswith(endings) and file.parent.name != "__pycache__"
+        )
+    return [each for each in (place, *place.parents) if each.is_file()]
 
 
 @functools.cache

@@ -11,8 +11,8 @@ from importlib.util import decode_source
 from pathlib import Path
 from typing import Any
 
-from study.core import importer
-from study.core.code import file_hash, text_hash
+from study.core import importer, opened, secret_arguments
+from study.core.code import text_hash
 from study.core.errors import InputError, choices
 from study.core.specification import Component, Plugin
 
@@ -47,11 +47,17 @@ def resolve(
     component: Component, plugins: Mapping[str, Plugin], built_in: Callable[[str], Any]
 ) -> tuple[Any, dict[str, Any]]:
     """A component's function or class and its arguments, with each reference replaced by what it names."""
+    plugin = plugins.get(component.name)
     arguments = {
         name: load(plugins[value]) if isinstance(value, str) and value in plugins else value
-        for name, value in component.parameters.items()
+        for name, value in (with_secrets(plugin, component.parameters) if plugin else component.parameters).items()
     }
-    return load(plugins[component.name]) if component.name in plugins else built_in(component.name), arguments
+    return load(plugin) if plugin else built_in(component.name), arguments
+
+
+def with_secrets(plugin: Plugin, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments as the plugin is to get them. A plan has `***` in place of each password and key."""
+    return secret_arguments.revealed(plugin.attribute, plugin.revision, arguments)
 
 
 def explain(error: BaseException, plugins: Iterable[Plugin]) -> str:
@@ -96,13 +102,7 @@ def _from_source(plugin: Plugin) -> types.ModuleType:
     is_intact = plugin.source is None or text_hash(plugin.source) == plugin.revision
     if code is None or not is_intact or plugin.code_key not in (None, code.key):
         raise InputError(f"the stored source of {plugin.path} is missing or was altered: run the study file again")
-    for name, content in code.reads.items():
-        file = Path(code.folder(plugin.path), name)
-        if not file.is_file() or file_hash(file) != content:
-            raise InputError(
-                f"{plugin.path} reads {file}, which is missing here or is not what the study was planned with. A file "
-                f"in {importer.READS} is not stored or sent: put it at that path on every node"
-            )
+    opened.require_same(code, plugin.path)
     return importer.imported(code, plugin.path)
 
 

@@ -8,6 +8,7 @@ from pathlib import PurePath
 from typing import Any, NamedTuple, Self
 
 from study.core.code import Code
+from study.core.secret_arguments import hidden
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +35,9 @@ class Component:
 
     name: str
     parameters: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "parameters", hidden(self.parameters))
 
 
 class Input(NamedTuple):
@@ -73,6 +77,8 @@ class Data:
     groups: dict[str, str] = field(default_factory=dict)
     variant: str = ""
     numbering: str = ""  # a hash of the examples' rows and units, which stored outputs carry. Empty in formats 1 and 2
+    decided: tuple[str, ...] = ()  # the keys of `parameters` that the reader chose, and the study file does not have
+    remarks: tuple[str, ...] = ()  # what a reader of the results must know about the data, such as a possible leak
     plugin: Plugin | None = None  # the function that makes it, which is stored with the specification's plugins
     corruption_plugins: dict[str, Plugin] = field(default_factory=dict)  # by reference, and stored in the same way
 
@@ -98,23 +104,20 @@ class Data:
 
     def to_json(self) -> dict[str, Any]:
         """What format 1 lacked is left out at its default."""
-        added = {
-            "rules": 1,
-            "splits": {},
-            "groups": {},
-            "variant": "",
-            "inputs": [],
-            "streamed": False,
-            "numbering": "",
-        }
+        added = {"rules": 1, "splits": {}, "groups": {}, "variant": "", "inputs": [], "streamed": False}
+        added |= {"numbering": "", "decided": [], "remarks": []}
         stored = {name: value for name, value in vars(self).items() if name not in ("plugin", "corruption_plugins")}
         stored["inputs"] = [[name, dtype, list(shape)] for name, dtype, shape in self.inputs]
+        stored |= {"decided": list(self.decided), "remarks": list(self.remarks)}
         return {name: value for name, value in stored.items() if name not in added or value != added[name]}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any], plugins: Mapping[str, Plugin]) -> Self:
         inputs = tuple(Input(name, dtype, tuple(shape)) for name, dtype, shape in stored.get("inputs", ()))
-        data = cls(**{**stored, "inputs": inputs})
+        tuples = {name: tuple(stored.get(name, ())) for name in ("decided", "remarks")}
+        parameters = dict(stored.get("parameters", {}))
+        parameters |= hidden({name: parameters[name] for name in ("arguments", "splits") if name in parameters})
+        data = cls(**{**stored, **tuples, "inputs": inputs, "parameters": parameters})
         corruptions = {name: plugins[name] for name, _ in data.corruptions.values() if name in plugins}
         return replace(data, plugin=plugins.get(data.parameters.get("function", "")), corruption_plugins=corruptions)
 
@@ -130,6 +133,11 @@ class Specification:
     precision: str = "tf32"
     options: dict[str, Any] = field(default_factory=dict)  # such as `crop` and `normalize`, without defaults
     plugins: dict[str, Plugin] = field(default_factory=dict)  # by reference, as the study file wrote it
+
+    @property
+    def trained_plugins(self) -> dict[str, Plugin]:
+        """Those whose code is in the identity. The data's count only by what they return."""
+        return {reference: plugin for reference, plugin in self.plugins.items() if reference not in self.data.plugins}
 
     def to_json(self) -> dict[str, Any]:
         """Plugins' sources are left out: a plan holds each once."""

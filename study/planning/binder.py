@@ -13,11 +13,13 @@ from criteria.base import ParameterError
 from search_spaces import schema
 from search_spaces.document import Document, Key
 from search_spaces.grids import rounded
-from study.core import plugins
+from study.core import credentials, plugins, secret_arguments
 from study.core.errors import InputError
 from study.core.specification import Component, Plugin
+from study.planning.code import keywords
 from study.planning.code.given import plugin_of
 from study.planning.code.revisions import Revisions
+from study.planning.code.seen import SeenFiles
 from study.planning.identity import BoundComponent
 from study.store.store import Store
 
@@ -26,11 +28,13 @@ log = logging.getLogger(__name__)
 
 
 class Binder:
-    def __init__(self, document: Document, store: Store | None = None) -> None:
+    def __init__(self, document: Document, store: Store | None = None, seen: SeenFiles | None = None) -> None:
+        self._seen = seen or SeenFiles()
         self._document, self._revisions = document, Revisions(store)
         self._plugins: dict[str, Plugin] = {}
         self._criteria: dict[str, BoundComponent] = {}
         self._warned: set[str] = set()
+        self._secrets: dict[str, Any] = {}  # the true arguments, by how they are shown
 
     def criterion(self, name: str, written: dict[str, Any], at: Key) -> BoundComponent:
         known = json.dumps([name, written])
@@ -94,15 +98,17 @@ class Binder:
         return argument in declared or any(each.kind is each.VAR_KEYWORD for each in declared.values())
 
     def claims(self, reference: str, name: str, key: Key) -> bool:
-        """Whether a user's function gets a key that the study has a meaning for too. `**kwargs` may do so unawares."""
-        if not self.takes(reference, name, key):
-            return False
-        if name not in self._arguments(reference, key):
-            self._warn(
-                f"{reference} has **kwargs, so it gets the key {name}, and the study does not apply it. To have that "
-                "applied, remove **kwargs. If the key is your own, name it as an argument"
+        """Whether a user's function gets a key that the study has a meaning for too."""
+        if name in self._arguments(reference, key) or not self.takes(reference, name, key):
+            return name in self._arguments(reference, key)
+        if (wanted := keywords.wants(self._load(reference, key), name)) is None:
+            raise self._document.error(
+                key,
+                f"{name} is a key of the study, and {reference} may take it too, as it passes its **kwargs on. If the "
+                f"key is its own, add the argument {name}=None to it. If the study is to apply the key, name the "
+                "function's other arguments, and remove **kwargs",
             )
-        return True
+        return wanted
 
     def _warn(self, text: str) -> None:
         if text not in self._warned:
@@ -128,7 +134,7 @@ class Binder:
                 cure = "A method with a label of its own names its criterion, as in {criterion: cvar}"
                 raise self._document.error(locate(None), f"{error}. {cure}") from None
             cls = criteria.lookup(name)
-        supplied = _of_the_data(name, cls, written if is_own else {})
+        supplied = self._of_the_data(name, cls, written if is_own else {}, locate)
         bound, arguments = self._bind(name, cls, written, locate, tuple(supplied))
         bound = replace(bound, extras=extras.named_by(cls) | supplied)
         if is_own and supplied:  # it cannot be built without the data, so the trial step checks its parameters
@@ -141,6 +147,22 @@ class Binder:
             raise self._document.error(locate(None), plugins.explain(error, bound.plugins.values())) from None
         return replace(bound, is_mean=built.is_mean and not is_own)
 
+    def _of_the_data(self, name: str, cls: type, written: dict[str, Any], locate: Locate) -> dict[str, bool]:
+        """What the engine gives a criterion's constructor, and whether each is required."""
+        supplied = {}
+        for key, parameter in inspect.signature(cls).parameters.items():
+            if key in extras.OF_THE_DATA and key not in written:
+                if parameter.default is not None and parameter.default is not parameter.empty:
+                    value = json.dumps(parameter.default, default=repr)
+                    raise self._document.error(
+                        locate("criterion"),
+                        f"{name} has a default for {key}, which the data would give it. Choose one:\n"
+                        f"  {key}=None    in its constructor, to get the data's\n"
+                        f"  {key}: {value}    beside it in the study file, to keep that value",
+                    )
+                supplied[key] = parameter.default is parameter.empty
+        return supplied
+
     def _bind(
         self, name: str, function: Any, written: dict[str, Any], locate: Locate, supplied: tuple[str, ...] = ()
     ) -> tuple[BoundComponent, dict[str, Any]]:
@@ -151,6 +173,11 @@ class Binder:
             raise self._document.error(locate(None), f"{name} must be a Python function or class") from None
         if clash := next((key for key in supplied if key in written), None):
             raise self._document.error(locate(clash), f"{clash} is not for the file to give: remove it")
+        if plugin := self._plugins.get(name):
+            try:  # the text of a stored study has *** for each secret
+                written = plugins.with_secrets(plugin, written)
+            except InputError as error:
+                raise self._document.error(locate(None), str(error)) from None
         references = {key: value for key, value in written.items() if self._is_code(value, declared.get(key))}
         functions = {key: self._load(reference, locate(key)) for key, reference in references.items()}
         try:
@@ -159,9 +186,36 @@ class Binder:
             raise self._document.error(locate(error.parameter), str(error)) from None
         # A default that JSON cannot hold, such as a function, is not stored. The code supplies it again.
         parameters = {key: value for key, value in (arguments | references).items() if _is_plain(value)}
-        changed = {key: parameters[key] for key in written if not _is_default(parameters[key], declared.get(key))}
+        # Nor is a secret one.
+        shown = secret_arguments.hidden(parameters)
+        parameters = {key: value for key, value in parameters.items() if key in written or shown[key] == value}
+        component = Component(name, parameters)
+        hashed = self._revisions.as_hashed(component)
+        changed = {key: hashed[key] for key in written if not _is_default(parameters[key], declared.get(key))}
         used = {key: self._plugins[key] for key in (name, *references.values()) if key in self._plugins}
-        return BoundComponent(Component(name, parameters), changed, used), arguments
+        if plugin:
+            self._seen.note_arguments(plugin, parameters, self._document.folder.resolve())
+            self._keep_secrets(plugin, component, written, locate)
+        return BoundComponent(component, changed, used), arguments
+
+    def _keep_secrets(self, plugin: Plugin, component: Component, written: dict[str, Any], locate: Locate) -> None:
+        true = secret_arguments.values(component.parameters)
+        earlier = self._secrets.setdefault(json.dumps([component.name, component.parameters]), true)
+        for key in (key for key in true if true[key] != earlier[key]):
+            cure = "give it one value, or if it is a hyperparameter, rename the argument"
+            raise self._document.error(
+                locate(key), f"a secret is never stored, so settings cannot differ in it alone: {cure}"
+            )
+        for arguments in (component.parameters, {key: component.parameters[key] for key in written}):
+            secret_arguments.keep_in_memory(plugin.attribute, plugin.revision, arguments)
+
+    def _refuse_secret_in_source(self, plugin: Plugin) -> None:
+        for file, source in plugin.code.files.items() if plugin.code else ():
+            if (line := credentials.line_with_secret(source)) and not self._revisions.has_source(source):
+                raise InputError(
+                    f"{file}, line {line}, holds a password or a key, and a plugin's source is stored with the study "
+                    'and in MLflow. Read it inside the function that needs it, as in os.environ["API_KEY"]'
+                )
 
     def _is_code(self, value: Any, parameter: inspect.Parameter | None) -> bool:
         return schema.is_reference(value) and (value in self._document.given or _names_function(value, parameter))
@@ -170,25 +224,13 @@ class Binder:
         try:
             if reference not in self._plugins:
                 plugin = plugin_of(reference, self._document, key, self._warn)
+                self._refuse_secret_in_source(plugin)
+                is_data = any("dataset" in str(part).split(".") for part in key)
+                plugin = self._seen.attached(plugin, self._revisions.seen_before(plugin), is_data)
                 self._plugins[reference] = self._revisions.kept(reference, plugin)
             return plugins.load(self._plugins[reference])
         except InputError as error:
             raise self._document.error(key, str(error)) from None
-
-
-def _of_the_data(name: str, cls: type, written: dict[str, Any]) -> dict[str, bool]:
-    """What the engine gives a criterion's constructor, and whether each is required.
-
-    An argument of such a name that the file gives, or that has a default other than None, is the criterion's own.
-    """
-    supplied = {}
-    for key, parameter in inspect.signature(cls).parameters.items():
-        if key in extras.OF_THE_DATA and key not in written:
-            if parameter.default is None or parameter.default is parameter.empty:
-                supplied[key] = parameter.default is parameter.empty
-            else:
-                log.warning("%s keeps its default %s=%r: remove that to get the data's", name, key, parameter.default)
-    return supplied
 
 
 def _names_function(value: Any, parameter: inspect.Parameter | None) -> bool:

@@ -85,6 +85,10 @@ def checked(uri: str) -> str:
             raise InputError(f"--tracking-uri {uri} is a folder: name a file, as in {_SQLITE}{path}/mlflow.db")
         return of_file(path)
     scheme = services.scheme(uri)
+    try:
+        unambiguous = encoded(uri)
+    except ValueError as error:
+        raise InputError(f"--tracking-uri {uri} was not used: {error}") from None
     if scheme not in _SCHEMES and importlib.metadata.entry_points(group="mlflow.tracking_store", name=scheme):
         return uri  # its form is the plugin's business
     if (service := services.of(uri)).plugin:
@@ -94,7 +98,7 @@ def checked(uri: str) -> str:
         # It is not shown: in a text of unknown form, any part may be a password.
         raise InputError(f"--tracking-uri is no address of MLflow: write {forms}, or install the plugin for its kind")
     with_driver(uri)
-    return uri if scheme == "databricks" else remember(encoded(uri))
+    return uri if scheme == "databricks" else remember(unambiguous)
 
 
 def with_driver(uri: str) -> str:

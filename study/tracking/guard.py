@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator
 
 from study.core import environment
-from study.core.credentials import is_ambiguous, one_line, remember
+from study.core.credentials import one_line, remember
 from study.core.errors import StudyError
 from study.tracking import address
 
@@ -55,9 +55,7 @@ def explained(uri: str) -> Iterator[None]:
         raise
     except Exception as error:
         reason = one_line(getattr(error, "orig", None) or error)  # SQLAlchemy adds the statement and a link
-        if is_ambiguous(uri):  # the error may quote a part of the password as a port or a path
-            reason = f"{type(error).__name__}. If its password holds a / or an @, write %2F or %40"
-        elif _REFUSED in str(error):
+        if _REFUSED in str(error):
             reason = "the connection was refused: check the address, and that the server is running"
         # Without its cause, which a traceback would show with the address in it.
         raise StudyError(f"MLflow at {uri} cannot be used: {reason}") from None

@@ -63,7 +63,7 @@ def test_libraries_get_the_password_that_was_meant():
             parts = urlsplit(encoded(f"http://bob@corp.org:{written}@host:5000/x"))
             found = unquote(parts.username), unquote(parts.password), parts.hostname, parts.port
             assert found == ("bob@corp.org", secret, "host", 5000)
-    for address in ("http://hub:8000/user/me@lab/proxy", "postgresql://db:5432/x?user=me@lab", "http://[::1]:80/a@b"):
+    for address in ("http://hub:8000/user/me%40lab", "postgresql://db:5432/x?user=me%40lab", "http://hub/me@lab"):
         assert encoded(address) == address
 
 

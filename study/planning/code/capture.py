@@ -9,9 +9,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from study.core import plugins
 from study.core.errors import InputError
 from study.core.specification import Plugin
-from study.planning.code import definitions, imports, patches, references, revisions, syntax
+from study.planning.code import definitions, imports, references, revisions, syntax
 from study.planning.code.literals import Unwritable, home, literal
 
 _CURE = (
@@ -31,9 +32,7 @@ def plugin(value: Any, name: str, folder: Path, warn: references.Warn) -> Plugin
     for text in found.warnings:
         warn(text)
     made = references.of_code(name, found.code, str(found.path), revisions.meaning(found.code))
-    file.compare(vars(references.load_anew(made, found.code)))
-    for text in patches.warnings(made):
-        warn(text)
+    file.compare(vars(plugins.module_of(made)))
     return made
 
 

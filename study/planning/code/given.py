@@ -5,7 +5,7 @@ import sys
 from search_spaces.document import Document, Key
 from study.core.errors import InputError
 from study.core.specification import Plugin
-from study.planning.code import capture, references
+from study.planning.code import capture, patches, references
 
 
 def plugin_of(reference: str, document: Document, key: Key, warn: references.Warn) -> Plugin:
@@ -20,8 +20,17 @@ def plugin_of(reference: str, document: Document, key: Key, warn: references.War
             raise InputError(f"{name} is not defined in this interpreter: run its cell, or write ./file.py:{name}")
         given = now
     if given is None or not place.startswith("__main__"):
-        return references.bind(reference, folder, warn)
-    plugin = capture.plugin(given, name, folder, warn)
-    if capture.is_outdated(given, now) and not any(now is each for each in document.given.values()):
-        warn(f"{name} was defined again, and the study still holds the earlier one: make the study's dict again")
+        plugin = references.bind(reference, folder, warn)
+    else:
+        plugin = capture.plugin(given, name, folder, warn)
+        if capture.is_outdated(given, now) and not any(now is each for each in document.given.values()):
+            warn(f"{name} was defined again, and the study still holds the earlier one: make the study's dict again")
+    for variable, file in list(patches.changed(plugin).items() if plugin.code else ())[:1]:
+        difference = f"{variable} has another value in this process than in {file}"
+        if given is not None:  # an object stands for what it does here, and a reference for what its file says
+            raise InputError(
+                f"{difference}, and a study runs on the file. If you mean this process's value, write it into the "
+                f"file. If you mean the file's, call importlib.reload({variable.rpartition('.')[0]})"
+            )
+        warn(f"{difference}. The study uses the file's")
     return plugin

@@ -17,7 +17,7 @@ from study.planning.code import syntax
 
 _LARGEST_FILE = 1_000_000
 _INIT = "__init__.py"
-_UNSEEN = "is not stored or sent to the workers, and an edit to it trains nothing again"
+WEIGHTS = (".safetensors", ".onnx")  # compiled code opens these, which Python does not see
 
 
 class Followed(NamedTuple):
@@ -44,6 +44,11 @@ def of_module(name: str, folder: Path, first: Sequence[Path] = ()) -> Followed |
     return search.result(path)
 
 
+def unsent(files: Sequence[Path], root: Path) -> dict[str, str]:
+    """As `Code.seen` has them."""
+    return {Path(os.path.relpath(file, root)).as_posix(): file_hash(file) for file in files}
+
+
 class _Search:
     def __init__(self, roots: Sequence[Path], ancestors: Sequence[Path]) -> None:
         importlib.invalidate_caches()
@@ -57,23 +62,19 @@ class _Search:
         self._bases: set[Path] = set()
         self._libraries: dict[str, str] = {}
         self._warnings: list[str] = []
-        self._path_changes: list[str] = []
+        self._unsent: list[Path] = []  # files that count, and are neither stored nor listed
 
     def result(self, entry: Path) -> Followed:
         for wanted, importer in self._waiting:  # which grows meanwhile
             self.follow(wanted, importer)
         names = {name: place for name, place in self._tops.items() if place and name in self._used}
         root = Path(os.path.commonpath([*(file.parent for file in self._files), *self._bases, *_folders(names)]))
-        for place in self._path_changes if self._missing else ():
-            self._warnings.append(
-                f"{place} uses sys.path, and {', '.join(sorted(self._missing))} cannot be found without running it. "
-                f"If that is a file of yours, it {_UNSEEN}: change sys.path at the top of the file"
-            )
         code = Code(
             files={file.relative_to(root).as_posix(): self._files[file] for file in (entry, *self._files)},
             names={name: place.relative_to(root).as_posix() for name, place in names.items()},
             libraries=dict(sorted(self._libraries.items())),
             reads={Path(os.path.relpath(file, root)).as_posix(): content for file, content in self._reads.items()},
+            seen=unsent(self._unsent, root) or None,
         )
         return Followed(code, entry, self._warnings)
 
@@ -88,17 +89,8 @@ class _Search:
         self._waiting += [(wanted, path) for wanted in scan.imports]
         for pattern in scan.reads or ():
             self._reads |= _hashes(pattern, path)
-        self._path_changes += [f"{path}, line {line}" for line in scan.path_changes[:1]]
-        for line in scan.computed:
-            self._warnings.append(
-                f"{path}, line {line}: this import has a computed name. If it gives a file of yours, that {_UNSEEN}. "
-                f'List what it may give in that file, as in {LISTED} = ["heads.wide", "losses.*"], or write '
-                f"{LISTED} = [] if it gives only libraries"
-            )
-        for line in scan.run_files:
-            self._warnings.append(
-                f"{path}, line {line}: this runs code from a path or a text. A file that it reads {_UNSEEN}: import it"
-            )
+        named = (path.parent / text for text in scan.texts if text.endswith(WEIGHTS))
+        self._unsent += filter(os.path.isfile, named)
 
     def follow(self, wanted: syntax.Import, importer: Path) -> None:
         is_all = wanted.parts[-1:] == ("*",)
@@ -133,11 +125,8 @@ class _Search:
         if found is not None and found.path is None:
             self._libraries |= installed.versions(name)
             hidden = next((file for file in map(_file, beside) if file and file not in self._files), None)
-            if found.obstacle:
-                self._warnings.append(
-                    f"{name} {found.obstacle}, so it counts as a library: it must be installed on every node, and an "
-                    "edit to it trains nothing again"
-                )
+            if found.place:
+                self._unsent += installed.module_files(found.place)
             elif hidden and name not in installed.OURS:
                 self._warnings.append(
                     f"'import {name}' gives the installed module, and not {hidden}. If you mean that file, rename "

@@ -14,7 +14,15 @@ from study.core.specification import Plugin
 _DEPTH = 4
 
 
-def warnings(plugin: Plugin) -> Iterator[str]:
+def changed(plugin: Plugin) -> dict[str, str]:
+    """The file of each such name. A value that differs whenever its file is run, such as the time, is left out."""
+    if not (first := dict(_differences(plugin))):
+        return {}
+    importer.forget(plugins.module_of(plugin).__name__.partition(".")[0])
+    return {name: found[0] for name, found in _differences(plugin) if first.get(name) == found}
+
+
+def _differences(plugin: Plugin) -> Iterator[tuple[str, tuple[str, Any]]]:
     package = plugins.module_of(plugin).__name__.partition(".")[0]
     loaded = [vars(module) for module in list(sys.modules.values()) if type(module) is types.ModuleType]
     fresh = {each.get("__file__"): each for each in loaded if str(each.get("__name__")).startswith(package)}
@@ -25,8 +33,9 @@ def warnings(plugin: Plugin) -> Iterator[str]:
         keys = [key for key in live if fresh[file].get(key, live[key]) is not live[key] and not key.startswith("__")]
         # A private container is usually a cache.
         keys = [key for key in keys if not (key.startswith("_") and isinstance(live[key], dict | list | set))]
-        if differing := [key for key in keys if _outline(live[key], _DEPTH) != _outline(fresh[file][key], _DEPTH)]:
-            yield f"{name}.{differing[0]} has another value in this process than in {file}. The study uses the file's"
+        for key in keys:
+            if _outline(live[key], _DEPTH) != (in_file := _outline(fresh[file][key], _DEPTH)):
+                yield f"{name}.{key}", (file, in_file)
 
 
 def _outline(value: Any, depth: int) -> Any:

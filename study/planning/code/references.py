@@ -2,7 +2,6 @@
 
 import importlib
 import logging
-import types
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from study.core import installed, path_changes, plugins
 from study.core.code import Code
 from study.core.errors import InputError
 from study.core.specification import Plugin
-from study.planning.code import imports, opened, patches, revisions
+from study.planning.code import imports, revisions
 from study.planning.code.imports import Followed
 
 Warn = Callable[[str], None]
@@ -31,18 +30,9 @@ def bind(reference: str, folder: Path, warn: Warn = log.warning) -> Plugin:
     except InputError as error:
         # A package may depend on its own name, as one does that looks up its version by __name__.
         try:
-            plugin = _installed(place, attribute)
+            return _installed(place, attribute)
         except InputError:
             raise error from error.__context__
-        problem = str(error)
-    else:
-        found = None if plugin else installed.find(place.partition(".")[0])
-        problem = f"it {found.obstacle}" if found and found.obstacle else ""
-    if problem:
-        warn(
-            f"the source of {place} is not stored ({problem}). It must be installed on every node, and only an edit to "
-            f"the file that defines {attribute} trains anything again"
-        )
     return plugin or _installed(place, attribute)
 
 
@@ -50,18 +40,11 @@ def of_code(attribute: str, code: Code, path: str, revision: str) -> Plugin:
     return Plugin(attribute=attribute, revision=revision, path=path, code=code, code_key=code.key)
 
 
-def load_anew(plugin: Plugin, code: Code) -> types.ModuleType:
-    """Its module, which is run again if a file that it read has changed."""
-    opened.watch()
-    opened.forget_if_changed(code, plugin.path)
-    return plugins.module_of(plugin)
-
-
 def _own(attribute: str, follow: Callable[[list[Path]], Followed | None], warn: Warn) -> Plugin | None:
     """`follow` takes the folders that the plugin has put first in `sys.path`."""
 
     def loaded(found: Followed) -> Plugin:
-        load_anew(plugin := of_code(attribute, found.code, str(found.path), revisions.first(found.code)), found.code)
+        plugins.module_of(plugin := of_code(attribute, found.code, str(found.path), revisions.first(found.code)))
         return plugin
 
     if (found := follow([])) is None:
@@ -80,8 +63,6 @@ def _own(attribute: str, follow: Callable[[list[Path]], Followed | None], warn: 
     finally:  # if it fails, one of them may be the reason
         for text in found.warnings:
             warn(text)
-    for text in patches.warnings(plugin):
-        warn(text)
     return plugin
 
 
@@ -91,6 +72,12 @@ def _installed(name: str, attribute: str) -> Plugin:
     except Exception as error:
         cure = f"install it, or write a file beside the study as ./{name}.py:{attribute}"
         raise InputError(f"the module {name!r} cannot be imported ({type(error).__name__}: {error}): {cure}") from None
+    found = installed.find(name.partition(".")[0])
+    if own := found and (found.path or found.place):
+        # The user's own package, whose source cannot be stored. A file that imports it stands in, so that edits count.
+        seen = imports.unsent(installed.module_files(own), own.parent)
+        code = Code(files={f"<{name}>.py": f"from {name} import {attribute.partition('.')[0]}\n"}, seen=seen)
+        return of_code(attribute, code, str(own.parent / code.entry), revisions.meaning(code))
     return Plugin(
         attribute=attribute,
         revision=plugins.module_revision(module, attribute),

@@ -30,20 +30,33 @@ def write(document: Document, sent: Path) -> None:
         is_code = ".py:" in text or text in document.given or (word in _NAME_CODE and key != ("name",))
         if is_code and schema.is_reference(text) and copied[key] not in plugins:
             plugins |= {copied[key]: plugin} if (plugin := _plugin(text, document, key)) else {}
-    content = {"plugins": plugins_to_json(plugins), "sources": sources_of(plugins.values())}
+    content: dict[str, Any] = {"plugins": plugins_to_json(plugins), "sources": sources_of(plugins.values())}
+    content |= {"study_file": str(file)} if (file := study_file(document)) else {}
     sent.with_name(_FILE).write_text(json.dumps(content), encoding="utf-8")
 
 
 def read(document: Document) -> dict[str, Plugin]:
     """By reference. Nothing, unless this is the study file of a job."""
-    if Path(document.origin).stem != Path(_FILE).stem or not (document.folder / _FILE).exists():
+    if (content := _sent_with(document)) is None:
         return {}
-    content = json.loads((document.folder / _FILE).read_bytes())
     plugins = plugins_from_json(content["plugins"], content["sources"])
     for name, plugin in plugins.items():
         if ".py:" in name and not (plugin.code and plugin.code.reads):  # the files that it reads were not sent along
             plugins[name] = replace(plugin, path=str(document.path((), name.rpartition(":")[0])))
     return plugins
+
+
+def study_file(document: Document) -> Path | None:
+    """The file that the user wrote, also for a job's copy of it. None for a preset or a dict."""
+    if (content := _sent_with(document)) is not None:
+        return Path(content["study_file"]) if "study_file" in content else None
+    file = document.folder / Path(document.origin).name
+    return file.resolve() if document.text and file.is_file() else None
+
+
+def _sent_with(document: Document) -> Any:
+    is_job = Path(document.origin).stem == Path(_FILE).stem and (document.folder / _FILE).exists()
+    return json.loads((document.folder / _FILE).read_bytes()) if is_job else None
 
 
 def _plugin(reference: str, document: Document, key: Key) -> Plugin | None:

@@ -12,7 +12,6 @@ from study.core.importer import LISTED, READS
 
 _NEVER_TRUE = ("TYPE_CHECKING", "typing.TYPE_CHECKING", "__name__ == '__main__'")
 _IMPORTERS = ("import_module", "__import__")
-_FILE_RUNNERS = ("spec_from_file_location", "SourceFileLoader", "run_path", "run_module")
 _EXAMPLES = {LISTED: '["heads.wide", "losses.*"]', READS: '["config.json", "weights/*.pt"]'}
 _SPELLING = ("ctx", "kind", "type_comment", "type_ignores")
 
@@ -27,9 +26,7 @@ class Import(NamedTuple):
 
 class Scan(NamedTuple):
     imports: list[Import]
-    computed: list[int]  # the lines that import by a computed name, unless the file has a list of those
-    run_files: list[int]  # the lines that run code from a path or a text
-    path_changes: list[int]  # the lines that use sys.path
+    texts: list[str]  # its string literals, some of which may name files
     reads: list[str] | None = None  # the file's list of the other files that it reads, if it has one
 
 
@@ -44,7 +41,7 @@ def parsed(source: str) -> ast.Module | None:
 
 def scan(source: str) -> Scan:
     """Raises a ValueError if the file's list of imports or of files is not a plain list of names."""
-    found, has_list = Scan([], [], [], []), False
+    found = Scan([], [])
     for node in _reachable(parsed(source) or ast.Module([], [])):
         match node:
             case ast.Import(names=names):
@@ -55,21 +52,13 @@ def scan(source: str) -> Scan:
                 found.imports.extend(Import((*base, alias.name), level) for alias in names)
             case ast.Assign(targets=[ast.Name(id=name)]) | ast.AnnAssign(target=ast.Name(id=name)) if name == LISTED:
                 found.imports.extend(_import(each)._replace(is_listed=True) for each in _listed(node, LISTED))
-                has_list = True
             case ast.Assign(targets=[ast.Name(id=name)]) | ast.AnnAssign(target=ast.Name(id=name)) if name == READS:
                 found = found._replace(reads=[*(found.reads or ()), *_listed(node, READS)])
             case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name)) if name in _IMPORTERS:
-                if (literal := _literal_import(node)) is None:
-                    found.computed.append(node.lineno)
-                else:
-                    found.imports.append(literal)
-            case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name)) if name in _FILE_RUNNERS:
-                found.run_files.append(node.lineno)
-            case ast.Call(func=ast.Name(id="exec")):
-                found.run_files.append(node.lineno)
-            case ast.Attribute(value=ast.Name(id="sys"), attr="path"):
-                found.path_changes.append(node.lineno)
-    return found._replace(computed=[]) if has_list else found
+                found.imports.extend(filter(None, [_literal_import(node)]))
+            case ast.Constant(value=str(text)):
+                found.texts.append(text)
+    return found
 
 
 def exported(source: str) -> list[str]:
