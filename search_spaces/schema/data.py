@@ -27,7 +27,7 @@ TABLE_KEYS = (
     "decimal",
     "encoding",
 )
-IMAGE_KEYS = ("image_size", "metadata", "file_column", "stream")
+IMAGE_KEYS = ("image_size", "pixel_range", "metadata", "file_column", "stream")
 _OWN_DATA_KEYS = (
     "test",
     "test_fraction",
@@ -135,6 +135,9 @@ class DataFiles(Dataset, Layout, Format):
     image_size: Annotated[list[Annotated[Whole, Field(ge=1, le=100_000)]], Field(min_length=2, max_length=2)] | None = (
         Field(None, description="The side, or the height and width, that images are scaled and cropped to.")
     )
+    pixel_range: Annotated[list[Number], Field(min_length=2, max_length=2)] | None = Field(
+        None, description="The values that are black and white in images of 16 or 32 bits, as in [0, 4095]."
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -163,6 +166,13 @@ class DataFiles(Dataset, Layout, Format):
     @classmethod
     def _side_to_pair(cls, size: Any) -> Any:
         return [size, size] if isinstance(size, int | float) else size
+
+    @field_validator("pixel_range")
+    @classmethod
+    def _check_pixel_range(cls, values: list[float] | None) -> list[float] | None:
+        if values is not None and values[0] >= values[1]:
+            raise ValueError("give the value of black and then the higher one of white, as in [0, 4095]")
+        return values
 
     @field_validator("test", mode="before")
     @classmethod
@@ -208,6 +218,10 @@ class DataFunction(Dataset):
 
     model_config = ConfigDict(extra="allow")
     name: str
+    random_test: bool = Field(False, description="Whether a Dataset's test items are meant to be drawn at random.")
+    sampled_fingerprint: bool = Field(
+        False, description="Whether only 2,000 items of a Dataset of over 100,000 are checked for changes."
+    )
 
 
 class CrossEntropy(Section):

@@ -7,15 +7,15 @@ from typing import Any, Literal
 
 from study.core.splits import VAL
 
-RULES = 2
+RULES = 3
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
     """The keys of `Data.parameters`, which the study file's schema describes, and the version of the rules.
 
-    Rules 1 misread some files. They are used only to find the data of a study that was stored under them, so that it
-    still reruns with its own numbers. A file that they read correctly gives the same examples under every version.
+    Rules 1 and 2 misread some files. They are used only to find the data of a study that was stored under them, so that
+    it still reruns with its own numbers. A file that they read correctly gives the same examples under every version.
     """
 
     rules: int = RULES
@@ -40,6 +40,7 @@ class ReadOptions:
     decimal: str | None = None
     encoding: str | None = None
     image_size: Sequence[int] | None = None
+    pixel_range: Sequence[float] | None = None
     validation: str | None = None  # it and the paths below are relative to the data's folder, or are absolute
     splits: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # each has `path`, `corruption` or nothing
     metadata: Sequence[str] = ()
@@ -55,6 +56,8 @@ class ReadOptions:
     stream: bool = False
     loader_workers: int = 0  # of this process, and never stored
     channels_last: bool | None = None
+    random_test: bool = False
+    sampled_fingerprint: bool = False
     function: str | None = None  # its reference
     arguments: dict[str, Any] = field(default_factory=dict)
 

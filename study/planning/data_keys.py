@@ -84,7 +84,8 @@ class DataKeys:
             name=readers.FUNCTION,
             fingerprint="",
             path=str(self.document.path(self.key, ".")),
-            parameters=_read_options(dataset, schema.Dataset) | {readers.FUNCTION: reference, "arguments": arguments},
+            parameters=_read_options(dataset, schema.DataFunction)
+            | {readers.FUNCTION: reference, "arguments": arguments},
             rules=RULES,
             plugin=bound.plugins[reference],
         )
