@@ -12,7 +12,7 @@ from torch import Tensor
 
 import criteria
 
-CRITERIA = [criteria.create("mean"), criteria.create("cvar", beta=0.95, threshold="exact")]
+CRITERIA = [criteria.create("mean"), criteria.create("cvar", beta=0.95)]
 
 
 def fit(criterion: criteria.Criterion, inputs: Tensor, labels: Tensor, steps: int = 600) -> Tensor:

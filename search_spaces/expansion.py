@@ -12,6 +12,7 @@ from search_spaces.document import Document, Key, choices
 from search_spaces.recipes import Layers, Recipe
 
 SPACE = ("search", "space")
+WITH_THRESHOLD = ("cvar", "dro")
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Point:
     criterion: str
     parameters: dict[str, Any]
     recipe: Recipe
-    keys: tuple[str, ...]  # the method's hyperparameters: `parameters`, and the keys of the recipe that it changes
+    keys: tuple[str, ...]  # the method's hyperparameters: the parameters and the keys of the recipe that it names
 
     def with_recipe_keys(self, document: Document, names: list[str]) -> "Point":
         """Moves some of the `parameters` to the recipe, once it is known that the criterion does not take them."""
@@ -40,6 +41,7 @@ class Method:
     criterion: str
     written: dict[str, Any]
     shared: tuple[str, ...]
+    inherited: dict[str, Any]  # the criterion's parameters that the top of the file gives. They are no hyperparameters
 
     def parent(self, name: str) -> Key:
         """The place in the file that has the key."""
@@ -91,7 +93,7 @@ def points(
             for name, value in changes.items():
                 changed = changed.overridden_by({name: value}, method.parent(name))
             resolved[repr(changes)] = recipes.resolve(document, changed)
-        parameters = {name: value for name, value in values.items() if name not in changes}
+        parameters = method.inherited | {name: value for name, value in values.items() if name not in changes}
         yield Point(task, method.label, method.criterion, parameters, resolved[repr(changes)], tuple(values))
 
 
@@ -111,7 +113,9 @@ def methods(document: Document, file: schema.StudyFile) -> Iterator[Method]:
         default = paper.GRIDS.get(schema.spelling(criterion), {})
         left_out = {name: grid for name, grid in default.items() if name not in written}
         shared = {name: axis for name, axis in space.items() if name not in written}
-        yield Method(label, criterion, left_out | written | shared, tuple(shared))
+        inherits = "threshold" in file.model_fields_set and schema.spelling(criterion) in WITH_THRESHOLD
+        inherited = {"threshold": file.threshold} if inherits else {}
+        yield Method(label, criterion, left_out | written | shared, tuple(shared), inherited)
 
 
 def _check_keys(document: Document, at: Key, written: dict[str, Any]) -> None:

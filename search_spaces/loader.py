@@ -15,7 +15,7 @@ from search_spaces import limits, overrides
 from search_spaces.document import Document, StudyFileError, choices
 from search_spaces.expansion import Point, expand
 from search_spaces.parser import parse
-from search_spaces.schema import StudyFile
+from search_spaces.schema import Plugged, StudyFile
 from search_spaces.search import Search
 from search_spaces.validation import check
 
@@ -75,10 +75,17 @@ def load(source: Source, changes: Overrides = ()) -> SearchSpace:
     file = check(document, StudyFile, document.data, lambda key: key)
     search = Search.of(document, file, file.search) if file.search else None
     points = search.first_points() if search and search.keys.draws else expand(document, file)
+    if "metrics" not in file.model_fields_set and all(map(_has_errors, points)):
+        file = file.model_copy(update={"metrics": ["rmse"]})
     text = document.text
     if assignments or not text:
         text = yaml.safe_dump(document.data, sort_keys=False, allow_unicode=True, default_flow_style=None, width=120)
     return SearchSpace(file.name or stem, file, points, document, text, search)
+
+
+def _has_errors(point: Point) -> bool:
+    """Whether the outputs are the predicted quantities. Under a user's loss they may be something else."""
+    return point.recipe.dataset.regression and not isinstance(point.recipe.loss, Plugged)
 
 
 def _open(source: Source) -> tuple[Document, str]:

@@ -1,4 +1,4 @@
-"""The protocol of Holland (2024), which supplies whatever a study file leaves out."""
+"""The protocol of Holland (2024), whose seeds and grids serve where a study file gives none."""
 
 import hashlib
 import itertools

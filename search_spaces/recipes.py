@@ -46,7 +46,7 @@ class Layers:
 
 @dataclass(frozen=True)
 class Recipe:
-    """What a training needs besides its criterion and seed."""
+    """What a training needs besides its criterion and seed. `layers` has only the keys that were written."""
 
     dataset: schema.Dataset
     model: schema.Section
@@ -69,7 +69,10 @@ def is_recipe_key(name: str) -> bool:
     return section in schema.NAMED_SECTIONS if dot else name in schema.Recipe.model_fields
 
 
-def resolve(document: Document, layers: Layers) -> Recipe:
+def resolve(document: Document, written: Layers, defaults: Mapping[str, Any] = {}) -> Recipe:
+    """`defaults` has dotted keys, which go before the schema's own defaults."""
+    layers = Layers({**defaults, **written.values}, written.places)
+
     def checked(name: str, chosen: type[schema.Section]) -> Any:
         return check(document, chosen, layers.section(name), lambda key: layers.place(name, *key))
 
@@ -90,6 +93,8 @@ def resolve(document: Document, layers: Layers) -> Recipe:
         raise document.error(layers.place("loss", "name"), problem)
     if "model.name" not in layers.values:
         layers = Layers({"model.name": schema.default_model(dataset.name)} | layers.values, layers.places)
+    if "optimizer.name" not in layers.values and (implied := implied_optimizer(layers)):
+        layers = Layers({"optimizer.name": implied} | layers.values, layers.places)
     steps = check(document, schema.Steps, single, lambda key: layers.place(*key))
     if steps.normalize_labels and not dataset.regression:
         cure = "add regression: true to the dataset, or set it only in the tasks that are regression"
@@ -100,8 +105,15 @@ def resolve(document: Document, layers: Layers) -> Recipe:
         model=checked("model", _schema_of(document, layers, "model", schema.MODELS, or_plugin=True)),
         optimizer=checked("optimizer", _schema_of(document, layers, "optimizer", schema.OPTIMIZERS)),
         steps=steps,
-        layers=layers,
+        layers=written,
     )
+
+
+def implied_optimizer(layers: Layers) -> str | None:
+    """The optimizer that has a key that was written, such as `momentum`, if the other usual one lacks it."""
+    sgd, adam = (schema.OPTIMIZERS[name].model_fields.keys() for name in ("sgd", "adam"))
+    keys = layers.section("optimizer").keys()
+    return "sgd" if keys & (sgd - adam) else "adam" if keys & (adam - sgd) else None
 
 
 def _section_keys(section: str, value: Any) -> dict[str, Any]:

@@ -19,12 +19,13 @@ class CVaR(ThresholdCriterion):
 
     Args:
         beta: In [0, 1). 0 is the mean.
-        threshold: How training treats θ: "learned", "exact" or "frozen".
+        threshold: How training treats θ: "exact" solves for it on each batch, "learned" makes it a parameter,
+            and "frozen" leaves it at 0.
 
     Source: Holland (2024), Theorem 2.2. The CVaR_α of Leqi et al. (2022) is β = 1 − α.
     """
 
-    def __init__(self, beta: float, threshold: Threshold = "learned") -> None:
+    def __init__(self, beta: float, threshold: Threshold = "exact") -> None:
         beta = within("beta", beta, "[0, 1)")
         super().__init__(threshold, is_mean=beta == 0)
         self.beta = beta
@@ -33,6 +34,10 @@ class CVaR(ThresholdCriterion):
         """The β-quantile."""
         # Not kthvalue, which a GPU refuses under `deterministic`.
         return losses.sort().values[max(0, math.ceil(self.beta * len(losses)) - 1)]
+
+    @property
+    def tail(self) -> float:
+        return 1 - self.beta
 
     def _penalty(self, excess: Tensor) -> Tensor:
         return excess.mean(-1) / (1 - self.beta)

@@ -19,12 +19,13 @@ class DRO(ThresholdCriterion):
     Args:
         radius: ε ≥ 0. 0 is the mean.
         order: c > 1. 2 is the χ² divergence, with f(t) = (t − 1)²/2.
-        threshold: How training treats θ: "learned", "exact" or "frozen".
+        threshold: How training treats θ: "exact" solves for it on each batch, "learned" makes it a parameter,
+            and "frozen" leaves it at 0.
 
     Source: Holland (2024), Remark 2.7.
     """
 
-    def __init__(self, radius: float, order: float = 2.0, threshold: Threshold = "learned") -> None:
+    def __init__(self, radius: float, order: float = 2.0, threshold: Threshold = "exact") -> None:
         radius = within("radius", radius, "[0, inf)")
         super().__init__(threshold, is_mean=radius == 0)
         self.radius = radius
@@ -54,6 +55,12 @@ class DRO(ThresholdCriterion):
 
         spread = below.min().neg().clamp(min=torch.finfo(losses.dtype).tiny).log()
         return top - bisect(too_deep, spread - 16, spread + 8, steps=14)[1].exp()
+
+    @property
+    def tail(self) -> float:
+        """It depends on the losses. This is the share for exponentially distributed ones: 2 / (1 + 2ε) at order 2."""
+        moments = math.lgamma(self._power + 1) - self.order * math.lgamma(self._power)
+        return math.exp(min(0.0, (moments - self.order * self._log_factor) / (self.order - 1)))
 
     def _penalty(self, excess: Tensor) -> Tensor:
         # Where no loss exceeds θ, a norm has the subgradient 0. The root of a mean would have the gradient NaN.

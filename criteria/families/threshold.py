@@ -12,7 +12,7 @@ Threshold = Literal["learned", "exact", "frozen"]
 
 
 class ThresholdCriterion(ExactCriterion):
-    """inf_θ θ + penalty((L − θ)₊), where θ is a parameter (`learned`), solved for (`exact`) or 0 (`frozen`)."""
+    """inf_θ θ + penalty((L − θ)₊), where θ is solved for (`exact`), a parameter (`learned`) or 0 (`frozen`)."""
 
     monotone = True
     convex = True
@@ -35,6 +35,11 @@ class ThresholdCriterion(ExactCriterion):
 
     def best_threshold(self, losses: Tensor) -> Tensor:
         """The θ that attains the infimum on a vector of losses, which is where a learned θ should arrive."""
+        raise NotImplementedError
+
+    @property
+    def tail(self) -> float:
+        """The share of the examples whose losses lie above θ. Only these have a gradient."""
         raise NotImplementedError
 
     def _weighted_objective(self, losses: Tensor, mass: Tensor) -> Tensor:

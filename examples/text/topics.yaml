@@ -13,4 +13,4 @@ seeds: 2
 metrics: [worst_class_acc]
 methods:
   mean: {}
-  cvar: {beta: 0.5, threshold: exact}
+  cvar: {beta: 0.5}

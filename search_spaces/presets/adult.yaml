@@ -18,5 +18,5 @@ methods:
   cvar: {beta: [0.2, 0.5, 0.8], threshold: exact}
   doro: {beta: [0.2, 0.5, 0.8], epsilon: 0.01}
 metrics: [worst_group_acc]
-select: {metric: val_worst_group_acc}
+select: {metric: val_worst_group_acc, epoch: last}
 report: {columns: [test_acc, test_worst_group_acc]}

@@ -6,6 +6,7 @@ seeds: [17716, 961412, 457707, 491380, 1029701]
 epochs: 250
 batch_size: 200
 optimizer: {name: sgd, lr: 0.1, momentum: 0.9}
+threshold: learned  # as in the paper. The default is exact
 methods:
   cvar: {beta: {linspace: [0, 0.9, 10]}}
   dro:  # radius = (1/(1-t) - 1)^2 / 2 for t = 0, 0.1, ..., 0.9

@@ -4,6 +4,9 @@ dataset: digits
 model: {name: mlp, hidden: [128]}
 seeds: 3
 epochs: 20
+batch_size: 200
+optimizer: {name: sgd, momentum: 0.9}
+threshold: learned  # as in the paper. The default is exact
 methods:
   mean: {}
   cvar: {beta: {uniform: [0, 0.9]}}

@@ -8,6 +8,8 @@ tasks:
   - {name: 40% outliers, dataset.outliers: 0.4}
   - {name: 80% outliers, dataset.outliers: 0.8}
 model: linear
+normalize: false
+normalize_labels: false
 seeds: [0, 1, 2, 3, 4]
 # The paper takes 10,000 steps without momentum, from zero.
 epochs: 1000
@@ -19,5 +21,5 @@ methods:
   absolute_error: {criterion: mean, loss: absolute_error}
   tilted: {gamma: -2}
 metrics: [rmse]
-select: {metric: val_rmse}
+select: {metric: val_rmse, epoch: last}
 report: {columns: [test_rmse]}

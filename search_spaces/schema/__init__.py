@@ -1,6 +1,7 @@
 """The keys of a study file, with their types, ranges and defaults.
 
-A default must never change, because that would change every stored study that left the key out.
+The defaults here are those of the paper, and an identity hashes only what differs from them, so they must never change.
+To give a study another default, fill the key in as if the file had it, as `study/planning/defaults.py` does.
 """
 
 from search_spaces.schema.base import NAMED_SECTIONS, Plugged, Section, is_reference, spelling

@@ -33,7 +33,7 @@ class Select(Section):
     metric: Annotated[str | None, Spelled] = Field(
         None, description="A validation metric. The default is val_acc, and in regression val_loss."
     )
-    epoch: Any = Field("last", description="last, best, or the number of an epoch.")
+    epoch: Any = Field("last", description="last, best, or the number of an epoch. For a table the default is best.")
     per: Annotated[Literal["seed", "mean"], Spelled] = "seed"
     within: Number = Field(0.0, ge=0, description="Settings this close to the best score count as tied with it.")
     prefer: Annotated[str | None, Spelled] = Field(
@@ -112,7 +112,7 @@ class StudyFile(Recipe):
     name: Label | None = None
     tasks: list[Task] | None = Field(None, min_length=1)
     seeds: list[Annotated[Whole, Field(ge=0, lt=2**63)]] = Field(list(paper.SEEDS), min_length=1)
-    epochs: Whole = Field(250, ge=0, le=limits.EPOCHS)
+    epochs: Whole = Field(250, ge=0, le=limits.EPOCHS, description="A large table gets fewer by default.")
     evaluate_every: Whole = Field(
         1, ge=1, description="Epochs between evaluations. The first and last always have one."
     )
@@ -120,10 +120,15 @@ class StudyFile(Recipe):
         False, description="Whether to measure grad_norm, an epoch's mean norm of the gradient."
     )
     methods: dict[Label, dict[str, Any] | None] = Field({name: {} for name in paper.GRIDS}, min_length=1)
+    threshold: Annotated[Literal["exact", "learned", "frozen"], Spelled] = Field(
+        "exact", description="The threshold of each cvar and dro method that does not give its own."
+    )
     risks: dict[Label, dict[str, Any] | None] = Field(
         {}, description="Criteria to measure on each split in each epoch."
     )
-    metrics: list[Any] = Field([], description="More metrics, to measure on each split in each epoch.")
+    metrics: list[Any] = Field(
+        [], description="More metrics, to measure on each split in each epoch. In regression the default is [rmse]."
+    )
     search: Search | None = None
     select: Select = Select()
     report: Report = Report()

@@ -47,7 +47,9 @@ def shown(plan: Plan, rule: Rule) -> list[MetricColumn]:
         return _distinct([*(columns[name] for name in plan.headline), *added])
     kinds = {setting.specification.data.regression for setting in plan.settings}
     usual = [columns[name] for name in HEADLINE if name != NORM.name]
-    errors = on_splits((metric for metric in plan.goal.requested if metric.only_for == "regression"), [TEST])
+    # A regression has no accuracy to show, so its errors and risks take that place.
+    errors = on_splits([m for m in plan.goal.requested if m.only_for == "regression"], [TEST])
+    errors += on_splits([m for m in plan.goal.requested if m.risk and plan.regression], [TEST])
     found = _distinct([*usual, *errors, *counterparts(plan, rule), columns[NORM.name]])
     return [column for column in found if any(map(column.metric.applies_to, kinds))]
 

@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 from typing import Any
 
+from study.analysis import loss_definitions
 from study.core.columns import on_splits
 from study.core.errors import InputError, choices
 from study.core.metrics import NORM, REGISTRY
@@ -39,7 +40,14 @@ def checked(rule: Rule, goal: Goal, regression: bool = False, in_file: bool = Fa
 def changed(plan: Plan, **given: Any) -> Rule:
     """The plan's rule, with those of its fields that are given and not None."""
     rule = replace(plan.rule, **{name: value for name, value in given.items() if value is not None})
-    return checked(rule, plan.goal, plan.regression)
+    rule = checked(rule, plan.goal, plan.regression)
+    # An earlier release may have stored a rule that does this. Its tables still open, with a note.
+    if (rule.metric, rule.prefer) != (plan.rule.metric, plan.rule.prefer):
+        for (_, method), problem in loss_definitions.selected_among(plan, rule).items():
+            shared = "val_rmse" if plan.regression else "val_acc"
+            cure = f"select on a metric that they share, such as {shared}, or give each loss a method of its own"
+            raise RuleError("metric", f"in the method {method}, {problem}: {cure}")
+    return rule
 
 
 def _why_not(name: str, valid: list[str], goal: Goal, regression: bool) -> str:

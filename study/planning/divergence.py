@@ -1,10 +1,10 @@
-"""Tries the first steps of a few trainings. If they blow up, it looks for settings under which they do not."""
+"""Tries the first steps of a few trainings. If they blow up, it looks for a step size at which they do not."""
 
 import itertools
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import torch
 import yaml
@@ -14,8 +14,6 @@ from search_spaces import schema
 from study.core.plan import Trial
 from study.core.specification import Specification
 from study.core.splits import TRAIN
-from study.data import channels
-from study.data.options import ReadOptions
 from study.data.resident import Resident
 from study.engine import machine
 from study.engine.training import Training
@@ -25,28 +23,13 @@ _CPU = torch.device("cpu")
 _STEPS, _STEPS_TO_CONFIRM, _STEPS_BETWEEN_LOOKS = 20, 60, 5
 # A loss that is this many times the first has blown up. Sound trainings on raw pixels reach tens of thousands.
 _BLOWN_UP = 1e6
-_CALM = 100  # under the settings that are advised, no loss passes this many times the first
-_MARGIN = 2  # they must also hold at this many times the step size, for the seeds and settings that are not tried
+_CALM = 100  # at the step size that is advised, no loss passes this many times the first
+_MARGIN = 2  # it must also hold at this many times that step size, for the seeds and settings that are not tried
 _STEP_SIZES = [float(f"{digit}e{power}") for power in range(1, -9, -1) for digit in (3, 1)]
 # Of the processor, for the whole study. After the first no training is begun, and after the second no step.
 _SECONDS_TO_FIND, _MOST_SECONDS_TO_FIND, _SECONDS_TO_CURE = 1.0, 3.0, 20.0
 _MOST_PARAMETERS = 2_000_000  # a larger model's step takes too long on a CPU
 _OWN_KEYS = {"optimizer", "optimizer.lr", "normalize", "normalize_labels"}
-
-
-@dataclass(frozen=True)
-class _Cure:
-    options: tuple[str, ...] = ()  # to be set to true
-    lr: float | None = None  # the largest step size
-
-    def applied(self, specification: Specification, margin: float) -> Specification:
-        optimizer = specification.optimizer
-        lr = margin * min(optimizer.parameters["lr"], self.lr or float("inf"))
-        return replace(
-            specification,
-            optimizer=replace(optimizer, parameters=optimizer.parameters | {"lr": lr}),
-            options=specification.options | dict.fromkeys(self.options, True),
-        )
 
 
 def advice(prepared: Prepared, missing: Collection[str]) -> Iterator[str]:
@@ -66,10 +49,10 @@ def advice(prepared: Prepared, missing: Collection[str]) -> Iterator[str]:
                 blown[place] = trial
                 break
     for place, first in blown.items():
-        # The one that blew up goes first, as it rules out most settings at once.
+        # The one that blew up goes first, as it rules out most step sizes at once.
         tried = [first, *(trial for trial in _extremes(places[place]) if trial is not first)]
-        cure = _find_cure(prepared, tried, time.thread_time() + _SECONDS_TO_CURE / len(blown))
-        yield _message(prepared, first, cure, *place)
+        lr = _find_step_size(prepared, tried, time.thread_time() + _SECONDS_TO_CURE / len(blown))
+        yield _message(prepared, first, lr, *place)
 
 
 def _draws_step_size(prepared: Prepared, method: str) -> bool:
@@ -99,33 +82,24 @@ def _lr(trial: Trial) -> float:
     return float(trial.specification.optimizer.parameters["lr"])
 
 
-def _find_cure(prepared: Prepared, trials: Sequence[Trial], deadline: float) -> _Cure | None:
-    for cure in _cures(trials[0]):
+def _find_step_size(prepared: Prepared, trials: Sequence[Trial], deadline: float) -> float | None:
+    for lr in (each for each in _STEP_SIZES if each < _lr(trials[0])):
         for trial, margin in itertools.product(trials, (_MARGIN, 1)):
-            growth = _growth(prepared, trial, _STEPS_TO_CONFIRM, deadline, cure.applied(trial.specification, margin))
+            slower = _with_step_size(trial.specification, margin * min(lr, _lr(trial)))
+            growth = _growth(prepared, trial, _STEPS_TO_CONFIRM, deadline, slower)
             is_calm = all(each < _CALM for each in growth)
             if time.thread_time() > deadline:  # it is enough that the one that blew up was cured
-                return cure if is_calm and trial is not trials[0] else None
+                return lr if is_calm and trial is not trials[0] else None
             if not growth or not is_calm:
                 break
         else:
-            return cure
+            return lr
     return None
 
 
-def _cures(trial: Trial) -> Iterator[_Cure]:
-    """Scaling comes first: a step that is small enough for unscaled data leaves a criterion's threshold standing."""
-    data, options = trial.specification.data, trial.specification.options
-    is_symbolic = any(each.name is not None or each.dtype not in ("float32", "uint8") for each in data.inputs)
-    fitting = {
-        "normalize": not is_symbolic
-        and not channels.may_be_last(data.name, data.input_shape, ReadOptions(**data.parameters)),
-        "normalize_labels": data.regression,
-    }
-    scaling = tuple(name for name, fits in fitting.items() if fits and not options.get(name))
-    if scaling:
-        yield _Cure(scaling)
-    yield from (_Cure(scaling, lr) for lr in _STEP_SIZES if lr < _lr(trial))
+def _with_step_size(specification: Specification, lr: float) -> Specification:
+    optimizer = specification.optimizer
+    return replace(specification, optimizer=replace(optimizer, parameters=optimizer.parameters | {"lr": lr}))
 
 
 def _growth(
@@ -168,22 +142,18 @@ def _mean_loss(training: Training, sample: Tensor) -> float:
     return training.loss(training.model(batch.inputs), batch.labels).double().mean().item()
 
 
-def _message(prepared: Prepared, blown: Trial, cure: _Cure | None, task: str, method: str | None) -> str:
+def _message(prepared: Prepared, blown: Trial, lr: float | None, task: str, method: str | None) -> str:
     values = "".join(f", {name} = {value}" for name, value in blown.setting.values.items())
     problem = f"trials on {task} may diverge: the loss blew up within {_STEPS} steps of {blown.setting.method}{values}."
-    if cure is None:
+    if lr is None:
         return f"{problem} No cure was found. Look for extreme values in the data, or try 'optimizer: adam'"
-    lines = [f"{name}: true" for name in cure.options]
     if method is not None:
-        place = f"the method {method}"
+        place, line = f"the method {method}", f"optimizer.lr: {lr:g}"
+    elif prepared.has_tasks:
+        place, line = f"the task {task}", f"optimizer.lr: {lr:g}"
     else:
-        place = f"the task {task}" if prepared.has_tasks else "the study file"
-    if cure.lr is not None and method is None and not prepared.has_tasks:
-        lines.append(f"optimizer: {_optimizer(blown.specification, cure.lr)}")
-    elif cure.lr is not None:
-        lines.append(f"optimizer.lr: {cure.lr:g}")
-    worked = f"These settings were tried, and work. Put them in {place}, in place of any keys with the same names:"
-    return "\n    ".join([f"{problem} {worked}", *lines])
+        place, line = "the study file", f"optimizer: {_optimizer(blown.specification, lr)}"
+    return f"{problem} This step size was tried, and works. Put it in {place}, in place of any other:\n    {line}"
 
 
 def _optimizer(specification: Specification, lr: float) -> str:

@@ -1,11 +1,23 @@
 """The identities of trainings and trials. Stored studies are found by them, so what they hash never changes."""
 
-from dataclasses import dataclass, field
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import torch
+
+import criteria
+from criteria.families.cvar import CVaR
+from criteria.families.dro import DRO
+from study.core import plugins
 from study.core.plan import Goal
 from study.core.specification import Component, Plugin, Specification, digest
+from study.engine import components
 from study.engine.training import REVISION, depends_on_length
+
+_UNHASHED_THRESHOLD = "learned"  # the default of the first releases
+_STAND_INS = {"num_groups": 2, "num_examples": 2, "group_sizes": torch.ones(2), "class_sizes": torch.ones(2)}
 
 
 @dataclass(frozen=True)
@@ -35,10 +47,54 @@ def recipe_id(
     specification: Specification, parts: dict[str, BoundComponent], options: dict[str, Any], goal: Goal
 ) -> str:
     """`options` are the single values, such as the batch size, that differ from their defaults."""
+    parts = parts | {"criterion": _with_threshold(parts["criterion"], threshold_of(specification))}
     payloads = {name: part.identity_payload for name, part in parts.items()}
     data = [specification.data.fingerprint, specification.data.treatment]
     length = {"epochs": goal.epochs} if depends_on_length(specification) else {}
     return digest({"revision": REVISION, "data": data, **payloads, **options, **length}, 32)
+
+
+def risk_key(risk: BoundComponent, written: Mapping[str, Any]) -> str:
+    """A threshold does not change a risk's value, so its default does not count."""
+    given = risk.component.parameters["threshold"] if "threshold" in written else None
+    return digest(
+        _with_threshold(risk, given if _has_threshold(risk.component, risk.plugins) else None).identity_payload
+    )
+
+
+def threshold_of(specification: Specification) -> str | None:
+    """The threshold of `cvar` or `dro`. A user's criterion has one if it leaves theirs at its default."""
+    criterion = specification.criterion
+    if _has_threshold(criterion, specification.plugins):
+        return str(criterion.parameters["threshold"])
+    plugin = specification.plugins.get(criterion.name)
+    source = "".join(plugin.files.files.values()) if plugin and plugin.files else ""
+    if not re.search(r"cvar|dro\b", source, re.I) or re.search(
+        """['"]exact['"]""", f"{source}{criterion.parameters}", re.I
+    ):
+        return None
+    supplied = {name: _STAND_INS[name] for name in specification.options.get("extras", ()) if name in _STAND_INS}
+    try:
+        built = components.criterion(criterion, specification.plugins, **supplied)
+    except Exception:  # the trial step builds it with the real sizes, and reports any error
+        return None
+    inner = (each for each in built.modules() if isinstance(each, CVaR | DRO) and not each.is_mean)
+    return "exact" if any(each.threshold == "exact" for each in inner) else None
+
+
+def _has_threshold(criterion: Component, used: Mapping[str, Plugin]) -> bool:
+    """Whether its constructor is that of `cvar` or `dro`."""
+    cls = plugins.load(used[criterion.name]) if criterion.name in used else criteria.lookup(criterion.name)
+    return cls.__init__ in (CVaR.__init__, DRO.__init__)
+
+
+def _with_threshold(criterion: BoundComponent, threshold: str | None) -> BoundComponent:
+    if threshold is None:
+        return criterion
+    changed = {name: value for name, value in criterion.changed.items() if name != "threshold"}
+    return replace(
+        criterion, changed=changed if threshold == _UNHASHED_THRESHOLD else changed | {"threshold": threshold}
+    )
 
 
 def training_id(recipe: str, seed: int, measured_on: str = "") -> str:

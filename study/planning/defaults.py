@@ -1,0 +1,147 @@
+"""The defaults that suit the data. They are filled in once it is read, as if the study file had them.
+
+Classes of images keep the protocol of Holland (2024), which is the schema's own defaults.
+"""
+
+import contextlib
+import logging
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+import yaml
+
+from search_spaces import recipes, schema
+from search_spaces.document import Document
+from search_spaces.expansion import Point
+from search_spaces.loader import SearchSpace
+from study.core.specification import Data, Specification
+from study.core.splits import TRAIN
+from study.data.examples import Examples
+from study.engine import components
+from study.planning.datasets import BoundData
+from study.planning.identity import BoundComponent
+
+if TYPE_CHECKING:
+    from study.planning.settings import Bound
+
+_FLAT_IMAGES = ("digits",)
+_MODEL = {"model.name": "plain_mlp", "model.hidden": [256, 256]}
+_SMALL_STEP = 0.01  # for SGD, which diverges on squared errors at the paper's 0.1, and for Adam on a linear model
+_STEPS, _FEWEST_EPOCHS = 5000, 10  # a large table gets as many epochs as make so many steps, in tens
+_ROWS_SEEN = 1000
+log = logging.getLogger(__name__)
+
+
+def is_table(data: Data) -> bool:
+    """Whether each example is a row of numbers. Built-in images are not, even where their pixels are in a row."""
+    return len(data.input_shape) == 1 and not data.inputs and data.name not in _FLAT_IMAGES
+
+
+class Defaults:
+    def __init__(self, document: Document, examples: Mapping[str, Examples]) -> None:
+        self._document, self._examples = document, examples
+        self._recipes: dict[int, tuple[recipes.Recipe, recipes.Recipe]] = {}  # the first is held, to keep its id unique
+
+    def filled(self, point: Point, parts: Mapping[str, BoundComponent], bound: BoundData) -> Point:
+        """The point with its data's defaults, or the same point if these are the paper's."""
+        data, recipe = _first(bound), point.recipe
+        if not _has_own_defaults(data):
+            return point
+        if id(recipe) not in self._recipes:  # the settings of a grid share their recipe
+            keys = _optimizer(recipe)
+            if is_table(data):
+                keys |= {} if "model.name" in recipe.layers.values else _MODEL
+                keys |= {} if _looks_up_inputs(parts, data, self._examples[data.key]) else {"normalize": True}
+            # A user's loss may need the labels as they are, as a Poisson loss needs counts.
+            if data.regression and not isinstance(recipe.loss, schema.Plugged):
+                keys["normalize_labels"] = True
+            self._recipes[id(recipe)] = recipe, recipes.resolve(self._document, recipe.layers, keys)
+        return replace(point, recipe=self._recipes[id(recipe)][1])
+
+
+def for_the_study(space: SearchSpace, bound: Sequence["Bound"], examples: Mapping[str, Examples]) -> SearchSpace:
+    """With the number of epochs and the epoch to select, which all tasks share. It says which defaults were taken."""
+    file, suited = space.file, [each for each in bound if _has_own_defaults(_first(each.data))]
+    if not suited:
+        return space
+    taken: dict[str, Any] = {}
+    if "epochs" not in file.model_fields_set:
+        taken["epochs"] = max(_epochs(each, examples, file.epochs) for each in bound)
+        file = file.model_copy(update=taken)
+    if "epoch" not in file.select.model_fields_set:
+        select = {"epoch": "best"}
+        # On a small table the accuracy is often at its best after three epochs, when the model is hardly trained.
+        if not file.select.model_fields_set & {"metric", "prefer"} and all(map(_loss_breaks_ties, bound)):
+            select["prefer"] = "val_loss"
+        taken |= {f"select.{key}": value for key, value in select.items()}
+        file = file.model_copy(update={"select": file.select.model_copy(update=select)})
+    by_task: dict[str, dict[str, Any]] = {}
+    for each in reversed(suited):
+        by_task[each.point.task] = by_task.get(each.point.task, {}) | _taken(each.point.recipe)
+    for task, keys in reversed(by_task.items()):
+        if keys | taken:
+            log.info("%s takes the defaults that suit its data: %s", task, ", ".join(as_lines(keys | taken)))
+    return replace(space, file=file)
+
+
+def as_lines(keys: Mapping[str, Any]) -> list[str]:
+    """Dotted keys as the top of a study file has them, such as `optimizer: {name: adam, lr: 0.001}`."""
+    nested: dict[str, Any] = {}
+    for key, value in keys.items():
+        section, _, name = key.partition(".")
+        nested[section] = nested.get(section, {}) | {name: value} if name else value
+    dump = (yaml.safe_dump({k: v}, default_flow_style=True, sort_keys=False, width=1000) for k, v in nested.items())
+    return [text.strip()[1:-1] for text in dump]
+
+
+def _first(bound: BoundData) -> Data:
+    return next(iter(bound.by_seed.values()), bound.shared)
+
+
+def _has_own_defaults(data: Data) -> bool:
+    return is_table(data) or data.regression
+
+
+def _optimizer(recipe: recipes.Recipe) -> dict[str, Any]:
+    written = recipe.layers
+    name = schema.spelling(written.values.get("optimizer.name")) or recipes.implied_optimizer(written) or "adam"
+    is_slower = name in ("sgd", "sam") or recipe.value("model") == "linear"
+    return {"optimizer.name": name} | ({"optimizer.lr": _SMALL_STEP} if is_slower else {})
+
+
+def _looks_up_inputs(parts: Mapping[str, BoundComponent], data: Data, examples: Examples) -> bool:
+    """Whether a user's model has an embedding, whose inputs are codes that must not be standardised."""
+    x, model = examples.splits[TRAIN].x, parts["model"]
+    if not model.plugins or (isinstance(x, np.ndarray) and not (x[:_ROWS_SEEN] % 1 == 0).all(0).any()):
+        return False
+    named: dict[str, Any] = {name: part.component for name, part in parts.items()}
+    with contextlib.suppress(Exception), torch.random.fork_rng(devices=[]):  # the trial step reports any error
+        specification = Specification(data=data, **named, plugins=model.plugins)
+        built = components.model(specification, examples.input_shape, examples.outputs)
+        return any(isinstance(each, torch.nn.Embedding | torch.nn.EmbeddingBag) for each in built.modules())
+    return False
+
+
+def _epochs(bound: "Bound", examples: Mapping[str, Examples], most: int) -> int:
+    data, size = _first(bound.data), bound.point.recipe.steps.batch_size
+    if not is_table(data) or not isinstance(size, int):
+        return most
+    steps = math.ceil(data.treatment.get("subset", len(examples[data.key].splits[TRAIN])) / size)
+    return min(most, _FEWEST_EPOCHS * math.ceil(_STEPS / steps / _FEWEST_EPOCHS))
+
+
+def _loss_breaks_ties(bound: "Bound") -> bool:
+    """Not in regression, which selects on it, nor where the method's settings may have different losses."""
+    sections = {key.partition(".")[0] for key in bound.point.keys}
+    return not (bound.data.shared.regression or sections & {"loss", "dataset"})
+
+
+def _taken(recipe: recipes.Recipe) -> dict[str, Any]:
+    keys = [key for key in ("normalize", "normalize_labels") if recipe.value(key)]
+    keys += [] if "model.name" in recipe.layers.values or recipe.value("model") != _MODEL["model.name"] else _MODEL
+    keys += ["optimizer.name", "optimizer.lr", "batch_size"]
+    return {key: recipe.value(key) for key in keys if key not in recipe.layers.values}
