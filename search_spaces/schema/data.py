@@ -37,7 +37,6 @@ _OWN_DATA_KEYS = (
     *IMAGE_KEYS,
     "split_column",
     "split_values",
-    "keep_together",
     "order_by",
 )
 
@@ -203,6 +202,8 @@ class DataFiles(Dataset, Layout, Format):
         given = self.model_dump(exclude_defaults=True, exclude={"regression"} if self.name == "qsar" else None)
         if self.name is not None and self.channels_last is not None and not (self.splits or self.validation):
             raise ValueError("channels_last belongs to data of your own: remove it")
+        if self.name is not None and self.keep_together:
+            raise ValueError("a built-in data set has its published splits: remove keep_together")
         if self.per_seed:
             raise ValueError("per_seed gives a data function the seed: write the data as ./file.py:name, or remove it")
         if self.split_column and (self.test or isinstance(self.validation, str)):

@@ -3,13 +3,15 @@
 Stored results depend on these exact random draws. Test splits and further ones are never touched.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
 
-from study.data.examples import Array
+from study.core.splits import UNITS
+from study.data import partition
+from study.data.examples import TIMES, Array, ties_of
 
 _NOISE_STREAM = 0x6E6F6973  # differs from the streams of the batch order, which are numbered by epoch
 
@@ -29,11 +31,22 @@ class Conditions:
         """How many of so many examples are left to train on."""
         return int(examples * (1 - Fraction(str(self.validation))))  # exact, as in floats 10 * (1 - 0.9) is below 1
 
-    def rows(self, labels: Array, classes: int, seed: int) -> tuple[Array, Array]:
-        """The rows to train on, and those to validate on."""
-        order = np.arange(len(labels))
-        np.random.default_rng(seed).shuffle(order)
-        train, validation = np.split(order, [self.to_train(len(order))])
+    def rows(
+        self, labels: Array, classes: int, seed: int, extras: Mapping[str, Array] | None = None
+    ) -> tuple[Array, Array]:
+        """The rows to train on, and those to validate on. `extras` may say which rows belong together."""
+        order, generator = np.arange(len(labels)), np.random.default_rng(seed)
+        generator.shuffle(order)
+        ties = ties_of(extras or {}) if self.validation else {}
+        if TIMES in ties:
+            earlier, later = partition.latest(ties[TIMES], ties.get(UNITS), self.validation)
+            train, validation = order[earlier[order]], order[later[order]]
+        elif UNITS in ties:
+            strata, shuffled = labels if labels.ndim == 1 else None, generator.permutation(ties[UNITS].max() + 1)
+            taken = partition.in_units(ties[UNITS], strata, self.validation, shuffled)[order]
+            train, validation = order[~taken], order[taken]
+        else:
+            train, validation = np.split(order, [self.to_train(len(order))])
         if self.subset is not None:
             # Take the first rows of each, so that a seed's smaller subsets lie within its larger ones.
             train = train[: self.to_train(self.subset)]

@@ -12,13 +12,14 @@ from numpy.typing import NDArray
 
 from study.core.errors import InputError
 from study.core.specification import digest
-from study.core.splits import GROUPS, TEST, TRAIN, VAL
+from study.core.splits import GROUPS, ROWS, TEST, TRAIN, UNITS, VAL
 from study.data.memory import require_room
 from study.data.stream import Stream
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+TIMES = "times"  # the extra that has each training example's rank in time, where the latest ones validate
 Array = NDArray[Any]
 Rows = TypeVar("Rows", Array, "Tensor")
 Other = TypeVar("Other", Array, "Tensor")
@@ -59,6 +60,7 @@ class Examples:
     groups: tuple[str, ...] = ()
     corrections: tuple[str, ...] = ()
     encoding: Mapping[str, Any] | None = None  # how a table's columns became `x`: see `tabular.Encoding`
+    columns: tuple[str, ...] = ()  # the names of the columns of an array `x`, if it has any
     decided: Mapping[str, Any] = field(default_factory=dict)  # what the reader chose, as keys of `dataset`
     remarks: tuple[str, ...] = ()  # sentences that a reader of the results must know, such as a possible leak
 
@@ -98,10 +100,19 @@ class Examples:
     def fingerprint(self) -> str:
         """A hash of the numbers in `train` and `test`, whatever file, compression or byte order they came in.
 
-        Of a given `val` it covers only that there is one, because all of `train` then trains.
+        Of a given `val` it covers only that there is one, because all of `train` then trains. Otherwise it covers the
+        units and times by which each seed chooses its validation rows.
         """
         fingerprint = self._hash(TRAIN, TEST)
-        return digest([fingerprint, VAL], 32) if VAL in self.splits else fingerprint
+        if VAL in self.splits:
+            return digest([fingerprint, VAL], 32)
+        ties = {name: _hashed(values) for name, values in ties_of(self.splits[TRAIN].extras).items()}
+        return digest([fingerprint, ties], 32) if ties else fingerprint
+
+    def numbering(self) -> str:
+        """A hash of the examples' rows and units, which name them in stored outputs."""
+        found = [(n, k, _hashed(s.extras[k])) for n, s in self.splits.items() for k in (ROWS, UNITS) if k in s.extras]
+        return digest(found) if found else ""
 
     def split_fingerprints(self) -> dict[str, str]:
         """A hash of each other split. These are only measured, so they are in no training's identity."""
@@ -110,7 +121,7 @@ class Examples:
     def group_fingerprints(self) -> dict[str, str]:
         """A hash of the groups of each split that has any. That of `train` depends on no other split."""
         found = {name: split.extras[GROUPS] for name, split in self.splits.items() if GROUPS in split.extras}
-        return {name: hashlib.sha256(values.astype("<i8").data).hexdigest()[:32] for name, values in found.items()}
+        return {name: _hashed(values) for name, values in found.items()}
 
     def _hash(self, *names: str) -> str:
         state = hashlib.sha256(f"{len(self.classes)}".encode())
@@ -120,6 +131,16 @@ class Examples:
                 for content in array.contents() if isinstance(array, Stream) else [array.data]:
                     state.update(content)
         return state.hexdigest()[:32]
+
+
+def ties_of(extras: Mapping[str, Array]) -> dict[str, Array]:
+    """The extras of `train` that decide which rows validate. Units of one row each decide nothing."""
+    found = {name: extras[name] for name in (UNITS, TIMES) if name in extras}
+    return {name: values for name, values in found.items() if name == TIMES or values.max() + 1 < len(values)}
+
+
+def _hashed(values: Array) -> str:
+    return hashlib.sha256(values.astype("<i8").data).hexdigest()[:32]
 
 
 def padded(images: Array | Stream, side: int) -> Any:

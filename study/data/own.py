@@ -1,60 +1,99 @@
 """From the arrays in a user's file to examples. It holds out a test split if there is none, and says what was read."""
 
+import itertools
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from study.core.errors import InputError
-from study.core.splits import ROWS, TEST, TRAIN, VAL
-from study.data import classes
+from study.core.splits import GROUPS, ROWS, TEST, TRAIN, VAL
+from study.data import classes, division, partition, ties
 from study.data.checks import checked_split, to_examples
 from study.data.examples import Array, Examples, Split
+from study.data.groups import ARRAYS
 from study.data.options import ReadOptions
 from study.data.study_lines import quoted, some
+from study.data.ties import Ties
 
 Arrays = Split[Array] | Mapping[str, Split[Array]]  # all the examples together, or by split, with or without `test`
 
-_TEST_FRACTION = 0.2
-_FEWEST = 5
+_BESIDE = "beside:"
 log = logging.getLogger(__name__)
 
 
-def examples(arrays: Arrays, origin: object, options: ReadOptions, label: str | None = None) -> Examples:
-    """`label` is the column that the labels came from, if any."""
-    arrays = {TRAIN: arrays} if isinstance(arrays, Split) else arrays
+def examples(
+    arrays: Arrays,
+    origin: object,
+    options: ReadOptions,
+    label: str | None = None,
+    *,
+    names: Sequence[str] = (),
+    beside: Mapping[str, Mapping[str, Array]] | None = None,
+) -> Examples:
+    """`label` is the column that the labels came from, and `names` are those of the inputs' columns, if any.
+
+    `beside` has, by split and name, more values for each example, which `keep_together` and `order_by` can name.
+    """
+    parts = {TRAIN: arrays} if isinstance(arrays, Split) else {TRAIN: arrays[TRAIN], **arrays}
+    parts = {name: _with_values(split, (beside or {}).get(name, {}), name, origin) for name, split in parts.items()}
     if options.relabel:
-        labels = classes.relabelled({name: split.y for name, split in arrays.items()}, options.relabel, origin)
-        arrays = {name: replace(split, y=labels[name]) for name, split in arrays.items()}
-    if holds_out := TEST not in arrays:
-        whole = checked_split(arrays[TRAIN], "", origin, options.regression, fewest=_FEWEST)
-        whole = replace(whole, extras={ROWS: np.arange(len(whole)), **whole.extras})
-        test = held_out(whole.y, origin, options)
-        arrays = {**arrays, TRAIN: whole.take(~test), TEST: whole.take(test)}
-    else:
-        refuse_test_fraction(origin, options)
-    found = to_examples(arrays, origin, options.regression)
+        labels = classes.relabelled({name: split.y for name, split in parts.items()}, options.relabel, origin)
+        parts = {name: replace(split, y=labels[name]) for name, split in parts.items()}
+    tied, parts, columns = _tied(parts, names, origin, options)
+    if holds_out := TEST not in parts:
+        parts[TRAIN] = checked_split(parts[TRAIN], "", origin, bool(options.regression), division.FEWEST_EXAMPLES)
+
+    def build(sources: division.Sources) -> Examples:
+        splits = {name: _taken(parts[part], rows) for name, (part, rows) in sources.items()}
+        return replace(to_examples(splits, origin, bool(options.regression)), columns=columns)
+
+    found, lines = division.examples({name: split.y for name, split in parts.items()}, tied, build, origin, options)
     if not (options.regression or holds_out or options.rules == 1):
         classes.require_shared_class(found, origin, options)
-    describe(found, origin, options, holds_out=holds_out, label=label)
+    describe(found, origin, options, holds_out=holds_out, label=label, details=lines)
     return found
 
 
+def _with_values(split: Split[Array], beside: Mapping[str, Array], name: str, origin: object) -> Split[Array]:
+    """As extras, they stay with their examples when some are left out."""
+    for key, values in beside.items():
+        if values.shape != split.x.shape[:1]:
+            problem = f"{key} has shape {values.shape} in {name}, whose inputs have shape {split.x.shape}"
+            raise InputError(f"{origin}: {problem}: give each example one value")
+    return replace(split, extras={**split.extras, **{_BESIDE + key: values for key, values in beside.items()}})
+
+
+def _tied(
+    parts: Mapping[str, Split[Array]], names: Sequence[str], origin: object, options: ReadOptions
+) -> tuple[Ties, dict[str, Split[Array]], tuple[str, ...]]:
+    """The ties, the parts without the columns that only divide them, and the names of the columns that are left."""
+    named = ties.named_by(options)
+    shapes = {split.x.shape[1:] for split in parts.values()}
+    is_table = isinstance(parts[TRAIN].x, np.ndarray) and parts[TRAIN].x.ndim == 2 and len(shapes) == 1
+    headings = (list(names) or [f"x{n}" for n in range(parts[TRAIN].x.shape[1])]) if is_table else []
+    columns, found = {}, {}
+    for part, split in parts.items():
+        own = {key: split.x[:, position] for position, key in enumerate(headings) if names or key in named}
+        own |= {ARRAYS: split.extras[GROUPS]} if ARRAYS in named and GROUPS in split.extras else {}
+        columns[part] = own | {key.removeprefix(_BESIDE): v for key, v in split.extras.items() if _BESIDE in key}
+        found[part] = replace(split, extras={key: v for key, v in split.extras.items() if _BESIDE not in key})
+    tied = ties.read(columns, {part: (*split.x.shape, 0)[0] for part, split in parts.items()}, origin, options)
+    if all(kept := [key not in tied.no_features for key in headings]):
+        return tied, found, tuple(names) if is_table else ()
+    found = {part: replace(split, x=split.x[:, kept]) for part, split in found.items()}
+    return tied, found, tuple(itertools.compress(headings, kept))
+
+
+def _taken(part: Split[Array], rows: Array) -> Split[Array]:
+    if len(rows) == (*part.x.shape, 0)[0]:
+        return part
+    return replace(part, extras={ROWS: np.arange(len(part)), **part.extras}).take(rows)
+
+
 def held_out(labels: Array, origin: object, options: ReadOptions) -> Array:
-    """A mask of the test rows, the same for every seed. Each class gives its share, to within one example."""
-    if len(labels) < _FEWEST:
-        raise InputError(f"{origin} has {len(labels)} examples, and needs at least {_FEWEST}")
-    # NumPy promises that this generator's stream never changes, and so neither does the data's fingerprint.
-    order = np.random.RandomState(0).permutation(len(labels))
-    if not options.regression:
-        order = order[np.argsort(labels[order], kind="stable")]
-    due = np.floor(np.arange(len(labels) + 1) * (options.test_fraction or _TEST_FRACTION) + 0.5)
-    test = np.zeros(len(labels), dtype=bool)
-    test[order] = np.diff(due) > 0
-    if not test.any():
-        raise InputError(f"{origin}: {len(labels)} examples leave none to test on: raise test_fraction")
-    return test
+    return partition.at_random(None if options.regression else labels, len(labels), options.test_fraction or 0.2)
 
 
 def refuse_test_fraction(origin: object, options: ReadOptions) -> None:

@@ -9,8 +9,8 @@ import numpy as np
 
 from study.core.errors import InputError
 from study.core.specification import Data, Plugin
-from study.core.splits import TEST
-from study.data import built_in, channels, groups, npz
+from study.core.splits import TEST, TRAIN
+from study.data import built_in, channels, groups, npz, repeats
 from study.data.checks import to_examples
 from study.data.examples import Examples
 from study.data.options import ReadOptions
@@ -123,7 +123,8 @@ def _read_again(data: Data, path: Path | None, options: ReadOptions, is_moved: b
 def _read(name: str, path: Path | None, options: ReadOptions, plugin: Plugin | None) -> Examples:
     # Each reader is imported only when needed: Pillow, for one, may be missing from a bare GPU image.
     if name in built_in.TABLES:
-        return built_in.TABLES[name](path, _given(name, Path(), "table", options), options)
+        published = replace(options, keep_together=False, order_by=False)
+        return built_in.TABLES[name](path, _given(name, Path(), "table", options), published)
     if name in built_in.READERS:
         examples = _with_files(built_in.READERS[name](path), name, _given(name, Path(), "npz", options), options)
     elif name in built_in.BY_SEED:
@@ -172,4 +173,8 @@ def _with_files(examples: Examples, name: str, given: Mapping[str, Path], option
         return examples
     labels = np.array(examples.classes).astype(np.int64)
     splits = {split: replace(each, y=labels[each.y]) for split, each in examples.splits.items()}
-    return to_examples(npz.with_files(splits, given, name, options), name)
+    examples = to_examples(npz.with_files(splits, given, name, options), name)
+    shared = () if options.rerun else repeats.shared(examples.splits, but=(TEST, TRAIN))
+    for each in (each for each in shared if each.is_beyond_chance and options.keep_together is not False):
+        raise each.error(name)
+    return examples

@@ -14,7 +14,9 @@ from study.core.splits import GROUPS, ROWS, TRAIN, UNITS, VAL
 from study.data.augmentation import Augmentation
 from study.data.batches import Batch, Inputs, Pass
 from study.data.conditions import Conditions
-from study.data.examples import Array, Split
+from study.data.examples import TIMES, Array, Split
+
+_NOT_IN_BATCHES = (ROWS, UNITS, TIMES)
 
 
 class Sampler(ABC):
@@ -41,14 +43,15 @@ class Sampler(ABC):
                 kept, noisy = map(self._placed, conditions.given_validation(given.y.cpu().numpy(), outputs, seed))
                 self._others[VAL] = replace(given.take(kept) if len(kept) < len(given) else given, y=noisy)
         labels = pool.y.cpu().numpy()
-        train, validation = conditions.rows(labels, outputs, seed)
+        ties = {name: values.cpu().numpy() for name, values in pool.extras.items() if name in (UNITS, TIMES)}
+        train, validation = conditions.rows(labels, outputs, seed, ties)
         if conditions.label_noise:
             pool = replace(pool, y=self._placed(conditions.labels(labels, outputs, seed, train, validation)))
         rows = self._placed(np.concatenate([train, validation]))
         if len(rows) < len(pool):  # a copy, so that evaluation spends no time on the rows that are left out
             pool, rows = pool.take(rows), torch.arange(len(rows), device=self.device)
         self._pool, self._train, self._validation = pool, rows[: len(train)], rows[len(train) :]
-        self._batch_extras = {name: values for name, values in pool.extras.items() if name not in (ROWS, UNITS)}
+        self._batch_extras = {name: values for name, values in pool.extras.items() if name not in _NOT_IN_BATCHES}
 
         self.training_size = len(train)
         self._batch_size = size if isinstance(size := specification.batch_size, int) else len(train)

@@ -16,10 +16,9 @@ from study.core.specification import Data, digest
 from study.core.splits import TRAIN, VAL, is_further
 from study.data import built_in, channels, readers
 from study.data.conditions import Conditions
-from study.data.examples import Examples
+from study.data.examples import TIMES, Examples
 from study.data.memory import require_room
 from study.data.options import ReadOptions
-from study.planning import split_checks
 from study.planning.binder import Binder
 from study.planning.data_keys import DataKeys
 from study.store.store import Store
@@ -96,7 +95,9 @@ class Datasets:
             examples = readers.read(data.name, path, options, data.plugin, data.corruption_plugins)
             fingerprint = examples.fingerprint()
             examples = self._without_unasked_splits(examples, fingerprint, options)
-            split_checks.warn_of_shared_examples(examples)
+            for remark in examples.remarks:
+                if not any(remark in each.remarks for each in self.examples.values()):
+                    log.warning("%s", remark)
             splits, groups, stream = examples.split_fingerprints(), examples.group_fingerprints(), examples.stream
             self._read[known] = replace(
                 data,
@@ -141,6 +142,9 @@ class Datasets:
         key = recipe.layers.place("dataset", "validation")
         if share is not None and VAL in data.splits:
             raise self._document.error(key, "the data has a validation split of its own: remove validation")
+        examples = self.examples[data.key]
+        if VAL not in data.splits and TIMES in (train := examples.splits[TRAIN]).extras:  # refuses too few times
+            Conditions(validation=share or Conditions().validation).rows(train.y, examples.outputs, 0, train.extras)
         if share is None or share == Conditions().validation:
             return {}
         if Conditions(validation=share).to_train(rows) < 2:

@@ -1,8 +1,7 @@
-"""Says how many examples each split and group has, and warns of splits that cannot measure what they seem to."""
+"""Says how many examples each split and group has, and warns of groups that are too small to measure."""
 
-import itertools
 import logging
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -10,14 +9,12 @@ import numpy as np
 
 from study.core.by_group import FEWEST_TO_MEASURE, by_task
 from study.core.plan import Plan, Trial
-from study.core.splits import GROUPS, TEST, TRAIN, VAL, role
+from study.core.splits import GROUPS, TRAIN, VAL
 from study.data.conditions import Conditions
 from study.data.examples import Array, Examples
-from study.data.stream import Stream
 from study.data.study_lines import quoted
 
 _MOST_GROUPS_SHOWN, _MOST_SEEDS = 20, 20
-_ROWS_COMPARED = 200_000
 log = logging.getLogger(__name__)
 
 
@@ -58,33 +55,12 @@ def describe(plan: Plan, examples: Mapping[str, Examples]) -> None:
         )
 
 
-def warn_of_shared_examples(examples: Examples) -> None:
-    """A validation split that repeats a test split selects on it, and any that repeats `train` measures nothing."""
-    if examples.splits.keys() == {TRAIN, TEST}:
-        return
-    counts = {name: Counter(_row_hashes(split.x)) for name, split in examples.splits.items()}
-    for (name, rows), (other, known) in itertools.permutations(counts.items(), 2):
-        if known and (other == TRAIN or (role(name), role(other)) == (VAL, TEST)):
-            shared = sum(count for row, count in rows.items() if row in known)
-            # A new example equals a known one about as often as the known ones equal each other (Good, 1953).
-            by_chance = rows.total() * (2 + sum(count for count in known.values() if count > 1)) / known.total()
-            if shared > 2 * by_chance + 2 or rows == known:
-                cure = "give each split its own examples"
-                log.warning("%d of %d examples in %s are in %s too: %s", shared, rows.total(), name, other, cure)
-
-
-def _row_hashes(inputs: Array | Stream) -> list[int]:
-    if isinstance(inputs, Stream):
-        return list(filter(None, inputs.digests[inputs.items].tolist()))[:_ROWS_COMPARED]
-    return [hash(row.astype(np.float32).tobytes()) for row in inputs[:_ROWS_COMPARED]]
-
-
 def _members(examples: Examples, trial: Trial) -> dict[str, tuple[int, Array | None]]:
     """Each split's size for the trial's seed, and its examples' groups."""
     conditions, splits = Conditions(**trial.specification.data.treatment), examples.splits
     if VAL in splits:
         conditions = replace(conditions, validation=0)
-    train, validation = conditions.rows(splits[TRAIN].y, examples.outputs, trial.seed)
+    train, validation = conditions.rows(splits[TRAIN].y, examples.outputs, trial.seed, splits[TRAIN].extras)
     rows = {TRAIN: (TRAIN, train), VAL: (TRAIN, validation)}
     rows |= {name: (name, np.arange(len(split))) for name, split in splits.items() if name != TRAIN}
     if VAL in splits and conditions.changes_validation:

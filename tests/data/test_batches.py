@@ -59,7 +59,7 @@ def test_the_passes_cover_every_split_once():
 def test_each_example_is_measured_with_its_row_which_no_batch_fetches(conditions, given):
     numbers = np.arange(200)
     arrays = {name: Split(numbers[:, None], numbers % 2) for name in ("train", *given)}
-    data = Resident.of(own.examples(arrays, "rows", ReadOptions()), torch.device("cpu"))
+    data = Resident.of(own.examples(arrays, "rows", ReadOptions(keep_together=False)), torch.device("cpu"))
     batches = data.source(replace(SPECIFICATION, data=Data(name="rows", fingerprint="", treatment=conditions)), seed=1)
     for each in batches.passes():
         assert each.extras["rows"].dtype == torch.int64

@@ -219,23 +219,9 @@ def test_each_seed_has_its_own_data(file):
     assert all(results("out")[key] == value for key, value in before.items())
 
 
-def test_what_looks_like_a_mistake_gets_a_warning(file, caplog):
-    planned(file(dataset={"name": "./mine.py:stuck", "per_seed": True}, seeds=2))
-    planned(file(PLAIN | part("val", slice(120, 160))))
-    assert "the same data for every seed" in caplog.text and "30 of 40 examples in val are in test too" in caplog.text
-
-
-@pytest.mark.parametrize(
-    ("values", "copy", "source", "count"),
-    [(10**6, "test", "train", 8), (10**6, "val", "test_far", 8), (3, "val", "test", 100), (12, "val", "test", 0)],
-)
-def test_splits_that_share_more_examples_than_chance_explains_are_named(file, caplog, values, copy, source, count):
-    generator, splits = np.random.default_rng(0), ("train", "val", "test", "test_far")
-    arrays = {f"x_{split}": generator.integers(values, size=(100, 2)) for split in splits}
-    arrays[f"x_{copy}"][:count] = arrays[f"x_{source}"][:count]
-    planned(file(arrays | {f"y_{split}": np.arange(100) % 2 for split in splits}))
-    shared = [message.partition(":")[0] for message in caplog.messages if " too: " in message]
-    assert shared == [f"{count} of 100 examples in {copy} are in {source} too"] * bool(count)
+def test_data_that_is_the_same_for_every_seed_is_refused(file):
+    with pytest.raises(study.InputError, match="gives the same data for every seed"):
+        planned(file(dataset={"name": "./mine.py:stuck", "per_seed": True}, seeds=2))
 
 
 @pytest.mark.parametrize(
@@ -251,9 +237,9 @@ def test_splits_that_share_more_examples_than_chance_explains_are_named(file, ca
             {"validation": "val.npz", "splits": {"test_a": "val.npz"}},
             "splits.test_a: this names the data of val too",
         ),
-        (part("val", slice(9)), {"validation": 0.1}, "a validation split of its own"),
-        (part("val", slice(9)), {"validation": "val.npz"}, "remove the key validation"),
-        (part("test_a", slice(9)), {"splits": {"test_a": "later.npz"}}, "remove test_a from splits"),
+        (part("val", slice(190, 199)), {"validation": 0.1}, "a validation split of its own"),
+        (part("val", slice(190, 199)), {"validation": "val.npz"}, "remove the key validation"),
+        (part("test_a", slice(170, 179)), {"splits": {"test_a": "later.npz"}}, "remove test_a from splits"),
         (part("test_a", slice(0)), {}, "x_test_a has 0 examples"),
         ({}, {"splits": {"later": "later.npz"}}, "begin its name with val_ or test_"),
         ({}, {"splits": {"test_a:b": "later.npz"}}, "go on with a-z"),

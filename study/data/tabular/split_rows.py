@@ -18,6 +18,8 @@ from study.data.tabular.cells import Cells
 from study.data.tabular.files import TableFile
 from study.data.tabular.problems import Problems, one_of
 from study.data.tabular.treatments import Treatment
+from study.data.ties import Ties
+from study.data.ties import read as read_ties
 
 _MOST_VALUES_NAMED = 5
 
@@ -42,6 +44,18 @@ def divide(files: Mapping[str, TableFile], options: ReadOptions, problems: Probl
         _check_given(name, file, options.split_column, problems)
     order = sorted(rows, key=lambda name: (name != TRAIN, name))
     return {name: first.take(rows[name]) for name in order} | given
+
+
+def ties(parts: Mapping[str, TableFile], options: ReadOptions) -> Ties:
+    """The columns of other files get the names that the training file gives them."""
+    first = parts[TRAIN]
+    passed_over = [first.label, *(each.name for each in first.find(options.split_column or first.label))]
+    names = [column.name for column in first.table.columns if column.name not in passed_over]
+    columns = {
+        part: {name: file.find(name)[0].cells for name in names if file.find(name) and file.cells(name).has_words}
+        for part, file in parts.items()
+    }
+    return read_ties(columns, {part: len(file.table.rows) for part, file in parts.items()}, first.path, options)
 
 
 def describe(file: TableFile, options: ReadOptions) -> list[str]:

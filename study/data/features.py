@@ -1,0 +1,55 @@
+"""The columns that a user sees in a table of inputs. A category is one of them, although it takes several numbers."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from study.core.splits import TRAIN
+from study.data.examples import Array, Examples
+
+_WIDEST_TABLE = 1000  # wider arrays are signals or embeddings
+_ROWS_TRIED = 2000
+
+
+class Feature(NamedTuple):
+    name: str
+    span: slice
+    is_category: bool = False
+
+    def of(self, x: Array) -> Array:
+        """A number for each row."""
+        block = x[:, self.span]
+        return np.asarray(block @ np.arange(1, block.shape[1] + 1, dtype=np.float32))
+
+
+def of(examples: Examples) -> list[Feature]:
+    """None for images and streams. The columns of an array without names are x0, x1 and so on."""
+    if examples.stream is not None or len(examples.input_shape) != 1:
+        return []
+    if examples.encoding is None:
+        return _of_array(examples) if examples.input_shape[0] <= _WIDEST_TABLE else []
+    from study.data.tabular.encoding import Encoding  # Only here, as it imports pyarrow.
+
+    found, start = [], 0
+    for each in Encoding.from_json(examples.encoding).features:
+        is_category = each.categories is not None
+        found.append(Feature(each.name, slice(start, start + (each.width if is_category else 1)), is_category))
+        start += each.width
+    return found
+
+
+def _of_array(examples: Examples) -> list[Feature]:
+    """Neighbouring columns that never have more than one 1 among them are one category."""
+    x = examples.splits[TRAIN].x
+    x, found = x[:: max(1, len(x) // _ROWS_TRIED)], list[Feature]()
+    ones = None
+    for position, column in enumerate(x.T):
+        is_binary = bool(np.all((column == 0) | (column == 1)))
+        if is_binary and ones is not None and not np.any(ones & (column == 1)):
+            found[-1] = Feature(found[-1].name, slice(found[-1].span.start, position + 1), is_category=True)
+            ones |= column == 1
+        else:
+            name = examples.columns[position] if examples.columns else f"x{position}"
+            found.append(Feature(name, slice(position, position + 1)))
+            ones = column == 1 if is_binary else None
+    return found

@@ -1,0 +1,127 @@
+"""Finds the features that give the label away: its copy under other names, or numbers whose range tells the class."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from study.core.errors import InputError
+from study.core.splits import TRAIN, UNITS
+from study.data import repeats
+from study.data.examples import Array, Examples
+from study.data.features import Feature
+from study.data.options import ReadOptions
+from study.data.study_lines import list_line, quoted, some
+from study.data.ties import is_listed, line
+
+_FEWEST_ROWS = 10  # outside the largest class. With fewer, a feature may give the label by chance
+_ROWS_TRIED, _MOST_CONFIRMED, _MOST_RANGES, _MOST_REMARKS = 1000, 20, 20, 3
+_NEARLY, _NEARLY_IN_REGRESSION = 0.9, 0.98  # the share of a constant prediction's error that the feature removes
+
+
+class _Finding(NamedTuple):
+    strength: float  # the share of a constant prediction's error that the feature removes
+    what: str
+    is_copy: bool = False  # if not, it may be an honest measurement that predicts very well
+    has_many_values: bool = False
+
+
+def checked(examples: Examples, features: Sequence[Feature], origin: object, options: ReadOptions) -> Examples:
+    """Refuses a copy that the study file does not list. It, and a near copy, get a remark."""
+    found = dict(_findings(examples, features, options))
+    copies = [each for each in features if each.name in found and found[each.name].is_copy]
+    stated = [*options.numeric, *options.categorical]
+    if len(copies) < len(features) and (unlisted := [each for each in copies if not is_listed(each.name, stated)]):
+        lines = _cures(unlisted, examples, options)
+        if people := [each.name for each in unlisted if found[each.name].has_many_values and examples.encoding]:
+            lines.append(f"{line(people[:1])}  # if it names people or things that have several rows each")
+        problem = f"{some([each.name for each in unlisted])} alone {found[unlisted[0].name].what}"
+        raise InputError("\n  ".join([f"{origin}: the column {problem}, so every method would look perfect.", *lines]))
+    doubt = "If it is not known when a prediction is needed, the results are too good."
+    strongest = sorted(found, key=lambda name: -found[name].strength)[:_MOST_REMARKS]
+    remarks = [f"The column {quoted(name)} alone {found[name].what}. {doubt}" for name in strongest]
+    return replace(examples, remarks=(*examples.remarks, *remarks))
+
+
+def _cures(copies: Sequence[Feature], examples: Examples, options: ReadOptions) -> list[str]:
+    is_table, known = examples.encoding is not None, "# if it is known when a prediction is needed"
+    categories = [each.name for each in copies if each.is_category and is_table]
+    numbers = [each.name for each in copies if each.name not in categories]
+    ignore = list_line("ignore", [*options.ignore, *categories, *numbers])
+    return [
+        f"{ignore}  # to leave it out" if is_table else "Take it out of the inputs, or add to the dataset:",
+        *[f"{list_line('categorical', [*options.categorical, *categories])}  {known}"] * bool(categories),
+        *[f"{list_line('numeric', [*options.numeric, *numbers])}  {known}"] * bool(numbers),
+    ]
+
+
+def _findings(examples: Examples, features: Sequence[Feature], options: ReadOptions) -> Iterator[tuple[str, _Finding]]:
+    """All features are tried on a sample, and only the promising ones on all rows."""
+    train = examples.splits[TRAIN]
+    is_common = train.y == np.bincount(train.y).argmax() if examples.classes else np.arange(len(train)) % 2 == 0
+    sides = np.flatnonzero(is_common), np.flatnonzero(~is_common)
+    if not features or len(sides[1]) < _FEWEST_ROWS:
+        return
+    tried = train.take(np.sort(np.concatenate([rows[:: max(1, len(rows) // _ROWS_TRIED)] for rows in sides])))
+    # Where rows repeat, any measurement has several rows for each value, all with one label.
+    are_independent = UNITS not in train.extras and options.keep_together is not False
+    are_independent &= len(np.unique(repeats.hashes(tried.x))) > 0.9 * len(tried)
+    most_values = len(train) if are_independent else max(4, 2 * len(examples.classes))
+
+    def finding(feature: Feature, x: Array, y: Array) -> _Finding:
+        if examples.classes:
+            return _of_classes(feature.of(x), y, feature.is_category, most_values)
+        return max(_of_quantity(feature.of(x), column) for column in y.T[:_MOST_CONFIRMED])
+
+    strengths = np.array([finding(each, tried.x, tried.y).strength for each in features])
+    for position in np.argsort(-strengths, kind="stable")[: min(_MOST_CONFIRMED, np.count_nonzero(strengths > 0.8))]:
+        found = finding(features[position], train.x, train.y)
+        if found.strength >= (_NEARLY if examples.classes else _NEARLY_IN_REGRESSION):
+            yield features[position].name, found
+
+
+def _of_classes(values: Array, classes: Array, is_category: bool, most_values: int) -> _Finding:
+    distinct, codes = np.unique(values, return_inverse=True)
+    sizes, by_value, by_range = np.bincount(classes), 0, 0
+    if len(distinct) <= min(most_values, (len(values) - sizes.max()) / 1.5):
+        cells, counts = np.unique(codes * len(sizes) + classes, return_counts=True)
+        by_value = np.maximum.reduceat(counts, np.unique(cells // len(sizes), return_index=True)[1]).sum()
+    if not is_category and len(sizes) <= _MOST_RANGES:
+        by_range = _right_by_ranges(codes, classes)
+    right = max(by_value, by_range)
+    strength = float((right - sizes.max()) / (len(values) - sizes.max()))
+    if right < len(values):
+        return _Finding(strength, f"gives the label in {min(99, int(100 * right / len(values)))}% of the training rows")
+    is_copy = by_value == right or _is_no_measurement(values, classes)
+    return _Finding(1, "gives the label in every training row", is_copy, by_range < right and len(distinct) >= 10)
+
+
+def _right_by_ranges(ranks: Array, classes: Array) -> int:
+    """The most rows that thresholds can get right, with the classes in the order of their means."""
+    sizes = np.bincount(classes)
+    best = np.zeros(ranks.max() + 2, np.int64)  # among the values below each one, with the classes so far
+    for label in np.argsort(np.bincount(classes, ranks) / np.maximum(sizes, 1)):
+        below = np.cumsum(np.bincount(ranks[classes == label] + 1, minlength=len(best)))
+        best = below + np.maximum.accumulate(best - below)
+    return int(best[-1])
+
+
+def _is_no_measurement(values: Array, classes: Array) -> bool:
+    """Whole numbers, sorted ones and ranges far apart are codes. A threshold on a measurement can be a fair task."""
+    steps = np.diff(values)
+    if not np.any(values % 1) or np.all(steps >= 0) or np.all(steps <= 0):
+        return True
+    ranges = np.array(sorted((own.min(), own.max()) for own in (values[classes == c] for c in np.unique(classes))))
+    return bool(np.all(ranges[1:, 0] - ranges[:-1, 1] >= np.ptp(ranges, axis=1).mean() / 2))
+
+
+def _of_quantity(values: Array, labels: Array) -> _Finding:
+    if min(len(np.unique(values)), len(np.unique(labels))) < 5:
+        return _Finding(0, "")
+    correlation = np.corrcoef(values, labels)[0, 1]
+    rising = labels * np.sign(correlation)
+    if correlation and np.all(np.diff(rising[np.lexsort((rising, values))]) >= 0):
+        return _Finding(1, "puts all training rows in the order of their labels", is_copy=True)
+    share = float(correlation**2)
+    return _Finding(share, f"explains {min(99.9, 100 * share):.1f}% of the label's variance")

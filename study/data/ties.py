@@ -1,0 +1,277 @@
+"""What ties rows to each other: the columns that `keep_together` and `order_by` name, or that look like identifiers."""
+
+import re
+import warnings
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from study.core.errors import InputError, choices
+from study.core.splits import TRAIN
+from study.data.examples import Array
+from study.data.options import ReadOptions
+from study.data.study_lines import mapping_line, quoted
+
+REPEATED_ROWS, ROW = "repeated_rows", "row"  # what keep_together and order_by may name besides a column
+FEWEST_UNITS = 10  # a column with fewer values is a category, unless its heading says that they are people
+Key = str | Mapping[str, str]  # a column, or a column with the pattern of the part that counts
+Columns = Mapping[str, Mapping[str, Any]]  # NumPy or Arrow arrays, by part and name
+
+_PEOPLE = "patient|subject|subj|participant|person|individual|respondent|speaker|user|customer|client|student|donor"
+_PERSON = re.compile(rf"({_PEOPLE}|household|family|animal|mouse) ?(id|#|no|nr|nbr|num|number|code|name)?|pid|mrn")
+_IDENTIFIER = re.compile(r"(.* )?(id|uuid|guid)|id .*")
+_TIME = re.compile(r"(.* )?(date|time|timestamp|datetime|day|week|month|year|hour|period)|(date|time) .*|t|ts|.* at")
+_GAPS = ("", "?", "-", "na", "n/a", "nan", "nat", "null", "none")
+_ROWS_SAMPLED = 10_000
+
+
+@dataclass(frozen=True)
+class Ties:
+    """A part is a file, an array, or the rows that a split column gives one split. That of `train` comes first."""
+
+    origin: object
+    sizes: Mapping[str, int]
+    columns: Columns
+    keep_together: tuple[Key, ...] = ()
+    order_by: str | None = None
+    no_features: tuple[str, ...] = ()  # the columns that only divide the rows
+
+    def values(self, name: str, rows: Array) -> Array:
+        """Of these rows of `train`."""
+        return np.asarray(self.columns[TRAIN][name].take(rows))
+
+    def units(self, copies: Array | None = None) -> Array | None:
+        """A number for each row of all parts, end to end. `copies` is such a number that is equal for equal rows."""
+        found = [self.codes(key) for key in self.keep_together if key != REPEATED_ROWS]
+        found += [] if copies is None else [copies]
+        return _joined(found) if found else None
+
+    def codes(self, key: Key) -> Array:
+        """A number for each row of all parts. A row with a gap, or whose part lacks the column, has one of its own."""
+        name, pattern = (key, None) if isinstance(key, str) else (key["column"], key["pattern"])
+        parts = [
+            np.asarray(self.columns[part][name]) if name in self.columns.get(part, ()) else np.full(size, None)
+            for part, size in self.sizes.items()
+        ]
+        try:
+            return coded(np.concatenate([part.astype(object) for part in parts]), pattern)
+        except ValueError as error:
+            raise InputError(f"{self.origin}, column {name!r}: {error}: correct it under keep_together") from None
+
+    def times(self, name: str) -> dict[str, Array]:
+        """Each row's rank in time, for the parts that have the column."""
+        if name not in self.columns.get(TRAIN, ()):
+            return {TRAIN: np.arange(self.sizes[TRAIN])}
+        parts = {part: np.asarray(each[name]) for part, each in self.columns.items() if name in each}
+        is_one_type = len({each.dtype for each in parts.values()}) == 1
+        try:
+            ranks = ranked(np.concatenate([each if is_one_type else each.astype(str) for each in parts.values()]))
+            if gaps := np.count_nonzero(ranks < 0):
+                raise ValueError(f"{gaps:,} rows have no time: fill them in, or delete those rows")
+        except ValueError as error:
+            raise InputError(f"{self.origin}, column {name!r}, which order_by names: {error}") from None
+        return dict(zip(parts, np.split(ranks, np.cumsum([len(each) for each in parts.values()])[:-1]), strict=True))
+
+    def by_part(self, values: Array) -> dict[str, Array]:
+        return dict(zip(self.sizes, np.split(values, np.cumsum(list(self.sizes.values()))[:-1]), strict=True))
+
+
+def read(columns: Columns, sizes: Mapping[str, int], origin: object, options: ReadOptions) -> Ties:
+    """Takes the study file's keys. Where it has no `keep_together`, a repeating identifier is kept together."""
+    known = list(columns.get(TRAIN, ()))
+
+    def column(name: str, key: str, other: str = "") -> str:
+        if found := [name] * (name in known) or [each for each in known if is_listed(each, [name])]:
+            return found[0]
+        if name != other:
+            cure = choices(name, [*known[:30], *filter(None, [other])])
+            raise InputError(f"{origin} has no column or array {name!r}, which {key} names: {cure}")
+        return name
+
+    keys = tuple(
+        column(key, "keep_together", REPEATED_ROWS)
+        if isinstance(key, str)
+        else {**key, "column": column(key["column"], "keep_together")}
+        for key in options.keep_together or ()
+    )
+    ties = Ties(origin, sizes, columns, keys, column(options.order_by, "order_by", ROW) if options.order_by else None)
+    if options.keep_together is None and not options.rerun:
+        ties = replace(ties, keep_together=_identifiers(ties, options))
+    named = [*map(column_of, ties.keep_together), ties.order_by]
+    stated = [*options.categorical, *options.numeric, *options.ignore]
+    return replace(ties, no_features=tuple(name for name in known if name in named and not is_listed(name, stated)))
+
+
+def arrays_beside(
+    held: Iterable[str], load: Callable[[str], Array], splits: Collection[str], options: ReadOptions
+) -> tuple[dict[str, dict[str, Array]], list[str]]:
+    """The arrays that may tie examples, as `patient` or `patient_test`, by split and name; and their full names."""
+    named = named_by(options)
+    found: dict[str, dict[str, Array]] = {}
+    used = []
+    for full in held:
+        split = max((each for each in splits if full.lower().endswith(f"_{each}")), key=len, default="")
+        name = full[: -len(split) - 1] if split else full
+        if is_listed(name, named) or is_identifier(name) or is_time(name):
+            found.setdefault(split or TRAIN, {})[name] = load(full)
+            used.append(full)
+    return found, used
+
+
+def named_by(options: ReadOptions) -> list[str]:
+    return [*map(column_of, options.keep_together or ()), *filter(None, [options.order_by])]
+
+
+def is_identifier(heading: str) -> bool:
+    return _is_person(heading) or bool(_IDENTIFIER.fullmatch(_words(heading)))
+
+
+def is_time(heading: str) -> bool:
+    return bool(_TIME.fullmatch(_words(heading)))
+
+
+def is_listed(name: str, names: Iterable[str]) -> bool:
+    return " ".join(name.casefold().split()) in {" ".join(each.casefold().split()) for each in names}
+
+
+def column_of(key: Key) -> str:
+    return key if isinstance(key, str) else key["column"]
+
+
+def line(keys: Sequence[Key]) -> str:
+    """As a study file has it."""
+    items = [quoted(key) if isinstance(key, str) else mapping_line("", key).removeprefix(": ") for key in keys]
+    return f"keep_together: {items[0] if len(items) == 1 else '[' + ', '.join(items) + ']'}"
+
+
+def sample(rows: int) -> Array:
+    """The first rows, where a sorted table has neighbours, and as many from all the rest."""
+    first = min(rows, _ROWS_SAMPLED)
+    return np.concatenate([np.arange(first), np.arange(first, rows, max(1, rows // _ROWS_SAMPLED))])
+
+
+def coded(values: Array, pattern: str | None = None) -> Array:
+    """One number for equal values, or for those with equal matches of the pattern, and another for each gap."""
+    import pandas as pd  # Only here, as most data has no such column.
+
+    codes, distinct = pd.factorize(values)
+    texts = [str(value).strip().removesuffix(".0") for value in distinct]
+    if pattern is not None:
+        search = re.compile(pattern).search
+        texts = [text if text.lower() in _GAPS else _match(search(text), text, pattern) for text in texts]
+    words = np.array([None if text.lower() in _GAPS else text for text in texts] + [None], object)
+    found: Array = pd.factorize(words)[0][codes]
+    gaps = np.flatnonzero(found < 0)
+    found[gaps] = found.max() + 1 + np.arange(len(gaps))
+    return found
+
+
+def ranked(values: Array) -> Array:
+    """Each number's or date's rank, and -1 for a gap. Raises `ValueError` unless they have exactly one order."""
+    import pandas as pd
+
+    if values.dtype.kind in "biufmM":
+        return np.asarray(pd.factorize(values, sort=True)[0])
+    codes, distinct = pd.factorize(values)
+    texts = [None if (text := str(value).strip()).lower() in _GAPS else text for value in distinct]
+    orders = [np.append(pd.factorize(each, sort=True)[0], -1)[codes] for each in _readings(texts)]
+    if len(orders) == 2 and not np.array_equal(*orders):  # as with 01/02/2024
+        orders = [each for each in orders if np.all(np.diff(each) >= 0) or np.all(np.diff(each) <= 0)] or orders
+    cure = f"write them as 2024-01-31, or sort the rows from the earliest and write order_by: {ROW}"
+    if not orders:
+        raise ValueError(f"its values are not all numbers, or all dates in one form: {cure}")
+    if not np.array_equal(orders[0], orders[-1]):
+        raise ValueError(f"its dates could begin with the day or with the month: {cure}")
+    return np.asarray(orders[0])
+
+
+def _readings(texts: list[str | None]) -> list[Any]:
+    import pandas as pd
+
+    def tried(parse: Callable[..., Any], **keys: Any) -> list[Any]:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return [parse(np.array(texts, object), **keys)]
+        except (ValueError, OverflowError):
+            return []
+
+    return (
+        tried(pd.to_numeric)
+        or tried(pd.to_datetime, format="ISO8601", utc=True)
+        or [*tried(pd.to_datetime, utc=True), *tried(pd.to_datetime, utc=True, dayfirst=True)]
+    )
+
+
+def _match(found: re.Match[str] | None, text: str, pattern: str) -> str:
+    if found is None:
+        raise ValueError(f"{text[:60]!r} does not match the pattern {pattern!r}")
+    return " ".join(found.groups("")) or found[0]
+
+
+def _identifiers(ties: Ties, options: ReadOptions) -> tuple[Key, ...]:
+    found = [name for name in ties.columns.get(TRAIN, ()) if is_identifier(name) and _repeats(ties, name, options)]
+    people = [name for name in found if _is_person(name)]
+    for name in people:
+        if is_listed(name, [*options.categorical, *options.numeric]):
+            raise InputError(
+                f"{ties.origin}: {name!r} repeats, and is listed as a feature, so a model could recognise the people "
+                f"that it is tested on. Add one of these to the dataset:\n{both_readings([name])}"
+            )
+    if len(found) > 1 and _are_few(_joined([ties.codes(name) for name in found])):
+        if len(people) == 1:
+            return (people[0],)
+        lines = [*(line([name]) for name in found), "keep_together: false"]
+        problem = f"{' and '.join(map(repr, found))} repeat across each other, so only one can be kept together"
+        cure = "Name the one that is new when you predict, or say that none is:"
+        raise InputError("\n  ".join([f"{ties.origin}: {problem}. {cure}", *lines]))
+    return tuple(found)
+
+
+def both_readings(keys: Sequence[Key]) -> str:
+    return f"  {line(keys)}  # to predict for new ones\n  keep_together: false  # to predict for the known ones"
+
+
+def _repeats(ties: Ties, name: str, options: ReadOptions) -> bool:
+    """Files may each number their rows from 1, so only people count as repeated when they are in two parts."""
+    if not _is_person(name) and is_listed(name, [*options.categorical, *options.numeric, *options.group]):
+        return False
+    values = ties.values(name, sample(ties.sizes[TRAIN]))
+    if has_fractions(values):
+        return False
+    codes = coded(values)
+    if codes.max() + 1 < (3 if _is_person(name) else FEWEST_UNITS):
+        return False
+    if _is_person(name) and codes.max() + 1 == len(codes):
+        codes = ties.codes(name)
+    return bool(codes.max() + 1 < len(codes))
+
+
+def has_fractions(values: Array) -> bool:
+    return any(re.fullmatch(r"-?\d*[.,]0*[1-9]\d*", str(value)) for value in values[:100])
+
+
+def _are_few(units: Array) -> bool:
+    sizes = np.bincount(units)
+    return bool(len(sizes) < FEWEST_UNITS or 2 * sizes.max() > len(units))
+
+
+def _joined(codes: Sequence[Array]) -> Array:
+    """Rows that share any of the codes are one unit."""
+    if len(codes) == 1:
+        return codes[0]
+    from scipy.sparse import coo_array, csgraph
+
+    rows = np.tile(np.arange(len(codes[0])), len(codes))
+    firsts = np.concatenate([np.unique(each, return_index=True)[1][each] for each in codes])
+    links = coo_array((np.ones(len(rows), bool), (rows, firsts)), shape=(len(codes[0]),) * 2)
+    return np.asarray(csgraph.connected_components(links, directed=False)[1])
+
+
+def _is_person(heading: str) -> bool:
+    return bool(_PERSON.fullmatch(_words(heading)))
+
+
+def _words(heading: str) -> str:
+    return " ".join(re.sub(r"[_.-]|(?<=[a-z])(?=[A-Z])", " ", heading).lower().split())
