@@ -158,7 +158,7 @@ def corrupted(images: Array, kind: str, severity: int, black: float, white: floa
 
 
 def _own(inputs: Array, plugin: Plugin, place: str, arguments: Mapping[str, Any]) -> Array:
-    function = plugins.load(plugin)
+    function, arguments = plugins.load(plugin), plugins.with_secrets(plugin, arguments)
     try:
         with seeded(0):
             # A copy, which it may change in place, and of floats, because arithmetic on bytes wraps round.

@@ -102,6 +102,9 @@ class Datasets:
             self._read[known] = replace(
                 data,
                 parameters=data.parameters | dict(examples.decided),
+                decided=tuple(name for name in examples.decided if name not in data.parameters),
+                remarks=examples.remarks,
+                numbering=examples.numbering(),
                 fingerprint=fingerprint,
                 input_shape=list(examples.input_shape),
                 outputs=examples.outputs,
