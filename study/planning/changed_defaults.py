@@ -91,6 +91,8 @@ def _of_a_training(old: Specification, new: Specification, point: Point) -> dict
     if old.optimizer.name == new.optimizer.name or "optimizer.name" not in point.recipe.layers.values:
         earlier["optimizer.lr"] = optimizer["lr"].default
     written, was, now = point.recipe.layers.values | point.parameters, _values(old), _values(new)
+    if old.model != new.model and "model.hidden" not in written and old.model.parameters == {"hidden": [1000]}:
+        now["model.name"] = None  # naming the MLP brings back its width too
     return {key: value for key, value in earlier.items() if key not in written and was[key] == value != now[key]}
 
 

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from study.planning.settings import Bound
 
 _FLAT_IMAGES = ("digits",)
-_MODEL = {"model.name": "plain_mlp", "model.hidden": [256, 256]}
+_HIDDEN = [256, 256]
 _SMALL_STEP = 0.01  # for SGD, which diverges on squared errors at the paper's 0.1, and for Adam on a linear model
 _STEPS, _FEWEST_EPOCHS = 5000, 10  # a large table gets as many epochs as make so many steps, in tens
 _ROWS_SEEN = 1000
@@ -54,7 +54,7 @@ class Defaults:
         if id(recipe) not in self._recipes:  # the settings of a grid share their recipe
             keys = _optimizer(recipe)
             if is_table(data):
-                keys |= {} if "model.name" in recipe.layers.values else _MODEL
+                keys |= {} if "model.name" in recipe.layers.values else _model(data)
                 keys |= {} if _looks_up_inputs(parts, data, self._examples[data.key]) else {"normalize": True}
             # A user's loss may need the labels as they are, as a Poisson loss needs counts.
             if data.regression and not isinstance(recipe.loss, schema.Plugged):
@@ -106,6 +106,11 @@ def _has_own_defaults(data: Data) -> bool:
     return is_table(data) or data.regression
 
 
+def _model(data: Data) -> dict[str, Any]:
+    """Batch normalisation adds noise to the outputs. That helps to tell classes, and spoils a precise quantity."""
+    return {"model.name": "plain_mlp" if data.regression else "mlp", "model.hidden": _HIDDEN}
+
+
 def _optimizer(recipe: recipes.Recipe) -> dict[str, Any]:
     written = recipe.layers
     name = schema.spelling(written.values.get("optimizer.name")) or recipes.implied_optimizer(written) or "adam"
@@ -142,6 +147,7 @@ def _loss_breaks_ties(bound: "Bound") -> bool:
 
 def _taken(recipe: recipes.Recipe) -> dict[str, Any]:
     keys = [key for key in ("normalize", "normalize_labels") if recipe.value(key)]
-    keys += [] if "model.name" in recipe.layers.values or recipe.value("model") != _MODEL["model.name"] else _MODEL
+    if "model.name" not in recipe.layers.values and isinstance(recipe.model, schema.MODELS["mlp"]):
+        keys += ["model.name", "model.hidden"]
     keys += ["optimizer.name", "optimizer.lr", "batch_size"]
     return {key: recipe.value(key) for key in keys if key not in recipe.layers.values}

@@ -73,7 +73,7 @@ def test_the_presets_are_the_papers_protocol():
             (
                 p.task,
                 p.method,
-                {name: round(value, 9) for name, value in p.parameters.items()},
+                {name: round(value, 9) for name, value in p.parameters.items() if name != "threshold"},
                 p.recipe.model,
                 p.recipe.optimizer,
                 p.recipe.steps,
@@ -84,6 +84,7 @@ def test_the_presets_are_the_papers_protocol():
 
     whole = search_spaces.load("paper")
     assert (len(whole.points) * len(paper.SEEDS), {p.task: p.recipe.model.name for p in whole.points}) == (1000, tasks)
+    assert {p.parameters.get("threshold") for p in whole.points if p.method in ("cvar", "dro")} == {"learned"}
     assert outline(whole) == outline(search_spaces.load({"name": "s", "tasks": [{"dataset": name} for name in tasks]}))
     for name in ("cifar10", "cifar100", "svhn"):
         assert outline(search_spaces.load(name)) == outline(search_spaces.load({"name": "s", "dataset": name}))

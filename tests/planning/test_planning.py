@@ -12,6 +12,7 @@ from study.planning.planner import prepare
 from tests.stored import make_store, snapshot
 
 BASE = {"dataset": "digits", "model": {"hidden": 8}, "seeds": [1], "methods": {"cvar": {"beta": 0.5}}}
+BASE["threshold"] = "learned"
 
 
 def trials(**changes):

@@ -163,8 +163,8 @@ def test_axes_multiply_with_the_last_moving_fastest():
     assert points == [(0.01, 0.1), (0.01, 0.01), (0.1, 0.1), (0.1, 0.01)]
 
 
-def test_what_is_left_out_is_the_papers_protocol():
-    bare, preset = load({"dataset": "fashion_mnist"}), load("fashion-mnist")
+def test_what_is_left_out_is_the_papers_protocol_but_for_the_threshold():
+    bare, preset = load({"dataset": "fashion_mnist", "threshold": "learned"}), load("fashion-mnist")
     assert meaning(bare)[1:] == meaning(preset)[1:]
     assert (bare.file.epochs, len(bare.points), bare.points[0].recipe.model.hidden) == (250, 50, [1000])
     radii = [point.parameters["radius"] for point in preset.points if point.method == "dro"]
