@@ -17,6 +17,7 @@ from study.data.ties import is_listed, line
 
 _FEWEST_ROWS = 10  # outside the largest class. With fewer, a feature may give the label by chance
 _ROWS_TRIED, _MOST_CONFIRMED, _MOST_RANGES, _MOST_REMARKS = 1000, 20, 20, 3
+_SHORTEST_RUN = 4
 _NEARLY, _NEARLY_IN_REGRESSION = 0.9, 0.98  # the share of a constant prediction's error that the feature removes
 
 
@@ -89,6 +90,8 @@ def _of_classes(values: Array, classes: Array, is_category: bool, most_values: i
         by_value = np.maximum.reduceat(counts, np.unique(cells // len(sizes), return_index=True)[1]).sum()
     if not is_category and len(sizes) <= _MOST_RANGES:
         by_range = _right_by_ranges(codes, classes)
+    if not is_category and by_range < len(values) and _has_long_runs(codes, classes):
+        by_range = len(values)
     right = max(by_value, by_range)
     strength = float((right - sizes.max()) / (len(values) - sizes.max()))
     if right < len(values):
@@ -105,6 +108,14 @@ def _right_by_ranges(ranks: Array, classes: Array) -> int:
         below = np.cumsum(np.bincount(ranks[classes == label] + 1, minlength=len(best)))
         best = below + np.maximum.accumulate(best - below)
     return int(best[-1])
+
+
+def _has_long_runs(ranks: Array, classes: Array) -> bool:
+    """Whether every value lies in a range of one class. A class may have several, as in a file sorted in batches."""
+    order = np.lexsort((classes, ranks))
+    ends = np.flatnonzero(np.diff(classes[order])) + 1
+    lengths = np.diff(ranks[order][ends], prepend=0, append=ranks.max() + 1)  # in different values
+    return bool(lengths.min() >= _SHORTEST_RUN and np.all(ranks[order][ends] != ranks[order][ends - 1]))
 
 
 def _is_no_measurement(values: Array, classes: Array) -> bool:

@@ -128,9 +128,9 @@ def hidden_units(sample: Sample, ties: Ties, name: str, features: Sequence[Featu
 def _beginnings(values: Array) -> list[str]:
     """Patterns for the first part of names such as `S01_visit2_left`, for the first two parts, and so on."""
     texts = [str(value) for value in values[:_VALUES_TRIED]]
-    for mark in ("_", "-", "/", " ", "."):
+    for mark, escaped in (("_", "_"), ("-", "-"), ("/", "/"), (" ", " "), (".", "[.]")):
         if count := min(text.count(mark) for text in texts):
-            return [f"^(?:[^{mark}]*[{mark}]?){{{parts}}}" for parts in range(1, min(count, _MOST_PARTS) + 1)]
+            return [f"^(?:[^{mark}]*{escaped}?){{{parts}}}" for parts in range(1, min(count, _MOST_PARTS) + 1)]
     return []
 
 

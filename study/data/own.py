@@ -19,7 +19,7 @@ from study.data.ties import Ties
 
 Arrays = Split[Array] | Mapping[str, Split[Array]]  # all the examples together, or by split, with or without `test`
 
-_BESIDE = "beside:"
+BESIDE = "beside:"  # begins the name of an extra that `keep_together` and `order_by` can name
 log = logging.getLogger(__name__)
 
 
@@ -62,7 +62,7 @@ def _with_values(split: Split[Array], beside: Mapping[str, Array], name: str, or
         if values.shape != split.x.shape[:1]:
             problem = f"{key} has shape {values.shape} in {name}, whose inputs have shape {split.x.shape}"
             raise InputError(f"{origin}: {problem}: give each example one value")
-    return replace(split, extras={**split.extras, **{_BESIDE + key: values for key, values in beside.items()}})
+    return replace(split, extras={**split.extras, **{BESIDE + key: values for key, values in beside.items()}})
 
 
 def _tied(
@@ -77,8 +77,8 @@ def _tied(
     for part, split in parts.items():
         own = {key: split.x[:, position] for position, key in enumerate(headings) if names or key in named}
         own |= {ARRAYS: split.extras[GROUPS]} if ARRAYS in named and GROUPS in split.extras else {}
-        columns[part] = own | {key.removeprefix(_BESIDE): v for key, v in split.extras.items() if _BESIDE in key}
-        found[part] = replace(split, extras={key: v for key, v in split.extras.items() if _BESIDE not in key})
+        columns[part] = own | {key.removeprefix(BESIDE): v for key, v in split.extras.items() if BESIDE in key}
+        found[part] = replace(split, extras={key: v for key, v in split.extras.items() if BESIDE not in key})
     tied = ties.read(columns, {part: (*split.x.shape, 0)[0] for part, split in parts.items()}, origin, options)
     if all(kept := [key not in tied.no_features for key in headings]):
         return tied, found, tuple(names) if is_table else ()

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from study.core.errors import InputError
-from study.core.splits import TEST, TRAIN, role
+from study.core.splits import TRAIN, role
 from study.data.examples import Array
 from study.data.options import ReadOptions
 from study.data.split_column import split_named
@@ -71,10 +71,10 @@ def describe(file: TableFile, options: ReadOptions) -> list[str]:
 def check_overlap(
     parts: Mapping[str, TableFile], treatments: Mapping[str, Treatment], options: ReadOptions, problems: Problems
 ) -> None:
-    """Only an identifier tells a copied row from two examples that are alike. Two test splits may share rows."""
+    """An identifier shows even one copied row, which could otherwise be alike by chance. Two test splits may share rows."""
+    if options.rerun or options.keep_together is False:
+        return
     pairs = [(a, b) for a, b in itertools.combinations(parts, 2) if role(a) != role(b)]
-    if options.split_column is None:  # Version 0.1.0 took any test file, and must be given the same answer.
-        pairs = [pair for pair in pairs if pair != (TRAIN, TEST)]
     unused = [name for name, treatment in treatments.items() if pairs and treatment.kind in ("left out", "ignored")]
     key = next((name for name in unused if identifiers.is_distinct_id(parts[TRAIN].find(name)[0])), None)
     features = [name for name, treatment in treatments.items() if treatment.kind in ("numbers", "categories")]
