@@ -193,7 +193,8 @@ def test_identifiers_with_two_readings_are_refused_with_lines_that_work():
 def test_keys_that_cannot_work_are_refused(keys, problem):
     frame = people().assign(ward=lambda f: f.index % 3, half=lambda f: f.index % 2)
     frame = frame.assign(gappy=frame["m0"].where(frame.index > 3)) if "gappy" in str(keys) else frame
-    cures(frame, problem, **keys)
+    with pytest.raises(study.InputError, match=problem):
+        study.plan(file(frame, **keys), "out")
 
 
 def test_every_class_keeps_a_unit_and_a_giant_unit_trains():
@@ -297,7 +298,7 @@ def test_people_and_time_together():
 COPIES = {
     "other names": lambda f: f["label"].map({0: "fine", 1: "ill"}),
     "finer names": lambda f: f["label"].map({0: "a", 1: "b"}) + (f.index % 4).map("wxyz".__getitem__),
-    "a range": lambda f: 500 * f["label"] + f["m0"].rank().astype(int) * 7 % 401,
+    "a range": lambda f: 60 * f["label"] + f["m0"].rank().astype(int) % 60,
     "several ranges": lambda f: 900 * (f["label"] + 2 * (f.index % 2)) + f["m0"].rank().astype(int) * 3,
     "far apart": lambda f: 30 * f["label"] + f["m0"],
 }

@@ -71,7 +71,7 @@ def describe(file: TableFile, options: ReadOptions) -> list[str]:
 def check_overlap(
     parts: Mapping[str, TableFile], treatments: Mapping[str, Treatment], options: ReadOptions, problems: Problems
 ) -> None:
-    """An identifier shows even one copied row, which could otherwise be alike by chance. Two test splits may share rows."""
+    """An identifier shows even one copied row, which could be alike by chance. Two test splits may share rows."""
     if options.rerun or options.keep_together is False:
         return
     pairs = [(a, b) for a, b in itertools.combinations(parts, 2) if role(a) != role(b)]
