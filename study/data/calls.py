@@ -17,10 +17,10 @@ from study.data.options import ReadOptions
 
 def call(plugin: Plugin, folder: Path | None, options: ReadOptions) -> Any:
     """The function runs in `folder`, so that its paths are relative to the study file like all others."""
-    function = plugins.load(plugin)
+    function, arguments = plugins.load(plugin), plugins.with_secrets(plugin, options.arguments)
     try:
         with contextlib.chdir(folder or Path.cwd()), seeded(options.seed or 0):
-            return function(**options.arguments, **({"seed": options.seed} if options.per_seed else {}))
+            return function(**arguments, **({"seed": options.seed} if options.per_seed else {}))
     except (Exception, SystemExit) as error:
         raise InputError(f"{options.function} failed: {plugins.explain(error, [plugin])}") from error
 

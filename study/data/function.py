@@ -1,7 +1,6 @@
 """A user's data as the result of a Python function."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ import torch
 
 from study.core.errors import InputError
 from study.core.specification import Plugin
-from study.data import calls, named_arrays, npz, own
+from study.data import calls, frames, named_arrays, npz
 from study.data.examples import Array, Examples
 from study.data.memory import require_room
 from study.data.options import ReadOptions
@@ -28,13 +27,13 @@ def read(plugin: Plugin, folder: Path | None, given: Mapping[str, Path], options
             raise InputError(f"{options.function} returns Datasets, so {name} cannot be the file {path}: {cure}")
         return scan.read(datasets, plugin, (folder or Path.cwd()).absolute(), options)
     named = _named(result, options)
-    layout = named_arrays.layout(list(named), f"the result of {options.function}", _FORMS)
+    layout = named_arrays.layout(list(named), f"the result of {options.function}", _FORMS, options)
+    if not options.rerun:
+        frames.require_same_rows({name: named[name] for name in layout.used}, options.function)
     arrays = {name: as_array(named[name], f"{options.function}: {name}") for name in layout.used}
     require_room(sum(array.nbytes for array in arrays.values()), options.function, "return torch Datasets")
-    splits = npz.with_files(
-        layout.splits(arrays.__getitem__, options.function, options), given, options.function, options
-    )
-    return replace(own.examples(splits, options.function, options), corrections=layout.corrections)
+    loaded = layout.loaded(arrays.__getitem__, lambda name: frames.columns_of(named[name]), options.function, options)
+    return npz.examples(loaded, given, options.function, options)
 
 
 def _named(result: Any, options: ReadOptions) -> dict[str, Any]:

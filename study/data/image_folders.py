@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from study.core.errors import InputError
-from study.core.splits import TEST, TRAIN, role
+from study.core.splits import TEST, TRAIN, VAL, role
+from study.data import split_names
 from study.data.groups import CLASS
 from study.data.image_files import entries, files_below, is_image
 from study.data.options import ReadOptions
@@ -22,6 +23,7 @@ class Entry(NamedTuple):
     split: str
     label: str | None  # None while it is in no class's folder
     groups: Mapping[str, str] | None = None  # by column
+    row: int | None = None  # in the table, from 0
 
 
 def has_metadata(options: ReadOptions) -> bool:
@@ -61,6 +63,8 @@ def _folders(folder: Path, apart: Collection[Path], options: ReadOptions) -> lis
     inside = {name: entry for name, entry in inside.items() if name in (TRAIN, TEST) or entry.resolve() not in apart}
     has_classes = "train" in inside and any(entry.is_dir() for entry in entries(inside["train"]))
     if not (has_classes or ("train" in inside and is_divided and has_metadata(options))):
+        if not (has_metadata(options) or options.rerun):
+            _refuse_splits_as_classes(inside.values())
         return [(folder, TRAIN)]  # "train" may be a class, among vehicles
     validation = [inside.pop(name) for name in _VALIDATION if name in inside]
     train, test = inside.pop("train"), inside.pop("test", None)
@@ -69,6 +73,10 @@ def _folders(folder: Path, apart: Collection[Path], options: ReadOptions) -> lis
     if validation:
         use = "joins train" if test else "is the test split"
         log.info("%s %s. To validate on it, name it under validation", validation[0], use)
+    meant = [each for each in inside.values() if split_names.meant(each.name) in (TEST, VAL)]
+    if meant and not (test or validation or options.rerun):
+        cure = f"to test on it, write path: {train} and test: {meant[0]}. To leave it out, write path: {train} alone"
+        raise InputError(f"{meant[0]} is not called test, so it would not be read: {cure}")
     if inside:
         log.warning("%s: %s is not read. To measure a folder, name it under splits", folder, ", ".join(inside))
     return [
@@ -76,6 +84,20 @@ def _folders(folder: Path, apart: Collection[Path], options: ReadOptions) -> lis
         *((each, TRAIN if test else TEST) for each in validation),
         *([(test, TEST)] if test else []),
     ]
+
+
+def _refuse_splits_as_classes(folders: Collection[Path]) -> None:
+    """Folders such as training/cats and testing/cats would give the classes "training" and "testing"."""
+    nested = {
+        split_names.meant(each.name): each
+        for each in folders
+        if split_names.meant(each.name) and any(map(Path.is_dir, entries(each)))
+    }
+    if TRAIN in nested and (other := nested.get(TEST, nested.get(VAL))):
+        cure = f"write path: {nested[TRAIN]} and test: {other}. If they are classes, give them other names"
+        raise InputError(
+            f"{nested[TRAIN].name} and {other.name} look like splits, and would be read as classes: {cure}"
+        )
 
 
 def _images(side: Path, split: str, apart: Collection[Path], options: ReadOptions) -> list[Entry]:
@@ -109,7 +131,7 @@ def _with_metadata(
             raise InputError(f"{image.path} is in {image.split}, and {table.place} puts it in {split}: {cure}")
         name = options.relabel.get(str(label), str(label))
         groups = {column: name if values is None else values[image.path] for column, values in table.groups.items()}
-        return Entry(image.path, image.split if is_given else split, label, groups or None)
+        return Entry(image.path, image.split if is_given else split, label, groups or None, table.rows[image.path])
 
     changed = {}
     for (folder, split), images in found.items():

@@ -4,17 +4,48 @@
 """
 
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
 
 from study.core.errors import InputError
 from study.core.splits import GROUPS, SPLITS, TEST, TRAIN, VAL, is_further
-from study.data import channels
+from study.data import channels, frames, split_names
 from study.data.examples import Array, Split
 from study.data.options import ReadOptions
 
 Names = dict[str, dict[str, str]]  # by split, the names that its x, y and perhaps g have in the data
+_INPUTS = re.compile(r"^x|(?<=_)x$")  # as in x_dev, xtest and test_x
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """`columns` has, by split, the names of the columns of each of its x, y and g that was a data frame."""
+
+    splits: Mapping[str, Split[Array]]
+    columns: Mapping[str, Mapping[str, Sequence[str] | None]] = field(default_factory=dict)
+    corrections: tuple[str, ...] = ()
+
+    def columns_by_name(self, origin: object) -> "Loaded":
+        """With every split's columns in the order of train's."""
+        splits, moved = dict(self.splits), []
+        for name, parts in self.columns.items():
+            arrays = {"x": splits[name].x, "y": splits[name].y, "g": splits[name].extras.get(GROUPS, np.empty(0))}
+            for part, columns in parts.items():
+                if part != "x" and len(columns or ()) < 2:  # one column of labels or groups may be called anything
+                    continue
+                if order := frames.order(columns, self.columns.get(TRAIN, {}).get(part), f"{origin}: {part}_{name}"):
+                    arrays[part] = arrays[part][:, order]
+                    moved.append(f"{part}_{name}")
+            groups = {GROUPS: arrays["g"]} if GROUPS in splits[name].extras else {}
+            splits[name] = Split(arrays["x"], arrays["y"], {**splits[name].extras, **groups})
+        if not moved:
+            return self
+        log.info("%s: the columns of %s are taken by name, in the order of train's", origin, ", ".join(moved))
+        return replace(self, splits=splits, corrections=(*self.corrections, "a data frame's columns now go by name"))
 
 
 @dataclass(frozen=True)
@@ -28,16 +59,26 @@ class Layout:
     def used(self) -> list[str]:
         return [name for parts in self.names.values() for name in parts.values()]
 
-    def splits(self, load: Callable[[str], Array], origin: object, options: ReadOptions) -> dict[str, Split[Array]]:
+    def loaded(
+        self,
+        load: Callable[[str], Array],
+        columns_of: Callable[[str], Sequence[str] | None],
+        origin: object,
+        options: ReadOptions,
+    ) -> Loaded:
         found = {}
         for split, names in self.names.items():
             x = channels.moved_first(load(names["x"]), f"{origin}: {names['x']}", options)
             found[split] = Split(x, load(names["y"]), {GROUPS: load(names["g"])} if "g" in names else {})
-        return found
+        columns = {
+            split: {part: columns_of(name) for part, name in names.items()} for split, names in self.names.items()
+        }
+        return Loaded(found, columns if options.rules > 2 else {}, self.corrections)
 
 
-def layout(held: Sequence[str], origin: object, how: str) -> Layout:
+def layout(held: Sequence[str], origin: object, how: str, options: ReadOptions) -> Layout:
     """Names may have capitals. `how` says how to write the data."""
+    held = [name for name in held if not name.startswith(("_", frames.COLUMNS_OF))]
     names: Names = {}
     for name in held:
         part, mark, split = name.lower().partition("_")
@@ -61,9 +102,25 @@ def layout(held: Sequence[str], origin: object, how: str) -> Layout:
         raise InputError(f"{origin} lacks {', '.join(lacking)} (it has {', '.join(held[:12]) or 'nothing'}): {how}")
     found = Layout(names, tuple(corrections))
     if unused := [name for name in held if name not in found.used]:
+        if not options.rerun:
+            _refuse_unused_split(unused, names, origin)
         known = "x_SPLIT and y_SPLIT, and may have g_SPLIT. SPLIT is train, val, test, or begins with val_ or test_"
         log.warning("%s: these arrays are not used: %s. A split needs both %s", origin, ", ".join(unused), known)
     return found
+
+
+def _refuse_unused_split(unused: Sequence[str], splits: Collection[str], origin: object) -> None:
+    """Without them, a test split would be held out of train, or the study would lack a split that its owner made."""
+    labels = {name.lower(): name for name in unused}
+    pairs = ([name, labels.get(_INPUTS.sub("y", name.lower(), 1), name)] for name in unused)
+    named_for = ([name for name in unused if split_names.meant(name) == s] for s in (TEST, VAL) if s not in splits)
+    if names := next((each for each in (*pairs, *named_for) if len(set(each)) > 1), None):
+        split = VAL if split_names.meant(names[0]) == VAL else TEST
+        split += "_other" * (split in splits)
+        raise InputError(
+            f"{origin}: {' and '.join(names)} look like a split, and would not be read. To use it, call its inputs "
+            f"x_{split} and its labels y_{split}. To leave it out, begin the names with _, as in _{names[0]}"
+        )
 
 
 def _lacking(names: Mapping[str, Mapping[str, str]]) -> Iterable[str]:

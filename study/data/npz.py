@@ -10,44 +10,67 @@ import numpy as np
 
 from study.core.errors import InputError
 from study.core.splits import TEST, TRAIN, VAL
-from study.data import named_arrays, own
+from study.data import frames, named_arrays, own, pixel_scales
 from study.data.examples import Array, Examples, Split
 from study.data.memory import require_room
+from study.data.named_arrays import Loaded
 from study.data.options import RULES, ReadOptions
 
 _HOW = "save it with numpy.savez(path, x_train=…, y_train=…, x_test=…, y_test=…), or with x=… and y=… alone"
 
 
 def read(path: Path, given: Mapping[str, Path], options: ReadOptions) -> Examples:
-    splits, corrections = _splits(path, options)
-    return replace(own.examples(with_files(splits, given, path, options), path, options), corrections=corrections)
+    return examples(_loaded(path, options), given, path, options)
+
+
+def examples(loaded: Loaded, given: Mapping[str, Path], origin: object, options: ReadOptions) -> Examples:
+    """Of named arrays, and of one more split from each of the `given` files."""
+    loaded = _with_files(loaded, given, origin, options).columns_by_name(origin)
+    found = own.examples(loaded.splits, origin, options)
+    columns = loaded.columns.get(TRAIN, {}).get("x")
+    if columns and frames.are_named(columns) and len(set(columns)) == len(columns):
+        found = replace(found, encoding={"columns": list(columns)})
+    else:
+        found = pixel_scales.recorded(found, origin, options)
+    return replace(found, corrections=(*found.corrections, *loaded.corrections))
 
 
 def with_files(
     splits: Mapping[str, Split[Array]], given: Mapping[str, Path], origin: object, options: ReadOptions
 ) -> dict[str, Split[Array]]:
     """The splits, and one more from each of the `given` files."""
-    found = dict(splits)
+    return dict(_with_files(Loaded(splits), given, origin, options).splits)
+
+
+def _with_files(loaded: Loaded, given: Mapping[str, Path], origin: object, options: ReadOptions) -> Loaded:
+    splits, columns = dict(loaded.splits), dict(loaded.columns)
     for name, path in given.items():
-        if name in splits:
+        if name in loaded.splits:
             key = {TEST: "the key test", VAL: "the key validation"}.get(name, f"{name} from splits")
             raise InputError(f"{origin} has a split {name} of its own: remove {key}")
-        held, _ = _splits(path, options if name == TEST else replace(options, rules=RULES))
-        if len(held) > 1:
-            raise InputError(f"{path} holds the splits {', '.join(held)}, and is given as {name}: save only one in it")
-        found[name] = held[TRAIN]
-        require_room(sum(split.x.nbytes for split in found.values()), f"{origin}, with {path},")
-    return found
+        held = _loaded(path, options if name == TEST else replace(options, rules=RULES))
+        if len(held.splits) > 1:
+            problem = f"{path} holds the splits {', '.join(held.splits)}, and is given as {name}"
+            raise InputError(f"{problem}: save only one in it")
+        splits[name], columns[name] = held.splits[TRAIN], held.columns.get(TRAIN, {})
+        require_room(sum(split.x.nbytes for split in splits.values()), f"{origin}, with {path},")
+    return replace(loaded, splits=splits, columns=columns)
 
 
-def _splits(path: Path, options: ReadOptions) -> tuple[dict[str, Split[Array]], tuple[str, ...]]:
+def _loaded(path: Path, options: ReadOptions) -> Loaded:
     try:
         with zipfile.ZipFile(path) as archive:
             sizes = {info.filename.removesuffix(".npy"): info.file_size for info in archive.infolist()}
-        layout = named_arrays.layout(_read_by_rules_1(list(sizes)) if options.rules == 1 else list(sizes), path, _HOW)
+        held = _read_by_rules_1(list(sizes)) if options.rules == 1 else list(sizes)
+        layout = named_arrays.layout(held, path, _HOW, options)
         require_room(sum(sizes[name] for name in layout.used), path)
         with np.load(path, allow_pickle=False) as arrays:
-            return layout.splits(lambda name: _array(arrays, name, path), path, options), layout.corrections
+
+            def columns_of(name: str) -> list[str] | None:
+                is_frame = (stored := frames.COLUMNS_OF + name) in sizes
+                return list(map(str, _array(arrays, stored, path))) if is_frame else None
+
+            return layout.loaded(lambda name: _array(arrays, name, path), columns_of, path, options)
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise InputError(f"{path} is cut off, or is not an .npz file ({error}): {_HOW}") from None
 

@@ -10,6 +10,7 @@ from study.core.plugins import resolve
 from study.core.specification import Specification
 
 Loss = Callable[[Tensor, Tensor], Tensor]  # from a batch's outputs and labels to one loss for each example
+_ROUNDING = 1e-4
 
 
 def _regression(elementwise: Callable[..., Tensor], outputs: Tensor, targets: Tensor, **arguments: float) -> Tensor:
@@ -36,6 +37,12 @@ def build(specification: Specification) -> Loss:
 def is_cross_entropy(specification: Specification) -> bool:
     """Without options, so that its gradient can be written out."""
     return specification.loss.name == "cross_entropy" and not any(specification.loss.parameters.values())
+
+
+def are_probabilities(outputs: Tensor) -> bool:
+    """Whether every row is a distribution over the classes already, as after a softmax."""
+    sums = outputs.float().sum(-1)
+    return outputs.shape[-1] > 1 and bool((outputs >= 0).all() and ((sums - 1).abs() < _ROUNDING).all())
 
 
 def _one_each(loss: Loss, outputs: Tensor, labels: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, get_args
 
 import numpy as np
 import pandas as pd
@@ -12,8 +12,9 @@ from PIL import Image
 
 from study.core.errors import InputError
 from study.core.splits import TRAIN
-from study.data import channels, checks, image_files
+from study.data import channels, checks, image_files, pixel_scales
 from study.data.examples import Array, Examples, Split
+from study.data.image_files import TWELVE_BITS
 from study.data.options import ReadOptions
 from study.data.study_lines import some
 from study.data.tabular.encoding import Encoding, Feature
@@ -57,21 +58,41 @@ class TableRows:
     def prepare(self, raw: pd.DataFrame) -> Prepared:
         encoding = self._encoding
         columns = {f.name: _cells(raw[f.name], f, encoding.decimal) for f in encoding.features if f.name in raw}
-        doubts = [
-            (row, f"{name} is missing. If it was the category {word!r}, {KEEP_WORDS}")
-            for name, word in self.like_gaps.items()
-            for row in np.flatnonzero(raw[name].isna())
-        ]
-        if doubts and not encoding.imputes:
-            raise InputError(f"the input, row {doubts[0][0] + 1}: {doubts[0][1]}. Otherwise fill it in")
-        x, notes = encoding.encode_raw(pa.table(columns), "the input")
-        for row, doubt in doubts:
-            notes[row] = "; ".join(filter(None, [notes[row], doubt]))
-        return Prepared(x, notes)
+        for name, word in self.like_gaps.items():
+            for row in np.flatnonzero(raw[name].isna()):
+                other = "If it is missing, write an empty text" if encoding.imputes else "Otherwise fill it in"
+                problem = f"{name} is missing. If it was the category {word!r}, {KEEP_WORDS}"
+                raise InputError(f"the input, row {row + 1}: {problem}. {other}")
+        return Prepared(*encoding.encode_raw(pa.table(columns), "the input"))
 
     @property
     def _encoding(self) -> Encoding:
         return Encoding.from_json(self.encoding)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FrameColumns:
+    """A DataFrame of numbers, like the one that a data function or a notebook gave as the inputs."""
+
+    kind: ClassVar = "columns"
+    names: Sequence[str]
+    is_typed: bool = False
+
+    def describe(self) -> str:
+        return f"a DataFrame with the columns {some(self.names)}"
+
+    def schema(self) -> Schema:
+        return [{"name": name, "type": "double" if self.is_typed else "any", "required": True} for name in self.names]
+
+    def example(self) -> pd.DataFrame:
+        return pd.DataFrame([dict.fromkeys(self.names, 1.0)])
+
+    def prepare(self, raw: pd.DataFrame) -> Prepared:
+        numbers = raw[list(self.names)].apply(pd.to_numeric, errors="coerce").to_numpy(float, na_value=np.nan)
+        for row, column in np.argwhere(~np.isfinite(numbers)):
+            name = self.names[column]
+            raise InputError(f"the input, row {row + 1}: {name} is {raw[name].iloc[row]}: give it a number")
+        return Prepared(checks.checked_inputs(numbers, "the input"))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,6 +102,7 @@ class ImageFiles:
     kind: ClassVar = "images"
     shape: list[int]
     pad: int | None = None
+    pixel_range: Sequence[float] | None = None  # None if the study's images all had 8 bits
 
     def describe(self) -> str:
         return f"a DataFrame whose column {_IMAGE!r} has each image file's bytes"
@@ -94,11 +116,25 @@ class ImageFiles:
 
     def prepare(self, raw: pd.DataFrame) -> Prepared:
         pixels = np.empty((len(raw), *self.shape), np.uint8)
+        values = (self.pixel_range[0], self.pixel_range[1]) if self.pixel_range else None
         for row, (content, out) in enumerate(zip(raw[_IMAGE], pixels, strict=True), start=1):
-            if not (isinstance(content, bytes | bytearray) and image_files.decode(io.BytesIO(content), out)):
+            file = io.BytesIO(content if isinstance(content, bytes | bytearray) else b"")
+            self._require_same_depth(image_files.deep_values(file), row)
+            if not image_files.decode(file, out, values):
                 cure = "give the bytes of a whole JPEG, PNG or other image file, in JSON as base64"
                 raise InputError(f"the input, row {row}, is no image that can be read: {cure}")
         return Prepared(_padded(pixels, self.pad))
+
+    def _require_same_depth(self, values: Array | None, row: int) -> None:
+        """Refuses an image of over 8 bits that would become nearly all black, or all white."""
+        if values is None:
+            return
+        place = f"the input, row {row}, has values up to {np.nanmax(values):g}"
+        if self.pixel_range is None:
+            if values.dtype.kind == "f" or 0 < values.max() <= TWELVE_BITS[1]:
+                raise InputError(f"{place}, and the model was trained on images of 8 bits: save it with 8 bits")
+        elif np.median(values) > 2 * self.pixel_range[1] - self.pixel_range[0]:
+            raise InputError(f"{place}, and in training {self.pixel_range[1]:g} was white: give it that scale")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,6 +146,7 @@ class Arrays:
     dtype: str = "float32"
     channels_last: bool = False
     pad: int | None = None
+    pixels: pixel_scales.Scale | None = None
 
     def describe(self) -> str:
         order = ", with its columns in the data's order" if len(self.shape) == 1 else ""
@@ -120,11 +157,14 @@ class Arrays:
         return [_tensor(self.dtype, self._as_given([self.shape[0], -1, -1] if self.pad else self.shape))]
 
     def example(self) -> Array:
-        return np.random.default_rng(0).integers(2, size=(1, *self._as_given(self.shape))).astype(self.dtype)
+        highest = 255 if self.pixels == "bytes" else 1
+        return np.random.default_rng(0).integers(highest + 1, size=(1, *self._as_given(self.shape))).astype(self.dtype)
 
     def prepare(self, raw: Array) -> Prepared:
         x = channels.moved_first(raw, "the input", ReadOptions(channels_last=self.channels_last))
-        return Prepared(_padded(checks.checked_inputs(x, "the input"), self.pad))
+        x = checks.checked_inputs(x, "the input")
+        _require_scale(raw, self.pixels)
+        return Prepared(_padded(x, self.pad))
 
     def _as_given(self, shape: list[int]) -> list[int]:
         return [*shape[1:], shape[0]] if self.channels_last else shape
@@ -137,6 +177,7 @@ class DatasetItems:
     kind: ClassVar = "items"
     tensors: Sequence[Sequence[Any]]
     keeps_types: bool
+    pixels: pixel_scales.Scale | None = None
 
     def describe(self) -> str:
         named = [f"{each['name']!r}: {_in_words(each)}" for each in self.schema() if "name" in each]
@@ -147,12 +188,14 @@ class DatasetItems:
         return [_tensor(dtype, shape) | ({} if name is None else {"name": name}) for name, dtype, shape in self.tensors]
 
     def example(self) -> Array | dict[str, Array]:
-        """Ones, which suit both tokens and their masks."""
-        arrays = {name: np.ones((1, *shape), dtype) for name, dtype, shape in self.tensors}
+        """Ones, which suit both tokens and their masks, or a grey image."""
+        value = 128 if self.pixels == "bytes" else 1
+        arrays = {name: np.full((1, *shape), value, dtype) for name, dtype, shape in self.tensors}
         return arrays.get(None, arrays)
 
     def prepare(self, raw: Any) -> Prepared:
         if self.tensors[0][0] is None:
+            _require_scale(raw, self.pixels)
             return Prepared(_finite(raw, "the input"), keeps_types=self.keeps_types)
         arrays = {name: _finite(raw[name], f"the input's {name}") for name, _, _ in self.tensors}
         if len({len(each) for each in arrays.values()}) > 1:
@@ -161,8 +204,18 @@ class DatasetItems:
         return Prepared(arrays, keeps_types=self.keeps_types)
 
 
-Inputs = TableRows | ImageFiles | Arrays | DatasetItems
-KINDS: dict[str, type[Inputs]] = {each.kind: each for each in (TableRows, ImageFiles, Arrays, DatasetItems)}
+Inputs = TableRows | FrameColumns | ImageFiles | Arrays | DatasetItems
+KINDS: dict[str, type[Inputs]] = {each.kind: each for each in get_args(Inputs)}
+
+
+def _require_scale(raw: Array, scale: pixel_scales.Scale | None) -> None:
+    # Where the signature says uint8, MLflow's server has cut the fractions off before the model sees them.
+    was_cut = scale == "bytes" and raw.dtype == np.uint8 and raw.size and raw.max() < pixel_scales.LARGEST_SMALL
+    if scale and (was_cut or pixel_scales.is_other(raw, scale)):
+        cure = "multiply pixels from 0 to 1 by 255, and do not standardise them"
+        cure = cure if scale == "bytes" else "scale them as the training data was, as by dividing by 255"
+        found = f"the input runs from {raw.min():.3g} to {raw.max():.3g}"
+        raise InputError(f"{found}, and the model takes {pixel_scales.WORDS[scale]}: {cure}")
 
 
 def _finite(array: Array, place: str) -> Array:

@@ -35,6 +35,7 @@ class Predictor:
     state: Mapping[str, Tensor]
     inputs: Inputs
     classes: list[str]
+    gives_probabilities: bool = False  # whether the model ends in a softmax of its own
 
     @cached_property
     def network(self) -> nn.Module:
@@ -62,6 +63,7 @@ class Predictor:
         description = {
             "inputs": {"kind": self.inputs.kind, **vars(self.inputs)},
             "classes": self.classes,
+            "gives_probabilities": self.gives_probabilities,
             "seed": self.seed,
             "specification": self.specification.to_json(),
             "sources": sources_of(self.specification.plugins.values()),
@@ -79,12 +81,14 @@ class Predictor:
             state=safetensors.torch.load_file(folder / _WEIGHTS),
             inputs=KINDS[stored["inputs"].pop("kind")](**stored["inputs"]),
             classes=stored["classes"],
+            gives_probabilities=stored["gives_probabilities"],
         )
 
     def _of_classes(self, scores: Tensor) -> pd.DataFrame:
         are_numbers = all(map(_WHOLE_NUMBER.fullmatch, self.classes))
         labels = np.array(list(map(int, self.classes))) if are_numbers else np.array(self.classes, dtype=object)
-        table = pd.DataFrame(scores.softmax(1).numpy(), columns=[f"probability_{name}" for name in self.classes])
+        probabilities = scores if self.gives_probabilities else scores.softmax(1)
+        table = pd.DataFrame(probabilities.numpy(), columns=[f"probability_{name}" for name in self.classes])
         table.insert(0, "prediction", labels[scores.argmax(1).numpy()])
         return table
 

@@ -15,9 +15,11 @@ from study.core.errors import InputError, StudyError
 from study.core.plan import Trial
 from study.core.specification import Component, Data, Specification
 from study.data import built_in
+from study.data.image_files import SIXTEEN_BITS
 from study.data.tabular.encoding import Encoding
 from study.engine import components
-from study.export.inputs import KEEP_WORDS, Arrays, DatasetItems, ImageFiles, Inputs, Prepared, TableRows
+from study.engine.losses import are_probabilities
+from study.export.inputs import KEEP_WORDS, Arrays, DatasetItems, FrameColumns, ImageFiles, Inputs, Prepared, TableRows
 from study.export.predictor import Predictor, outputs_of
 
 _SCALINGS = ("normalize", "normalize_labels")
@@ -25,23 +27,30 @@ log = logging.getLogger(__name__)
 
 
 def inputs_of(specification: Specification, encoding: Mapping[str, Any] | None, is_typed: bool) -> Inputs:
-    """`encoding` is that of a table."""
-    data = specification.data
-    if encoding is not None:
-        return TableRows(encoding=encoding, is_typed=is_typed, like_gaps=_like_gaps(Encoding.from_json(encoding)))
+    """`encoding` is what the plan keeps of a table's columns, of a data frame's, or of the pixels' scale."""
+    data, kept = specification.data, encoding or {}
+    if data.name in ("table", *built_in.TABLES):
+        return TableRows(encoding=kept, is_typed=is_typed, like_gaps=_like_gaps(Encoding.from_json(kept)))
+    if "columns" in kept:
+        return FrameColumns(names=kept["columns"], is_typed=is_typed)
     if is_typed:
         raise InputError("--typed is for the columns of a table, and this trial's data is not one: leave it out")
+    shape, pad, size = data.input_shape, data.parameters.get("pad"), data.parameters.get("image_size")
+    are_built_in_images = data.name in built_in.READERS and len(shape) == 3
+    is_for_bytes = are_built_in_images or specification.options.get("normalize") == "imagenet"
+    pixels = kept.get("pixels", "bytes" if is_for_bytes else None)
     if data.inputs:
         is_own = specification.model.name in specification.plugins
-        return DatasetItems(tensors=data.inputs, keeps_types=is_own and not specification.options.get("normalize"))
-    shape, pad, size = data.input_shape, data.parameters.get("pad"), data.parameters.get("image_size")
+        keeps_types = is_own and not specification.options.get("normalize")
+        return DatasetItems(tensors=data.inputs, keeps_types=keeps_types, pixels=pixels)
     if data.name != "images":
-        dtype = "uint8" if data.name in built_in.READERS and len(shape) == 3 else "float32"
-        return Arrays(shape=shape, dtype=dtype, channels_last=bool(data.parameters.get("channels_last")), pad=pad)
+        dtype, channels_last = "uint8" if are_built_in_images else "float32", bool(data.parameters.get("channels_last"))
+        return Arrays(shape=shape, dtype=dtype, channels_last=channels_last, pad=pad, pixels=pixels)
     if pad and not size:
-        cure = "add that size to the dataset as image_size, and run the file again, which trains nothing"
+        cure = "run its file again, which trains nothing and stores that size"
         raise InputError(f"the study does not say what size its images had before pad: {cure}")
-    return ImageFiles(shape=[shape[0], *(size or shape[1:])], pad=pad)
+    pixel_range = data.parameters.get("pixel_range", SIXTEEN_BITS if data.rules < 3 else None)
+    return ImageFiles(shape=[shape[0], *(size or shape[1:])], pad=pad, pixel_range=pixel_range)
 
 
 def predictor(trial: Trial, network: nn.Module, inputs: Inputs, classes: list[str]) -> tuple[Predictor, pd.DataFrame]:
@@ -53,8 +62,8 @@ def predictor(trial: Trial, network: nn.Module, inputs: Inputs, classes: list[st
     state = _state(specification, network)
     example: Any = inputs.example()
     x = inputs.prepare(example)
+    made = Predictor(specification=specification, seed=trial.seed, state=state, inputs=inputs, classes=classes)
     if (expected := _tried(network, x, specification)) is None:
-        made = Predictor(specification=specification, seed=trial.seed, state=state, inputs=inputs, classes=classes)
         return made, made.answer(torch.zeros(1, specification.data.outputs), x.notes)
     if classes and expected.shape[1] > len(classes):
         log.warning(
@@ -62,8 +71,10 @@ def predictor(trial: Trial, network: nn.Module, inputs: Inputs, classes: list[st
             "more accurate than the study's tables say.",
             *(expected.shape[1], len(classes)),
         )
+    # A user's own loss may take probabilities. The built-in one applies the softmax itself.
+    gives_probabilities = trial.specification.loss.name in trial.specification.plugins and are_probabilities(expected)
     for candidate in (*_without_download(specification), specification):
-        made = Predictor(specification=candidate, seed=trial.seed, state=state, inputs=inputs, classes=classes)
+        made = replace(made, specification=candidate, gives_probabilities=gives_probabilities)
         if _gives(made, x, expected):
             if candidate.model.parameters.get("pretrained") and not candidate.plugins:
                 log.warning("Loading this model downloads the pretrained weights of %s.", candidate.model.name)

@@ -15,7 +15,7 @@ from study.core.errors import InputError
 from study.store import inputs
 
 Words = tuple[str, ...]  # a key, with dotted names taken apart
-_ARRAY = re.compile(r"[xyg](_\w+)?")
+_ARRAY = re.compile(r"[xyg](_\w+)?", re.IGNORECASE)
 _DATA_FORMS = "give a DataFrame; (x, y); ((x_train, y_train), (x_test, y_test)); or a dict with those names"
 
 
@@ -117,10 +117,14 @@ def _parquet(frame: pd.DataFrame, key: Words) -> bytes:
 
 
 def _npz(arrays: Mapping[str, Any], key: Words) -> bytes:
+    from study.data import frames
     from study.data.function import as_array
 
+    frames.require_same_rows(arrays, ".".join(key))
     converted: dict[str, Any] = {}
     for name, value in arrays.items():
+        if (columns := frames.columns_of(value)) is not None:
+            converted[frames.COLUMNS_OF + name] = np.array(columns)
         try:
             converted[name] = as_array(value, f"{'.'.join(key)}: {name}")
         except InputError as error:

@@ -3,27 +3,63 @@
 import contextlib
 import logging
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 
-import numpy as np
 import torch
 from torch import nn
 
 from study.core import plugins
 from study.core.errors import InputError
-from study.core.plan import Goal
+from study.core.plan import Goal, Trial
 from study.core.specification import Specification
-from study.data import channels
+from study.core.splits import TRAIN
+from study.data import calls, channels, pixel_scales
 from study.data.examples import Examples
 from study.data.options import ReadOptions
 from study.data.resident import Resident
 from study.engine import components, freezing, machine
 from study.engine.fast.paths import CHANNELS_LAST, choose
 from study.engine.training import Training
+from study.planning import hidden_state, model_outputs
 
 _CPU = torch.device("cpu")
 _SECONDS_TO_WARN = 30
+_SETTINGS_TRIED = 3
 log = logging.getLogger(__name__)
+
+
+def try_method(trials: Sequence[Trial], goal: Goal, examples: Mapping[str, Examples]) -> float:
+    """Tries a trial of each of a method's settings that differ in more than numbers. Returns the cost of an epoch.
+
+    Among settings that differ only in numbers, one that works is enough: the others may be a grid's extremes.
+    """
+    alike: dict[str, list[Trial]] = {}
+    for trial in trials:
+        alike.setdefault(_kind(trial.specification), []).append(trial)
+    costs = [_try_some(each[:_SETTINGS_TRIED], goal, examples) for each in alike.values()]
+    return costs[0]
+
+
+def _kind(specification: Specification) -> str:
+    parts = (specification.model, specification.loss, specification.criterion)
+    own = [
+        (part.name, [value for value in part.parameters.values() if isinstance(value, str | bool)])
+        for part in parts
+        if part.name in specification.plugins
+    ]
+    return repr([own, specification.options.get("normalize") == "imagenet" and specification.data.key])
+
+
+def _try_some(trials: Sequence[Trial], goal: Goal, examples: Mapping[str, Examples]) -> float:
+    errors = []
+    for trial in trials:
+        data = examples[trial.specification.data.key]
+        try:
+            return len(data.splits[TRAIN]) * try_step(trial.specification, trial.seed, data, goal)
+        except InputError as error:
+            errors.append(error)
+    raise errors[0]
 
 
 def try_step(specification: Specification, seed: int, examples: Examples, goal: Goal) -> int:
@@ -35,13 +71,16 @@ def try_step(specification: Specification, seed: int, examples: Examples, goal: 
             plugins.without_breakpoints(),
             _warning_if_slow(list(specification.plugins)),
         ):
-            training = Training(specification, seed, Resident.of(examples, _CPU), goal)
+            build = partial(Training, specification, seed, Resident.of(examples, _CPU), goal)
+            training = build()
+            if specification.options.get("normalize") == "imagenet":
+                _require_bytes(examples)
             if specification.options.get("freeze") is True and specification.model.name in specification.plugins:
                 log.info("%s: freeze trains %s alone", specification.model.name, freezing.head(training.model)[0])
             # Built-in parts are known to work, and a large network's step takes seconds on a CPU.
             if own:
                 _refuse_convolution_of_rows(training)
-                _check(training, goal)
+                _check(training, goal, build)
             elif CHANNELS_LAST in choose(specification, _CPU):
                 training.objective(training.source.samples(1)[0][:2])  # some classifiers cannot train on small images
     except InputError:
@@ -64,22 +103,32 @@ def _warning_if_slow(plugins: Sequence[str]) -> Iterator[None]:
         timer.cancel()
 
 
-def _check(training: Training, goal: Goal) -> None:
+def _require_bytes(examples: Examples) -> None:
+    """ImageNet's moments are those of pixels from 0 to 255. Smaller pixels would all become the same black."""
+    values = pixel_scales.some_of(examples.splits[TRAIN].x)
+    lowest, highest = float(values.min()), float(values.max())
+    if highest < pixel_scales.LARGEST_SMALL or lowest < -255 or highest > 2 * 255:
+        raise InputError(
+            f"normalize: imagenet is for pixels from 0 to 255, and these run from {lowest:.3g} to {highest:.3g}: "
+            "multiply pixels from 0 to 1 by 255. If they are standardised already, write normalize: false"
+        )
+
+
+def _check(training: Training, goal: Goal, build: Callable[[], Training]) -> None:
     parts: dict[str, nn.Module] = {"model": training.model, "criterion": training.criterion}
     if not any(parameter.requires_grad for parameter in training.model.parameters()):
         raise InputError("the model has no parameters to train: keep its layers in attributes, or in an nn.ModuleList")
     for part, module in parts.items():
         _refuse_unregistered_tensors(part, module)
+    for name, value in training.state().items():
+        if not isinstance(value, torch.Tensor):
+            raise InputError(
+                f"{name} is a {type(value).__name__}, and a checkpoint holds only tensors: make it a buffer"
+            )
     rows = training.source.samples(1)[0]
-    before = _plain_values(training.criterion)
-    objective = training.objective(rows)
-    after = _plain_values(training.criterion)
-    if changed := [name for name, value in before.items() if after.get(name) != value]:
-        log.warning(
-            "%s changes %s as it trains, and a checkpoint holds only parameters and buffers. If the objective depends "
-            "on that, a resumed or extended trial gets other numbers: keep it with register_buffer",
-            *(training.specification.criterion.name, ", ".join(changed)),
-        )
+    start = hidden_state.Start.of(training)
+    with calls.seeded(0), model_outputs.checked(training):
+        objective = training.objective(rows)
     if not isinstance(objective, torch.Tensor) or objective.ndim != 0:
         given = f"shape {tuple(objective.shape)}" if isinstance(objective, torch.Tensor) else type(objective).__name__
         raise InputError(f"the criterion must reduce a vector of losses to a tensor of one number, but gave {given}")
@@ -96,21 +145,8 @@ def _check(training: Training, goal: Goal) -> None:
     for risk in filter(None, (metric.risk for metric in goal.requested)):
         losses = torch.linspace(0, 1, len(rows), dtype=torch.float64)
         components.criterion(risk.criterion, risk.plugins).value(losses).reshape(())  # raises unless it is one number
-    for name, value in training.state().items():
-        if not isinstance(value, torch.Tensor):
-            raise InputError(
-                f"{name} is a {type(value).__name__}, and a checkpoint holds only tensors: make it a buffer"
-            )
-
-
-def _plain_values(criterion: nn.Module) -> dict[str, str]:
-    """The tensors, arrays and numbers that are neither parameters nor buffers. As text, in which NaN equals itself."""
-    return {
-        f"self.{name}": str(value.tolist() if isinstance(value, torch.Tensor | np.ndarray) else value)
-        for module in criterion.modules()
-        for name, value in vars(module).items()
-        if isinstance(value, torch.Tensor | np.ndarray | int | float)
-    }
+    hidden_state.refuse(training, start, rows, objective, build)
+    model_outputs.check_in_evaluation(training, rows)
 
 
 def _refuse_convolution_of_rows(training: Training) -> None:

@@ -1,3 +1,6 @@
+import struct
+import zlib
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -79,3 +82,121 @@ def test_relabel_joins_the_folders_of_one_class(tmp_path):
     train = examples.splits["train"]
     found = {(int(x.max()), examples.classes[y]) for x, y in zip(train.x, train.y, strict=True)}
     assert found == {(0, "oak"), (10, "elm"), (20, "oak")}
+
+
+def folder_of(folder, images, ending="tif", split="train"):
+    for number, pixels in enumerate(images):
+        (path := folder / split / "ab"[2 * number // len(images)] / f"{number:03}.{ending}").parent.mkdir(
+            parents=True, exist_ok=True
+        )
+        (write_colour if pixels.ndim == 3 else lambda path, pixels: Image.fromarray(pixels).save(path))(path, pixels)
+    return folder
+
+
+def write_colour(path, pixels):
+    """Pillow cannot write 16 bits for each of several channels."""
+    height, width, channels = pixels.shape
+    if path.suffix == ".png":
+        header = struct.pack(">IIBBBBB", width, height, 16, {2: 4, 3: 2, 4: 6}[channels], 0, 0, 0)
+        rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in pixels))
+        chunks = (b"IHDR" + header, b"IDAT" + rows, b"IEND")
+        body = b"".join(struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks)
+        path.write_bytes(b"\x89PNG\r\n\x1a\n" + body)
+    else:
+        data, is_packed = pixels.astype("<u2").tobytes(), path.suffix == ".tiff"
+        data = zlib.compress(data) if is_packed else data
+        tags = {256: width, 257: height, 258: 16, 259: 8 if is_packed else 1, 262: 2, 273: 122, 277: 3, 278: height}
+        entries = b"".join(struct.pack("<HHII", tag, 4, 1, value) for tag, value in (tags | {279: len(data)}).items())
+        path.write_bytes(b"II*\0" + struct.pack("<IH", 8, 9) + entries + bytes(4) + data)
+
+
+def read_deep(folder, images, ending="tif", **options):
+    folder_of(folder_of(folder, images, ending), images[::-1][:2], ending, "test")
+    examples = readers.read("images", folder, ReadOptions(**options))
+    x = examples.splits["train"].x
+    return examples, (x.read(x.items).inputs.numpy() if options.get("stream") else x).transpose(0, 2, 3, 1).squeeze()
+
+
+BYTES = np.random.default_rng(0).permutation(6 * 256).reshape(6, 16, 16) % 256
+
+
+@pytest.mark.parametrize(
+    ("stored", "ending", "pixel_range"),
+    [
+        (BYTES.astype("uint16"), "png", [0, 255]),
+        ((4 * BYTES + 3).astype("uint16"), "tif", [0, 1023]),
+        ((16 * BYTES).astype("int32"), "tif", [0, 4095]),
+        ((16 * BYTES - 1024).astype("int32"), "tif", [-1024, 3071]),
+        ((2 * BYTES + 29000).astype("uint16"), "png", [29000, 29511]),
+        ((256 * BYTES + 7).astype("uint16"), "png", [0, 65535]),
+        ((4096 * BYTES).astype("int32"), "tif", [0, 2**20 - 1]),
+        ((BYTES / 255).astype("float32"), "tif", [0, 1]),
+    ],
+)
+def test_images_keep_their_signal_whichever_bits_they_use(tmp_path, stored, ending, pixel_range):
+    examples, pixels = read_deep(tmp_path, stored, ending)
+    assert np.array_equal(pixels, BYTES)
+    assert examples.decided["pixel_range"] == pixel_range
+    assert read_deep(tmp_path, stored, ending, stream=True)[0].fingerprint() == examples.fingerprint()
+
+
+@pytest.mark.parametrize(("ending", "channels"), [("png", 2), ("png", 3), ("png", 4), ("tif", 3), ("tiff", 3)])
+@pytest.mark.parametrize("factor", [16, 256])
+def test_colour_images_of_16_bits(tmp_path, ending, channels, factor):
+    colours = np.stack([BYTES, BYTES, BYTES] if channels == 2 else [BYTES, 255 - BYTES, BYTES // 2], -1)
+    opaque = np.full((*BYTES.shape, 1 - channels % 2), 65535)
+    stored = np.concatenate([factor * colours[..., : 1 if channels == 2 else 3] + 5, opaque], -1)
+    assert np.array_equal(read_deep(tmp_path, stored, ending)[1], colours)
+
+
+def test_the_earlier_scale_is_one_line_and_stored_studies_keep_it(tmp_path):
+    stored = (16 * BYTES).astype("uint16")
+    for options in ({"pixel_range": [0, 65535]}, {"rules": 2, "rerun": True}):
+        assert np.array_equal(read_deep(tmp_path, stored, **options)[1], stored >> 8)
+
+
+def test_a_faulty_pixel_or_one_odd_image_does_not_darken_the_rest(tmp_path):
+    stored = np.tile(16 * BYTES, (2, 1, 1)).astype("uint16")
+    stored[:, 0, 0] = 65535
+    assert np.array_equal(read_deep(tmp_path, stored)[1][:6, 1:], BYTES[:, 1:])
+    stored[7] *= 15
+    with pytest.raises(InputError, match=r"pixel_range: \[0, 4095\] to make.*pixel_range: \[0, 65535\] to leave"):
+        read_deep(tmp_path, stored)
+    assert np.array_equal(read_deep(tmp_path, stored, pixel_range=[0, 4095])[1][:6, 1:], BYTES[:, 1:])
+
+
+def test_splits_that_use_other_bits_are_refused(tmp_path):
+    folder_of(folder_of(tmp_path, (16 * BYTES).astype("uint16")), (256 * BYTES).astype("uint16"), split="test")
+    with pytest.raises(InputError, match="train have values up to 4095, and those of test up to 65535"):
+        readers.read("images", tmp_path)
+
+
+UPRIGHT = {5: np.transpose, 6: lambda a: np.rot90(a, -1), 7: lambda a: np.rot90(a, 2).T, 8: np.rot90}
+
+
+@pytest.mark.parametrize("orientation", UPRIGHT)
+@pytest.mark.parametrize(("mode", "compression"), [("L", "raw"), ("I;16", "raw"), ("RGB", "raw"), ("L", "tiff_lzw")])
+def test_a_tiff_on_its_side_is_upright_and_whole(tmp_path, orientation, mode, compression):
+    pixels = np.arange(24, dtype=np.uint8).reshape(3, 8)
+    for name in ("train/a/1", "train/a/2", "train/b/3", "test/a/4"):
+        (path := tmp_path / f"{name}.tif").parent.mkdir(parents=True, exist_ok=True)
+        image = Image.fromarray(pixels + 30 * int(name[-1])).convert(mode)
+        image.save(path, compression=compression, tiffinfo={0x0112: orientation})
+    assert np.array_equal(readers.read("images", tmp_path).splits["train"].x[0, 0], UPRIGHT[orientation](pixels + 30))
+
+
+@pytest.mark.parametrize(("train", "test"), [("training", "testing"), ("train", "test_set"), ("seg_train", "seg_test")])
+def test_folders_of_splits_under_other_names_are_refused_with_lines_that_work(tmp_path, train, test):
+    folder_of(folder_of(tmp_path, BYTES[:4].astype("uint8"), split=train), BYTES[4:].astype("uint8"), split=test)
+    with pytest.raises(InputError, match=f"path: {tmp_path / train} and test: {tmp_path / test}"):
+        readers.read("images", tmp_path)
+    examples = readers.read("images", tmp_path / train, ReadOptions(test=test))
+    assert (examples.classes, len(examples.splits["test"])) == (("a", "b"), 2)
+
+
+def test_a_class_whose_images_cannot_be_read_is_refused(tmp_path):
+    folder_of(tmp_path, BYTES.astype("uint8"), split=".")
+    (tmp_path / "c").mkdir()
+    (tmp_path / "c/1.jpg").write_text("<html>403</html>")
+    with pytest.raises(InputError, match="1 of the 1 images of 'c' in train cannot be read"):
+        readers.read("images", tmp_path)

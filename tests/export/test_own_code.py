@@ -43,6 +43,12 @@ class Logits(nn.Linear):
 
     def forward(self, x):
         return super().forward(x.logit())
+
+def chances():
+    return nn.Sequential(nn.Linear(3, 2), nn.Softmax(1))
+
+def log_loss(outputs, labels):
+    return nn.functional.nll_loss(outputs.log(), labels, reduction="none")
 """
 
 
@@ -84,3 +90,8 @@ def test_one_array_reaches_the_model_as_in_training(exported, caplog, kind, keys
     model, x, y, stored = exported(kind, **keys)
     assert losses(model.predict(x), y) == stored
     assert ("is not checked" in caplog.text) == (kind != "bytes")
+
+
+def test_probabilities_for_a_users_own_loss_get_no_second_softmax(exported):
+    model, x, y, stored = exported("floats", model="./own.py:chances", loss="./own.py:log_loss")
+    assert losses(model.predict(x), y) == stored

@@ -93,11 +93,8 @@ def test_a_category_that_pandas_reads_as_missing_is_never_lost_in_silence(tmp_pa
     assert losses(answer, table["sold"][40:]) == pytest.approx(*done.test_losses().values(), abs=1e-5)
     assert set(answer["note"]) == {""}
     doubt, is_lost = "wall is missing. If it was the category 'None'", np.isin(walls[40:], ["None", ""])
-    if keys:
-        assert list(model.predict(pd.read_csv(file))["note"].str.startswith(doubt)) == list(is_lost)
-    else:
-        with pytest.raises(MlflowException, match=f"row {is_lost.argmax() + 1}: {doubt}"):
-            model.predict(pd.read_csv(file))
+    with pytest.raises(MlflowException, match=f"row {is_lost.argmax() + 1}: {doubt}"):
+        model.predict(pd.read_csv(file))
 
 
 def test_no_rows_give_no_predictions(model):

@@ -2,9 +2,9 @@ import multiprocessing
 import pickle
 import random
 import runpy
-import shutil
 from collections import defaultdict
 from contextlib import chdir
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,6 +13,7 @@ from PIL import Image
 
 import study
 from study.core.errors import InputError
+from study.data import readers
 from study.data.streaming import scan, seeding
 from study.planning.estimate import estimate
 from tests.in_process import train
@@ -86,7 +87,7 @@ def test_groups_and_further_splits_have_the_metrics_of_the_users_own_loop(write,
 def test_augmentation_follows_the_seed_the_epoch_and_the_example(returning):
     def draws(seed=0, epoch=1, **keys):
         items = "Items(lambda i: (torch.tensor([i, torch.rand(()), np.random.rand()]), i % 2))"
-        file = returning(f"dict(train={items}, val={items}, test={items})", **keys)
+        file = returning(f"dict(train={items}, val={items}, test={items})", {"random_test": True}, **keys)
         batches, found = source(file, seed), defaultdict(list)
         for sample in batches.samples(epoch):
             for index, *drawn in batches.fetch(sample).inputs.tolist():
@@ -139,17 +140,64 @@ def test_the_fingerprint_sees_items_and_augmentation_but_not_what_is_only_measur
 
 
 @pytest.mark.parametrize(("label", "read"), [("i % 2", 2), ("1 - i % 2", 40)])
-def test_a_large_dataset_is_sampled_if_its_targets_are_its_labels(returning, monkeypatch, label, read):
+def test_a_large_dataset_is_sampled_on_request_if_its_targets_are_its_labels(returning, monkeypatch, label, read):
     monkeypatch.setattr(scan, "_MOST_READ_WHOLE", 30)
     monkeypatch.setattr(scan, "_SAMPLED", 2)
     items = f"Subset(Items(lambda i: (one * i, {label}), 50), range(1, 41))"
-    [examples] = planned(returning(f"{items}, Items()")).examples.values()
+    prepared = planned(returning(f"{items}, Items()", {"sampled_fingerprint": True}))
+    [examples], data = prepared.examples.values(), prepared.plan.trials[0].specification.data
     assert np.count_nonzero(examples.stream.digests) == read
     assert examples.splits["train"].y.tolist() == [eval(label) for i in range(1, 41)]
+    parameters = {key: value for key, value in data.parameters.items() if key != "sampled_fingerprint"}
+    assert readers.find_again(replace(data, parameters=parameters, rules=2)).fingerprint() == data.fingerprint
+
+
+def test_an_edit_to_any_item_of_a_large_dataset_is_seen(returning, monkeypatch):
+    monkeypatch.setattr(scan, "_MOST_READ_WHOLE", 30)
+    monkeypatch.setattr(scan, "_SAMPLED", 2)
+    files = (returning(f"Items(lambda i: (one * i + (i == {edited}), i % 2))") for edited in (None, 17))
+    assert len({planned(file).plan.trials[0].training for file in files}) == 2
+
+
+NOISY = "Items(lambda i: (one * i + torch.rand(2), i % 2))"
+
+
+@pytest.mark.parametrize(
+    ("result", "message", "cured"),
+    [
+        (NOISY, "train are augmented at random, and the test split", f"dict(train={NOISY}, train_eval=Items())"),
+        (f"dict(train={NOISY}, val=Items())", "'train_eval': plain", f"{NOISY}, Items()"),
+        (f"random_split({NOISY}, [30, 10])", "take the augmentation out of test", None),
+        (f"dict(train={NOISY}, train_eval={NOISY})", "take the augmentation out of train_eval", None),
+        ("Items(lambda i: (one * i + (torch.rand(()) < 0.01), i % 2), 500)", "train are augmented", None),
+    ],
+)
+def test_a_test_split_is_never_augmented_unasked(returning, result, message, cured):
+    with pytest.raises(InputError, match=f"{message}.*random_test: true"):
+        planned(returning(result))
+    data = planned(returning(result, {"random_test": True})).plan.trials[0].specification.data
+    del data.parameters["random_test"]  # as an earlier release stored it
+    assert readers.find_again(data).fingerprint() == data.fingerprint
+    if cured:
+        [examples] = planned(returning(cured)).examples.values()
+        test = examples.splits["test"].x
+        assert torch.equal(test.read(test.items).inputs[:, 0], torch.tensor(test.items / 7).float())
+
+
+@pytest.mark.parametrize("seeds", [None, np.arange(150)], ids=["measured", "trained"])
+@pytest.mark.parametrize("change", [np.fliplr, lambda pixels: pixels ^ (np.arange(64) == 9).reshape(8, 8)])
+def test_an_item_that_is_mirrored_or_barely_changed_during_a_run_is_named(write, tmp_path, seeds, change):
+    [examples] = planned(write(dataset={"name": "./mine.py:files", "noise": 0.0, "measured": False})).examples.values()
+    examples.stream.read(np.arange(150), seeds)
+    path = sorted(tmp_path.glob("images/train/*/*.png"))[3]
+    with Image.open(path) as image:
+        Image.fromarray(change(np.asarray(image))).save(path)
+    with pytest.raises(InputError, match="item 3 of train is not what it was"):
+        examples.stream.read(np.arange(150), seeds)
 
 
 def test_regression_trains_on_the_label_that_the_augmentation_gives(returning):
-    file = returning("Items(lambda i: ((x := torch.rand(2)), 2 * x[0]))", {"regression": True})
+    file = returning("Items(lambda i: ((x := torch.rand(2)), 2 * x[0]))", {"regression": True, "random_test": True})
     batch = (batches := source(file)).fetch(batches.samples(1)[0])
     assert torch.equal(batch.labels, 2 * batch.inputs[:, :1])
 
@@ -207,6 +255,11 @@ def test_the_estimate_counts_the_reading(returning, monkeypatch):
         ("Items(lambda i: (one, np.random.randint(2)))", {}, "an augmentation must keep an item's class"),
         ("dict(train=Items(), train_eval=Items(size=30))", {}, "train has 40 items and train_eval 30"),
         ("dict(train=Items(), train_eval=Items(lambda i: (one, 0)))", {}, "item 1 of train has the label 1, and in"),
+        (
+            "dict(train=Items(), train_eval=Subset(Items(), [*range(2, 40), 0, 1]))",
+            {},
+            "at another place in train_eval",
+        ),
         ("Items(lambda i: (dict(a=one), i % 2))", {}, "dicts, and the model linear takes one tensor"),
         ("Items(lambda i: (torch.ones(3, 4, 4), i % 2))", {"normalize": "imagenet"}, "is for bytes"),
         ("Items(lambda i: (torch.ones(3, 4, 4), i % 2))", {"dataset": {"pad": 6}}, "pad does not apply"),
@@ -216,15 +269,3 @@ def test_the_estimate_counts_the_reading(returning, monkeypatch):
 def test_what_cannot_stream_is_refused_with_its_cure(returning, result, keys, message):
     with pytest.raises(InputError, match=message):
         study.plan(returning(result, **keys))
-
-
-def test_image_folders_that_number_a_class_differently_are_refused(returning, tmp_path):
-    shutil.rmtree(tmp_path / "images" / "test" / "3")
-    folder = "ImageFolder('images/%s', ToTensor(), allow_empty=True)"
-    imports = "\nfrom torchvision.datasets import ImageFolder\nfrom torchvision.transforms import ToTensor"
-    file = returning(f"{folder % 'train'}, Subset({folder % 'test'}, range(30)){imports}")
-    with pytest.raises(InputError, match="the class '4' is 4 in train and 3 in test"):
-        planned(file)
-    (tmp_path / "images" / "test" / "3").mkdir()
-    [examples] = planned(file).examples.values()
-    assert {3, 4} & set(examples.splits["test"].y) == {4}

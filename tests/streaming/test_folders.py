@@ -1,10 +1,13 @@
 import pytest
 import torch
+from PIL import Image
 
 from study.core.errors import InputError
 from study.data import memory
 from study.engine.cohorts.cohort import cohort_key
-from tests.in_process import train
+from study.store.store import Store
+from study.store.watcher import Watcher
+from tests.in_process import run_worker, train
 from tests.streaming.studies import TWO_WORKERS, planned, results
 
 
@@ -33,3 +36,15 @@ def test_an_image_that_goes_missing_is_named(write, tmp_path):
     (path := sorted(tmp_path.glob("images/train/*/*.png"))[5]).unlink()
     with pytest.raises(InputError, match=f"image 5, {path}, cannot be read"):
         examples.stream.read(examples.stream.items)
+
+
+def test_an_image_that_changes_during_a_run_fails_the_trial(write, tmp_path):
+    prepared = planned(write(dataset={"path": "./images", "stream": True}, model="linear"))
+    with Image.open(path := sorted(tmp_path.glob("images/train/*/*.png"))[5]) as image:
+        image.putpixel((0, 0), 1)
+        image.save(path)
+    (store := Store(tmp_path / "out")).create()
+    run_worker(prepared, store)
+    [outcome] = Watcher(store, prepared.plan).outcomes().values()
+    assert outcome.status == "failed"
+    assert f"{path}, is not what it was when the study was planned" in outcome.record.error

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -14,7 +15,7 @@ from study.data.examples import Array
 from study.data.stream import Indices, Loaded, Stream
 from study.data.streaming.items import Origin
 
-_TOLERANCE = 1e-3  # of an item's magnitude: another processor or decoder may round otherwise
+_TOLERANCE = 1e-4  # of an item's norm: another processor may round otherwise
 _SAME_DATA = "give the items the same order in every process, and leave the data as it is during a run"
 
 
@@ -26,7 +27,7 @@ class DatasetStream(Stream):
         trained: The name of the Dataset that training reads.
         measured: The name of the one that evaluation reads.
         labels: Of all the items, as the Dataset gives them.
-        magnitudes: Of all the items as they are measured, or NaN for one that was not read.
+        checksums: Of all the items as they are measured, or NaN for one that was not read.
         augmentation: A hash of the items of `trained`, if that is another Dataset.
     """
 
@@ -34,12 +35,12 @@ class DatasetStream(Stream):
     trained: str
     measured: str
     labels: Array
-    magnitudes: Array
+    checksums: Array
     augmentation: bytes = b""
 
     @property
     def nbytes(self) -> int:
-        return super().nbytes + self.labels.nbytes + self.magnitudes.nbytes
+        return super().nbytes + self.labels.nbytes + self.checksums.nbytes
 
     def before_workers(self) -> None:
         self.origin.before_workers()
@@ -47,9 +48,10 @@ class DatasetStream(Stream):
     def read(self, items: Indices, seeds: Indices | None = None) -> Loaded:
         split, drawn = (self.measured, items) if seeds is None else (self.trained, seeds)
         inputs, labels, _ = self.origin.read(split, items.tolist(), drawn.tolist(), self.inputs)
-        if seeds is None:
-            is_other = np.abs(magnitudes(inputs) - self.magnitudes[items]) > _TOLERANCE * self.magnitudes[items]
-            for index in items[is_other]:
+        # An item that was read without a random draw must be the same under every seed.
+        if seeds is None or (split == self.measured and not self.origin.generators[split]):
+            (sums, _), (known, norms) = checksums(inputs).T, self.checksums[items].T
+            for index in items[~(np.abs(sums - known) <= _TOLERANCE * norms) & ~np.isnan(known)]:
                 raise self.origin.error(split, index, f"is not what it was when the study was planned: {_SAME_DATA}")
         if self.origin.options.regression:  # a mirrored image may have a mirrored label
             return Loaded(inputs, None if seeds is None else torch.tensor(labels).float().reshape(len(items), -1))
@@ -70,7 +72,14 @@ def tensors(inputs: Inputs) -> list[Tensor]:
     return [inputs[name] for name in sorted(inputs)] if isinstance(inputs, dict) else [inputs]
 
 
-def magnitudes(inputs: Inputs) -> Array:
-    """The sum of each example's absolute values."""
-    sums = [each.reshape(len(each), -1).float().abs().sum(1) for each in tensors(inputs)]
-    return torch.stack(sums).sum(0).numpy()
+def checksums(inputs: Inputs) -> Array:
+    """For each example a weighted sum of its values, and their norm. A hash would not survive rounding."""
+    values = torch.cat([each.reshape(len(each), -1).float() for each in tensors(inputs)], 1)
+    return torch.stack([(values * _weights(values.shape[1])).sum(1), values.norm(dim=1)], 1).numpy()
+
+
+@lru_cache(maxsize=4)
+def _weights(count: int) -> Tensor:
+    """They differ, so that values which swap places change the sum, and none is near 0."""
+    draws = np.random.RandomState(0).uniform(-1, 1, count)
+    return torch.from_numpy(draws + np.sign(draws)).float()

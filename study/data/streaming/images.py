@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,7 +14,7 @@ import torch
 from study.core.errors import InputError
 from study.core.specification import Input
 from study.data.examples import Array, padded
-from study.data.image_files import decode
+from study.data.image_files import PixelRange, decode
 from study.data.stream import Indices, Loaded, Stream
 
 _AT_ONCE = 256
@@ -27,17 +26,20 @@ class ImageStream(Stream):
 
     paths: Array
     fitted: tuple[int, ...]
+    pixel_range: PixelRange | None
 
     @classmethod
-    def of(cls, paths: Sequence[Path], shape: tuple[int, ...]) -> Self:
+    def of(cls, paths: Sequence[Path], shape: tuple[int, ...], pixel_range: PixelRange | None) -> Self:
         """Decodes each image once. A damaged one gets the digest 0."""
-        digests = np.fromiter(_in_threads(partial(_digest, shape), paths), "<u8", len(paths))
+        found = _in_threads(lambda path: _decoded(path, np.empty(shape, np.uint8), pixel_range), paths)
+        digests = np.fromiter(found, "<u8", len(paths))
         return cls(
             items=np.arange(len(paths)),
             digests=digests,
             inputs=(Input(None, "uint8", shape),),
             paths=np.array([os.fsencode(path.absolute()) for path in paths]),
             fitted=shape,
+            pixel_range=pixel_range,
         )
 
     @property
@@ -60,15 +62,17 @@ class ImageStream(Stream):
     def _pixels(self, items: Indices) -> Array:
         pixels = np.empty((len(items), *self.fitted), np.uint8)
         for index, out in zip(items, pixels, strict=True):
-            if not decode(path := Path(os.fsdecode(self.paths[index])), out):
+            path = Path(os.fsdecode(self.paths[index]))
+            if (digest := _decoded(path, out, self.pixel_range)) != int(self.digests[index]):
+                problem = "is not what it was when the study was planned" if digest else "cannot be read any more"
                 cure = "give every node the folder at this path, and leave it as it is during a run"
-                raise InputError(f"image {index}, {path}, cannot be read any more: {cure}")
+                raise InputError(f"image {index}, {path}, {problem}: {cure}")
         return pixels if self.shape[1:] == self.fitted else padded(pixels, self.shape[-1])
 
 
-def _digest(shape: tuple[int, ...], path: Path) -> int:
-    pixels = np.empty(shape, np.uint8)
-    return int.from_bytes(hashlib.sha256(pixels.data).digest()[:8]) | 1 if decode(path, pixels) else 0
+def _decoded(path: Path, out: Array, pixel_range: PixelRange | None) -> int:
+    """Returns the digest of the pixels, or 0 if there are none."""
+    return int.from_bytes(hashlib.sha256(out.data).digest()[:8]) | 1 if decode(path, out, pixel_range) else 0
 
 
 def _in_threads(function: Any, values: Sequence[Any]) -> Iterator[Any]:

@@ -14,16 +14,17 @@ from torch.utils.data import Subset
 from study.core.errors import InputError
 from study.core.specification import Input, Plugin
 from study.core.splits import GROUPS, TEST, TRAIN, VAL
-from study.data import own
+from study.data import own, pixel_scales
 from study.data.examples import Array, Examples, Split
+from study.data.groups import CLASS
 from study.data.options import ReadOptions
 from study.data.stream import Indices
-from study.data.streaming import loader
-from study.data.streaming.datasets import DatasetStream, magnitudes, tensors
+from study.data.streaming import class_names, loader
+from study.data.streaming.datasets import DatasetStream, checksums, tensors
 from study.data.streaming.items import TRAIN_EVAL, Origin, described
 
-_MOST_READ_WHOLE, _SAMPLED = 100_000, 2_000  # of a larger Dataset that has `targets`, only so many items are read
-_ROWS_AT_ONCE, _ROWS_TRIED = 128, 32
+_MOST_READ_WHOLE, _SAMPLED = 100_000, 2_000  # under `sampled_fingerprint`
+_ROWS_AT_ONCE, _ROWS_TRIED, _ROWS_FOR_RARE_DRAWS = 128, 32, 512
 Result = TypeVar("Result")
 log = logging.getLogger(__name__)
 
@@ -38,7 +39,7 @@ class _Found(NamedTuple):
     """A row for each item that was read."""
 
     digests: Array
-    magnitudes: Array
+    checksums: Array
     labels: Array
     groups: Array
 
@@ -55,17 +56,31 @@ def read(datasets: Mapping[str, Any], plugin: Plugin, folder: Path, options: Rea
     if origin.sizes.get(TRAIN_EVAL, origin.sizes[TRAIN]) != origin.sizes[TRAIN]:
         sizes = f"{TRAIN} has {origin.sizes[TRAIN]:,} items and {TRAIN_EVAL} {origin.sizes[TRAIN_EVAL]:,}"
         raise InputError(f"{options.function}: {sizes}: give both the same examples, in the same order")
-    _require_same_numbering(datasets, options)
     looks = dict(zip(datasets, _results(origin, [partial(_look, origin, name) for name in datasets]), strict=True))
-    _warn_of_augmentation(looks, options)
+    if not options.rerun:
+        _check_augmentation(looks, options)
     splits = {name: _split(origin, name, datasets, looks) for name in datasets if name != TRAIN_EVAL}
-    return own.examples(splits, options.function, options)
+    named = class_names.Named({name: split.y for name, split in splits.items()}, {})
+    if options.rules > 2 and not options.regression:
+        with origin.in_its_folder():
+            named = class_names.named(
+                {n: datasets[s.x.measured] for n, s in splits.items()}, named.labels, options.function
+            )
+    found = own.examples({n: replace(s, y=named.labels[n]) for n, s in splits.items()}, options.function, options)
+    if CLASS not in options.group:  # groups are in the order of their names
+        found = replace(found, classes=tuple(named.shown.get(each, each) for each in found.classes))
+    corrections = ["the Datasets' classes now go by name"] * named.were_misnumbered
+    if max(origin.sizes.values()) > _MOST_READ_WHOLE and not options.sampled_fingerprint:
+        corrections.append("every item of a large Dataset now counts (it was sampled_fingerprint: true)")
+    found = replace(found, corrections=(*found.corrections, *corrections))
+    return pixel_scales.recorded(found, options.function, options)
 
 
 def _split(origin: Origin, name: str, datasets: Mapping[str, Any], looks: Mapping[str, _Look]) -> Split[Any]:
     measured = TRAIN_EVAL if name == TRAIN and TRAIN_EVAL in datasets else name
     size, like = origin.sizes[name], looks[TRAIN].inputs
-    labels = None if size <= _MOST_READ_WHOLE or looks[measured].has_groups else _targets(datasets[measured])
+    samples = (origin.options.sampled_fingerprint or origin.options.rules < 3) and size > _MOST_READ_WHOLE
+    labels = _targets(datasets[measured]) if samples and not looks[measured].has_groups else None
     if labels is not None:
         items = _spread(size, _SAMPLED)
         found = _scan(origin, measured, items, like)
@@ -79,8 +94,8 @@ def _split(origin: Origin, name: str, datasets: Mapping[str, Any], looks: Mappin
     if len(found.groups) not in (0, len(items)):
         problem = f"only {len(found.groups):,} of the {len(items):,} items of {measured} have a group"
         raise InputError(f"{origin.options.function}: {problem}: return (x, y, group) for all of them")
-    digests, sums = np.zeros(size, "<u8"), np.full(size, np.nan, np.float32)
-    digests[items], sums[items] = found.digests, found.magnitudes
+    digests, sums = np.zeros(size, "<u8"), np.full((size, 2), np.nan, np.float32)
+    digests[items], sums[items] = found.digests, found.checksums
     stream = DatasetStream(
         items=np.arange(size),
         digests=digests,
@@ -89,7 +104,7 @@ def _split(origin: Origin, name: str, datasets: Mapping[str, Any], looks: Mappin
         trained=name,
         measured=measured,
         labels=labels,
-        magnitudes=sums,
+        checksums=sums,
     )
     if measured != name:
         augmented = _scan(origin, name, items, like)
@@ -105,7 +120,7 @@ def _look(origin: Origin, split: str) -> _Look:
     if not inputs or not all(isinstance(each.name, str | None) for each in inputs):
         raise origin.error(split, 0, "must have a tensor for its input, or a dict of tensors whose keys are texts")
     items = _spread(origin.sizes[split], _ROWS_TRIED)
-    once, again, other = (_found(origin, split, items, seeds, inputs).digests for seeds in (items, items, items + 1))
+    once, again = (_found(origin, split, items, items, inputs).digests for _ in range(2))
     for index in items[once != again]:
         raise origin.error(
             split,
@@ -114,7 +129,17 @@ def _look(origin: Origin, split: str) -> _Look:
             "generators of torch, random or numpy.random, or seed your own from one of them in __getitem__. Do not "
             "change the stored data in place",
         )
-    return _Look(inputs, bool((once != other).any()), bool(first.groups))
+    return _Look(inputs, _is_random(origin, split, inputs), bool(first.groups))
+
+
+def _is_random(origin: Origin, split: str, like: Sequence[Input]) -> bool:
+    """Whether another seed changes an item. A Dataset may draw a number for each, and change only a few."""
+    items = _spread(origin.sizes[split], _ROWS_FOR_RARE_DRAWS if origin.generators[split] else _ROWS_TRIED)
+    for part in np.array_split(items, -(-len(items) // _ROWS_TRIED)):
+        one, other = (_found(origin, split, part, seeds, like).digests for seeds in (part, part + 1))
+        if (one != other).any():
+            return True
+    return False
 
 
 def _scan(origin: Origin, split: str, items: Indices, like: Sequence[Input]) -> _Found:
@@ -131,8 +156,8 @@ def _scan(origin: Origin, split: str, items: Indices, like: Sequence[Input]) -> 
 
 def _found(origin: Origin, split: str, items: Indices, seeds: Indices, like: Sequence[Input]) -> _Found:
     inputs, labels, groups = origin.read(split, items.tolist(), seeds.tolist(), like)
-    sums, arrays = magnitudes(inputs), [each.numpy() for each in tensors(inputs)]
-    for index in items[~np.isfinite(sums)]:
+    sums, arrays = checksums(inputs), [each.numpy() for each in tensors(inputs)]
+    for index in items[~np.isfinite(sums[:, 0])]:
         raise origin.error(split, index, "holds NaN, infinity or numbers too large for float32: correct or drop it")
     hashes = (hashlib.sha256(b"".join(each.tobytes() for each in row)) for row in zip(*arrays, strict=True))
     digests = np.frombuffer(b"".join(each.digest()[:8] for each in hashes), "<u8")
@@ -175,26 +200,6 @@ def _targets(dataset: Any) -> Array | None:
     return np.asarray(dataset.targets) if hasattr(getattr(dataset, "targets", None), "__len__") else None
 
 
-def _numbering(dataset: Any) -> Mapping[str, int]:
-    """Each class's number, as torchvision's Datasets keep it. A `target_transform` may give them others."""
-    if isinstance(dataset, Subset):
-        return _numbering(dataset.dataset)
-    found = getattr(dataset, "class_to_idx", None)
-    return found if isinstance(found, Mapping) and getattr(dataset, "target_transform", None) is None else {}
-
-
-def _require_same_numbering(datasets: Mapping[str, Any], options: ReadOptions) -> None:
-    """An ImageFolder numbers the folders that it finds, so a split that lacks one shifts the labels after it."""
-    numbers = _numbering(datasets[TRAIN])
-    for split, dataset in datasets.items():
-        for name, number in _numbering(dataset).items():
-            if numbers.get(name, number) != number:
-                raise InputError(
-                    f"{options.function}: the class {name!r} is {numbers[name]} in {TRAIN} and {number} in {split}: "
-                    "give every split the same folders, with allow_empty=True, or correct it with a target_transform"
-                )
-
-
 def _require_same_examples(origin: Origin, items: Indices, measured: _Found, trained: _Found) -> None:
     cure = "give both the same examples, in the same order"
     pairs = {} if origin.options.regression else {"label": (trained.labels, measured.labels)}
@@ -204,16 +209,29 @@ def _require_same_examples(origin: Origin, items: Indices, measured: _Found, tra
         for index, one, other in zip(items, ours.tolist(), theirs.tolist(), strict=False):
             if one != other:
                 raise origin.error(TRAIN, index, f"has the {what} {one!r}, and in {TRAIN_EVAL} {other!r}: {cure}")
+    # Items that the augmentation left as they were show whether the order is the same.
+    elsewhere = np.isin(trained.digests, measured.digests) & (trained.digests != measured.digests)
+    if not origin.options.rerun and elsewhere.sum() > max(2, (trained.digests == measured.digests).sum()):
+        raise origin.error(TRAIN, items[elsewhere][0], f"is at another place in {TRAIN_EVAL}: {cure}")
 
 
-def _warn_of_augmentation(looks: Mapping[str, _Look], options: ReadOptions) -> None:
+def _check_augmentation(looks: Mapping[str, _Look], options: ReadOptions) -> None:
     random = [name for name, look in looks.items() if look.is_random]
-    if TRAIN in random and TRAIN_EVAL not in looks:
+    tested = next(name for name in (TEST, TRAIN_EVAL, TRAIN) if name in looks)
+    if tested in random and not options.random_test:
+        plain = f"return the same examples without it too, as in {{'{TRAIN}': augmented, '{TRAIN_EVAL}': plain}}"
+        held_out = "" if tested == TEST else ", and the test split is held out of them"
+        raise InputError(
+            f"{options.function}: the items of {tested} are augmented at random{held_out}, so the test results would "
+            f"not be those of real examples: {plain if tested == TRAIN else f'take the augmentation out of {tested}'}. "
+            "If the randomness is part of the data, add to the dataset: random_test: true"
+        )
+    if TRAIN in random and TRAIN_EVAL not in looks and not options.random_test:
         log.warning(
             "%s: train is augmented at random, so %s will be measured on one fixed draw of that. To measure without "
             "it, return a dict that has the same examples, not augmented, as %s",
-            *(options.function, ", ".join([TRAIN, *(name for name in (VAL, TEST) if name not in looks)]), TRAIN_EVAL),
+            *(options.function, TRAIN if VAL in looks else f"{TRAIN}, {VAL}", TRAIN_EVAL),
         )
     for name in random:
         if name != TRAIN:
-            log.warning("%s: the items of %s are random, and one fixed draw is measured", options.function, name)
+            log.info("%s: the items of %s are random, and one fixed draw is measured", options.function, name)

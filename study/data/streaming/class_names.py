@@ -1,0 +1,100 @@
+"""The names of a Dataset's classes.
+
+An `ImageFolder` numbers the folders that it finds. Two that have other folders give one number to different classes.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch.utils.data import ConcatDataset, Dataset, Subset
+
+from study.core.errors import InputError
+from study.data.examples import Array
+from study.data.stream import Indices
+
+
+class _Part(NamedTuple):
+    """The `rows` of a split that are the `items` of one Dataset, which holds no other."""
+
+    dataset: Any
+    rows: Indices
+    items: Indices
+
+
+class Named(NamedTuple):
+    """Each split's labels. `shown` has the names of those that are still numbers, by the number's text."""
+
+    labels: Mapping[str, Array]
+    shown: Mapping[str, str]
+    were_misnumbered: bool = False
+
+
+def named(datasets: Mapping[str, Any], labels: Mapping[str, Array], origin: object) -> Named:
+    """`labels` are those that the items of each split gave."""
+    parts = [(split, part) for split, found in labels.items() for part in _whole(datasets[split], len(found))]
+    pairs = {(name, number): split for split, part in reversed(parts) for name, number in _numbering(part).items()}
+    names, numbers = {number: name for name, number in pairs}, dict(pairs.keys())
+    agree = len(names) == len(numbers) == len(pairs)
+    if not all(_gives_its_numbers(part, labels[split][part.rows]) for split, part in parts):
+        if not agree:
+            raise _conflict(pairs, origin)
+        return Named(labels, {})
+    in_order = [names[number] for number in sorted(names)]
+    if agree and in_order != sorted(in_order):  # as in FashionMNIST. Texts would be sorted, and so get other outputs
+        return Named(labels, {str(number): name for number, name in names.items()})
+    texts = {split: np.empty(len(found), object) for split, found in labels.items()}
+    for split, part in parts:
+        own = {number: name for name, number in _numbering(part).items()}
+        texts[split][part.rows] = [own[label] for label in labels[split][part.rows].tolist()]
+    return Named({split: each.astype(str) for split, each in texts.items()}, {}, were_misnumbered=not agree)
+
+
+def _whole(dataset: Any, size: int) -> Iterator[_Part]:
+    return _parts(dataset, np.arange(size), np.arange(size))
+
+
+def _parts(dataset: Any, rows: Indices, items: Indices) -> Iterator[_Part]:
+    if isinstance(dataset, Subset) and len(dataset) == len(dataset.indices):
+        yield from _parts(dataset.dataset, rows, np.asarray(dataset.indices)[items] % len(dataset.dataset))
+    elif isinstance(dataset, ConcatDataset):
+        for each, end in zip(dataset.datasets, dataset.cumulative_sizes, strict=True):
+            start = end - len(each)  # type: ignore[arg-type]
+            if (inside := (start <= items) & (items < end)).any():
+                yield from _parts(each, rows[inside], items[inside] - start)
+    elif not hasattr(dataset, "class_to_idx") and (inner := _wrapped(dataset)) is not None:
+        yield from _parts(inner, rows, items)
+    else:
+        yield _Part(dataset, rows, items)
+
+
+def _wrapped(dataset: Any) -> Any:
+    """The one Dataset of the same length that this holds, as one does that adds a transform to a Subset."""
+    held = [each for each in vars(dataset).values() if isinstance(each, Dataset) and hasattr(each, "__len__")]
+    return held[0] if len(held) == 1 and len(held[0]) == len(dataset) else None
+
+
+def _numbering(part: _Part) -> dict[str, int]:
+    """Each class's number, as torchvision's Datasets keep it. A `target_transform` may give them others."""
+    found = getattr(part.dataset, "class_to_idx", None)
+    if not isinstance(found, Mapping) or getattr(part.dataset, "target_transform", None) is not None:
+        return {}
+    return {str(name): number for name, number in found.items()}
+
+
+def _gives_its_numbers(part: _Part, labels: Array) -> bool:
+    """A subclass or a wrapper may give other labels than `class_to_idx` says, such as only two."""
+    numbers = list(_numbering(part).values())
+    if labels.ndim != 1 or labels.dtype.kind != "i" or len(set(numbers)) < len(numbers):
+        return False
+    if not np.isin(labels, numbers).all():
+        return False
+    if hasattr(targets := getattr(part.dataset, "targets", None), "__len__") and len(targets) == len(part.dataset):
+        return np.array_equal(np.asarray(targets)[part.items], labels)
+    return bool(max(numbers) in labels)
+
+
+def _conflict(pairs: Mapping[tuple[str, int], str], origin: object) -> InputError:
+    one, other = next((a, b) for a in pairs for b in pairs if (a[0] == b[0]) != (a[1] == b[1]))
+    problem = f"the class {one[0]!r} is {one[1]} in {pairs[one]}, and {other[0]!r} is {other[1]} in {pairs[other]}"
+    return InputError(f"{origin}: {problem}: have the Datasets return each class's name as its label")
