@@ -30,7 +30,7 @@ def read(plugin: Plugin, folder: Path | None, given: Mapping[str, Path], options
     layout = named_arrays.layout(list(named), f"the result of {options.function}", _FORMS, options)
     if not options.rerun:
         frames.require_same_rows({name: named[name] for name in layout.used}, options.function)
-    arrays = {name: as_array(named[name], f"{options.function}: {name}") for name in layout.used}
+    arrays = {name: as_array(named[name], f"{options.function}: {name}") for name in (*layout.used, *layout.beside)}
     require_room(sum(array.nbytes for array in arrays.values()), options.function, "return torch Datasets")
     loaded = layout.loaded(arrays.__getitem__, lambda name: frames.columns_of(named[name]), options.function, options)
     return npz.examples(loaded, given, options.function, options)

@@ -12,7 +12,7 @@ import numpy as np
 
 from study.core.errors import InputError
 from study.core.splits import GROUPS, SPLITS, TEST, TRAIN, VAL, is_further
-from study.data import channels, frames, split_names
+from study.data import channels, frames, split_names, ties
 from study.data.examples import Array, Split
 from study.data.options import ReadOptions
 
@@ -23,10 +23,16 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Loaded:
-    """`columns` has, by split, the names of the columns of each of its x, y and g that was a data frame."""
+    """Splits that are not yet checked.
+
+    Attributes:
+        columns: By split, the names of the columns of each of its x, y and g that was a data frame.
+        beside: By split and name, the arrays that tie examples together, such as `patient` or `date`.
+    """
 
     splits: Mapping[str, Split[Array]]
     columns: Mapping[str, Mapping[str, Sequence[str] | None]] = field(default_factory=dict)
+    beside: Mapping[str, Mapping[str, Array]] = field(default_factory=dict)
     corrections: tuple[str, ...] = ()
 
     def columns_by_name(self, origin: object) -> "Loaded":
@@ -54,6 +60,7 @@ class Layout:
 
     names: Names
     corrections: tuple[str, ...] = ()
+    beside: Sequence[str] = ()
 
     @property
     def used(self) -> list[str]:
@@ -73,7 +80,15 @@ class Layout:
         columns = {
             split: {part: columns_of(name) for part, name in names.items()} for split, names in self.names.items()
         }
-        return Loaded(found, columns if options.rules > 2 else {}, self.corrections)
+        beside: dict[str, dict[str, Array]] = {}
+        for split, arrays in ties.arrays_beside(self.beside, load, {*found, *SPLITS}, options)[0].items():
+            split = TRAIN if len(found) == 1 else split  # a file of one split may call that anything
+            for name, values in arrays.items():
+                # A number called `time`, for example, says nothing about the examples.
+                fits = split in found and values.shape == found[split].x.shape[:1]
+                if fits or ties.is_listed(name, ties.named_by(options)):
+                    beside.setdefault(split, {})[name] = values
+        return Loaded(found, columns if options.rules > 2 else {}, beside, self.corrections)
 
 
 def layout(held: Sequence[str], origin: object, how: str, options: ReadOptions) -> Layout:
@@ -101,7 +116,9 @@ def layout(held: Sequence[str], origin: object, how: str, options: ReadOptions) 
     if lacking := list(_lacking(names)):
         raise InputError(f"{origin} lacks {', '.join(lacking)} (it has {', '.join(held[:12]) or 'nothing'}): {how}")
     found = Layout(names, tuple(corrections))
-    if unused := [name for name in held if name not in found.used]:
+    spare = [name for name in held if name not in found.used]
+    found = replace(found, beside=ties.arrays_beside(spare, lambda _: np.empty(0), {*names, *SPLITS}, options)[1])
+    if unused := [name for name in spare if name not in found.beside]:
         if not options.rerun:
             _refuse_unused_split(unused, names, origin)
         known = "x_SPLIT and y_SPLIT, and may have g_SPLIT. SPLIT is train, val, test, or begins with val_ or test_"

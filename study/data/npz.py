@@ -26,10 +26,11 @@ def read(path: Path, given: Mapping[str, Path], options: ReadOptions) -> Example
 def examples(loaded: Loaded, given: Mapping[str, Path], origin: object, options: ReadOptions) -> Examples:
     """Of named arrays, and of one more split from each of the `given` files."""
     loaded = _with_files(loaded, given, origin, options).columns_by_name(origin)
-    found = own.examples(loaded.splits, origin, options)
-    columns = loaded.columns.get(TRAIN, {}).get("x")
-    if columns and frames.are_named(columns) and len(set(columns)) == len(columns):
-        found = replace(found, encoding={"columns": list(columns)})
+    columns = loaded.columns.get(TRAIN, {}).get("x") or ()
+    names = columns if frames.are_named(columns) and len(set(columns)) == len(columns) else ()
+    found = own.examples(loaded.splits, origin, options, names=names, beside=loaded.beside)
+    if names:
+        found = replace(found, encoding={"columns": list(found.columns)})
     else:
         found = pixel_scales.recorded(found, origin, options)
     return replace(found, corrections=(*found.corrections, *loaded.corrections))
@@ -43,7 +44,7 @@ def with_files(
 
 
 def _with_files(loaded: Loaded, given: Mapping[str, Path], origin: object, options: ReadOptions) -> Loaded:
-    splits, columns = dict(loaded.splits), dict(loaded.columns)
+    splits, columns, beside = dict(loaded.splits), dict(loaded.columns), dict(loaded.beside)
     for name, path in given.items():
         if name in loaded.splits:
             key = {TEST: "the key test", VAL: "the key validation"}.get(name, f"{name} from splits")
@@ -53,8 +54,9 @@ def _with_files(loaded: Loaded, given: Mapping[str, Path], origin: object, optio
             problem = f"{path} holds the splits {', '.join(held.splits)}, and is given as {name}"
             raise InputError(f"{problem}: save only one in it")
         splits[name], columns[name] = held.splits[TRAIN], held.columns.get(TRAIN, {})
+        beside[name] = held.beside.get(TRAIN, {})
         require_room(sum(split.x.nbytes for split in splits.values()), f"{origin}, with {path},")
-    return replace(loaded, splits=splits, columns=columns)
+    return replace(loaded, splits=splits, columns=columns, beside=beside)
 
 
 def _loaded(path: Path, options: ReadOptions) -> Loaded:

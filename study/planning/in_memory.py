@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from search_spaces.schema import DataFiles
 from study.core.errors import InputError
 from study.store import inputs
 
@@ -67,6 +68,7 @@ class Objects:
             return self._file(key, ".parquet", _parquet(value, key))
         if isinstance(value, Mapping) and not value.keys() & {"name", "path", "corruption"}:
             arrays = {name: each for name, each in value.items() if _ARRAY.fullmatch(str(name))}
+            arrays |= {name: each for name, each in value.items() if arrays and _is_beside(name, each)}
             rest = {name: each for name, each in value.items() if name not in arrays}
             file = self._file(key, ".npz", _npz(arrays, key)) if arrays else None
             return {"path": file} | self.replaced(rest, key) if file and rest else file
@@ -96,6 +98,11 @@ def _takes_data(key: Words) -> bool:
         case [*_, "dataset", "splits", _] | [*_, "dataset", "splits", _, "path"]:
             return True
     return False
+
+
+def _is_beside(name: str, value: Any) -> bool:
+    """An array with a value for each example, such as `patient`, and not a key of the dataset."""
+    return getattr(value, "ndim", 0) == 1 and name not in DataFiles.model_fields
 
 
 def _is_pair(value: Any) -> bool:

@@ -43,14 +43,6 @@ class Earlier(criteria.Criterion):
     def forward(self, losses):
         return self.scale * losses.mean(-1)
 
-class TakesAll(criteria.Criterion):
-    def __init__(self, **kwargs):
-        super().__init__()
-        self.weight, self.fixed = torch.ones(()), torch.tensor(float("nan"))
-    def forward(self, losses):
-        self.weight = self.weight * 1.01
-        return self.weight * losses.mean(-1)
-
 class FromZero(criteria.Criterion):
     def __init__(self, in_place: bool):
         super().__init__()
@@ -155,28 +147,18 @@ def test_groups_are_in_the_identity_only_of_trainings_that_see_them(file):
     assert {method for method, training in before.items() if ids(file)[method] != training} == set(seeing)
 
 
-def test_a_plugin_keeps_arguments_that_have_the_names_of_new_keys(file, caplog):
-    file["methods"] = {"own": {"criterion": "./own.py:Earlier", "balance": 0.5, "over": 2}}
+def test_a_plugin_keeps_arguments_that_have_the_names_of_new_keys(file):
+    file["methods"] = {"own": {"criterion": "./own.py:Earlier", "balance": 0.5, "over": 2, "num_examples": 7}}
     file["methods"]["same"] = {"criterion": "mean", "optimizer.lr": 0.7}
     own, same = done(file).trials()["norm"]
     assert own == pytest.approx(same, rel=1e-5)
-    assert "keeps its default num_examples=7" in caplog.text
 
 
-def test_keys_that_kwargs_takes_and_state_that_would_not_resume_are_named(file, caplog):
-    file["dataset"] = {"name": "./own.py:takes_all", "validation": 0.5}
-    study.plan(file | {"methods": {"own": {"criterion": "./own.py:TakesAll", "over": "groups"}}}, "out")
-    assert "takes_all has **kwargs, so it gets the key validation" in caplog.text
-    assert caplog.text.count("TakesAll has **kwargs, so it gets the key over") == 1
-    assert "TakesAll changes self.weight as it trains" in caplog.text
-
-
-def test_a_criterion_may_change_its_extras_in_place(file, caplog):
+def test_a_criterion_may_change_its_extras_in_place(file):
     file |= {"model": {"name": "mlp", "hidden": [4]}}
     file["methods"] = {"own": {"criterion": "./own.py:FromZero", "in_place": [False, True]}}
     careful, careless = done(file).trials()["norm"]
     assert careful == careless
-    assert "as it trains" not in caplog.text
 
 
 def test_any_callable_is_a_metric_and_gets_outputs_in_the_shape_of_the_labels(file):

@@ -92,7 +92,7 @@ def test_arrays_that_look_like_a_split_are_not_passed_over(tmp_path, inputs, lab
     x, y = NAMES["x"].to_numpy(), NAMES["y"].to_numpy()
 
     def read(inputs, labels):
-        np.savez(tmp_path / "a.npz", x=x[:30], y=y[:30], notes=[1], **{inputs: x[30:], labels: y[30:]})
+        np.savez(tmp_path / "a.npz", x=x[:30], y=y[:30], notes=[1], time=3.5, **{inputs: x[30:], labels: y[30:]})
         return readers.read("npz", tmp_path / "a.npz")
 
     with pytest.raises(InputError, match=f"{inputs} and {labels} look like a split.* x_{split} .* _{inputs}"):
@@ -106,3 +106,13 @@ def test_splits_whose_pixels_are_on_two_scales_are_refused(tmp_path):
     np.savez(tmp_path / "a.npz", x_train=x[:14] / 255, y_train=y[:14], x_test=x[14:], y_test=y[14:])
     with pytest.raises(InputError, match="test has pixels from 0 to 255: divide both"):
         readers.read("npz", tmp_path / "a.npz")
+
+
+@pytest.mark.parametrize(
+    "result", ["x.assign(patient_id=np.arange(40) // 4), y", "dict(x=x, y=y, patient_id=np.arange(40) // 4)"]
+)
+def test_an_identifier_among_the_columns_or_beside_them_keeps_its_rows_together(planned, result):
+    _, examples = planned(result)
+    train, test = (set(examples.splits[name].extras["rows"] // 4) for name in ("train", "test"))
+    assert (len(train), len(test), train & test) == (8, 2, set())
+    assert examples.encoding == {"columns": ["heat", "rain", "wind"]}
