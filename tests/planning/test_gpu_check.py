@@ -63,10 +63,10 @@ class Items(torch.utils.data.Dataset):
         return 40
 
     def __getitem__(self, index):
-        return {"ids": torch.tensor([index % 9, 1, 2])}, index % 2
+        return {"ids": torch.tensor([index % 9, index // 9, 2])}, index % 2
 
 def data():
-    return Items(), Items()
+    return Items()
 """
 RANKED = "methods={mine: {criterion: ./mine.py:Ranked}}"
 

@@ -53,7 +53,7 @@ class Root(criteria.Criterion):
         ("model={name: ./mine.py:unfinished, width: 3}", "mine.py, line 11: return torch.nn.Linear(64, widht)"),
         ("methods={mine: {criterion: ./mine.py:Moved}}", "level needs a gradient but is not registered"),
         ("methods={mine: {criterion: ./mine.py:Root}}", "the gradient of the model's 1.weight is not finite"),
-        ("model=./mine.py:narrow", "out of bounds"),
+        ("model=./mine.py:narrow", "3 outputs, and the data has 10 classes"),
         ("loss=./mine.py:reduced", "one number for each of the 200 examples, but gave shape ()"),
         ("loss=./mine.py:lonely", "def loss(outputs, labels)"),
         ("loss=torch.nn:CrossEntropyLoss", "must be a Python function"),

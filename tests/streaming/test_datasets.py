@@ -86,8 +86,9 @@ def test_groups_and_further_splits_have_the_metrics_of_the_users_own_loop(write,
 
 def test_augmentation_follows_the_seed_the_epoch_and_the_example(returning):
     def draws(seed=0, epoch=1, **keys):
-        items = "Items(lambda i: (torch.tensor([i, torch.rand(()), np.random.rand()]), i % 2))"
-        file = returning(f"dict(train={items}, val={items}, test={items})", {"random_test": True}, **keys)
+        items = "Items(lambda i: (torch.tensor([i + %d, torch.rand(()), np.random.rand()]), i %% 2))"
+        splits = f"dict(train={items % 0}, val={items % 40}, test={items % 80})"
+        file = returning(splits, {"random_test": True}, **keys)
         batches, found = source(file, seed), defaultdict(list)
         for sample in batches.samples(epoch):
             for index, *drawn in batches.fetch(sample).inputs.tolist():
@@ -121,7 +122,7 @@ def test_train_eval_is_measured_in_place_of_the_augmented_items(write, caplog):
         return torch.cat(list(batches.passes()[0].chunks(1000)))
 
     assert torch.equal(measured(), measured(noise=0.0, measured=False))
-    assert "augmented" not in caplog.text
+    assert "fixed draw" not in caplog.text
     assert not torch.equal(measured(measured=False), measured())
     assert "train, val will be measured on one fixed draw" in caplog.text
 

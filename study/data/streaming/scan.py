@@ -57,8 +57,8 @@ def read(datasets: Mapping[str, Any], plugin: Plugin, folder: Path, options: Rea
         sizes = f"{TRAIN} has {origin.sizes[TRAIN]:,} items and {TRAIN_EVAL} {origin.sizes[TRAIN_EVAL]:,}"
         raise InputError(f"{options.function}: {sizes}: give both the same examples, in the same order")
     looks = dict(zip(datasets, _results(origin, [partial(_look, origin, name) for name in datasets]), strict=True))
-    if not options.rerun:
-        _check_augmentation(looks, options)
+    if not (options.random_test or options.rerun):
+        _refuse_random_test(looks, options)
     splits = {name: _split(origin, name, datasets, looks) for name in datasets if name != TRAIN_EVAL}
     named = class_names.Named({name: split.y for name, split in splits.items()}, {})
     if options.rules > 2 and not options.regression:
@@ -72,7 +72,7 @@ def read(datasets: Mapping[str, Any], plugin: Plugin, folder: Path, options: Rea
     corrections = ["the Datasets' classes now go by name"] * named.were_misnumbered
     if max(origin.sizes.values()) > _MOST_READ_WHOLE and not options.sampled_fingerprint:
         corrections.append("every item of a large Dataset now counts (it was sampled_fingerprint: true)")
-    found = replace(found, corrections=(*found.corrections, *corrections))
+    found = replace(found, corrections=(*found.corrections, *corrections), remarks=(*found.remarks, *_remarks(looks)))
     return pixel_scales.recorded(found, options.function, options)
 
 
@@ -215,23 +215,25 @@ def _require_same_examples(origin: Origin, items: Indices, measured: _Found, tra
         raise origin.error(TRAIN, items[elsewhere][0], f"is at another place in {TRAIN_EVAL}: {cure}")
 
 
-def _check_augmentation(looks: Mapping[str, _Look], options: ReadOptions) -> None:
-    random = [name for name, look in looks.items() if look.is_random]
+def _refuse_random_test(looks: Mapping[str, _Look], options: ReadOptions) -> None:
     tested = next(name for name in (TEST, TRAIN_EVAL, TRAIN) if name in looks)
-    if tested in random and not options.random_test:
+    if looks[tested].is_random:
         plain = f"return the same examples without it too, as in {{'{TRAIN}': augmented, '{TRAIN_EVAL}': plain}}"
+        cure = plain if tested == TRAIN else f"take the augmentation out of {tested}"
         held_out = "" if tested == TEST else ", and the test split is held out of them"
         raise InputError(
             f"{options.function}: the items of {tested} are augmented at random{held_out}, so the test results would "
-            f"not be those of real examples: {plain if tested == TRAIN else f'take the augmentation out of {tested}'}. "
-            "If the randomness is part of the data, add to the dataset: random_test: true"
+            f"not be those of real examples: {cure}. If the randomness is part of the data, add to the dataset: "
+            "random_test: true"
         )
-    if TRAIN in random and TRAIN_EVAL not in looks and not options.random_test:
-        log.warning(
-            "%s: train is augmented at random, so %s will be measured on one fixed draw of that. To measure without "
-            "it, return a dict that has the same examples, not augmented, as %s",
-            *(options.function, TRAIN if VAL in looks else f"{TRAIN}, {VAL}", TRAIN_EVAL),
-        )
-    for name in random:
-        if name != TRAIN:
-            log.info("%s: the items of %s are random, and one fixed draw is measured", options.function, name)
+
+
+def _remarks(looks: Mapping[str, _Look]) -> list[str]:
+    """Which splits are measured on random items."""
+    measured = {name: look for name, look in looks.items() if name != TRAIN_EVAL}
+    measured |= dict.fromkeys([TRAIN, *({VAL, TEST} - looks.keys())], looks.get(TRAIN_EVAL, looks[TRAIN]))
+    if not (random := sorted(name for name, look in measured.items() if look.is_random)):
+        return []
+    cure = f" To measure without the augmentation, return the same examples without it as {TRAIN_EVAL}."
+    is_augmented = TRAIN in random and TRAIN_EVAL not in looks
+    return [f"The items are random, so {', '.join(random)} will be measured on one fixed draw.{cure * is_augmented}"]
