@@ -13,34 +13,21 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from criteria.tables import (
-    AmbiguousCommaError,
-    Column,
-    Table,
-    TableError,
-    find_totals,
-    is_id_heading,
-    numerals,
-    read_table,
-)
+from criteria.assessment.loss_header import above_numbers
+from criteria.tables import Column, Table, TableError, find_totals, is_id_heading, numerals, read_table
+from criteria.tables.excel import refuse_lost_values
 
 _FEWEST_TO_COMPARE = 5
 
 
 def read_loss_columns(path: Path, decimal: str | None, encoding: str | None) -> dict[str, NDArray[np.float64]]:
     """Each model's losses. Raises `TableError`."""
-    try:
-        table = read_table(path, encoding=encoding, decimal=decimal)
-    except AmbiguousCommaError as error:
-        raise TableError(
-            f"{path}: row {error.row}: {error.text!r} could be one loss or two. "
-            "Give each column a heading, or state the decimal mark"
-        ) from None
+    table = read_table(path, encoding=encoding, decimal=decimal, guess=lambda file: above_numbers(file, decimal))
     if not len(table.rows):
         raise TableError(f"{path}: it holds no losses: give a column of numbers for each model")
     if not table.has_header:
         _refuse_numbered_headings(table)
-    doubts = [f"the sheet {table.sheet!r} is read, and not {other!r}" for other in table.skipped.sheets]
+    doubts = [f"the sheet {table.layout.sheet!r} is read, and not {other!r}" for other in table.skipped.tables]
 
     columns = []
     for column in table.columns:
@@ -48,7 +35,7 @@ def read_loss_columns(path: Path, decimal: str | None, encoding: str | None) -> 
             if not column.heading and column.values.unique().to_pylist() == [""]:
                 continue
             if _is_row_id(table, column):
-                if column.heading and column.position and table.delimiter:
+                if column.heading and column.position and table.layout.header is not None:
                     doubts.append(f"column {column.heading!r} identifies the examples, so it is not read as a model")
                 continue
             if _is_remarks(column):
@@ -58,23 +45,22 @@ def read_loss_columns(path: Path, decimal: str | None, encoding: str | None) -> 
         columns.append(dataclasses.replace(column, heading=column.heading or unnamed))
     if not (models := table.by_name(columns)):
         raise TableError(f"{path}: it has only row numbers and text: give a column of losses for each model")
+    refuse_lost_values(table, columns)
     mark = decimal or table.decimal_mark(columns)
+    if decimal is None and (problem := table.doubt_about_thousands(columns, mark)):
+        raise TableError(f"{problem}. State the decimal mark")
     losses = {name: _losses(table, column, mark) for name, column in models.items()}
     if row := find_totals(table, list(losses.values())):
         raise TableError(f"{path}: row {row} holds the totals or the means of the rows above it: delete it")
-    for doubt in [*doubts, *_doubts(table, models, losses)]:
+    for doubt in [*doubts, *_doubts(table, losses)]:
         warnings.warn(f"{path}: {doubt}", stacklevel=3)
-    if decimal is None and (about_thousands := table.doubt_about_thousands(columns, mark)):
-        warnings.warn(about_thousands, stacklevel=3)
     return losses
 
 
-def _doubts(table: Table, models: dict[str, Column], losses: dict[str, NDArray[np.float64]]) -> Iterator[str]:
+def _doubts(table: Table, losses: dict[str, NDArray[np.float64]]) -> Iterator[str]:
     """What was read as losses, and may be something else."""
     if len(table.rows) < _FEWEST_TO_COMPARE:
         return
-    if not table.has_header and all(map(_starts_with_heading, models.values())):
-        yield f"row {table.rows[0]} is read as losses. If it holds headings, give each model a name with a letter in it"
     has_fractions = {name: bool(np.any(values % 1)) for name, values in losses.items()}
     for name, values in losses.items():
         if len(losses) > 1 and not has_fractions[name]:
@@ -88,9 +74,8 @@ def _starts_with_heading(column: Column) -> bool:
     first, *others = column.cells[:1000].to_pylist()
     usual = statistics.median(map(len, others))
     is_only_whole = first.isdecimal() and not any(text.isdecimal() for text in others)
-    return is_only_whole or (
-        len(first) <= usual - 2 and sum(len(text) <= len(first) for text in others) <= len(others) / 50
-    )
+    is_short = 2 * len(first) <= usual and sum(len(text) <= len(first) for text in others) <= len(others) / 50
+    return is_only_whole or is_short
 
 
 def _is_row_id(table: Table, column: Column) -> bool:
@@ -123,11 +108,11 @@ def _is_remarks(column: Column) -> bool:
 
 
 def _refuse_numbered_headings(table: Table) -> None:
-    """pandas gives unnamed columns the headings 0, 1, 2, which look like a row of losses."""
-    if len(table.columns) < 2 or len(table.rows) < 2:
-        return
-    if all(column.cells[0].as_py() == str(column.position) for column in table.columns) and not any(
-        text.isdecimal() for column in table.columns for text in column.cells[1:].to_pylist()
+    """Headings such as pandas' 0, 1, 2, or years, look like a row of losses."""
+    is_counted = len(table.columns) > 1 and len(table.rows) > 1
+    is_counted &= all(column.cells[0].as_py() == str(column.position) for column in table.columns)
+    if (is_counted and not any(text.isdecimal() for each in table.columns for text in each.cells[1:].to_pylist())) or (
+        len(table.rows) >= _FEWEST_TO_COMPARE and all(map(_starts_with_heading, table.columns))
     ):
         raise TableError(
             f"{table.path}: row {table.rows[0]} could be headings or losses: "

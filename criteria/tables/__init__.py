@@ -3,18 +3,18 @@
 This package is not public. It imports pyarrow and numpy, so the rest of `criteria` imports it only when it is needed.
 """
 
-from criteria.tables.errors import AmbiguousCommaError, EncodingError, MissingHeadingError, NoHeaderError, TableError
+from criteria.tables.errors import EncodingError, MissingHeadingError, NoHeaderError, TableError
 from criteria.tables.formats import is_table
 from criteria.tables.headings import is_id_heading, normalize_heading
 from criteria.tables.parquet import from_arrow
 from criteria.tables.reader import memory_needed, read_table
-from criteria.tables.table import Column, Table
+from criteria.tables.table import Column, Layout, Table
 from criteria.tables.totals import find_totals
 
 __all__ = [
-    "AmbiguousCommaError",
     "Column",
     "EncodingError",
+    "Layout",
     "MissingHeadingError",
     "NoHeaderError",
     "Table",

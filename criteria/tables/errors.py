@@ -30,11 +30,3 @@ class NoHeaderError(TableError):
     def __init__(self, path: Path, row: int, width: int) -> None:
         super().__init__(f"{path} has no header: row {row} holds values, like the rows under it")
         self.width = width
-
-
-class AmbiguousCommaError(TableError):
-    """A comma could be the delimiter or the decimal mark."""
-
-    def __init__(self, path: Path, row: int, text: str) -> None:
-        super().__init__(f"{path}: row {row}: {text!r} could be one number or two: give each column a heading")
-        self.row, self.text = row, text

@@ -2,7 +2,7 @@
 
 import array
 import itertools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,53 +11,64 @@ import pyarrow as pa
 from criteria.tables import formats, parquet
 from criteria.tables.errors import TableError
 from criteria.tables.excel import Sheet, read_sheets
-from criteria.tables.headerless import layout_for_names
-from criteria.tables.layout import Layout, Source, find_layout
-from criteria.tables.table import Column, Skipped, Table
-from criteria.tables.text import BLANKS, Row, TextFile, long_cells_allowed, without_comment_sign
+from criteria.tables.layout import Source, has_names, top_rows, with_heading, with_names
+from criteria.tables.table import Column, Layout, Skipped, Table
+from criteria.tables.text import BLANKS, Row, TextFile, check_quotes, long_cells_allowed
 
 _CELLS_AT_ONCE = 100_000
+_UNKNOWN = Layout()
 
 
 def read_table(
     path: Path,
+    layout: Layout = _UNKNOWN,
     *,
     expected: Collection[str] = (),
     names: Sequence[str] = (),
     encoding: str | None = None,
     decimal: str | None = None,
+    guess: Callable[[Source], tuple[Layout, Sequence[str]]] | None = None,
 ) -> Table:
     """Reads a table. Titles, empty rows and copies of the header are listed in `skipped`. Every other row is kept.
 
     Args:
         path: Parquet or Excel if its suffix says so, and otherwise a text file. It may be packed.
-        expected: Headings, of which the header must have at least one. If none are given, the header is the row above
-            the numbers and may be missing, and a text file without numbers gives an empty table.
+        layout: What is known of it. The rest is guessed, and the table's own `layout` is complete.
+        expected: Headings, of which the header must have at least one.
         names: The headings of a file that has no header. Parquet always has its own.
         encoding: That of a text file without a byte order mark. The default is UTF-8.
-        decimal: The decimal mark, if it is known. It decides whether ``0,5`` is one cell or two.
+        decimal: The mark with which a workbook's numbers are turned into text.
+        guess: Finds the layout and any names, where neither `expected` nor `names` is known.
 
     Raises:
         TableError: With the file, the place in it and the cure.
     """
+
+    def located(file: Source) -> tuple[Layout, Sequence[str]]:
+        if guess:
+            return guess(file)
+        if layout.header is not None and (layout.separator or isinstance(file, Sheet)):
+            return layout, names
+        if layout.header is not None:
+            return layout._replace(separator=next(iter(top_rows(file, layout)), ",")), names
+        return with_names(file, layout, names) if names else with_heading(file, layout, expected), names
+
     suffix = formats.inner_suffix(path)
     if suffix in formats.PARQUET_SUFFIXES:
         return parquet.read_parquet(path)
-    sheets = read_sheets(path, decimal or ".") if (is_excel := suffix in formats.EXCEL_SUFFIXES) else []
-    sources: Sequence[Source] = sheets if is_excel else [TextFile(path, encoding)]
-    errors = []
-    with long_cells_allowed():
-        for file in sources:  # A workbook may begin with a sheet of notes.
-            try:
-                layout = layout_for_names(file, names) if names else find_layout(file, expected, decimal)
-            except TableError as error:
-                errors.append((len(file.cells) if isinstance(file, Sheet) else 0, error))
-                continue
-            if layout:
-                return _read_rows(file, layout, Skipped(sheets=[sheet.name for sheet in sheets if sheet is not file]))
-    if errors:
-        raise max(errors, key=lambda pair: pair[0])[1]  # that of the longest sheet
-    return Table(path=path, columns=(), rows=np.arange(0), has_header=False)
+    if suffix not in formats.EXCEL_SUFFIXES:
+        with long_cells_allowed():
+            return _read_rows(text := TextFile(path, encoding), *located(text), Skipped())
+    found, errors = [], {}
+    for sheet in read_sheets(path, decimal or ".", layout.sheet):  # A workbook may begin with a sheet of notes.
+        try:
+            found.append((sheet, *located(sheet)))
+        except TableError as error:
+            errors[sheet] = error
+    if not found:
+        raise errors[max(errors, key=lambda sheet: len(sheet.cells))]
+    skipped = Skipped(tables=[each[0].name for each in found[1:]], sheets=[sheet.name for sheet in errors])
+    return _read_rows(*found[0], skipped)
 
 
 def memory_needed(path: Path) -> int:
@@ -69,11 +80,23 @@ def memory_needed(path: Path) -> int:
     return (12 if suffix in formats.EXCEL_SUFFIXES else 2) * formats.unpacked_size(path)
 
 
-def _read_rows(file: Source, layout: Layout, skipped: Skipped) -> Table:
-    short_rows: list[int] = []
-    body = _body(file, layout, skipped, short_rows)
-    width = len(layout.headings)
-    chunks: list[list[pa.Array]] = [[] for _ in range(width)]
+def _read_rows(file: Source, layout: Layout, names: Sequence[str], skipped: Skipped) -> Table:
+    separator, short_rows = layout.separator or "", list[int]()
+    rows = file.rows(separator)
+    above = list(itertools.islice(rows, layout.header))
+    header = above[-1] if above and (not names or has_names(above[-1], names)) else None
+    if not (headings := names or (header.headings if header else ())):
+        raise TableError(f"{file.path}: row {layout.header} has no headings: correct header, or name the columns")
+    for row in above:
+        if len(row.lines) > 1:
+            check_quotes(file.path, row, separator, 0)
+        if not row.cells:
+            skipped.empty_rows.append(row.number)
+        elif row is not header:
+            skipped.titles[row.number] = " ".join(filter(None, row.cells))
+    width = len(headings)
+    body = _body(file.path, rows, separator, width, header, skipped, short_rows)
+    chunks: list[list[pa.Array]] = [[] for _ in headings]
     numbers = array.array("q")
     while True:
         # A few rows at a time, because Python's strings take ten times the memory of Arrow's.
@@ -89,51 +112,40 @@ def _read_rows(file: Source, layout: Layout, skipped: Skipped) -> Table:
         path=file.path,
         columns=tuple(
             Column(heading=heading, position=position, values=pa.chunked_array(chunks[position], pa.string()))
-            for position, heading in enumerate(layout.headings)
+            for position, heading in enumerate(headings)
         ),
         rows=np.asarray(numbers),
-        has_header=layout.has_header,
+        layout=Layout(layout.header, None, file.name) if isinstance(file, Sheet) else Layout(layout.header, separator),
+        has_header=header is not None,
         skipped=skipped,
         short_rows=tuple(short_rows),
-        delimiter=layout.delimiter,
-        sheet=file.name if isinstance(file, Sheet) else None,
     )
 
 
-def _body(file: Source, layout: Layout, skipped: Skipped, short_rows: list[int]) -> Iterator[Row]:
+def _body(
+    path: Path, rows: Iterator[Row], separator: str, width: int, header: Row | None, skipped: Skipped, short: list[int]
+) -> Iterator[Row]:
     """The rows of values, each with a cell for every column. Adds the other rows to `skipped`."""
-    width, start, delimiter = len(layout.headings), layout.body_start, layout.delimiter
-    header = layout.first.cells if layout.has_header else None
-    for row in file.rows(delimiter):
+    copies = (header.cells, header.headings, ["#", *header.headings]) if header else ()
+    for row in rows:
         number, cells, lines = row
         if lines and (len(lines) > 1 or (len(cells) < width and '"' in lines[0])):
-            assert isinstance(file, TextFile)
-            file.check_quotes(row, delimiter, width if number >= start else 0)
+            check_quotes(path, row, separator, width)
         # In a table of one column, pandas writes a missing value as "". That is not an empty row.
-        if not (cells or (width == 1 and number >= start and "".join(lines).rstrip("\n") == '""')):
+        if not (cells or (width == 1 and "".join(lines).rstrip("\n") == '""')):
             skipped.empty_rows.append(number)
-        elif number < start:
-            if not (layout.has_header and number == layout.first.number):
-                skipped.titles[number] = " ".join(filter(None, cells))
-        elif cells == header or (cells and cells[0][:1] == "#" and without_comment_sign(row).cells == header):
+        elif cells in copies:
             skipped.repeated_headers.append(number)  # Files that were joined end to end repeat it.
-        else:
-            if len(cells) != width:
-                _check_width(file.path, row, layout)
-                if lines and sum(line.count(delimiter) for line in lines) < width - 1:
-                    short_rows.append(number)
-                cells.extend([""] * (width - len(cells)))
+        elif len(cells) == width:
             yield row
-
-
-def _check_width(path: Path, row: Row, layout: Layout) -> None:
-    width = len(layout.headings)
-    other = f"{width} columns are named" if layout.given else f"row {layout.first.number} has {width}"
-    problem = f"{path}: row {row.number} has {len(row.cells)} cells, but {other}"
-    if layout.delimiter == BLANKS and row.cells:  # Nothing shows which cell is missing.
-        cure = "give each column a heading" if len(row.cells) > width else "write NA for a missing value"
-        raise TableError(f"{problem}: {cure}, and put quotation marks around text with blanks")
-    if len(row.cells) > width:
-        raise TableError(
-            f"{problem}: give each column a heading, and put semicolons between numbers that have decimal commas"
-        )
+        elif len(cells) > width or (separator == BLANKS and cells):  # Between blanks, nothing shows a missing cell.
+            other = f"row {header.number} has {width}" if header else f"the table has {width} columns"
+            cure = "give each column a heading" if len(cells) > width else "write NA for a missing value"
+            quote = "text with blanks" if separator == BLANKS else f"cells that have {separator!r} in them"
+            problem = f"row {number} has {len(cells)} cells, but {other}"
+            raise TableError(f"{path}: {problem}: {cure}, and put quotation marks around {quote}")
+        else:
+            if lines and sum(line.count(separator) for line in lines) < width - 1:
+                short.append(number)
+            cells.extend([""] * (width - len(cells)))
+            yield row

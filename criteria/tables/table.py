@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -69,6 +70,14 @@ class Column:
         return numbers
 
 
+class Layout(NamedTuple):
+    """Where a table is in its file. None means that it is not known yet, or does not apply to the format."""
+
+    header: int | None = None  # the number of the last row above the values, or 0
+    separator: str | None = None
+    sheet: str | None = None
+
+
 @dataclass(frozen=True)
 class Skipped:
     """All of a file that is neither its header nor a row of values. Rows are given by their numbers."""
@@ -76,7 +85,8 @@ class Skipped:
     titles: dict[int, str] = field(default_factory=dict)
     empty_rows: list[int] = field(default_factory=list)
     repeated_headers: list[int] = field(default_factory=list)
-    sheets: list[str] = field(default_factory=list)  # a workbook's other sheets that have cells
+    tables: list[str] = field(default_factory=list)  # a workbook's other sheets that could have been read instead
+    sheets: list[str] = field(default_factory=list)  # the rest of its sheets that have cells
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -89,8 +99,7 @@ class Table:
     has_header: bool = True
     skipped: Skipped = field(default_factory=Skipped)
     short_rows: tuple[int, ...] = ()  # the numbers of the rows that end early, whose last cells were read as empty
-    delimiter: str | None = None  # None for Parquet
-    sheet: str | None = None  # the name of the workbook's sheet that was read
+    layout: Layout = field(default_factory=Layout)
 
     def by_name(self, columns: Iterable[Column]) -> dict[str, Column]:
         """The columns that a caller uses, by name. Only these need different names."""
@@ -104,32 +113,24 @@ class Table:
         """The decimal mark of these columns.
 
         The first number that can be read in only one way decides. If there is none, the mark is a comma where the
-        delimiter is a semicolon, and otherwise a point.
+        separator is a semicolon, and otherwise a point.
         """
         # A sheet's own numbers were never text, so a point in them is no thousands mark.
-        if self.sheet is not None and any(self._matches(columns, r"\.")):
+        if self.layout.sheet is not None and any(self._matches(columns, r"\.")):
             return "."
         for _, text in self._matches(columns, "[.,]", unless=_AMBIGUOUS.format(".,")):
             if len(marks := numerals.possible_marks(text)) == 1:
                 return marks[0]
-        usual, other = ",." if self.delimiter == ";" else ".,"
-        for place, text in self._matches(columns, _AMBIGUOUS.format(other)):
-            raise TableError(
-                f"{self.path}: {place}: {text!r} could have a decimal mark or a thousands mark. State the decimal mark"
-            )
-        return usual
+        return "," if self.layout.separator == ";" else "."
 
     def doubt_about_thousands(self, columns: Sequence[Column], mark: str) -> str | None:
-        """A warning if a number such as 1.234 is read as 1234, and none such as 1.234,5 shows this to be right."""
+        """The problem if this mark makes 1234 of a number such as 1.234, and none such as 1.234,5 shows that it is."""
         other = "," if mark == "." else "."
-        doubtful = next(self._matches(columns, _AMBIGUOUS.format(other)), None)
-        if doubtful is None or any(self._matches(columns, rf"\d[{other}]\d{{3}}[.,]\d")):
-            return None
-        place, text = doubtful
-        return (
-            f"{self.path}: {place}: {text!r} is read as {text.replace(other, '')}, because the file's decimal mark is "
-            f"{mark!r}. If that is wrong, use one decimal mark throughout. If it is right, state the decimal mark"
-        )
+        for place, text in self._matches(columns, _AMBIGUOUS.format(other)):
+            if any(self._matches(columns, rf"\d[{other}]\d{{3}}[.,]\d")):
+                break
+            return f"{self.path}: {place}: {text!r} could have a decimal mark or a thousands mark"
+        return None
 
     def _matches(self, columns: Iterable[Column], pattern: str, unless: str = "") -> Iterator[tuple[str, str]]:
         """The place and the text of each cell that matches."""

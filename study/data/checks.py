@@ -15,7 +15,7 @@ _FEWEST_TO_TRAIN = 3  # two to make a batch, and one to validate on
 _ROWS_AT_ONCE = 4096
 
 
-def to_examples(splits: Mapping[str, Split[Array]], origin: object, regression: bool = False) -> Examples:
+def to_examples(splits: Mapping[str, Split[Array]], origin: object, regression: bool | None = False) -> Examples:
     """`splits` has `train` and `test`, and may have `val` and further ones. `origin` names the data in messages.
 
     A split's extra `groups` holds raw values, as `groups.numbered` takes them.
@@ -49,10 +49,12 @@ def to_examples(splits: Mapping[str, Split[Array]], origin: object, regression: 
     return Examples(splits=numbered, classes=tuple(map(str, classes.tolist())), groups=names)
 
 
-def checked_split(split: Split[Array], suffix: str, origin: object, regression: bool, fewest: int) -> Split[Array]:
+def checked_split(
+    split: Split[Array], suffix: str, origin: object, regression: bool | None, fewest: int
+) -> Split[Array]:
     """Messages call its arrays `x` and `y`, followed by `suffix`."""
     x = split.x if isinstance(split.x, Stream) else checked_inputs(split.x, f"{origin}: x{suffix}")
-    y = (_targets if regression else _labels)(split.y, f"{origin}: y{suffix}")
+    y = (_targets if regression else checked_labels)(split.y, f"{origin}: y{suffix}")
     for name, values in {"y": y, **split.extras}.items():
         if (rows := len(values) if values.ndim else 1) != len(x):
             array, item = {"y": ("y", "label"), GROUPS: ("g", "group")}.get(name, (name, "value"))
@@ -110,7 +112,7 @@ def _fits_bytes(array: Array) -> bool:
         return all(np.array_equal(part, part.astype(np.uint8)) for part in parts)
 
 
-def _labels(array: Array, place: str) -> Array:
+def checked_labels(array: Array, place: str) -> Array:
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
     if array.ndim != 1:

@@ -3,20 +3,21 @@
 import logging
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from criteria.tables import EncodingError, MissingHeadingError, NoHeaderError, Table, TableError, read_table
 from study.core.errors import InputError, choices
-from study.data.classes import similar_spellings
+from study.data import ties
+from study.data.classes import respellings
 from study.data.groups import CLASS
 from study.data.options import ReadOptions
-from study.data.split_column import split_named
-from study.data.study_lines import quoted, some
+from study.data.split_column import meanings, require_meaning, split_named
+from study.data.study_lines import either, mapping_line, quoted, some
 from study.data.tabular.cells import Cells
-from study.data.tabular.files import USUAL_LABELS, TableFile
+from study.data.tabular.files import USUAL_LABELS, TableFile, recodes_of
 
 _USUAL_TABLE = "metadata.csv"
 _USUAL_FILE_COLUMNS = ("img_filename", "image_id", "image", "file", "file_name", "filename", "filepath", "path")
@@ -36,17 +37,18 @@ class Metadata:
     labels: dict[Path, str] | None
     splits: dict[Path, str] | None
     groups: dict[str, dict[Path, str] | None]  # by column, where None is the image's class
+    ties: dict[str, dict[Path, str]]  # by column, those that may say which images belong together
 
 
 def read(folder: Path, images: Sequence[Path], options: ReadOptions) -> Metadata:
     """The tables are joined on the images that their rows name."""
     paths = [(folder / each).resolve() for each in options.metadata or [_USUAL_TABLE]]
-    files = [TableFile(_table(path, options)) for path in paths]
+    files = [TableFile(_table(path, options)).recoded(options.recode) for path in paths]
     place, find = " and ".join(map(str, paths)), _finder(folder, images)
     rows = {file: _rows(file, find, options) for file in files}
     listed = set.intersection(*map(set, rows.values()))
 
-    def column(name: str, meaning: Callable[[str, Cells, int], str] = _filled) -> dict[Path, str]:
+    def column(name: str, may_have_gaps: bool = False) -> dict[Path, str]:
         having = [file for file in files for _ in file.find(name)]
         if not having:
             known = [quoted(each.name) for file in files for each in file.table.columns]
@@ -56,25 +58,33 @@ def read(folder: Path, images: Sequence[Path], options: ReadOptions) -> Metadata
         cells = _cells(having[0], name)
         words, codes = cells.words()
         distinct = _without_decimals(words)
-        for first, second in similar_spellings(distinct) if name in options.group else ():
-            log.warning(
-                "%s: %r and %r in %r count as two: if they are one, spell them alike", place, first, second, name
-            )
         used = {image: row for image, row in rows[having[0]].items() if image in listed}
-        return {image: meaning(distinct[codes[row]], cells, row) for image, row in used.items()}
+        if may_have_gaps:
+            return {image: distinct[codes[row]] for image, row in used.items()}
+        if name == options.split_column:
+            return _splits({image: (distinct[codes[row]], row) for image, row in used.items()}, cells, options)
+        found = {image: _filled(distinct[codes[row]], cells, row) for image, row in used.items()}
+        if name in options.group and name != label and not options.rerun:
+            _require_one_spelling(Counter(found.values()), name, place, options)
+        return found
 
     usual = [name for name in USUAL_LABELS if any(file.find(name) for file in files)]
     if len(usual) > 1 and not options.label:
         raise InputError(f"{place} has the columns {some(usual)}: say which to predict, as in label: {usual[0]}")
     label = options.label or next(iter(usual), None)
+    names = [each.name for file in files for each in file.table.columns if Cells(file.table, each).has_words]
+    # A column that two tables have is the one that they are joined on.
+    others = [name for name in names if names.count(name) == 1 and name not in (label, options.split_column)]
+    tying = [name for name in others if ties.is_listed(name, ties.named_by(options)) or ties.is_identifier(name)]
     return Metadata(
         place=place,
         listed=listed,
         rows=rows[files[0]],
         label_column=label,
         labels=column(label) if label else None,
-        splits=column(options.split_column, _split) if options.split_column else None,
+        splits=column(options.split_column) if options.split_column else None,
         groups={name: None if name == CLASS and name not in usual else column(name) for name in options.group},
+        ties={name: column(name, may_have_gaps=True) for name in tying},
     )
 
 
@@ -168,8 +178,23 @@ def _filled(word: str, cells: Cells, row: int) -> str:
     return word
 
 
-def _split(word: str, cells: Cells, row: int) -> str:
-    return split_named(word, cells.place(row))
+def _splits(words: dict[Path, tuple[str, int]], cells: Cells, options: ReadOptions) -> dict[Path, str]:
+    """`words` has each image's cell in the split column, with its row."""
+    firsts, place = dict(reversed(words.values())), f"{cells.table.path}, column {cells.column.name!r}"
+    require_meaning(firsts, place, options)
+    names = {word: split_named(word, cells.place(row), options.split_values) for word, row in firsts.items()}
+    if others := meanings(sorted(firsts), options.split_values):
+        log.info("%s: %s", place, ", ".join(f"{word} is {name}" for word, name in others.items()))
+    return {image: names[word] for image, (word, _) in words.items()}
+
+
+def _require_one_spelling(counts: Counter[str], name: str, place: str, options: ReadOptions) -> None:
+    stated = recodes_of(name, options.recode)
+    if merged := respellings(counts, (), stated):
+        ways = {"they are one group": merged, "they are two": {word: word for word in merged}}
+        lines = {mapping_line("recode", {**options.recode, name: {**stated, **new}}): why for why, new in ways.items()}
+        first, second = next(iter(merged.items()))
+        raise InputError(either(f"{place}: {first!r} and {second!r} in {name!r} differ only in their spelling", lines))
 
 
 def _normal(text: str) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 
 from study.core.errors import InputError
 from study.core.splits import GROUPS, ROWS, TEST, TRAIN, VAL
-from study.data import classes, division, partition, ties
+from study.data import classes, division, ties
 from study.data.checks import checked_split, to_examples
 from study.data.examples import Array, Examples, Split
 from study.data.groups import ARRAYS
@@ -38,9 +38,7 @@ def examples(
     """
     parts = {TRAIN: arrays} if isinstance(arrays, Split) else {TRAIN: arrays[TRAIN], **arrays}
     parts = {name: _with_values(split, (beside or {}).get(name, {}), name, origin) for name, split in parts.items()}
-    if options.relabel:
-        labels = classes.relabelled({name: split.y for name, split in parts.items()}, options.relabel, origin)
-        parts = {name: replace(split, y=labels[name]) for name, split in parts.items()}
+    parts = classes.settled(parts, origin, options)
     tied, parts, columns = _tied(parts, names, origin, options)
     if holds_out := TEST not in parts:
         parts[TRAIN] = checked_split(parts[TRAIN], "", origin, bool(options.regression), division.FEWEST_EXAMPLES)
@@ -90,15 +88,6 @@ def _taken(part: Split[Array], rows: Array) -> Split[Array]:
     if len(rows) == (*part.x.shape, 0)[0]:
         return part
     return replace(part, extras={ROWS: np.arange(len(part)), **part.extras}).take(rows)
-
-
-def held_out(labels: Array, origin: object, options: ReadOptions) -> Array:
-    return partition.at_random(None if options.regression else labels, len(labels), options.test_fraction or 0.2)
-
-
-def refuse_test_fraction(origin: object, options: ReadOptions) -> None:
-    if options.test_fraction is not None:
-        raise InputError(f"{origin} has a test split of its own: remove test_fraction")
 
 
 def describe(

@@ -6,6 +6,7 @@ import pytest
 
 from criteria import read_losses
 from criteria.tables import MissingHeadingError, read_table
+from criteria.tables.table import Skipped
 from study.core.errors import InputError
 from study.data import tabular
 from study.data.options import ReadOptions
@@ -35,7 +36,9 @@ def as_losses(path, encoding=None, ignore=()):
 
 
 def as_data(path, encoding=None, ignore=()):
-    examples = tabular.read(path, {"test": path}, ReadOptions(regression=True, encoding=encoding, ignore=ignore))
+    examples = tabular.read(
+        path, {"test": path}, ReadOptions(regression=True, keep_together=False, encoding=encoding, ignore=ignore)
+    )
     train = examples.splits["train"]
     return {"café": train.x.ravel().tolist(), "y": train.y.ravel().tolist()}
 
@@ -45,6 +48,7 @@ FORMS = {
     "clean": (CLEAN, {}),
     "UTF-16": (CLEAN.encode("utf-16"), {}),
     "big-endian UTF-16 with tabs": (("\ufeff" + CLEAN.replace(",", "\t")).encode("utf-16-be"), {}),
+    "UTF-16 without its mark": (CLEAN.encode("utf-16-le"), {}),
     "a stated encoding": (CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
     "a byte order mark and a stated encoding": (CLEAN.encode("utf-8-sig"), {"encoding": "cp1252"}),
     "Excel": (("sep=;\n" + GERMAN.replace("1234", "1.234")).replace("\n", ";\r\n").encode("utf-8-sig"), {}),
@@ -80,7 +84,6 @@ def test_both_routes_read_the_same_forms(write, route, form):
 
 FAULTS = {
     "another encoding": (CLEAN.encode("cp1252"), "row 1.* is not UTF-8 text"),
-    "UTF-16 without its mark": (CLEAN.replace("é", "e").encode("utf-16-le"), "is not UTF-8 text"),
     "a long row": (CLEAN.replace("0.125", "0,125"), "row 4 has 3 cells, but row 1 has 2"),
     "a quotation mark that joins rows": (NOTED.replace("fine", '"fine', 1), "row 2: .*stray quotation mark"),
     "a quotation mark that joins cells": (CLEAN.replace("7.0,4.0", '"7.0,"4.0"'), "row 5: .*stray quotation mark"),
@@ -89,6 +92,7 @@ FAULTS = {
     "a word among the numbers": (CLEAN.replace("7.0", "oops"), "row 5, column 'café': 'oops' is not a finite number"),
     "units after an empty row": (CLEAN.replace("\n7", "\n\nkg,cm\n7"), "row 6, column '.*': '(kg|cm)' is not"),
     "an ambiguous mark": ("café;y\n1.234;5\n", "row 2, column 'café': '1.234' could have a decimal mark"),
+    "both marks": ("café;y\n0,5;1.234\n0,25;2.125\n", "row 2, column 'y': '1.234' could have a decimal mark"),
     "a gap in Parquet": (FRAME.replace(7.0, np.nan).to_parquet(), "row 4, column 'café': the (loss|cell) is"),
     "dates in Parquet": (FRAME.assign(day=pd.Timestamp(0)).to_parquet(), "column 'day' holds timestamp"),
     "Parquet that is cut off": (FRAME.to_parquet()[:-20], "table.parquet is cut off"),
@@ -104,19 +108,18 @@ def test_both_routes_refuse_the_same_faults(write, route, error, fault):
 
 
 def test_rows_keep_their_numbers_in_the_file(write):
-    table = read_table(write("Title\n\na;;b\n1;2;3\n\na;;b\n4\n"))
+    table = read_table(write("Title\n\na;;b\n1;2;3\n\na;;b\n4\n"), expected=["b"])
     assert {column.name: column.values.to_pylist() for column in table.columns} == {
         "a": ["1", "4"],
         "Unnamed: 1": ["2", ""],
         "b": ["3", ""],
     }
-    assert (table.rows.tolist(), table.delimiter) == ([4, 7], ";")
-    assert vars(table.skipped) == {"titles": {1: "Title"}, "empty_rows": [2, 5], "repeated_headers": [6], "sheets": []}
+    assert (table.rows.tolist(), table.layout) == ([4, 7], (3, ";", None))
+    assert table.skipped == Skipped(titles={1: "Title"}, empty_rows=[2, 5], repeated_headers=[6])
 
 
-def test_an_expected_heading_finds_a_header_that_numbers_cannot(write):
+def test_an_expected_heading_finds_a_header_that_has_numbers(write):
     path = write("1,2,Label\n5,6,cat\n")
-    assert not read_table(path).has_header
     assert [column.name for column in read_table(path, expected=["label"]).columns] == ["1", "2", "Label"]
     with pytest.raises(MissingHeadingError) as caught:
         read_table(path, expected=["species"])

@@ -7,6 +7,7 @@ from PIL import Image
 
 import search_spaces
 import study
+from study.core.errors import InputError
 from study.data import readers
 from study.planning.planner import prepare
 from study.planning.study_file import as_input_error
@@ -56,13 +57,16 @@ def test_a_table_like_that_of_waterbirds(tmp_path):
     assert rows(readers.find_again(data, (tmp_path / "birds").rename(tmp_path / "moved"))) == rows(examples)
 
 
-def test_whole_numbers_may_have_decimals_and_two_spellings_are_never_merged(tmp_path, caplog):
+def test_whole_numbers_may_have_decimals_and_two_spellings_are_never_merged(tmp_path):
     keys = {"path": "./birds", "split_column": "split", "group": "place"}
     expected = rows(planned(**keys)[1])
     (tmp_path / "birds/metadata.csv").write_text(re.sub(r",(\d),(\d),(\d),", r",\1.0,\2.0,\3.000e+00,", BIRDS))
     assert rows(planned(**keys)[1]) == expected
     (tmp_path / "birds/metadata.csv").write_text(BIRDS.replace("1,/o/ocean/15", "1.0,/o/ocean/15"))
-    assert planned(**keys)[1].groups == ("0", "1", "1.0") and "'1' and '1.0' in 'place' count as two" in caplog.text
+    with pytest.raises(
+        InputError, match=r"'1.0' and '1' in 'place' differ only.*\n  recode: .place: .\"1.0\": \"1\".."
+    ):
+        planned(**keys)
 
 
 def test_two_tables_like_those_of_celeba(tmp_path, caplog):

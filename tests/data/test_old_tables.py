@@ -55,9 +55,13 @@ def test_what_is_read_as_before_is_not_trained_again(old, task, keys):
     ("task", "keys", "reason"),
     [
         ("index", "", 'an earlier version misread the data: "Unnamed: 0" names or numbers the rows'),
-        ("labels", "", "an earlier version misread the data: labels such as 01 and 1 were merged"),
+        ("labels", 'relabel: {"1": "1"}', "an earlier version misread the data: labels such as 01 and 1 were merged"),
         ("dates", "ignore: day", "dataset.ignore changed"),
-        ("stops", "test: ./stops.csv, relabel: {ash.: ash, elm.: elm}", "dataset.relabel changed"),
+        (
+            "stops",
+            "test: ./stops.csv, relabel: {ash.: ash, elm.: elm}, keep_together: false",
+            "dataset.relabel changed",
+        ),
     ],
 )
 def test_plan_says_why_it_would_train_again(old, task, keys, reason):

@@ -1,5 +1,6 @@
 """What becomes of each column and label of a table, and what the user is told about it."""
 
+import contextlib
 import io
 import json
 import logging
@@ -42,7 +43,9 @@ def read(tmp_path, caplog):
 
     def read(table, suffix=".csv", test=True, **keys):
         second = None if test is None else save(table if test is True else test, f"test{suffix}")
-        return readers.read("table", tmp_path / save(table, f"train{suffix}"), ReadOptions(test=second, **keys))
+        return readers.read(
+            "table", tmp_path / save(table, f"train{suffix}"), ReadOptions(test=second, keep_together=False, **keys)
+        )
 
     return read
 
@@ -72,11 +75,11 @@ NUMBERING = {
 
 @pytest.mark.parametrize("suffix", [".csv", ".parquet"])
 @pytest.mark.parametrize("case", NUMBERING)
-def test_a_column_that_numbers_the_rows_is_left_out_with_a_warning(read, caplog, case, suffix):
+def test_a_column_that_numbers_the_rows_is_left_out_and_named(read, caplog, case, suffix):
     heading, values = NUMBERING[case]
     examples = read(pd.concat([pd.DataFrame({heading: values}), BASE], axis=1), suffix)
     assert np.array_equal(examples.splits["train"].x, SIZES)
-    assert f"column {heading or 'Unnamed: 0'!r} is left out" in caplog.text
+    assert re.search(f"left out: .?{heading or 'Unnamed: 0'}.?, because .* To keep it", caplog.text)
     assert "names or numbers the rows" in examples.corrections[0]
 
 
@@ -84,14 +87,6 @@ def test_a_column_that_numbers_the_rows_is_left_out_with_a_warning(read, caplog,
 def test_the_index_in_a_parquet_file_is_left_out(read, caplog, name):
     examples = read(BASE.set_axis(pd.Index(np.arange(ROWS) // 3, name=name)), ".parquet")
     assert np.array_equal(examples.splits["train"].x, SIZES) and "saved index" in caplog.text
-
-
-@pytest.mark.parametrize("is_sorted", [True, False])
-def test_row_numbers_that_were_resampled_within_each_class_are_named(read, caplog, is_sorted):
-    rows = np.random.default_rng(0).integers(ROWS, size=ROWS)
-    labels = np.where(rows < ROWS / 2 if is_sorted else rows % 2, "a", "b")
-    read(pd.DataFrame({"size": np.sin(rows), "entry": rows, "label": labels}), test=None)
-    assert ("'entry' is a feature, but each class has its own range" in caplog.text) == is_sorted
 
 
 def test_ids_of_bytes_are_left_out(read, caplog):
@@ -126,12 +121,15 @@ ORDINARY = {
 @pytest.mark.parametrize("name", ORDINARY)
 def test_an_ordinary_feature_is_kept_and_a_doubtful_one_is_named(read, caplog, name):
     values, is_doubtful = ORDINARY[name]
-    assert np.array_equal(read(BASE.assign(**{name: values})).splits["train"].x[:, 1], np.float32(values))
+    table = BASE.assign(label=cycle("ash", "elm"), **{name: values})
+    assert np.array_equal(read(table).splits["train"].x[:, 1], np.float32(values))
     assert (f"column {name!r} is a feature, but" in caplog.text) == is_doubtful
 
 
 def test_numeric_keeps_a_column_that_looks_like_row_numbers(read, caplog):
-    assert read(BASE.assign(day=range(ROWS)), numeric=["day"]).splits["train"].x[:, 1].tolist() == list(range(ROWS))
+    assert read(BASE.assign(day=range(ROWS)), numeric=["day"], order_by=False).splits["train"].x[:, 1].tolist() == list(
+        range(ROWS)
+    )
     assert "WARNING" not in caplog.text
 
 
@@ -193,7 +191,7 @@ def test_measurements_among_many_words_are_no_categories(read):
         read(BASE.assign(v=["none found"] * 100 + [f"{row / 4}" for row in range(20)]))
 
 
-@pytest.mark.parametrize("values", [("01067", "1067", "80331"), ("0", "1", "2", "5+")])
+@pytest.mark.parametrize("values", [("01067", "1068", "80331"), ("0", "1", "2", "5+")])
 def test_codes_are_categories_under_categorical(read, values):
     table = BASE.assign(code=cycle(*values))
     assert np.array_equal(read(table, categorical=["Code"]).splits["train"].x[:, 1:], pd.get_dummies(table["code"]))
@@ -215,8 +213,8 @@ def test_a_pandas_categorical_of_integers_is_categories(read):
 @pytest.mark.parametrize(
     ("labels", "keys"),
     [
-        (("007", "07", "7"), {}),
-        (("1", "1.0", "1e0"), {}),
+        (("007", "07", "7"), {"relabel": {"07": "07", "7": "7"}}),
+        (("1", "1.0", "1e0"), {"relabel": {"1.0": "1.0"}}),
         (("9007199254740992", "9007199254740993"), {}),
         (("02", "10"), {}),
         (("1.1", "1.10", "2"), {"categorical": ["label"]}),
@@ -229,8 +227,8 @@ def test_labels_are_never_rounded_or_merged(read, labels, keys):
 
 
 def test_numbered_classes_are_in_numeric_order_in_any_spelling(read):
-    examples = read(BASE.assign(label=cycle(10, -1, 9)), test=BASE.assign(label=cycle("10.0", "-1.0", "+9")))
-    assert examples.classes == ("-1", "9", "10") and examples.splits["test"].y[:3].tolist() == [2, 0, 1]
+    examples = read(BASE.assign(label=cycle(10, -2, 9)), test=BASE.assign(label=cycle("10.0", "-2.0", "+9")))
+    assert examples.classes == ("-2", "9", "10") and examples.splits["test"].y[:3].tolist() == [2, 0, 1]
 
 
 def test_test_labels_that_are_no_training_class_are_refused_until_they_are_relabelled(read):
@@ -241,14 +239,15 @@ def test_test_labels_that_are_no_training_class_are_refused_until_they_are_relab
     assert examples.fingerprint() == read(BASE).fingerprint()
 
 
-def test_relabel_merges_classes_and_names_what_it_did_not_find(read, caplog):
+def test_relabel_merges_classes_and_refuses_a_name_that_may_be_a_slip(read):
     examples = read(BASE.assign(label=cycle(3, 4, 5)), relabel={"3": "low", "4": "low", "5": "high", "6": "high"})
     assert examples.classes == ("high", "low") and examples.splits["train"].y[:3].tolist() == [1, 1, 0]
-    assert 'relabel names "6", but' in caplog.text
+    with pytest.raises(InputError, match="relabel names Ash, but the labels are ash, elm"):
+        read(BASE, relabel={"Ash": "oak"})
 
 
 def test_arrays_are_refused_and_relabelled_in_the_same_way(tmp_path):
-    np.savez(tmp_path / "a.npz", x_train=SIZES, y_train=cycle(0, 1), x_test=SIZES, y_test=cycle(2, 3))
+    np.savez(tmp_path / "a.npz", x_train=SIZES, y_train=cycle(0, 1), x_test=SIZES + 9, y_test=cycle(2, 3))
     with pytest.raises(InputError, match=r"none of the test labels.*relabel"):
         readers.read("npz", tmp_path / "a.npz")
     examples = readers.read("npz", tmp_path / "a.npz", ReadOptions(relabel={"2": "1", "3": "0"}))
@@ -342,7 +341,7 @@ def test_one_refusal_lists_every_column_and_its_lines_can_be_pasted(tmp_path, he
     table = BASE.assign(note="x", **dict(zip(headings, values, strict=True)))
     table.to_csv(tmp_path / "train.csv", index=False)
     table.assign(label=table["label"] + ".").to_csv(tmp_path / "test.csv", index=False)
-    files = ["path: ./train.csv", "test: ./test.csv"]
+    files = ["path: ./train.csv", "test: ./test.csv", "keep_together: false"]
     with pytest.raises(InputError) as refusal:
         prepare(search_spaces.load(write_study(tmp_path, [*files, "ignore: [note]"])))
     listed, _, lines = str(refusal.value).partition("with the same key:\n")
@@ -411,30 +410,31 @@ def test_a_data_function_gets_arguments_that_are_named_like_these_keys(tmp_path)
     assert examples.splits["train"].x[0].tolist() == [7, 7, 7] and examples.classes == ("a", "b")
 
 
-def test_a_workbook_is_read_from_its_first_table_and_the_others_are_named(tmp_path, caplog):
+def test_a_workbook_is_read_from_the_sheet_with_the_table_and_the_others_are_named(tmp_path, caplog):
+    caplog.set_level(logging.INFO, "study")
     book = io.BytesIO()
     with pd.ExcelWriter(book) as writer:
         pd.DataFrame().to_excel(writer, sheet_name="Blank")
         pd.DataFrame({"Author": ["Date"], "Ann": [2024]}).to_excel(writer, sheet_name="About", index=False)
         BASE.to_excel(writer, sheet_name="Trees", index=False, startrow=2, startcol=1)
-        BASE.to_excel(writer, sheet_name="Old")
     (tmp_path / "trees.xlsx").write_bytes(book.getvalue())
     for decimal in (None, ","):
-        examples = readers.read("table", tmp_path / "trees.xlsx", ReadOptions(test="trees.xlsx", decimal=decimal))
+        examples = readers.read(
+            "table", tmp_path / "trees.xlsx", ReadOptions(test="trees.xlsx", keep_together=False, decimal=decimal)
+        )
         assert np.array_equal(examples.splits["train"].x, SIZES)
-    assert "the sheet 'Trees' is read, and not About, Old" in caplog.text
+    assert "the sheets other than Trees (About)" in caplog.text
 
 
 @pytest.mark.parametrize(
     ("form", "count", "doubt"),
     [("pH {}", 22, "differ only in their numbers"), ("P{}", 40, "very few rows"), ("shop_{}", 22, "")],
 )
-def test_many_doubtful_categories_are_named_until_they_are_listed(read, caplog, form, count, doubt):
+def test_many_doubtful_categories_are_refused_until_they_are_listed(read, form, count, doubt):
     table = BASE.assign(v=cycle(*map(form.format, range(count))))
-    listed = read(table, categorical=["v"])
-    assert "WARNING" not in caplog.text
-    assert read(table).fingerprint() == listed.fingerprint()
-    assert ("WARNING" in caplog.text) == bool(doubt) and doubt in caplog.text
+    assert read(table, categorical=["v"]).input_shape == (1 + count,)
+    with pytest.raises(InputError, match=doubt) if doubt else contextlib.nullcontext():
+        assert read(table).input_shape == (1 + count,)
 
 
 def test_a_few_measurements_beside_one_word_are_no_categories(read):
@@ -451,11 +451,6 @@ def test_a_frame_that_was_grouped_by_a_feature_keeps_it(read, caplog):
     table = BASE.assign(soil=cycle("clay", "peat")).set_index("soil")
     assert read(table, ".parquet").fingerprint() == read(table, ".parquet", rules=1).fingerprint()
     assert "'soil' is a feature, but it is the saved index" in caplog.text
-
-
-def test_categories_that_the_test_file_spells_differently_are_named(read, caplog):
-    read(BASE.assign(sex=cycle("Male", "Female")), test=BASE.assign(sex=cycle("M", "F", "Male")))
-    assert "'sex': 80 of 120 rows have a category that no training row has (F, M)" in caplog.text
 
 
 def test_gaps_that_only_the_test_rows_have_are_filled_with_a_warning(read, caplog):
@@ -482,5 +477,5 @@ def test_a_workbook_with_decimal_commas_in_text_is_read_once_the_mark_is_stated(
     BASE.assign(v=cycle("1,5", "2,25")).to_excel(path := tmp_path / "t.xlsx", index=False)
     with pytest.raises(InputError, match=r'key:\n  decimal: ","$'):
         readers.read("table", path)
-    x = readers.read("table", path, ReadOptions(test="t.xlsx", decimal=",")).splits["train"].x
+    x = readers.read("table", path, ReadOptions(test="t.xlsx", keep_together=False, decimal=",")).splits["train"].x
     assert np.array_equal(x, np.float32(BASE.assign(v=cycle(1.5, 2.25))[["size", "v"]]))

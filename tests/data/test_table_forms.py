@@ -112,7 +112,9 @@ def test_each_row_and_value_comes_back_or_the_place_is_named(tmp_path, suffix, s
         path = tmp_path / f"table{suffix}{packing}"
         path.write_bytes(PACKERS[packing](content, f"table{suffix}"))
         ignored = [name for name in table if name in ("note", "remark")]
-        options = ReadOptions(test=path.name, ignore=ignored, columns=[] if has_header else list(table))
+        options = ReadOptions(
+            test=path.name, keep_together=False, ignore=ignored, columns=[] if has_header else list(table)
+        )
         try:
             examples = readers.read(readers.kind(path), path, options)
         except InputError as error:
@@ -131,10 +133,10 @@ def test_each_row_and_value_comes_back_or_the_place_is_named(tmp_path, suffix, s
 def test_blanks_and_tabs_of_any_length_separate_cells(tmp_path):
     path = tmp_path / "cars.data"
     path.write_text('Cars of 1970\n  18.0   8\t"a b"  x \n 9.5 \t4   "c d"\ty\n\n14.0   6\t"a b" x\n')
-    options = ReadOptions(test=path.name, columns=["mpg", "cylinders", "name", "label"])
+    options = ReadOptions(test=path.name, keep_together=False, columns=["mpg", "cylinders", "name", "label"])
     assert readers.read("table", path, options).splits["train"].x.tolist() == [[18, 8, 0], [9.5, 4, 1], [14, 6, 0]]
     path.write_text(path.read_text() + '7 "a b" x\n')
-    with pytest.raises(InputError, match="row 6 has 3 cells, but 4 columns are named"):
+    with pytest.raises(InputError, match="row 6 has 3 cells, but the table has 4 columns"):
         readers.read("table", path, options)
 
 

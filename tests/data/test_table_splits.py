@@ -108,7 +108,7 @@ def test_changing_every_test_label_changes_no_other_split(read):
 
 def test_groups_have_the_columns_own_values_in_the_order_of_numbers(read):
     table = people().drop(columns="fold")
-    later = table[:8].assign(band=["2.0", "unknown", "1e1", "1"] * 2)
+    later = table[:8].assign(height=np.arange(8.0), band=["2.0", "unknown", "1e1", "1"] * 2)
     examples = read(table, ignore=["band"], group=["Band"], test_later=later)
     assert examples.groups == ("2", "7", "10", "1", "unknown")
     assert names(examples, "test_later")[:4] == ["2", "unknown", "10", "1"]

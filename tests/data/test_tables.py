@@ -37,7 +37,11 @@ def read(tmp_path):
 
     def read(content, name="train.csv", **keys):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return readers.read("table", tmp_path / name, ReadOptions(**{"label": "species", "test": "test.csv"} | keys))
+        return readers.read(
+            "table",
+            tmp_path / name,
+            ReadOptions(**{"label": "species", "test": "test.csv", "keep_together": False} | keys),
+        )
 
     return read
 
@@ -79,7 +83,7 @@ WRONG = {
     r"row 2, column 'weight': 'NA' marks": (FRAME.assign(weight=[*["NA"] * 5, 1]).to_csv(index=False), {}),
     r"column 'weight' holds quantities, such as '5%'": (FRAME.assign(weight="5%").to_csv(index=False), {}),
     r"row 4, column 'length': '6.75' .* decimal mark, ','": (GERMAN.replace("6,75", "6.75"), {}),
-    r"row 2, column 'length': '1.234' could have .* decimal:": ("length;species\n1.234;a\n", {"test": None}),
+    r"row 2, column 'length': '1.234' could have .*\n  decimal:": ("length;species\n1.234;a\n", {"test": None}),
     r"row 8, column 'species': the label is missing": (CLEAN + "26.1,19140\n", {}),
     r"row 4 has 6 cells": (CLEAN.replace("6.75", "6,75"), {}),
     r"row 4: this is not UTF-8 text.*encoding: cp1252": (CLEAN.encode("cp1252"), {}),
@@ -109,11 +113,6 @@ def test_names_the_place_and_the_cause(read, message):
     content, keys = WRONG[message]
     with pytest.raises(InputError, match=message):
         read(content, **keys)
-
-
-def test_warns_of_one_class_spelled_twice(read, caplog):
-    assert len(read(CLEAN.replace("setosa", "Setosa", 1)).classes) == 4
-    assert "'Setosa' and 'setosa' count as two" in caplog.text
 
 
 def test_regression_keeps_the_quantities(read):

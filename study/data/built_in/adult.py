@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from study.core.errors import InputError
 from study.core.splits import TEST, TRAIN
@@ -20,7 +21,14 @@ _COLUMNS = (
     *("age", "workclass", "fnlwgt", "education", "education-num", "marital-status", "occupation", "relationship"),
     *("race", "sex", "capital-gain", "capital-loss", "hours-per-week", "native-country", "income"),
 )
-_RELABEL = {"<=50K.": "<=50K", ">50K.": ">50K"}  # the test file ends each row with a full stop
+_NUMERIC = ("age", "fnlwgt", "education-num", "capital-gain", "capital-loss", "hours-per-week")
+_KEYS: dict[str, Any] = {
+    "columns": _COLUMNS,
+    "label": "income",
+    "numeric": _NUMERIC,
+    "categorical": [name for name in _COLUMNS if name not in _NUMERIC],
+    "relabel": {"<=50K.": "<=50K", ">50K.": ">50K"},  # the test file ends each row with a full stop
+}
 
 
 def read(root: Path | None, given: Mapping[str, Path], options: ReadOptions) -> Examples:
@@ -28,14 +36,13 @@ def read(root: Path | None, given: Mapping[str, Path], options: ReadOptions) -> 
 
     root = root or downloads.default_root()
     paths = {split: _find(root, name, md5) for split, (name, md5, _) in _FILES.items()}
-    options = replace(options, rules=RULES, columns=_COLUMNS, label="income", relabel=_RELABEL)
-    examples = tabular.read(paths[TRAIN], {TEST: paths[TEST], **given}, options)
+    examples = tabular.read(paths[TRAIN], {TEST: paths[TEST], **given}, replace(options, rules=RULES, **_KEYS))
     for split, (name, _, rows) in _FILES.items():
         if (found := len(examples.splits[split])) != rows:
             raise InputError(
                 f"{paths[split]} has {found:,} rows, and should have {rows:,}: replace it with {_URL}{name}"
             )
-    return examples
+    return replace(examples, decided={})  # A built-in data set has no keys for its format.
 
 
 def _find(root: Path, name: str, md5: str) -> Path:

@@ -1,7 +1,8 @@
 """The cells of one column in one file, as numbers or as words."""
 
 import unicodedata
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,6 +53,12 @@ class Cells:
         position = {word: index for index, word in enumerate(distinct)}
         return Words(distinct, np.array([position[text] for text in texts], np.int32)[codes])
 
+    def renamed(self, names: Mapping[str, str]) -> Column:
+        """The column as text, with new names for some of its words."""
+        distinct, codes = self.words()
+        values = pa.array([names.get(word, word) for word in distinct], pa.string()).take(codes)
+        return replace(self.column, values=pa.chunked_array([values]))
+
     @property
     def has_words(self) -> bool:
         """False for lists, bytes and the like."""
@@ -70,6 +77,11 @@ class Cells:
         if self.mark not in marks and self.column.is_text:
             return f"{text[:40]!r} is not written with this file's decimal mark, {self.mark!r}"
         return f"{text[:40]!r} is too large for float32, whose limit is 3.4e38"
+
+
+def category_name(word: str) -> str:
+    """pandas writes the code 3 as 3.0 in a column that has gaps."""
+    return word.removesuffix(".0") if word.removesuffix(".0").lstrip("-").isdecimal() else word
 
 
 def _coded(cells: pa.ChunkedArray) -> tuple[list[Any], Array]:

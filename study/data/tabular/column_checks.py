@@ -8,11 +8,10 @@ import numpy as np
 
 from criteria.tables import find_totals, numerals
 from study.core.splits import TEST, TRAIN
-from study.data.classes import similar_spellings
 from study.data.options import ReadOptions
-from study.data.study_lines import some
+from study.data.study_lines import either, list_line, quoted
+from study.data.tabular import spellings
 from study.data.tabular.cells import Cells, Words
-from study.data.tabular.encoding import category_name
 from study.data.tabular.files import TableFile
 from study.data.tabular.problems import Problems, one_of
 from study.data.tabular.treatments import Treatment, has_few_values
@@ -38,11 +37,19 @@ def check_rows(file: TableFile, numeric: Sequence[str], options: ReadOptions, pr
     table, columns = file.table, [column for column in file.columns(numeric) if column.is_text_or_numbers]
     if row := find_totals(table, [column.numbers(file.mark) for column in columns[-_MOST_SUMMED:]]):
         problems.error(f"{file.path}, row {row}: this is a row of totals or means, and no example: delete it")
-    if options.decimal is None and (doubt := table.doubt_about_thousands(columns, file.mark)):
-        problems.warn(f"{doubt}, as decimal: '{file.mark}'")
-    if table.short_rows and options.missing == "impute":
-        rows = f"row {table.short_rows[0]}" + (f" and {more:,} more" if (more := len(table.short_rows) - 1) else "")
-        problems.warn(f"{file.path}, {rows}: there are fewer cells than columns, so the last ones count as missing")
+    if options.rerun:
+        return
+    if options.decimal is None and (problem := table.doubt_about_thousands(columns, file.mark)):
+        lines = {'decimal: "."': "a point marks the decimals", 'decimal: ","': "a comma does"}
+        problems.error(either(problem, lines))
+    if table.short_rows and options.missing == "impute" and options.short_rows != "pad":
+        place = f"{file.path}, row {table.short_rows[0]}"
+        problem = f"there are fewer cells than columns{one_of(len(table.short_rows), 'rows')}"
+        cure = (
+            "if a cell in the middle is lost, put its separator back. If only the last cells are, set short_rows: pad"
+        )
+        problems.error(f"{place}: {problem}: {cure}")
+        problems.suggest("short_rows", "pad")
 
 
 def _is_in_each(name: str, treatment: Treatment, files: Sequence[TableFile], problems: Problems) -> bool:
@@ -74,7 +81,7 @@ def _check_numbers(
             first = numbers.wrong[0]
             problem = f"{cells.place(first)}: {cells.why_no_number(first)}{one_of(len(numbers.wrong))}"
             # A sheet's true numbers are read under either mark, so its text alone has to fit.
-            if cells.table.sheet and not options.decimal and numerals.possible_marks(cells.text(first)) == [","]:
+            if cells.table.layout.sheet and not options.decimal and numerals.possible_marks(cells.text(first)) == [","]:
                 problems.error(f"{problem}: correct it, or state the decimal mark")
                 problems.suggest("decimal", '","')
             elif has_few_values(parts[0].column) and not treatment.is_stated:
@@ -110,13 +117,15 @@ def _check_categories(
         problems.error(f"{place} {problem}: ignore it{other}", ignore=name)
     else:
         _check_gaps(parts, gaps, options, problems)
-        for first, second in similar_spellings([*words, *sorted(others - missing)]):
-            problems.warn(f"{place}: {first!r} and {second!r} count as two: if they are one, give them one spelling")
-        if not treatment.is_stated and (doubt := _doubt_about_categories(found[0])):
-            cure = "If they are categories, list it under categorical; if not, under ignore"
-            problems.warn(f"{place} is read as {len(words):,} categories, but {doubt}. {cure}", column=name)
-        if TEST in splits:  # The encoding names the unknown categories of the other splits.
-            _check_shared_categories(found[0], found[deciding[-1]], splits[TEST], problems)
+        spellings.check(name, dict(zip(splits, zip(parts, found, strict=True), strict=True)), options, problems)
+        if not (treatment.is_stated or options.rerun) and (doubt := _doubt_about_categories(found[0])):
+            problem = f"{place} has {len(words):,} different texts, and {doubt}"
+            ways = {
+                list_line("categorical", [*options.categorical, name]): "they are categories",
+                list_line("ignore", [*options.ignore, name]): "they are no feature",
+                f"keep_together: {quoted(name)}": "they name people or things that have several rows",
+            }
+            problems.error(either(problem, ways))
 
 
 def _doubt_about_categories(words: Words) -> str | None:
@@ -130,18 +139,6 @@ def _doubt_about_categories(words: Words) -> str | None:
     if len(words.codes) <= _FEW_ROWS_EACH * count:
         return f"each has very few rows, as names and identifiers have ({example!r})"
     return None
-
-
-def _check_shared_categories(train: Words, other: Words, cells: Cells, problems: Problems) -> None:
-    """Another file may spell them differently, as M for Male."""
-    known = {"", *map(category_name, train.distinct)}
-    is_new = np.array([category_name(word) not in known for word in other.distinct])
-    if (rows := int(is_new[other.codes].sum())) > len(other.codes) / 4:
-        new = some([word for word, flag in zip(other.distinct, is_new, strict=True) if flag], 5)
-        problems.warn(
-            f"{cells.table.path}, column {cells.column.name!r}: {rows:,} of {len(other.codes):,} rows have a category "
-            f"that no training row has ({new}): if these are other spellings, write them as the training file does"
-        )
 
 
 def _check_gaps(parts: Sequence[Cells], gaps: Sequence[list[int]], options: ReadOptions, problems: Problems) -> None:

@@ -28,7 +28,9 @@ def corrections(
             codes.append(name)
     words = [file.label, *(name for name, treatment in treatments.items() if treatment.kind == "categories")]
     booleans = [name for name in words if _mixes_booleans([column for each in files for column in each.find(name)])]
-    firsts = [each.table.columns[0] for each in files if each.table.delimiter and each.table.columns[0].name in words]
+    firsts = [
+        each.table.columns[0] for each in files if each.table.layout.separator and each.table.columns[0].name in words
+    ]
     has_sign = any(pc.any(pc.starts_with(column.cells, "# ")).as_py() for column in firsts)
     found = [
         booleans and f"True and False in {some(booleans)} were other values in each file",

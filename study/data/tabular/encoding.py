@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -14,7 +14,7 @@ from criteria.tables import from_arrow, numerals
 from study.core.errors import InputError
 from study.data.examples import Array
 from study.data.study_lines import some
-from study.data.tabular.cells import Cells
+from study.data.tabular.cells import Cells, category_name
 from study.data.tabular.files import Rows, TableFile
 
 _VALUES_AT_ONCE = 250_000  # A block of this size stays in the processor's cache while its columns are written.
@@ -72,6 +72,7 @@ class Encoding:
     imputes: bool = False
     decimal: str = "."
     columns: tuple[str, ...] = ()
+    recode: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # as in the study file
 
     @property
     def width(self) -> int:
@@ -93,7 +94,7 @@ class Encoding:
 
     def encode_raw(self, rows: pa.Table, origin: str = "the rows") -> Encoded:
         """The features of new rows, whose columns are found by name. Raises `InputError`."""
-        file = TableFile(from_arrow(rows, Path(origin)), mark=self.decimal)
+        file = TableFile(from_arrow(rows, Path(origin)), mark=self.decimal).recoded(self.recode)
         if lacking := [feature.name for feature in self.features if len(file.find(feature.name)) != 1]:
             raise InputError(f"{origin} must have one column for each of {some(lacking)}, as the training table had")
         columns = [self._values(feature, Rows(file, np.arange(len(rows)))) for feature in self.features]
@@ -146,11 +147,6 @@ class Encoding:
                 *(cells.place(rows.positions[np.argmax(gaps)]), gaps.sum(), len(gaps), feature.substitute),
             )
         return values
-
-
-def category_name(word: str) -> str:
-    """pandas writes the code 3 as 3.0 in a column that has gaps."""
-    return word.removesuffix(".0") if word.removesuffix(".0").lstrip("-").isdecimal() else word
 
 
 def _positions(feature: Feature, cells: Cells, rows: Array) -> Array:

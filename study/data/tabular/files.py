@@ -1,6 +1,6 @@
 """Opens one file of a data set, and finds its label and its other columns by name."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 from criteria.tables import (
     Column,
     EncodingError,
+    Layout,
     MissingHeadingError,
     NoHeaderError,
     Table,
@@ -31,11 +32,15 @@ _SHORT_ROWS_TRIED = 100
 
 @dataclass(frozen=True, eq=False)
 class TableFile:
-    """`label` is the name of its label's column, and `mark` its decimal mark."""
+    """`label` is the name of its label's column, and `mark` its decimal mark.
+
+    If it holds only some of the file's rows, `whole` is the table of them all.
+    """
 
     table: Table
     label: str = ""
     mark: str = "."
+    whole: Table | None = None
 
     @property
     def path(self) -> Path:
@@ -60,14 +65,25 @@ class TableFile:
             replace(column, values=(column.cells if column.is_text else column.values).take(positions))
             for column in self.table.columns
         )
-        return replace(self, table=replace(self.table, columns=columns, rows=self.table.rows[positions]))
+        table = replace(self.table, columns=columns, rows=self.table.rows[positions])
+        return replace(self, table=table, whole=self.whole or self.table)
+
+    def in_file(self, positions: Array) -> Array:
+        """The positions of these rows among all the examples of the file."""
+        return (self.whole or self.table).rows.searchsorted(self.table.rows[positions]).astype("int64")
+
+    def recoded(self, recode: Mapping[str, Mapping[str, str]]) -> Self:
+        """With the new spellings that the key `recode` gives."""
+        columns = list(self.table.columns)
+        for column in self.columns(recode):
+            names = {old: new for old, new in recodes_of(column.name, recode).items() if old != new}
+            if names and (cells := Cells(self.table, column)).has_words:
+                columns[column.position] = cells.renamed(names)
+        return replace(self, table=replace(self.table, columns=tuple(columns)))
 
     def with_mark(self, numeric: Collection[str], stated: str | None) -> Self:
         """With the stated decimal mark, or else the one that these columns use."""
-        try:
-            return replace(self, mark=stated or self.table.decimal_mark(self.columns(numeric)))
-        except TableError as error:
-            raise InputError(f"{error}, as decimal: '.' or decimal: ','") from None
+        return replace(self, mark=stated or self.table.decimal_mark(self.columns(numeric)))
 
     def columns(self, names: Collection[str]) -> list[Column]:
         return [column for name in names for column in self.find(name)]
@@ -87,12 +103,18 @@ class Rows(NamedTuple):
     positions: Array
 
 
+def recodes_of(name: str, recode: Mapping[str, Mapping[str, str]]) -> Mapping[str, str]:
+    return next((names for key, names in recode.items() if normalize_heading(key) == normalize_heading(name)), {})
+
+
 def open_file(path: Path, options: ReadOptions) -> TableFile:
+    """`options` are the file's own: see `keys.of_file`."""
     expected = [options.label] if options.label else USUAL_LABELS
+    layout = Layout(options.header, options.separator, options.sheet)
     try:
         require_room(memory_needed(path), path)
         table = read_table(
-            path, expected=expected, names=options.columns, encoding=options.encoding, decimal=options.decimal
+            path, layout, expected=expected, names=options.columns, encoding=options.encoding, decimal=options.decimal
         )
     except EncodingError as error:
         cure = "save it as 'CSV UTF-8', or name its encoding, as in encoding: cp1252"
@@ -112,7 +134,7 @@ def open_file(path: Path, options: ReadOptions) -> TableFile:
     optional = [*options.ignore, *filter(None, [options.split_column])]
     if not {*map(normalize_heading, options.columns)} <= {*map(normalize_heading, [*names, *optional])}:
         raise InputError(f"{path} has names of its own for its columns ({some(names)}): remove columns")
-    return TableFile(table, _label(names, path, options))
+    return TableFile(table, _label(names, path, options)).recoded(options.recode)
 
 
 def _refuse_notes(table: Table) -> None:

@@ -9,11 +9,10 @@ import numpy as np
 from criteria.tables import numerals
 from study.core.splits import TRAIN
 from study.data import groups
-from study.data.classes import similar_spellings
 from study.data.examples import Array
 from study.data.options import ReadOptions
-from study.data.tabular.cells import Cells
-from study.data.tabular.encoding import category_name
+from study.data.tabular import spellings
+from study.data.tabular.cells import Cells, category_name
 from study.data.tabular.files import TableFile
 from study.data.tabular.labels import Labels
 from study.data.tabular.problems import Problems, one_of
@@ -116,14 +115,13 @@ def _read_column(
     by_value = {split: [key if key.is_word else key._replace(text="") for key in own] for split, own in keys.items()}
     if is_numeric and all(len(set(by_value[split])) == len(set(own)) for split, own in keys.items()):
         keys = by_value
+    else:
+        spellings.check(first.column.name, {split: (cells[split], words[split]) for split in cells}, options, problems)
     spelled: dict[_Key, str] = {}
     for split, own in keys.items():
         spelled = dict(zip(own, map(category_name, words[split].distinct), strict=True)) | spelled
     position = {key: index for index, key in enumerate(sorted(spelled))}
     values = tuple(spelled[key] for key in position)
-    for one, other in similar_spellings(values):
-        place = f"{first.table.path}, column {first.column.name!r}"
-        problems.warn(f"{place}: {one!r} and {other!r} count as two: if they are one, give them one spelling")
     return GroupColumn(
         values, {split: np.array([position[key] for key in own])[words[split].codes] for split, own in keys.items()}
     )

@@ -11,17 +11,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from criteria.tables import numerals
+from study.core.errors import InputError
 from study.core.splits import TEST, TRAIN
 from study.data import classes
 from study.data.examples import Array
 from study.data.options import ReadOptions
-from study.data.tabular.cells import Cells, Words
+from study.data.tabular.cells import Cells, Words, category_name
 from study.data.tabular.files import TableFile
 from study.data.tabular.problems import Problems, one_of
 from study.data.tabular.text_kinds import text_kind
 from study.data.tabular.treatments import has_few_values
-
-_MISSING = "the label is missing: fill it in, or delete the row"
 
 
 class Labels(NamedTuple):
@@ -32,11 +31,31 @@ class Labels(NamedTuple):
     has_equal_numbers: bool = False  # whether two classes, such as 01 and 1, are the same as floating-point numbers
 
 
+def without_unlabelled(
+    files: Mapping[str, TableFile], options: ReadOptions
+) -> tuple[dict[str, TableFile], ReadOptions]:
+    """Without the rows whose label `relabel` makes null, and the options without the part of it that is done."""
+    found, used = dict(files), set[str]()
+    unwanted = {category_name(old) for old, new in options.relabel.items() if new is None}
+    for split, file in files.items():
+        if unwanted and (cells := file.cells(file.label)).has_words:
+            distinct, codes = cells.words()
+            used.update(unwanted.intersection(map(category_name, distinct)))
+            kept = np.flatnonzero(np.array([category_name(word) not in unwanted for word in distinct])[codes])
+            classes.say_left_out(len(codes) - len(kept), len(codes), file.path)
+            found[split] = file.take(kept)
+    if not len(found[TRAIN].table.rows):
+        raise InputError(f"{files[TRAIN].path}: relabel leaves no example to train on: correct it")
+    relabel = {old: new for old, new in options.relabel.items() if category_name(old) not in used}
+    return {split: file for split, file in found.items() if len(file.table.rows)}, replace(options, relabel=relabel)
+
+
 def renamed(files: Sequence[TableFile], options: ReadOptions) -> list[Cells]:
     """Each file's labels, after `relabel`."""
     parts = [file.cells(file.label) for file in files]
     # Booleans are the classes 0 and 1, unless another file spells them out.
-    has_words = any(cells.column.is_text and text_kind(cells.column)[0] == "words" for cells in parts)
+    has_booleans = any(pa.types.is_boolean(cells.column.type) for cells in parts)
+    has_words = has_booleans and any(cells.column.is_text and text_kind(cells.column)[0] == "words" for cells in parts)
     for index, cells in enumerate(parts):
         if pa.types.is_boolean(cells.column.type):
             values = cells.column.cells
@@ -44,12 +63,9 @@ def renamed(files: Sequence[TableFile], options: ReadOptions) -> list[Cells]:
             parts[index] = replace(cells, column=replace(cells.column, values=values))
     if not options.relabel or not all(cells.has_words for cells in parts):
         return parts
-    words = [cells.words() for cells in parts]
-    classes.warn_of_unused(options.relabel, {word for each in words for word in each.distinct}, files[0].path)
-    for index, (cells, (distinct, codes)) in enumerate(zip(parts, words, strict=True)):
-        values = pa.array([options.relabel.get(word, word) for word in distinct], pa.string()).take(codes)
-        parts[index] = replace(cells, column=replace(cells.column, values=pa.chunked_array([values])))
-    return parts
+    classes.require_used({word for cells in parts for word in cells.words().distinct}, files[0].path, options)
+    names = {old: new for old, new in options.relabel.items() if new is not None}
+    return [replace(cells, column=cells.renamed(names)) for cells in parts]
 
 
 def are_numbers(cells: Cells, file: TableFile, options: ReadOptions) -> bool:
@@ -58,6 +74,8 @@ def are_numbers(cells: Cells, file: TableFile, options: ReadOptions) -> bool:
         return True
     if any(column.name == file.label for column in file.columns(options.categorical)):
         return False
+    if any(column.name == file.label for column in file.columns(options.numeric)):
+        return True
     return text_kind(cells.column)[0] == "numbers" if cells.column.is_text else cells.column.is_text_or_numbers
 
 
@@ -77,9 +95,14 @@ def read_labels(splits: Mapping[str, Cells], numeric: bool, options: ReadOptions
         word: _exact(word, cells.mark) for each, cells in zip(words, parts, strict=True) for word in each.distinct
     }
     ordered = tuple(sorted(names, key=lambda name: (number[name], name)) if numeric else sorted(names))
-    _check_classes(splits, dict(zip(splits, words, strict=True)), problems)
     position = {name: index for index, name in enumerate(ordered)}
     values = [np.array([position[word] for word in each.distinct], np.int64)[each.codes] for each in words]
+    counts = dict(zip(ordered, np.bincount(np.concatenate(values)).tolist(), strict=True))
+    problem = None if options.rerun else classes.doubt(counts, options, are_numbers=numeric)
+    if not problem and _are_shared(splits, dict(zip(splits, words, strict=True)), problems) and not options.rerun:
+        problem = classes.two_spellings(counts, set(words[0].distinct), options)
+    if problem:
+        problems.error(f"{parts[0].table.path}, column {parts[0].column.name!r}: {problem}")
     return Labels(values, ordered, numeric and len(set(map(float, number.values()))) < len(names))
 
 
@@ -91,7 +114,7 @@ def _check(cells: Cells, numeric: bool, options: ReadOptions, problems: Problems
     if not numeric:
         words = cells.words()
         if words.distinct[0] == "":
-            problems.error(f"{cells.place(int(np.argmin(words.codes)))}: {_MISSING}")
+            _refuse_missing(cells, np.flatnonzero(words.codes == 0), options, problems)
         return words.distinct[0] != ""
     values, gaps, wrong = cells.numbers()
     as_classes = f"if these are classes, list {name!r} under categorical"
@@ -101,7 +124,7 @@ def _check(cells: Cells, numeric: bool, options: ReadOptions, problems: Problems
         problem = f"{cells.place(wrong[0])}: {cells.why_no_number(wrong[0])}: {cure}"
         problems.error(problem, categorical=name if is_few and wrong.size > 1 else "")
     elif gaps.size:
-        problems.error(f"{cells.place(gaps[0])}: {_MISSING}")
+        _refuse_missing(cells, gaps, options, problems)
     elif not options.regression and (fractions := np.flatnonzero(values % 1)).size:
         cure = f"to predict numbers, add regression: true; {as_classes}"
         problem = f"{cells.place(fractions[0])}: {cells.text(fractions[0])} is no class: {cure}"
@@ -111,6 +134,13 @@ def _check(cells: Cells, numeric: bool, options: ReadOptions, problems: Problems
     else:
         return True
     return False
+
+
+def _refuse_missing(cells: Cells, gaps: Array, options: ReadOptions, problems: Problems) -> None:
+    problems.error(f"{cells.place(gaps[0])}: the label is missing{one_of(len(gaps))}: fill it in, or leave the row out")
+    if not options.regression:
+        distinct, codes = cells.words()
+        problems.suggest_relabel(dict.fromkeys(distinct[code] for code in np.unique(codes[gaps])))
 
 
 def _plain_numbers(words: Words, mark: str) -> Words:
@@ -129,7 +159,8 @@ def _exact(word: str, mark: str) -> Decimal:
     return Decimal(0)
 
 
-def _check_classes(splits: Mapping[str, Cells], words: Mapping[str, Words], problems: Problems) -> None:
+def _are_shared(splits: Mapping[str, Cells], words: Mapping[str, Words], problems: Problems) -> bool:
+    """Refuses classes that the model could not learn or predict. False if the cure renames any."""
     train, guessed = words[TRAIN].distinct, dict[str, str]()
     if len(train) < 2:
         problem = f"every training label is {train[0]}: classification needs at least two classes"
@@ -151,3 +182,4 @@ def _check_classes(splits: Mapping[str, Cells], words: Mapping[str, Words], prob
             guessed |= classes.guess_relabel(train, [word for word in distinct if word not in known])
     if guessed:
         problems.suggest_relabel(guessed)
+    return not guessed

@@ -8,7 +8,8 @@ from criteria.tables import numerals
 from study.core.errors import InputError
 from study.core.splits import TEST, TRAIN
 from study.data.options import ReadOptions
-from study.data.tabular.encoding import Encoding, Feature, category_name
+from study.data.tabular.cells import category_name
+from study.data.tabular.encoding import Encoding, Feature
 from study.data.tabular.files import Rows
 from study.data.tabular.treatments import Treatment
 
@@ -27,7 +28,12 @@ def learn_encoding(splits: Mapping[str, Rows], treatments: Mapping[str, Treatmen
     )
     file = train.file
     return Encoding(
-        label=file.label, features=features, imputes=imputes, decimal=file.mark, columns=tuple(options.columns)
+        label=file.label,
+        features=features,
+        imputes=imputes,
+        decimal=file.mark,
+        columns=tuple(options.columns),
+        recode=options.recode,
     )
 
 

@@ -1,11 +1,13 @@
 """Collects all that is wrong with a table's columns, so that one refusal can list it, with the keys that cure it."""
 
 import logging
+from collections.abc import Mapping
 from pathlib import Path
 
+from criteria.tables import normalize_heading
 from study.core.errors import InputError
 from study.data.options import ReadOptions
-from study.data.study_lines import list_line, mapping_line
+from study.data.study_lines import either, list_line, mapping_line
 
 _MOST_LISTED = 60
 log = logging.getLogger(__name__)
@@ -20,6 +22,8 @@ class Problems:
         self._warnings: dict[str, str] = {}  # each one's column, if it is about one
         self._columns: dict[str, str] = {}  # by name, the key that it should be listed under
         self._lines: dict[str, str] = {}  # the other keys to set
+        self._relabel = dict(options.relabel)
+        self._spellings: dict[str, dict[str, str]] = {}  # by column, the words that may stand for others
 
     def error(self, message: str, *, ignore: str = "", categorical: str = "", numeric: str = "") -> None:
         """The keyword names the key that cures it, and its value is the column to list there."""
@@ -32,8 +36,14 @@ class Problems:
     def suggest(self, key: str, value: str) -> None:
         self._lines[key] = f"{key}: {value}"
 
-    def suggest_relabel(self, names: dict[str, str]) -> None:
-        self._lines["relabel"] = mapping_line("relabel", {**self._options.relabel, **names})
+    def suggest_relabel(self, names: Mapping[str, str | None]) -> None:
+        self._relabel |= names
+        self._lines["relabel"] = mapping_line("relabel", self._relabel)
+
+    def respell(self, message: str, column: str, names: dict[str, str]) -> None:
+        """An error that `recode` cures, whether or not these words of the column stand for the others."""
+        self.error(message)
+        self._spellings[column] = self._spellings.get(column, {}) | names
 
     def warn(self, message: str, column: str = "") -> None:
         self._warnings[message] = column
@@ -52,7 +62,16 @@ class Problems:
             listed = [f"{self._path} needs attention:", *(f"- {self._without_path(message)}" for message in listed)]
         if lines := [*self._list_lines(), *self._lines.values()]:
             listed += ["Lines to put under dataset, in place of any with the same key:"]
-        raise InputError("\n".join([*listed, *(f"  {line}" for line in lines)]))
+        raise InputError("\n".join([*listed, *(f"  {line}" for line in lines), *self._recode_lines()]))
+
+    def _recode_lines(self) -> list[str]:
+        same, apart = dict(self._options.recode), dict(self._options.recode)
+        for column, names in self._spellings.items():
+            key = next((key for key in same if normalize_heading(key) == normalize_heading(column)), column)
+            same[key] = {**same.get(key, {}), **names}
+            apart[key] = {**apart.get(key, {}), **{name: name for name in names}}
+        lines = {mapping_line("recode", same): "each pair is one", mapping_line("recode", apart): "they differ"}
+        return [either("Check the pairs of spellings", lines)] if self._spellings else []
 
     def _without_path(self, message: str) -> str:
         return message.replace(f"{self._path}, ", "", 1).replace(f"{self._path}: ", "", 1)

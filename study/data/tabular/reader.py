@@ -2,27 +2,30 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
-
+from criteria.tables import TableError
+from criteria.tables.excel import refuse_lost_values
 from study.core.errors import InputError
 from study.core.splits import ROWS, TEST, TRAIN
-from study.data import groups, own
+from study.data import division, groups, own
 from study.data.checks import to_examples
-from study.data.examples import Examples, Split
+from study.data.examples import Array, Examples, Split
 from study.data.memory import require_room
 from study.data.options import ReadOptions
-from study.data.study_lines import some
-from study.data.tabular import column_checks, group_columns, labels, legacy, split_rows, summary, treatments
+from study.data.study_lines import either, mapping_line, quoted, some
+from study.data.tabular import column_checks, group_columns, keys, labels, legacy, split_rows, summary, treatments
 from study.data.tabular.corrections import corrections
+from study.data.tabular.encoding import Encoding
 from study.data.tabular.files import Rows, TableFile, open_file
 from study.data.tabular.group_columns import GroupColumn
 from study.data.tabular.labels import Labels
 from study.data.tabular.learn import learn_encoding
 from study.data.tabular.problems import Problems
 from study.data.tabular.treatments import Treatment
+from study.data.ties import Ties
 
 
 class _Checked(NamedTuple):
@@ -32,6 +35,12 @@ class _Checked(NamedTuple):
     columns: dict[str, Treatment]
     labels: Labels
     groups: dict[str, GroupColumn]
+    ties: Ties
+    decided: dict[str, Any]
+
+    @property
+    def label_of(self) -> dict[str, Array]:
+        return dict(zip(self.parts, self.labels.values, strict=True))
 
 
 def read(path: Path, given: Mapping[str, Path], options: ReadOptions) -> Examples:
@@ -40,42 +49,40 @@ def read(path: Path, given: Mapping[str, Path], options: ReadOptions) -> Example
         return legacy.read(path, given.get(TEST), options)
     problems = Problems(path, options)
     files = _opened({TRAIN: path, **given}, options, problems)
-    parts, columns, found, grouping = _checked(files, options, problems)
-    label_of = dict(zip(parts, found.values, strict=True))
-
-    sources = {name: (name, np.arange(len(part.table.rows))) for name, part in parts.items()}
-    if holds_out := TEST not in parts:
-        is_test = own.held_out(label_of[TRAIN], path, options)
-        sources |= {TRAIN: (TRAIN, np.flatnonzero(~is_test)), TEST: (TRAIN, np.flatnonzero(is_test))}
-    else:
-        own.refuse_test_fraction(path, options)
-
-    splits = {name: Rows(parts[part], rows) for name, (part, rows) in sources.items()}
-    encoding = learn_encoding(splits, columns, options)
-    require_room(4 * encoding.width * sum(len(rows.positions) for rows in splits.values()), path)
-    raw = {name: group_columns.combined(grouping, *source) for name, source in sources.items()}
-    positions, group_names = groups.numbered(
-        {name: each for name, each in raw.items() if each is not None}, path, [c.values for c in grouping.values()]
-    )
-    arrays = {}
-    for name, (part, rows) in sources.items():
-        in_file = files.get(part, files[TRAIN]).table.rows.searchsorted(parts[part].table.rows[rows])
-        arrays[name] = Split(encoding.encode(splits[name]), label_of[part][rows], {ROWS: in_file.astype(np.int64)})
-    examples = groups.with_groups(to_examples(arrays, path, options.regression), positions, group_names)
-    examples = replace(
-        examples,
-        classes=tuple(found.classes[int(position)] for position in examples.classes),
-        corrections=corrections([parts[name] for name in (TRAIN, TEST) if name in parts], columns, found, options),
-        encoding=encoding.to_json(),
-    )
+    checked = _checked(files, options, problems)
+    build = partial(_examples, checked, path, options)
+    examples, lines = division.examples(checked.label_of, checked.ties, build, path, options)
+    encoding = Encoding.from_json(examples.encoding or {})
     details = [
-        *summary.describe_columns(encoding, columns),
+        *summary.describe_columns(encoding, checked.columns),
         *split_rows.describe(files[TRAIN], options),
-        *([f"groups: {len(group_names):,}, by {some(list(grouping))}"] if grouping else []),
+        *lines,
+        *([f"groups: {len(examples.groups):,}, by {some(list(checked.groups))}"] if checked.groups else []),
         *(line for file in files.values() for line in summary.describe_file(file, files[TRAIN], options.group)),
     ]
-    own.describe(examples, path, options, holds_out=holds_out, label=encoding.label, details=details)
-    return examples
+    own.describe(examples, path, options, holds_out=TEST not in checked.parts, label=encoding.label, details=details)
+    trained = [checked.parts[name] for name in (TRAIN, TEST) if name in checked.parts]
+    return replace(
+        examples,
+        corrections=corrections(trained, checked.columns, checked.labels, options),
+        decided={**checked.decided, **examples.decided},
+    )
+
+
+def _examples(checked: _Checked, path: Path, options: ReadOptions, sources: division.Sources) -> Examples:
+    splits = {name: Rows(checked.parts[part], rows) for name, (part, rows) in sources.items()}
+    encoding = learn_encoding(splits, checked.columns, options)
+    require_room(4 * encoding.width * sum(len(rows.positions) for rows in splits.values()), path)
+    raw = {name: group_columns.combined(checked.groups, *source) for name, source in sources.items()}
+    values = [column.values for column in checked.groups.values()]
+    grouped = groups.numbered({name: each for name, each in raw.items() if each is not None}, path, values)
+    arrays = {}
+    for name, (part, rows) in sources.items():
+        extras = {ROWS: checked.parts[part].in_file(rows)}
+        arrays[name] = Split(encoding.encode(splits[name]), checked.label_of[part][rows], extras)
+    examples = groups.with_groups(to_examples(arrays, path, options.regression), *grouped)
+    classes = tuple(checked.labels.classes[int(position)] for position in examples.classes)
+    return replace(examples, classes=classes, encoding=encoding.to_json())
 
 
 def _opened(paths: Mapping[str, Path], options: ReadOptions, problems: Problems) -> dict[str, TableFile]:
@@ -83,35 +90,54 @@ def _opened(paths: Mapping[str, Path], options: ReadOptions, problems: Problems)
     files = {TRAIN: open_file(paths[TRAIN], options)}
     for name, path in paths.items():
         try:
-            files[name] = files.get(name) or open_file(path, options)
+            files[name] = files.get(name) or open_file(path, keys.of_file(name, options))
         except InputError as error:
             problems.error(str(error))
+    for name in options.formats.keys() - (paths.keys() - {TRAIN}):
+        problems.error(f"{paths[TRAIN]}: formats names {name}, which is no other split with a file: remove it there")
+    for name in options.recode:
+        if not any(file.find(name) for file in files.values()):
+            problems.error(files[TRAIN].lacks(name, "recode"))
+    for name, file in files.items() if not options.rerun else ():
+        _check_workbook(name, file, options)
     return files
+
+
+def _check_workbook(split: str, file: TableFile, options: ReadOptions) -> None:
+    if others := file.table.skipped.tables:
+        lines = {}
+        for sheet in [str(file.table.layout.sheet), *others]:
+            formats = {**options.formats, split: {**options.formats.get(split, {}), "sheet": sheet}}
+            lines[f"sheet: {quoted(sheet)}" if split == TRAIN else mapping_line("formats", formats)] = "read this one"
+        raise InputError(either(f"{file.path} has such a table on {len(lines)} sheets", lines))
+    unused = set(file.columns(options.ignore)) - set(file.columns(options.group))
+    try:
+        refuse_lost_values(file.table, [column for column in file.table.columns if column not in unused])
+    except TableError as error:
+        raise InputError(str(error)) from None
 
 
 def _checked(files: Mapping[str, TableFile], options: ReadOptions, problems: Problems) -> _Checked:
     """Refuses all problems at once."""
+    files, to_rename = labels.without_unlabelled(files, options)
     parts = split_rows.divide(files, options, problems)
-    columns = treatments.by_type(parts[TRAIN], options, problems)
-    label_cells = labels.renamed(list(parts.values()), options)
+    ties = split_rows.ties(parts, options)
+    columns = treatments.by_type(parts[TRAIN], replace(options, ignore=[*options.ignore, *ties.no_features]), problems)
+    label_cells = labels.renamed(list(parts.values()), to_rename)
     has_numeric_labels = labels.are_numbers(label_cells[0], parts[TRAIN], options)
 
     def numeric(file: TableFile) -> list[str]:
         return [file.label] * has_numeric_labels + [name for name in columns if columns[name].kind == "numbers"]
 
-    marked = {file.path: file.with_mark(numeric(file), options.decimal) for file in files.values()}
-    parts = {name: replace(part, mark=marked[part.path].mark) for name, part in parts.items()}
+    marked = {name: file.with_mark(numeric(file), keys.of_file(name, options).decimal) for name, file in files.items()}
+    parts = {name: replace(part, mark=marked.get(name, marked[TRAIN]).mark) for name, part in parts.items()}
     by_part = {name: replace(cells, mark=parts[name].mark) for name, cells in zip(parts, label_cells, strict=True)}
     found = labels.read_labels(by_part, has_numeric_labels, options, problems)
-    classes = found.values[0] if found.classes else None
-    columns = treatments.without_identifiers(parts[TRAIN], columns, classes, problems)
+    columns = treatments.without_identifiers(parts[TRAIN], columns, options, problems)
     column_checks.check_features(parts, columns, options, problems)
     grouping = group_columns.read_columns(parts, found, options, problems)
     split_rows.check_overlap(parts, columns, options, problems)
-    for file in marked.values():
-        column_checks.check_rows(file, numeric(file), options, problems)
-        if sheets := file.table.skipped.sheets:
-            cure = "To read another, move it to the front"
-            problems.warn(f"{file.path}: the sheet {file.table.sheet!r} is read, and not {some(sheets)}. {cure}")
+    for name, file in marked.items():
+        column_checks.check_rows(file, numeric(file), keys.of_file(name, options), problems)
     problems.report()
-    return _Checked(parts, columns, found, grouping)
+    return _Checked(parts, columns, found, grouping, ties, keys.decided(marked, columns, has_numeric_labels, options))

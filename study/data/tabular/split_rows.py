@@ -11,7 +11,7 @@ from study.core.errors import InputError
 from study.core.splits import TRAIN, role
 from study.data.examples import Array
 from study.data.options import ReadOptions
-from study.data.split_column import split_named
+from study.data.split_column import meanings, require_meaning, split_named
 from study.data.study_lines import quoted, some
 from study.data.tabular import identifiers
 from study.data.tabular.cells import Cells
@@ -31,8 +31,9 @@ def divide(files: Mapping[str, TableFile], options: ReadOptions, problems: Probl
     """
     if options.split_column is None or (cells := _split_cells(files[TRAIN], options.split_column, problems)) is None:
         return dict(files)
-    first, rows = files[TRAIN], _rows_by_split(cells, problems)
+    first, rows = files[TRAIN], _rows_by_split(cells, options, problems)
     place = f"{first.path}, column {cells.column.name!r}"
+    require_meaning(cells.words().distinct, place, options)
     if TRAIN not in rows:
         held = some([word for word in cells.words().distinct if word]) or "nothing"
         problems.error(f"{place} gives train no row, as it holds {held}: write train in the rows to train on")
@@ -41,7 +42,7 @@ def divide(files: Mapping[str, TableFile], options: ReadOptions, problems: Probl
     for name, file in given.items():
         if name in rows:
             problems.error(f"{place} has a split {name} of its own: remove {name} from splits, or rename it there")
-        _check_given(name, file, options.split_column, problems)
+        _check_given(name, file, options, problems)
     order = sorted(rows, key=lambda name: (name != TRAIN, name))
     return {name: first.take(rows[name]) for name in order} | given
 
@@ -63,8 +64,8 @@ def describe(file: TableFile, options: ReadOptions) -> list[str]:
     if options.split_column is None:
         return []
     cells = file.cells(options.split_column)
-    meanings = {word: split_named(word, "") for word in cells.words().distinct}
-    others = ", ".join(f"{word} is {name}" for word, name in meanings.items() if word != name)
+    named = meanings(cells.words().distinct, options.split_values)
+    others = ", ".join(f"{word} is {name}" for word, name in named.items())
     return [f"splits: by the column {quoted(cells.column.name)}" + (f", where {others}" if others else "")]
 
 
@@ -101,13 +102,13 @@ def _split_cells(file: TableFile, name: str, problems: Problems) -> Cells | None
     return None
 
 
-def _rows_by_split(cells: Cells, problems: Problems) -> dict[str, Array]:
+def _rows_by_split(cells: Cells, options: ReadOptions, problems: Problems) -> dict[str, Array]:
     (words, codes), wrong = cells.words(), 0
     found: dict[str, list[int]] = {}
     firsts, counts = np.unique(codes, return_index=True)[1], np.bincount(codes)
     for code, word in enumerate(words):
         try:
-            name = split_named(word, cells.place(firsts[code]) + one_of(counts[code]))
+            name = split_named(word, cells.place(firsts[code]) + one_of(counts[code]), options.split_values)
             found.setdefault(name, []).append(code)
         except InputError as error:
             if (wrong := wrong + 1) <= _MOST_VALUES_NAMED:
@@ -117,14 +118,14 @@ def _rows_by_split(cells: Cells, problems: Problems) -> dict[str, Array]:
     return {name: np.flatnonzero(np.isin(codes, own)) for name, own in found.items()}
 
 
-def _check_given(split: str, file: TableFile, name: str, problems: Problems) -> None:
+def _check_given(split: str, file: TableFile, options: ReadOptions, problems: Problems) -> None:
     """A file that is given as a split needs no split column. If it has one, the two must agree."""
-    if not file.find(name) or not (cells := file.cells(name)).has_words:
+    if not file.find(name := str(options.split_column)) or not (cells := file.cells(name)).has_words:
         return
     words, codes = cells.words()
     for code, word in enumerate(words):
         try:
-            other = split_named(word, "")
+            other = split_named(word, "", options.split_values)
         except InputError:
             continue
         if role(other) != role(split):

@@ -6,7 +6,8 @@ from criteria.tables import normalize_heading, numerals
 from study.data.study_lines import quoted, some
 from study.data.tabular.encoding import Encoding, Feature
 from study.data.tabular.files import TableFile
-from study.data.tabular.treatments import Treatment
+from study.data.tabular.identifiers import DISTINCT_ID
+from study.data.tabular.treatments import EMPTY, Treatment
 
 _MOST_NAMED = 40
 
@@ -23,7 +24,10 @@ def describe_columns(encoding: Encoding, treatments: Mapping[str, Treatment]) ->
         yield f"ignored: {some(ignored, _MOST_NAMED)}"
     for name, treatment in treatments.items():
         if treatment.kind == "left out":
-            yield f"left out: {quoted(name)}, because {treatment.reason}"
+            cure = (
+                "" if treatment.reason in (DISTINCT_ID, EMPTY) else ". To keep it, list it under numeric or categorical"
+            )
+            yield f"left out: {quoted(name)}, because {treatment.reason}{cure}"
 
 
 def describe_file(file: TableFile, first: TableFile, groups: Sequence[str]) -> Iterator[str]:
@@ -36,6 +40,8 @@ def describe_file(file: TableFile, first: TableFile, groups: Sequence[str]) -> I
         parts.append(f"{_rows(skipped.empty_rows)} as empty")
     if skipped.repeated_headers:
         parts.append(f"{_rows(skipped.repeated_headers)} as a copy of the header")
+    if sheets := [*skipped.tables, *skipped.sheets]:
+        parts.append(f"the sheets other than {quoted(str(table.layout.sheet))} ({some(sheets)})")
     known = set(map(normalize_heading, [*(column.name for column in first.table.columns), file.label, *groups]))
     if extra := [column.name for column in table.columns if normalize_heading(column.name) not in known]:
         parts.append(f"the columns that the training table lacks ({some(extra)})")

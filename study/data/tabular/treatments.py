@@ -6,14 +6,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from criteria.tables import Column, normalize_heading
-from study.data.examples import Array
 from study.data.options import ReadOptions
+from study.data.study_lines import either, list_line, quoted
 from study.data.tabular import identifiers
 from study.data.tabular.files import TableFile
 from study.data.tabular.problems import Problems
 from study.data.tabular.text_kinds import text_kind
 
 EMPTY = "it is empty"
+OTHERS = "*"  # under `numeric`: every column that no key lists
 _FEW_CATEGORIES = 12
 
 
@@ -28,7 +29,9 @@ class Treatment(NamedTuple):
 def by_type(file: TableFile, options: ReadOptions, problems: Problems) -> dict[str, Treatment]:
     """Each column but the label, by name, in the file's order. `without_identifiers` completes it."""
     ignored = set(map(normalize_heading, options.ignore))
+    exact = {*options.numeric, *options.categorical} - {*options.ignore}  # `ID` may be ignored beside the feature `id`
     stated = _stated(file, options, problems)
+    others = Treatment("numbers", is_stated=True) if OTHERS in options.numeric and not file.find(OTHERS) else None
     found: dict[str, Treatment] = {}
     for column in file.table.columns:
         name = column.name
@@ -39,20 +42,20 @@ def by_type(file: TableFile, options: ReadOptions, problems: Problems) -> dict[s
             if name in stated and normalize_heading(name) not in ignored:
                 cure = "remove it from categorical and numeric"
                 problems.error(f"{file.path}: column {name!r} is the split_column, and so no feature: {cure}")
-        elif normalize_heading(name) in ignored:
+        elif normalize_heading(name) in ignored and name not in exact:
             found[name] = Treatment("ignored", is_stated=True)
         elif name in found:
             problems.error(f"{file.path}: two columns are headed {name!r}: rename one, or ignore both", ignore=name)
             found[name] = Treatment("refused")
         else:
-            found[name] = _of_column(file, column, stated.get(name), problems)
+            found[name] = _of_column(file, column, stated.get(name, others), problems)
     return found
 
 
 def without_identifiers(
-    file: TableFile, found: dict[str, Treatment], classes: Array | None, problems: Problems
+    file: TableFile, found: dict[str, Treatment], options: ReadOptions, problems: Problems
 ) -> dict[str, Treatment]:
-    """It needs the numbers, and so the file's decimal mark. `classes` has each row's, unless in regression."""
+    """It needs the numbers, and so the file's decimal mark."""
     found = dict(found)
     features = [name for name, treatment in found.items() if treatment.kind in ("numbers", "categories")]
     for name in features:
@@ -63,21 +66,20 @@ def without_identifiers(
         finding = identifiers.by_heading(cells.column, numbers)
         if numbers is not None and not (finding and finding.is_certain):
             finding = identifiers.by_values(numbers) or finding
-            if finding is None and classes is not None:
-                finding = identifiers.by_classes(numbers, classes)
             if finding and len(features) == 1:  # A table's only feature is what its owner wants to learn from.
                 finding = finding._replace(is_certain=False)
         key = "categorical" if numbers is None else "numeric"
         if finding and finding.is_certain:
             found[name] = Treatment("left out", finding.reason)
-            if finding.reason != identifiers.DISTINCT_ID:
-                problems.warn(f"{place} is left out, because {finding.reason}. If it is a feature, list it under {key}")
         elif finding:
             cure = f"If it names or numbers the rows, list it under ignore; if not, under {key}"
             problems.warn(f"{place} is a feature, but {finding.reason}. {cure}", column=name)
-        elif numbers is not None and _has_leading_zeros(cells.column):
-            cure = "If they are codes, list it under categorical; if not, under numeric"
-            problems.warn(f"{place} is read as quantities, but some begin with 0. {cure}", column=name)
+        elif numbers is not None and not options.rerun and _has_leading_zeros(cells.column):
+            lines = {
+                list_line("categorical", [*options.categorical, name]): "they are codes, such as postcodes",
+                list_line("numeric", [*options.numeric, name]): "they are quantities",
+            }
+            problems.error(either(f"{place} holds whole numbers, and some begin with 0", lines))
     if not any(treatment.kind in ("numbers", "categories", "refused") for treatment in found.values()):
         problems.error(f"{file.path} has no column to learn from besides its label, {file.label!r}")
     return found
@@ -93,7 +95,8 @@ def _stated(file: TableFile, options: ReadOptions, problems: Problems) -> dict[s
     }.items():
         for name in wanted:
             if not (columns := file.find(name)):
-                problems.error(file.lacks(name, key))
+                if not (options.rerun or (key, name) == ("numeric", OTHERS)):  # A copy may lack what is ignored.
+                    problems.error(file.lacks(name, key))
             elif (other := listed.setdefault(columns[0].name, key)) != key:
                 problems.error(f"{file.path}: column {name!r} is listed under both {other} and {key}: choose one")
     return {
@@ -121,6 +124,8 @@ def _of_column(file: TableFile, column: Column, stated: Treatment | None, proble
     what = f"{kind}, such as {example!r}" if kind else f"{column.type}, which are dates or times"
     cure = "write plain numbers" if kind == "quantities" else "turn them into numbers, such as years or days,"
     message = f"{place} holds {what}: {cure} in the file, ignore it, or list it under categorical"
+    if kind != "quantities":
+        message += f". To test on the latest rows, write order_by: {quoted(name)}"
     if kind == "quantities" and has_few_values(column):
         problems.error(message, categorical=name)
     else:

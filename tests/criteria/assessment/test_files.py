@@ -171,15 +171,20 @@ def test_an_id_column_is_left_out_wherever_it_is(file):
     [
         (LOSSES.assign(picture=SHUFFLED).to_csv(index=False), "column 'picture' is read as a model"),
         (LOSSES["a"].set_axis(SHUFFLED).to_csv(header=False), "column 'model 1' is read as a model"),
-        (LOSSES.set_axis([0.1, 0.5], axis=1).to_csv(index=False), "row 1 is read as losses"),
-        (LOSSES["a"].rename(None).to_csv(index=False), "row 1 is read as losses"),
-        (LOSSES.round(2).set_axis([2023, 2024], axis=1).to_csv(index=False), "row 1 is read as losses"),
-        ("a;b\n0,5;1.234\n0,25;2.125\n", "row 2, column 'b': '1.234' is read as 1234"),
     ],
 )
-def test_a_reading_that_may_be_wrong_comes_with_a_warning(file, text, doubt):
+def test_a_model_that_may_be_row_numbers_is_named(file, text, doubt):
     with pytest.warns(UserWarning, match=doubt):
         read_losses(file(text))
+
+
+@pytest.mark.parametrize(
+    "table",
+    [LOSSES.set_axis([0.1, 0.5], axis=1), LOSSES["a"].rename(None), LOSSES.round(2).set_axis([2023, 2024], axis=1)],
+)
+def test_headings_that_could_be_losses_are_refused(file, table):
+    with pytest.raises(ValueError, match="row 1 could be headings or losses"):
+        read_losses(file(table.to_csv(index=False)))
 
 
 @pytest.mark.filterwarnings("error")
