@@ -19,7 +19,7 @@ from study.planning.binder import Binder
 _ONLY_FOR = {
     **dict.fromkeys(schema.TABLE_KEYS, ("table",)),
     **dict.fromkeys(schema.IMAGE_KEYS, ("images",)),
-    **dict.fromkeys(("label", "encoding", "split_column", "split_values"), ("table", "images")),
+    **dict.fromkeys(("label", "encoding", "recode", "split_column", "split_values"), ("table", "images")),
     "numeric": ("table", "npz"),
     "channels_last": ("npz",),
     "regression": ("table", "npz"),

@@ -1,7 +1,8 @@
 """Finds the columns that name or number the rows.
 
 In a table that is sorted by its labels, such a column gives every answer away. Where the heading or the values show
-that a column is one, it is left out. Where an ordinary feature could look the same, it is kept, with a warning.
+that a column is one, it is left out. Where an ordinary feature could look the same, it is kept, with a warning,
+and `label_copies` refuses it if it does give the label.
 """
 
 import math
@@ -98,20 +99,6 @@ def by_values(numbers: Array) -> Finding | None:
         return Finding("it counts up from row to row", is_certain=False)
     if distinct >= 0.95 * count:
         return Finding("nearly every row has a whole number of its own", is_certain=False)
-    return None
-
-
-def by_classes(numbers: Array, classes: Array) -> Finding | None:
-    """The row numbers of a table that was sorted by its labels still give them away after it has been resampled."""
-    if len(numbers) != len(classes) or not np.isfinite(numbers).all() or not _are_whole(numbers):
-        return None
-    lowest, highest = np.full(int(classes.max()) + 1, np.inf), np.full(int(classes.max()) + 1, -np.inf)
-    np.minimum.at(lowest, classes, numbers)
-    np.maximum.at(highest, classes, numbers)
-    order = np.argsort(lowest)[: np.isfinite(lowest).sum()]
-    is_apart = len(order) > 1 and np.all(highest[order][:-1] < lowest[order][1:])
-    if is_apart and len(np.unique(numbers)) >= max(_FEWEST_ROWS, 0.1 * len(numbers)):
-        return Finding("each class has its own range of these whole numbers, so they give the label away", False)
     return None
 
 
