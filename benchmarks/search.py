@@ -22,6 +22,7 @@ STUDY = {
     "name": "search",
     "dataset": "digits",
     "model": {"name": "mlp", "hidden": [32]},
+    "threshold": "learned",
     "seeds": 2,
     "epochs": 10,
     "evaluate_every": 10,

@@ -22,8 +22,8 @@ RESNET = Component("resnet34")
 MEAN = Component("mean")
 _TENTHS = [tenth / 10 for tenth in range(10)]
 GRID = [
-    *(Component("cvar", {"beta": t}) for t in _TENTHS),
-    *(Component("dro", {"radius": (1 / (1 - t) - 1) ** 2 / 2}) for t in _TENTHS),
+    *(Component("cvar", {"beta": t, "threshold": "learned"}) for t in _TENTHS),
+    *(Component("dro", {"radius": (1 / (1 - t) - 1) ** 2 / 2, "threshold": "learned"}) for t in _TENTHS),
     *(Component("flooding", {"theta": 0.01 + 1.1 * t}) for t in _TENTHS),
     *(Component("softad", {"theta": t}) for t in (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.25, 0.35, 0.5, 0.75)),
     *(Component("tilted", {"gamma": 2 * t / 0.9}) for t in _TENTHS),

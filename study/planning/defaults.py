@@ -49,10 +49,12 @@ class Defaults:
     def filled(self, point: Point, parts: Mapping[str, BoundComponent], bound: BoundData) -> Point:
         """The point with its data's defaults, or the same point if these are the paper's."""
         data, recipe = _first(bound), point.recipe
-        if not _has_own_defaults(data):
+        if not (_has_own_defaults(data) or _is_pretrained(recipe)):
             return point
         if id(recipe) not in self._recipes:  # the settings of a grid share their recipe
-            keys = _optimizer(recipe)
+            keys = _optimizer(recipe) if _has_own_defaults(data) else {}
+            if _is_pretrained(recipe) and self._examples[data.key].splits[TRAIN].x.dtype == np.uint8:
+                keys["normalize"] = "imagenet"  # which torchvision's weights expect
             if is_table(data):
                 keys |= {} if "model.name" in recipe.layers.values else _model(data)
                 keys |= {} if _looks_up_inputs(parts, data, self._examples[data.key]) else {"normalize": True}
@@ -65,26 +67,26 @@ class Defaults:
 
 def for_the_study(space: SearchSpace, bound: Sequence["Bound"], examples: Mapping[str, Examples]) -> SearchSpace:
     """With the number of epochs and the epoch to select, which all tasks share. It says which defaults were taken."""
-    file, suited = space.file, [each for each in bound if _has_own_defaults(_first(each.data))]
-    if not suited:
-        return space
-    taken: dict[str, Any] = {}
-    if "epochs" not in file.model_fields_set:
-        taken["epochs"] = max(_epochs(each, examples, file.epochs) for each in bound)
-        file = file.model_copy(update=taken)
-    if "epoch" not in file.select.model_fields_set:
-        select = {"epoch": "best"}
-        # On a small table the accuracy is often at its best after three epochs, when the model is hardly trained.
-        if not file.select.model_fields_set & {"metric", "prefer"} and all(map(_loss_breaks_ties, bound)):
-            select["prefer"] = "val_loss"
-        taken |= {f"select.{key}": value for key, value in select.items()}
-        file = file.model_copy(update={"select": file.select.model_copy(update=select)})
+    file, taken = space.file, dict[str, Any]()
+    if any(_has_own_defaults(_first(each.data)) for each in bound):
+        if "epochs" not in file.model_fields_set:
+            taken["epochs"] = max(_epochs(each, examples, file.epochs) for each in bound)
+            file = file.model_copy(update=taken)
+        if "epoch" not in file.select.model_fields_set:
+            select = {"epoch": "best"}
+            # On a small table the accuracy is often at its best after three epochs, when the model is hardly trained.
+            if not file.select.model_fields_set & {"metric", "prefer"} and all(map(_loss_breaks_ties, bound)):
+                select["prefer"] = "val_loss"
+            taken |= {f"select.{key}": value for key, value in select.items()}
+            file = file.model_copy(update={"select": file.select.model_copy(update=select)})
     by_task: dict[str, dict[str, Any]] = {}
-    for each in reversed(suited):
-        by_task[each.point.task] = by_task.get(each.point.task, {}) | _taken(each.point.recipe)
-    for task, keys in reversed(by_task.items()):
+    for each in {id(each.point.recipe): each for each in bound}.values():
+        keys = by_task.setdefault(each.point.task, {})
+        sections = {key.partition(".")[0] for key in keys}  # the first method to leave a section out speaks for all
+        keys |= {key: value for key, value in _taken(each).items() if key.partition(".")[0] not in sections}
+    for task, keys in by_task.items():
         if keys | taken:
-            log.info("%s takes the defaults that suit its data: %s", task, ", ".join(as_lines(keys | taken)))
+            log.info("%s takes these defaults: %s", task, ", ".join(as_lines(keys | taken)))
     return replace(space, file=file)
 
 
@@ -104,6 +106,10 @@ def _first(bound: BoundData) -> Data:
 
 def _has_own_defaults(data: Data) -> bool:
     return is_table(data) or data.regression
+
+
+def _is_pretrained(recipe: recipes.Recipe) -> bool:
+    return isinstance(recipe.model, schema.Classifier) and bool(recipe.model.pretrained)
 
 
 def _model(data: Data) -> dict[str, Any]:
@@ -145,9 +151,11 @@ def _loss_breaks_ties(bound: "Bound") -> bool:
     return not (bound.data.shared.regression or sections & {"loss", "dataset"})
 
 
-def _taken(recipe: recipes.Recipe) -> dict[str, Any]:
+def _taken(bound: "Bound") -> dict[str, Any]:
+    recipe, data = bound.point.recipe, _first(bound.data)
     keys = [key for key in ("normalize", "normalize_labels") if recipe.value(key)]
-    if "model.name" not in recipe.layers.values and isinstance(recipe.model, schema.MODELS["mlp"]):
+    if is_table(data) and "model.name" not in recipe.layers.values:
         keys += ["model.name", "model.hidden"]
-    keys += ["optimizer.name", "optimizer.lr", "batch_size"]
+    if _has_own_defaults(data):
+        keys += ["optimizer.name", "optimizer.lr", "batch_size"]
     return {key: recipe.value(key) for key in keys if key not in recipe.layers.values}

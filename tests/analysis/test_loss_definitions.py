@@ -1,5 +1,7 @@
 """Losses of different definitions are never compared without a word."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,7 +9,7 @@ import pytest
 import search_spaces
 import study
 from study.analysis import loss_definitions
-from study.core.plan import Goal
+from study.core.plan import Goal, Rule
 from study.planning.planner import prepare
 from study.reporting.report import columns
 from study.reporting.report.figures import canvas
@@ -79,18 +81,20 @@ def test_the_report_gives_no_verdict_bold_or_front_across_losses(quarter, monkey
     compiled(tables.glob("*.tex"), tmp_path)
 
 
-def test_selecting_among_losses_is_said_beforehand_and_in_the_note(tmp_path, caplog):
+def test_selecting_among_losses_is_refused_unless_an_earlier_release_stored_that_rule(tmp_path, caplog):
     (tmp_path / "loss.py").write_text(LOSS)
     file = FILE | {"seeds": 1, "loss": f"{tmp_path}/loss.py:scaled", "methods": {"mean": {"loss.by": [1.0, 0.1]}}}
     study.plan(file, tmp_path)
     assert not caplog.text
     for select in ({"metric": "val_loss"}, {"prefer": "val_loss"}):
-        caplog.clear()
-        study.plan(file | {"select": select}, tmp_path)
-        assert f"val_loss selects among different losses ({file['loss']} by=0.1 / {file['loss']} by=1" in caplog.text
-    done = study.load(train(file, tmp_path).location)
-    assert "selects among" in done.select("val_loss").summary["note"][0]
-    assert "different" not in done.select().summary["note"][0]
+        with pytest.raises(study.InputError, match=r"val_loss selects among different losses .* by=0\.1 / .* by=1"):
+            study.plan(file | {"select": select}, tmp_path)
+    store = train(file, tmp_path)
+    with pytest.raises(study.InputError, match=r"selects among different losses .* such as val_acc"):
+        study.load(tmp_path).select("val_loss")
+    assert "different" not in study.load(tmp_path).select().summary["note"][0]
+    store.save_plan(replace(store.plan(), rule=Rule(metric="val_loss")))
+    assert "selects among" in study.load(tmp_path).select().summary["note"][0]
 
 
 @pytest.mark.parametrize(
@@ -112,6 +116,7 @@ def test_standard_units_and_parameters_count(tmp_path):
     np.savez(tmp_path / "d.npz", x=np.eye(40), y=np.arange(40.0))
     methods = {"mean": {"normalize_labels": [False, True], "loss": "huber", "loss.delta": [1.0, 3.0]}}
     file = FILE | {"dataset": {"path": str(tmp_path / "d.npz"), "regression": True}, "methods": methods}
+    file["select"] = {"metric": "val_rmse"}
     names = set(loss_definitions.by_trial(prepare(search_spaces.load(file)).plan, "test").values())
     assert names == {f"huber delta={d}{units}" for d in (1.0, 3.0) for units in ("", " normalize_labels=true")}
 

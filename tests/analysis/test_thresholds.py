@@ -29,7 +29,8 @@ def prices(folder, scale):
     x = random.normal(size=(300, 4))
     np.savez(folder / "prices.npz", x=x, y=scale * (x[:, 0] + random.normal(size=300)))
     data = {"path": str(folder / "prices.npz"), "regression": True}
-    steps = {"optimizer": {"lr": 0.003}, "batch_size": 32, "epochs": 12, "evaluate_every": 3}
+    steps = {"optimizer": {"name": "sgd", "lr": 0.003}, "batch_size": 32, "epochs": 12, "evaluate_every": 3}
+    steps |= {"threshold": "learned", "normalize_labels": False, "select": {"epoch": "last"}}
     return {"name": "prices", "dataset": data, "model": "linear", "seeds": 2, "methods": METHODS} | steps
 
 
@@ -47,8 +48,12 @@ def warned(done, words="never reached", **rule):
 
 @pytest.mark.parametrize(
     "criterion",
-    [criteria.create("cvar", beta=beta) for beta in (0.1, 0.75, 0.999)]
-    + [criteria.create("dro", radius=r, order=c) for r in (0.01, 0.5, 30, 1e4) for c in (1.5, 2, 3)],
+    [criteria.create("cvar", beta=beta, threshold="learned") for beta in (0.1, 0.75, 0.999)]
+    + [
+        criteria.create("dro", radius=r, order=c, threshold="learned")
+        for r in (0.01, 0.5, 30, 1e4)
+        for c in (1.5, 2, 3)
+    ],
     ids=repr,
 )
 @pytest.mark.parametrize("size", [1, 3, 401])
@@ -64,12 +69,12 @@ def test_the_target_minimises_the_objective(criterion, size):
     assert objective(criterion.best_threshold(losses)) == pytest.approx(least, rel=2e-3)
 
 
-def test_the_note_has_the_threshold_its_quantile_and_the_cures(large):
+def test_the_note_has_the_threshold_its_quantile_and_the_cure(large):
     done = study.load(large)
     notes = warned(done)
     assert list(notes) == list(warned(done, epoch=6)) == ["cvar", "dro", "cubic"]
     assert "never reached its quantile in 2 of 2 trials (beta=0.8, seed " in notes["cvar"]
-    assert all(cure in notes["cvar"] for cure in ("threshold: exact", "normalize_labels", "optimizer.lr"))
+    assert "threshold: exact" in notes["cvar"]
     row = done.trials(method="cvar", seed=int(notes["cvar"].split("seed ")[1].split(":")[0])).iloc[-1]
     assert f": {row['learned_theta']:.3g} at epoch 12" in notes["cvar"]
     # Squared errors of normal noise: their 0.8-quantile is 1.64 times their mean.
@@ -79,17 +84,19 @@ def test_the_note_has_the_threshold_its_quantile_and_the_cures(large):
 
 
 def test_in_small_units_it_arrives_and_nothing_is_said(tmp_path):
-    done = study.load(train(prices(tmp_path, 0.3) | {"optimizer": {"lr": 0.01}}, tmp_path / "store").location)
+    done = study.load(
+        train(prices(tmp_path, 0.3) | {"optimizer": {"name": "sgd", "lr": 0.01}}, tmp_path / "store").location
+    )
     assert not warned(done, "threshold")
 
 
 def test_the_papers_recipe_on_digits_raises_no_alarm(tmp_path):
     methods = {"cvar": {"beta": [0.1, 0.9]}, "dro": {"radius": [0.006, 40.5]}}
     file = {"name": "d", "dataset": "digits", "model": {"hidden": 128}, "seeds": 1, "epochs": 20, "methods": methods}
-    assert not warned(study.load(train(file, tmp_path).location), "threshold")
+    assert not warned(study.load(train(file | {"threshold": "learned"}, tmp_path).location), "threshold")
 
 
-def test_each_way_to_miss_has_its_own_words_and_cure(tmp_path):
+def test_each_way_to_miss_has_its_own_words(tmp_path):
     (tmp_path / "tiny.py").write_text(
         "import torch\ndef loss(o, y): return torch.nn.functional.cross_entropy(o, y, reduction='none') / 1000"
     )
@@ -99,10 +106,10 @@ def test_each_way_to_miss_has_its_own_words_and_cure(tmp_path):
         "above": {"criterion": "cvar", "beta": 0.995, "loss": f"{tmp_path}/tiny.py:loss"},
     }
     file = {"name": "d", "dataset": "digits", "model": {"hidden": 128}, "seeds": 1, "epochs": 6, "methods": methods}
-    done = study.load(train(file, tmp_path / "store").location)
+    done = study.load(train(file | {"threshold": "learned"}, tmp_path / "store").location)
     notes = warned(done, "threshold")
     assert list(notes) == ["unstable", "above"]
-    assert notes["unstable"].endswith("use a smaller optimizer.lr, as the losses grew in training")
+    assert "never reached its quantile" in notes["unstable"]
     assert "overshot and stayed far above its quantile" in notes["above"]
     assert list(warned(done, "had not yet reached", epoch=2)) == ["late"]
 

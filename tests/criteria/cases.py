@@ -31,13 +31,13 @@ def kl_conjugate(u):
 
 SETTINGS = [
     ("mean", {}),
-    *[("cvar", {"beta": beta}) for beta in (0.3, 0.999)],
+    *[("cvar", {"beta": beta, "threshold": "learned"}) for beta in (0.3, 0.999)],
     *[("cvar", {"beta": 0.7, "threshold": mode}) for mode in ("exact", "frozen")],
     *[("dro", {"radius": radius, "threshold": "exact"}) for radius in (1e-18, 0.05, 0.5, 40.5)],
     *[("dro", {"radius": 0.2, "order": order, "threshold": "exact"}) for order in (1.01, 1.5, 3, 12)],
     ("dro", {"radius": 1e-14, "order": 3, "threshold": "exact"}),
-    ("dro", {"radius": 0.3}),
-    ("dro", {"radius": 0.3, "order": 1.01}),
+    ("dro", {"radius": 0.3, "threshold": "learned"}),
+    ("dro", {"radius": 0.3, "order": 1.01, "threshold": "learned"}),
     ("dro", {"radius": 0.3, "order": 4, "threshold": "frozen"}),
     *[("tilted", {"gamma": gamma}) for gamma in (-3, -1e-7, 1e-12, 0.5, 2)],
     ("flooding", {"theta": 0.4}),

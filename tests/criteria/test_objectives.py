@@ -74,7 +74,7 @@ def test_the_mean_in_disguise_is_the_mean_bit_for_bit(name, parameters):
 
 @each(THRESHOLDED)
 def test_a_learned_threshold_starts_at_zero_and_descends_to_the_value(name, parameters):
-    criterion = criteria.create(name, **parameters).double()
+    criterion = criteria.create(name, threshold="learned", **parameters).double()
     assert {key: tensor.tolist() for key, tensor in criterion.state_dict().items()} == {"theta": 0}
     optimizer = torch.optim.SGD(criterion.parameters(), lr=0)
     for step in range(200):

@@ -59,7 +59,7 @@ def test_dro_of_negative_losses_is_not_clipped_at_zero():
 
 @pytest.mark.parametrize("order", [2, 1.01, 3])
 def test_dro_lowers_a_threshold_that_no_loss_exceeds(order):
-    criterion = criteria.create("dro", radius=0.5, order=order)
+    criterion = criteria.create("dro", radius=0.5, order=order, threshold="learned")
     criterion.theta.data.fill_(10)
     assert objective_and_gradient(criterion, [1.0, 10.0, 3.0]) == (10, [0, 0, 0])
     assert criterion.theta.grad == 1
@@ -72,7 +72,7 @@ def test_a_ball_that_reaches_the_maximum_still_trains(name, parameters):
 
 
 def test_dro_of_an_order_near_one_does_not_overflow():
-    criterion = criteria.create("dro", radius=0.5, order=1.01)
+    criterion = criteria.create("dro", radius=0.5, order=1.01, threshold="learned")
     assert criterion(torch.tensor([45.0, 1.0])).item() == pytest.approx(criterion(doubles([45, 1])).item())
 
 

@@ -18,11 +18,11 @@ SGD = {"lr": 0.1, "momentum": 0.9}
 ADAM = {"lr": 0.001, "beta1": 0.9, "beta2": 0.999, "eps": 1e-8}
 METHODS = [
     Component("mean"),
-    Component("cvar", {"beta": 0.5}),
+    Component("cvar", {"beta": 0.5, "threshold": "learned"}),
     Component("cvar", {"beta": 0.5, "threshold": "exact"}),
     Component("cvar", {"beta": 0.5, "threshold": "frozen"}),
-    Component("dro", {"radius": 0.5}),
-    Component("dro", {"radius": 0.5, "order": 3}),
+    Component("dro", {"radius": 0.5, "threshold": "learned"}),
+    Component("dro", {"radius": 0.5, "order": 3, "threshold": "learned"}),
     Component("flooding", {"theta": 1.5}),
     Component("softad", {"theta": 1.0, "sigma": 0.5}),
     Component("tilted", {"gamma": 0.5}),

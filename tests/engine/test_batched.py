@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 
+import criteria
 from benchmarks.engine import workloads
 from benchmarks.engine.operations import Operations
 from study.core.metrics import on_request
@@ -12,7 +13,7 @@ from study.core.plan import Goal
 from study.core.specification import Component
 from study.data.examples import Split
 from study.data.resident import Resident
-from study.engine.cohorts import checks
+from study.engine.cohorts import checks, slopes
 from study.engine.cohorts.batched import BatchedStack
 from study.engine.cohorts.cohort import Cohort
 from study.engine.training import Training
@@ -66,9 +67,26 @@ def test_a_step_of_the_papers_fifty_mlps_is_at_most_seventy_operations():
     assert 40 < counted.total <= 70
 
 
+@pytest.mark.parametrize("size", [2, 7, 200])
+def test_the_slopes_of_exact_thresholds_are_autograds(size):
+    generator = torch.Generator().manual_seed(size)
+    grids = {"cvar": ("beta", (0.05, 0.5, 0.83, 0.999)), "dro": ("radius", (1e-4, 0.3, 40.5, 1e4))}
+    for name, (parameter, values) in grids.items():
+        members = [criteria.create(name, **{parameter: value}) for value in values]
+        losses = (1e3 + 300 * torch.empty(4, size).exponential_(generator=generator)).requires_grad_()
+        sum(member(row) for member, row in zip(members, losses, strict=True)).backward()
+        found = slopes.batched(members, CPU)[0](losses.detach(), {})
+        torch.testing.assert_close(found, losses.grad * size, rtol=1e-4, atol=1e-4)
+        assert slopes.batched(members, CPU)[0](torch.ones(4, size), {}).mean(1).tolist() == pytest.approx([1] * 4, 1e-4)
+
+
 def test_members_of_any_family_and_optimizer_train_as_plain_loops(digits):
     adam, decay = ADAM | {"weight_decay": 0.1}, SGD | {"lr": 0.05, "weight_decay": 0.1}
-    others = [Component("cvar", {"beta": 0.8}), Component("dro", {"radius": 2}), Component("softad", {"theta": 0.2})]
+    others = [
+        Component("cvar", {"beta": 0.8, "threshold": "learned"}),
+        Component("dro", {"radius": 2, "threshold": "learned"}),
+    ]
+    others += [Component("cvar", {"beta": 0.83}), Component("dro", {"radius": 2}), Component("softad", {"theta": 0.2})]
     others += [Component("flooding", {"theta": 5}), Component("tilted", {"gamma": -1})]
     cases = [(each, ("sgd", SGD), {}) for each in (*METHODS, *others)]
     cases += [(each, ("sgd", decay), decay) for each in (*others, METHODS[2])]

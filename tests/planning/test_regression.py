@@ -19,7 +19,10 @@ from tests.stored import results
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(120, 3)).astype(np.float32)
-Y = np.c_[500 + 80 * X[:, 0] + 20 * RANDOM.normal(size=120), 1e-3 * X[:, 1], np.full(120, 0.1)].astype(np.float32)
+NOISE = np.random.default_rng(1).normal(size=120)
+Y = np.c_[500 + 80 * X[:, 0] + 20 * RANDOM.normal(size=120), 1e-3 * (X[:, 1] + NOISE), np.full(120, 0.1)].astype(
+    np.float32
+)
 CPU = torch.device("cpu")
 
 
@@ -27,7 +30,14 @@ CPU = torch.device("cpu")
 def file(tmp_path):
     def make(y=Y, **keys):
         np.savez(path := tmp_path / "data.npz", x_train=X[:100], y_train=y[:100], x_test=X[100:], y_test=y[100:])
-        fixed = {"name": "s", "model": {"hidden": 16}, "seeds": [1], "epochs": 4, "methods": {"mean": {}}}
+        fixed = {
+            "name": "s",
+            "model": {"name": "mlp", "hidden": 16},
+            "seeds": [1],
+            "epochs": 4,
+            "methods": {"mean": {}},
+        }
+        fixed |= {"normalize": False, "normalize_labels": False, "select": {"epoch": "last"}}
         return fixed | {"dataset": {"path": str(path), "regression": True}} | keys
 
     return make
@@ -82,24 +92,20 @@ def test_a_stack_standardises_labels_as_the_plain_step_does(file):
     assert losses[1] == pytest.approx(losses[0], rel=1e-4)
 
 
-def test_normalize_labels_is_refused_for_classes_and_is_no_change_at_its_default(file):
+def test_normalize_labels_is_refused_for_classes():
     with pytest.raises(study.InputError, match="normalize_labels: these labels are classes"):
         study.plan({"dataset": "digits", "normalize_labels": True})
-    unsaid, false, true = (
-        prepare(search_spaces.load(file(**keys))).plan.trials[0]
-        for keys in ({}, {"normalize_labels": False}, {"normalize_labels": True})
-    )
-    assert unsaid == false and true.training != false.training
 
 
 def test_a_study_that_would_diverge_trains_once_the_advice_is_pasted(file, tmp_path, command):
     methods = {"mean": {}, "cvar": {"beta": [0.5, 0.9]}, "tilted": {"gamma": [0.5, 2]}}
-    written = file(Y[:, 0], model={"hidden": 200}, optimizer={"momentum": 0.8}, methods=methods, epochs=40, seeds=2)
+    written = file(Y[:, 0], optimizer={"momentum": 0.8, "lr": 1}, methods=methods, epochs=40, seeds=2)
+    written |= {"model": {"name": "mlp", "hidden": 200}, "normalize_labels": True}
     (tmp_path / "s.yaml").write_text(yaml.safe_dump(written, sort_keys=False))
     state = torch.get_rng_state()
     [text] = advice(written)
     assert torch.equal(torch.get_rng_state(), state) and text in command("plan", tmp_path / "s.yaml").err
-    assert pasted(text)["normalize_labels"] and pasted(text)["optimizer"]["momentum"] == 0.8
+    assert pasted(text)["optimizer"]["momentum"] == 0.8
     assert advice(written, missing=False) == advice(written | pasted(text)) == []
     for keys, status in ({}, "diverged"), (pasted(text), "complete"):
         train(written | keys | {"evaluate_every": 40}, tmp_path / status)
@@ -107,7 +113,7 @@ def test_a_study_that_would_diverge_trains_once_the_advice_is_pasted(file, tmp_p
 
 
 def test_advice_goes_to_the_task_or_the_method_that_needs_it(file):
-    scaled = {"normalize": True, "normalize_labels": True, "model": "linear", "epochs": 20}
+    scaled = {"normalize": True, "normalize_labels": True, "model": "linear", "epochs": 20, "optimizer": "sgd"}
     [text] = advice(file(**scaled, tasks=[{"name": "calm"}, {"name": "wild", "optimizer.lr": 50}]))
     assert "in the task wild" in text and list(pasted(text)) == ["optimizer.lr"]
     [text] = advice(file(**scaled, methods={"mean": {"optimizer.lr": [0.01, 50, 0.1]}, "tilted": {"gamma": 0.1}}))
@@ -117,7 +123,7 @@ def test_advice_goes_to_the_task_or_the_method_that_needs_it(file):
 
 def test_a_search_that_runs_out_of_time_promises_nothing(file, monkeypatch):
     monkeypatch.setattr(divergence, "_SECONDS_TO_CURE", 0)
-    [text] = advice(file(model={"hidden": 200}, epochs=40))
+    [text] = advice(file(model={"hidden": 200}, optimizer="sgd", epochs=40))
     assert "No cure was found" in text
 
 

@@ -3,23 +3,22 @@
 #   study plan study.yaml    says what would be trained
 #   study run study.yaml     trains what is missing, and prints the selection
 #
-# Paths are relative to this file. What is left out takes the value of Holland (2024).
+# Paths are relative to this file. What is left out takes a default that suits the data.
 name: mine
 
 dataset: digits
 # dataset: {path: ./mine.csv, label: species}                  # or .parquet, .npz, or a folder of images
 # dataset: {path: ./mine.csv, label: price, regression: true}
 # dataset: {name: fashion_mnist, subset: 3000, label_noise: 0.2}
-normalize: true                       # each feature or channel to mean 0 and deviation 1
 
-model: {name: mlp, hidden: [128]}
+# model: {name: mlp, hidden: [128]}
 # model: {name: ./mine.py:network, width: 64}
 # loss: {name: ./mine.py:focal, gamma: 2}
 
 seeds: 3                              # a count or a list. Raise it later, and only the new seeds train
-epochs: 20
-batch_size: 200
-optimizer: {name: sgd, lr: 0.1, momentum: 0.9}
+epochs: 20                            # for a first look. Remove this line, and the trials go on to the default
+# batch_size: 200
+# optimizer: {name: adam, lr: 0.001}
 
 methods:                              # a list or a generator is an axis of the grid. See: study criteria list
   mean: {}
@@ -29,4 +28,4 @@ methods:                              # a list or a generator is an axis of the 
 
 # risks: {cvar90: {criterion: cvar, beta: 0.9}}                # measured on every split, whatever is trained on
 # metrics: [balanced_acc, worst_class_acc, calibration_error]
-select: {epoch: last, per: seed}      # by val_acc, or in regression val_loss, unless you add a metric
+# select: {metric: val_loss, epoch: best, per: mean}

@@ -32,9 +32,10 @@ def family(criterion: Criterion) -> str | None:
     """None for a criterion that needs autograd. So does a user's subclass, which may have changed the formula."""
     if criterion.is_mean and type(criterion).__module__.startswith("criteria.families."):
         return "mean"
-    if getattr(criterion, "threshold", "learned") != "learned" or getattr(criterion, "order", 2) != 2:
+    name, threshold = (_FAMILIES | _OF_GROUPS).get(type(criterion)), getattr(criterion, "threshold", None)
+    if name is None or threshold == "frozen" or getattr(criterion, "order", 2) != 2:
         return None
-    return (_FAMILIES | _OF_GROUPS).get(type(criterion))
+    return f"exact {name}" if threshold == "exact" else name
 
 
 def batched(criteria: Sequence[Any], device: torch.device) -> tuple[Slopes, Learned]:
@@ -50,6 +51,10 @@ def batched(criteria: Sequence[Any], device: torch.device) -> tuple[Slopes, Lear
             if name == "cvar":
                 return partial(_cvar, theta, column(lambda c: 1 / (1 - c.beta))), [(theta, own)]
             return partial(_dro, theta, column(lambda c: math.sqrt(1 + 2 * c.radius))), [(theta, own)]
+        case "exact cvar":
+            return partial(_exact_cvar, column(lambda c: 1 - c.beta)), []
+        case "exact dro":
+            return partial(_exact_dro, column(lambda c: c.radius).double()), []
         case "flooding":
             return partial(_flooding, column(lambda c: c.theta)), []
         case "softad":
@@ -72,6 +77,30 @@ def _dro(theta: Tensor, factor: Tensor, losses: Tensor, _: Extras) -> Tensor:
     excess = (losses - theta.unsqueeze(1)).relu_()
     length = torch.linalg.vector_norm(excess, dim=1, keepdim=True).clamp_(min=torch.finfo(losses.dtype).tiny)
     return _with_threshold(theta, excess.div_(length).mul_(factor).mul_(math.sqrt(losses.shape[1])))
+
+
+def _exact_cvar(tail: Tensor, losses: Tensor, _: Extras) -> Tensor:
+    """The worst losses count in full, and the one on the boundary of the tail in part."""
+    ranks = torch.arange(losses.shape[1], device=losses.device)
+    ranked = (tail * losses.shape[1] - ranks).clamp_(0, 1).div_(tail)
+    return torch.empty_like(losses).scatter_(1, losses.argsort(1, descending=True), ranked)
+
+
+def _exact_dro(radius: Tensor, losses: Tensor, _: Extras) -> Tensor:
+    """On the k worst losses, with mean m and variance v, the worst weights are (1 + (L − m)√(slack / v)) / k.
+
+    The right k is the largest at which none of them is negative.
+    """
+    ranked = losses.double().sort(1, descending=True).values
+    size, centred = losses.shape[1], ranked - ranked[:, :1]
+    counts = torch.arange(1, size + 1, device=losses.device)
+    means = centred.cumsum(1) / counts
+    variances = (centred.square().cumsum(1) / counts - means.square()).relu_()
+    slacks = (counts * (1 + 2 * radius) / size - 1).relu_()
+    last = ((means - centred).square() * slacks <= variances).sum(1, keepdim=True).sub_(1).clamp_(min=0)
+    tilt = (slacks / variances).gather(1, last).sqrt_().nan_to_num_(0, 0)  # 0 if only the maxima are left
+    weights = 1 + (losses - ranked[:, :1] - means.gather(1, last)) * tilt
+    return (weights * (losses >= ranked.gather(1, last)) * size / (last + 1)).to(losses.dtype)
 
 
 def _flooding(theta: Tensor, losses: Tensor, _: Extras) -> Tensor:

@@ -53,7 +53,7 @@ def table(command):
 def test_list_has_every_criterion_with_its_parameters():
     rows = table("list").set_index("name")
     assert list(rows.index) == criteria.names()
-    assert rows.loc["cvar", "parameters"] == "beta, threshold=learned"
+    assert rows.loc["cvar", "parameters"] == "beta, threshold=exact"
     assert rows["description"].str.len().min() > 10
 
 
