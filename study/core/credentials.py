@@ -146,9 +146,7 @@ def redacted_file(text: str) -> str:
     comments = [found[1] for found in re.finditer(r"#.*?(\w+://.*)", text) if not is_ambiguous(found[1])]
     text = _by_form(_by_value(text, [*_remembered, *(secret for each in comments for secret in _secrets(each))]))
     text = _ISSUED.sub(BLANK, _ASSIGNED.sub(rf'\1"{BLANK}"', text))
-    return re.sub(
-        r"(?<=[:,-] |.\[)\*\*\*(?=[,}\]]| *(?:#|$))", f'"{BLANK}"', text, flags=re.M
-    )  # or YAML reads an alias
+    return re.sub(r"(?<=[ \[])\*\*\*(?=[,}\]]| *(?:#|$))", f'"{BLANK}"', text, flags=re.M)  # or YAML reads an alias
 
 
 def redacted_values(data: Any) -> Any:

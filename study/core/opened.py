@@ -32,9 +32,11 @@ _OURS = [Path(__file__).parents[2] / package for package in installed.OURS]
 _NO_FILES = re.compile(rf"^{importer.READS}\b.*= *(\[ *\]|\( *\))", re.MULTILINE)
 
 # Each by the plugin's package.
-_read: defaultdict[str, dict[Path, int]] = defaultdict(dict)  # with the time of each file's last change
+_read: defaultdict[str, set[Path]] = defaultdict(set)
 _written: defaultdict[str, set[Path]] = defaultdict(set)
 _counted: dict[str, dict[Path, str]] = {}  # in a worker, the files that it may read, with their hashes
+
+_times: dict[Path, int] = {}  # when each file was last changed before a plugin first read it
 
 
 @functools.cache
@@ -46,7 +48,9 @@ def watch() -> None:
 def start_anew() -> None:
     """Plugins that have read a file in this process are run again, since they may hold what it said then."""
     watch()
-    changed = {str(file) for files in _read.values() for file, time in files.items() if _time(file) != time}
+    changed = {str(file) for file, time in _times.items() if _time(file) != time}
+    for name in changed:
+        del _times[Path(name)]
     for name, module in list(sys.modules.items()) if changed else ():
         if getattr(module, "__dict__", {}).get("__file__") in changed:
             del sys.modules[name]
@@ -57,7 +61,7 @@ def start_anew() -> None:
 
 
 def note(code: Code, path: str, file: Path) -> None:
-    _read[importer.package_name(code, path)].setdefault(file, _time(file))
+    _read[importer.package_name(code, path)].add(file)
 
 
 def files(code: Code, path: str) -> dict[Path, bool]:
@@ -116,7 +120,8 @@ def _notice(event: str, arguments: tuple[Any, ...]) -> None:
     if event == "open" and arguments[2] & (os.O_WRONLY | os.O_CREAT):
         _written[package].add(Path(name))
     elif package not in _counted:
-        _read[package].setdefault(file, _time(file))
+        _read[package].add(file)
+        _times.setdefault(file, _time(file))
     # A library may import a module here that it had imported already where the study was planned.
     elif file not in _written[package] and not any(each.f_code.co_name == "_find_and_load" for each in frames[:depth]):
         _refuse_uncounted(file, _counted[package], frames[depth].f_code.co_filename)

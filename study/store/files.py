@@ -8,13 +8,13 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from pathlib import Path
-from typing import Any, TypeVar
+from pathlib import Path, PurePosixPath
+from typing import Any, Self, TypeVar
 
 from pyarrow import ArrowException, fs
 
 from study.core import environment
-from study.core.credentials import holds_password, one_line, remember
+from study.core.credentials import encoded, holds_password, one_line, remember
 from study.core.errors import DiskFull, InputError, StoreError
 
 Stamp = tuple[int | None, int]  # time and size, which change when a file is rewritten
@@ -26,6 +26,20 @@ _READS = 5
 _ATOMIC = ("s3", "gcs")  # where an object appears whole or not at all. On Azure and HDFS a reader may find a part
 _opening = threading.Lock()
 DAMAGED = (ValueError, KeyError, TypeError, AttributeError)  # what reading JSON of the wrong shape raises
+
+
+class Linked(InputError, StoreError):
+    """A store may be someone else's, and a link in it may lead to any file of this user's."""
+
+    @classmethod
+    def at(cls, link: Path, cure: str = "put what it points to in its place, or remove it") -> Self:
+        return cls(f"{link} is a symbolic link, and nothing is written or deleted through one: {cure}")
+
+
+def link_on_the_way(root: Path, name: str) -> Path | None:
+    """The first symbolic link from below `root` down to `name` itself."""
+    parts = PurePosixPath(name).parts
+    return next(filter(os.path.islink, (root.joinpath(*parts[: end + 1]) for end in range(len(parts)))), None)
 
 
 class Files:
@@ -74,6 +88,7 @@ class Files:
                 f"a study cannot be written to {self.location}, because on {self.location.partition(':')[0]}:// a "
                 "reader may find a file half written: use a folder or s3://, and copy any stored study there"
             )
+        self.refuse_link(name.rpartition("/")[0])  # a link in place of the file itself is only replaced
         put = self._put if self.folder is None else self._replace
         self._do("write", name, lambda path: put(path, content))
 
@@ -81,7 +96,12 @@ class Files:
         self.write(name, json.dumps(value, allow_nan=False, separators=(",", ":")).encode())
 
     def delete(self, name: str) -> None:
+        self.refuse_link(name.rpartition("/")[0])
         self._do("delete", name, self._remove)
+
+    def refuse_link(self, name: str) -> None:
+        if self.folder is not None and (link := link_on_the_way(self.folder, name)):
+            raise Linked.at(link)
 
     def listing(self, folder: str, subfolders: Callable[[str], object] | None = None) -> dict[str, Stamp]:
         """The files in a folder, and in those of its `subfolders` that are wanted, sorted by their relative names."""
@@ -182,6 +202,11 @@ def _on_disk(path: str, subfolders: Callable[[str], object] | None) -> Iterator[
 
 def _open(uri: str) -> tuple[Any, str]:
     if uri.startswith("s3://"):
+        for variable in ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"):
+            try:
+                encoded(os.environ.get(variable, ""))
+            except ValueError as error:
+                raise ValueError(f"{variable} was not used, as {error}") from None
         uri += f"{'&' if '?' in uri else '?'}allow_delayed_open=true"  # writes a small file in one request, not three
     with _opening:
         # Even with a key, Amazon's library asks a cloud metadata address as it makes its client.

@@ -87,6 +87,8 @@ class Lease:
         self.release()
 
     def acquire(self) -> None:
+        for folder in ("plans", "trainings") if self._role == DRIVER else ():  # at once, and not after an hour's work
+            self._store.files.refuse_link(folder)
         _ours.add(self.token)
         try:
             self._take()

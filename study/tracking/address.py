@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import importlib.util
+import itertools
 import os
 import re
 from pathlib import Path
@@ -9,8 +10,9 @@ from urllib.parse import quote, unquote
 
 from study.core.credentials import encoded, redacted, remember
 from study.core.errors import InputError
+from study.store.files import Linked
 from study.store.store import Store
-from study.tracking import services
+from study.tracking import layout, services
 
 _SQLITE = "sqlite:///"
 _DATABASES = ("postgresql", "mysql", "mssql")
@@ -49,15 +51,30 @@ def own_database(store: Store) -> Path | None:
 
 def of_store(store: Store, given: str | None = None) -> str:
     """The address that was given, or else the database in the store's folder."""
+    path = own_database(store)
     if given is not None:
-        return checked(given)
-    if (path := own_database(store)) is None:
+        uri = checked(given)
+    elif path is None:
         raise InputError(f"{store.location} cannot hold MLflow's database: say where MLflow is with --tracking-uri")
-    return of_file(path)
+    else:
+        uri = of_file(path)
+    if path is not None and (uri == of_file(path) or is_database_server(uri)):
+        _refuse_links(path)
+    return uri
+
+
+def _refuse_links(database: Path) -> None:
+    """MLflow and SQLite would write through them. The artifacts of a database server are here too."""
+    if database.is_symlink():
+        raise Linked.at(database, f"remove it, or add --tracking-uri {of_file(Path(os.path.realpath(database)))}")
+    artifacts = database.with_name(layout.ARTIFACTS)
+    for path in itertools.chain(database.parent.glob(f"{database.name}?*"), [artifacts], artifacts.rglob("*")):
+        if path.is_symlink():
+            raise Linked.at(path)
 
 
 def is_elsewhere(store: Store, uri: str) -> bool:
-    return own_database(store) is None or uri != of_store(store)
+    return (path := own_database(store)) is None or uri != of_file(path)
 
 
 def is_own(store: Store, uri: str) -> bool:
@@ -99,6 +116,11 @@ def checked(uri: str) -> str:
         raise InputError(f"--tracking-uri is no address of MLflow: write {forms}, or install the plugin for its kind")
     with_driver(uri)
     return uri if scheme == "databricks" else remember(unambiguous)
+
+
+def registry(uri: str) -> str:
+    """Where models are registered. Left to itself, MLflow would take `MLFLOW_REGISTRY_URI` for that."""
+    return uri.replace("databricks", "databricks-uc", 1) if services.scheme(uri) == "databricks" else uri
 
 
 def with_driver(uri: str) -> str:

@@ -30,7 +30,7 @@ __all__ = ["Metric", "MlflowClient", "MlflowException", "Param", "Run", "RunTag"
 def connect(uri: str, create: bool = False) -> MlflowClient:
     """`create` is for writing. A database that exists keeps its schema."""
     if not address.is_database(uri):
-        return cast(MlflowClient, retries.PatientClient(MlflowClient(uri)))
+        return cast(MlflowClient, retries.PatientClient(MlflowClient(uri, address.registry(uri))))
     path = address.database_file(uri)
     if path and create:
         database.make_writable(path, is_own=False)

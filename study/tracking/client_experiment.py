@@ -6,18 +6,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from study.store.store import Store
-from study.tracking import client, layout
+from study.tracking import client, destination, layout
 from study.tracking.client import Metric, MlflowException, Param, Run, RunTag, retries
 from study.tracking.experiment import FoundRun, Point
 
 
 class ClientExperiment:
     def __init__(self, store: Store, uri: str, name: str) -> None:
+        self._store, self._uri, self._name = store, uri, name
         self._client = client.connect(uri, create=True)
         self.id: str = client.experiment(self._client, uri, name, create=True, store=store).experiment_id
 
     def runs(self) -> list[FoundRun]:
-        return [_found(run) for run in client.all_runs(self._client, self.id, deleted=True)]
+        found = [_found(run) for run in client.all_runs(self._client, self.id, deleted=True)]
+        destination.refuse_another_study(self._store, self._uri, self._name, found)
+        return found
 
     def tags(self, run_id: str) -> dict[str, str]:
         return _found(self._client.get_run(run_id)).tags

@@ -22,21 +22,25 @@ from study.tracking.guard import settings
 
 _JOURNALS = ("-journal", "-wal", "-shm")  # SQLite would apply an old file's journal to the new one
 _LOCK_SECONDS = 30.0
-_OTHER_SCHEMA = "its tables are incomplete, or of a newer version of MLflow"
+_OTHER_SCHEMA = "its tables are incomplete"
 _NOT_ITS_OWN = "It is not this study's alone, so it stays: move it away, or give another --tracking-uri"
 log = logging.getLogger(__name__)
 
 
 class OtherVersion(StudyError):
-    """A database that is not the study's own cannot be written to without migrating it."""
+    """A database of a newer MLflow, or an older one that is not the study's own, cannot take any runs as it is."""
 
     def __init__(self, uri: str) -> None:
-        version = importlib.metadata.version("mlflow")
+        from study.tracking import schema
+
+        place, version = address.database_file(uri) or uri, importlib.metadata.version("mlflow")
         super().__init__(
-            f"{address.database_file(uri) or uri} has tables that are not those of this MLflow ({version}). It is "
-            "not this study's alone, so it was left as it is. Give the address of the MLflow server that uses it "
-            "(--tracking-uri http://HOST:PORT). Or its owner can run 'mlflow db upgrade', after which older servers "
-            "cannot use it"
+            f"{place} was written by a newer MLflow than this one ({version}), and was left as it is: upgrade MLflow "
+            "(pip install --upgrade mlflow), or give another --tracking-uri"
+            if schema.is_newer(uri)
+            else f"{place} has tables that are not those of this MLflow ({version}). It is not this study's alone, so "
+            "it was left as it is. Give the address of the MLflow server that uses it (--tracking-uri "
+            "http://HOST:PORT). Or its owner can run 'mlflow db upgrade', after which older servers cannot use it"
         )
 
 
@@ -59,7 +63,7 @@ def make_writable(path: Path, is_own: bool) -> None:
         if is_missing(path):
             _make(path, None)
         elif (damage := _damage(path)) or not _is_current(path):
-            if not is_own or _has_other_work(path):
+            if not is_own or _has_other_work(path) or (not damage and _is_newer(path)):
                 if damage:
                     raise StudyError(f"{path} cannot be used ({damage}). {_NOT_ITS_OWN}")
                 raise OtherVersion(address.of_file(path))
@@ -112,6 +116,12 @@ def _is_current(path: Path) -> bool:
     from study.tracking import schema
 
     return schema.is_current(address.of_file(path))
+
+
+def _is_newer(path: Path) -> bool:
+    from study.tracking import schema
+
+    return schema.is_newer(address.of_file(path))
 
 
 def _version(path: Path) -> set[tuple[str]]:

@@ -2,12 +2,15 @@
 
 import logging
 import os
+import shlex
+from collections.abc import Iterable
 
 from study.core.credentials import redacted
 from study.core.errors import InputError
 from study.core.specification import digest
 from study.store.store import Store
-from study.tracking import address, services
+from study.tracking import address, layout, services
+from study.tracking.experiment import FoundRun
 
 _NAMES = "risksweep-experiments.json"
 _VARIABLE = "MLFLOW_TRACKING_URI"
@@ -23,8 +26,24 @@ def experiment(store: Store, uri: str, study: str, given: str | None = None) -> 
 
 def remember(store: Store, uri: str, study: str, given: str | None) -> None:
     """So that a later command without `--experiment` does not copy every run to a second experiment."""
-    if given is not None and (names := _names(store)).get(key := _key(store, uri, study), study) != given:
+    if given is not None and (names := _names(store)).get(key := _key(store, uri, study)) != given:
         store.files.write_json(_NAMES, names | {key: given})
+
+
+def refuse_another_study(store: Store, uri: str, name: str, runs: Iterable[FoundRun]) -> None:
+    """Two studies of one name may share an MLflow. The second must not take the first's experiment unasked."""
+    planned = (run for run in runs if run.is_active and run.tags.get("in_plan") != "false")
+    trials = {run.tags[layout.TRIAL_ID] for run in planned if layout.TRIAL_ID in run.tags}
+    if address.is_own(store, uri) or name != store.plan().name or _key(store, uri, name) in _names(store):
+        return
+    for plan in store.plans():
+        if not (trials := trials - {trial.id for trial in plan.trials}):
+            return
+    apart, same = (shlex.quote(f"--experiment={each}") for each in (f"{name}-2", name))
+    raise InputError(
+        f"the experiment {name!r} at {uri} holds another study's runs. To keep the two apart, add "
+        f"{apart}. To show this study there instead, add {same}"
+    )
 
 
 def check(store: Store, given_uri: str | None, study: str, given_experiment: str | None) -> None:

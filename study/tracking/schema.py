@@ -1,6 +1,7 @@
 """What MLflow's client has no call for. Above all, which MLflow made a database: the client would migrate it."""
 
 import sqlalchemy
+from alembic.script import ScriptDirectory
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 from mlflow.store.db import utils
@@ -29,6 +30,14 @@ def is_current(uri: str) -> bool:
     except MlflowException:
         return False
     return bool(utils._all_tables_exist(engine(uri)))
+
+
+def is_newer(uri: str) -> bool:
+    """Whether its tables were last migrated by a step that this MLflow does not know."""
+    if "alembic_version" not in _tables(uri):
+        return False
+    known = ScriptDirectory.from_config(utils._get_alembic_config("sqlite://")).walk_revisions()
+    return utils._get_schema_version(engine(uri)) not in {None, *(each.revision for each in known)}
 
 
 def has_runs(uri: str) -> bool:

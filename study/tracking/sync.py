@@ -22,6 +22,8 @@ def sync(store: Store, uri: str, report: Mapping[str, bytes] | None = None, expe
     # The writer of a dead driver ends by itself in a moment. That of a living driver does not.
     writer = WriterLease(store, uri, wait=lambda: lease.holder(store, lease.DRIVER) is None)
     with writer as held, explained(uri):
+        if experiment == plan.name:  # which allows it to take that experiment from another study
+            destination.remember(store, uri, plan.name, experiment)
         mirror = Mirror(store, uri, plan, experiment)
         destination.remember(store, uri, plan.name, experiment)
         outcomes = Watcher(store, plan).outcomes()

@@ -19,7 +19,7 @@ from sklearn.datasets import load_iris
 import study
 from search_spaces.bundle import bundle
 from study.core import plugins
-from study.planning.code import capture, references, submitted
+from study.planning.code import capture, patches, references, submitted
 from study.planning.planner import prepare
 from study.planning.study_file import open_study, with_its_data
 from study.store.store import Store
@@ -177,7 +177,7 @@ def test_what_cannot_be_captured_is_refused_by_name(cells, tmp_path, sources, me
         capture.plugin(cells(*sources)["f"], "f", tmp_path, pytest.fail)
 
 
-def test_a_cell_may_use_the_users_files_and_functions_may_be_arguments(cells, tmp_path, monkeypatch, caplog):
+def test_a_cell_may_use_the_users_files_and_functions_may_be_arguments(cells, tmp_path, monkeypatch):
     (tmp_path / "beside.py").write_text("K = 2\ndef root(share):\n    return share ** (1 / K)\n")
     monkeypatch.syspath_prepend(tmp_path)
     scope = cells("import beside\ndef own(share): return beside.root(share)", "beside.K = 3")
@@ -185,13 +185,16 @@ def test_a_cell_may_use_the_users_files_and_functions_may_be_arguments(cells, tm
     monkeypatch.setitem(sys.modules, "beside", scope["beside"])
     cells(TAIL.replace("scale: float = 1.0", "scale").replace("self.scale * bent", "self.scale"))
     methods = {"uses": {"criterion": scope["Tail"], "scale": [scope["own"], scope["beside"].root, torch.sqrt]}}
+    with pytest.raises(study.InputError, match=r"beside\.K has another value .* importlib\.reload\(beside\)"):
+        study.plan(SMALL | {"dataset": "digits", "methods": methods}, "out")
+    importlib.reload(scope["beside"])
+    methods["uses"]["scale"][1] = scope["beside"].root
     trials = train(SMALL | {"dataset": "digits", "methods": methods}, "out").trials()
     assert trials["scale"].tolist() == ["__main__:own", "beside:root", "torch:sqrt"]
     assert trials["test_loss"].tolist() == pytest.approx([trials["test_loss"][2]] * 3, rel=1e-5)
-    assert "beside.K has another value in this process" in caplog.text
 
 
-def test_a_class_that_was_defined_again_is_not_missed(cells, caplog):
+def test_a_class_that_was_defined_again_is_not_missed(cells):
     held = cells(TAIL, PARTS, STUDY)["file"]
     by_name = held | {"methods": {"mean": {}, "tail": {"criterion": "__main__:Tail", "scale": 0.5}}}
     train(held, "out")
@@ -200,9 +203,10 @@ def test_a_class_that_was_defined_again_is_not_missed(cells, caplog):
     new = cells(TAIL.replace("self.scale * ", "self.scale + "))["Tail"]
     assert study.plan(by_name, "out").methods["why"].tolist() == ["", "Tail was edited (1)"]
     study.plan(held | {"methods": held["methods"] | {"new": new}}, "out")
-    assert "defined again" not in caplog.text
-    study.plan(held, "out")
-    assert "Tail was defined again, and the study still holds the earlier one" in caplog.text
+    with pytest.raises(study.InputError, match=r"Tail was defined again, and the study still holds .* del Tail"):
+        study.plan(held, "out")
+    del sys.modules["__main__"].Tail
+    assert study.plan(held, "out").missing == 0
     with pytest.raises(study.InputError, match="Gone is not defined in this interpreter"):
         study.plan(by_name, "out", set={"methods.tail.criterion": "__main__:Gone"})
 
@@ -226,9 +230,9 @@ def test_a_script_gives_the_code_that_was_run_whatever_its_file_says_now(tmp_pat
 
 
 @pytest.mark.parametrize("change", ["", "K['k'] = [2]", "C.k = 2", "f = lambda: 2", "C.m = lambda s: 2", "S.k = 2"])
-def test_a_change_to_an_imported_module_is_warned_of(tmp_path, monkeypatch, change):
-    source = """import dataclasses, functools, torch
-K, W, _seen = {'k': [1]}, torch.rand(2), {}
+def test_a_change_to_an_imported_module_is_found(tmp_path, monkeypatch, change):
+    source = """import dataclasses, functools, time, torch
+K, W, _seen, NOW = {'k': [1]}, torch.rand(2), {}, time.time_ns()
 S = dataclasses.make_dataclass('S', ['k'])(1)
 def f(): _seen[1] = 1
 class C:
@@ -239,8 +243,7 @@ class C:
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delitem(sys.modules, "changed", raising=False)
     exec(f"f(); {change}", vars(importlib.import_module("changed")))
-    references.bind("changed:f", tmp_path, (warned := []).append)
-    assert [text.partition(" has another value")[0] for text in warned] == [f"changed.{name}" for name in change[:1]]
+    assert list(patches.changed(references.bind("changed:f", tmp_path))) == [f"changed.{name}" for name in change[:1]]
 
 
 def test_a_model_from_a_cell_is_exported(cells, monkeypatch):

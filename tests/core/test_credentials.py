@@ -3,6 +3,8 @@
 import json
 import logging
 import random
+import select
+import socket
 import traceback
 from urllib.parse import quote, quote_plus, unquote, urlsplit
 
@@ -12,6 +14,7 @@ import yaml
 import study
 from study.core import credentials
 from study.core.credentials import encoded, holds_password, redacted, remember
+from study.store.files import Files
 from study.tracking.address import checked
 from tests import in_process
 from tests.processes import free_port
@@ -73,7 +76,6 @@ def test_no_command_shows_a_secret(tmp_path, command):
     for user in USERS[:3]:
         secret, words = password(rng)
         login = f"{user}:{secret}@{down}"
-        # The last can be read as a host, a port and a path, and is, so both are on this machine.
         uris = [f"http://{login}", login, f"postgresql://{login}/x", f"http://{down}?token={secret}", f"ftp://{login}"]
         commands = [["sync", tmp_path, f"--tracking-uri={uri}"] for uri in [*uris, f"http://{down}/{secret}@{down}"]]
         commands += [["status", f"s3://dom/{login}/x"], ["status", tmp_path, f"http://dom/{login}"]]
@@ -86,15 +88,27 @@ def test_no_command_shows_a_secret(tmp_path, command):
             assert "Traceback" not in ended.err
 
 
-def test_a_user_of_a_domain_shows_no_secret_though_the_domain_is_taken_for_the_host(tmp_path, command, monkeypatch):
+@pytest.mark.parametrize("form", ["http://{at}/bob:qx/zj QXZJ@host", "http://{at}/qx/zj QXZJ@host"])
+def test_an_address_that_reads_in_two_ways_is_refused_before_any_request(tmp_path, command, monkeypatch, form):
     make_store(tmp_path, {"m": [{1: [0.5, 0.6]}]})
-    monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{free_port()}")  # so that no name is looked up
-    monkeypatch.setenv("no_proxy", "none")
-    for arguments in (["sync", tmp_path, "--tracking-uri"], ["job", "status", "x", "--address"]):
-        credentials._remembered.clear()
-        ended = command(*arguments, "http://dom/bob:qx/zj QXZJ@host")
-        assert (ended.code in (1, 2), shown(["qx/", "zj", "QXZJ"], ended.out + ended.err)) == (True, []), ended
-        assert "http://dom/bob:***@host" in ended.err
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        here = f"127.0.0.1:{server.getsockname()[1]}"
+        monkeypatch.setenv("http_proxy", f"http://{here}")  # so that any request would come to this test
+        monkeypatch.setenv("no_proxy", "none")
+        address = form.format(at="domain" if "bob" in form else here)
+        reading = ["select", "--experiment=x", "--tracking-uri"]
+        for arguments in (["sync", tmp_path, "--tracking-uri"], reading, ["job", "status", "x", "--address"]):
+            credentials._remembered.clear()
+            ended = command(*arguments, address)
+            assert (ended.code, shown(["qx/", "zj", "QXZJ"], ended.out + ended.err)) == (2, []), ended
+            assert "%2F" in ended.err
+        monkeypatch.setenv("AWS_ENDPOINT_URL", address)
+        monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        with pytest.raises(study.InputError, match="AWS_ENDPOINT_URL was not used"):
+            Files("s3://bucket/x?region=us-east-1")
+        assert select.select([server], [], [], 0)[0] == []
+    parts = urlsplit(checked("http://domain%2Fbob:qx%2Fzj@host"))
+    assert (unquote(parts.username), unquote(parts.password), parts.hostname) == ("domain/bob", "qx/zj", "host")
 
 
 def test_a_traceback_and_a_librarys_log_show_none(tmp_path, caplog):
@@ -129,7 +143,7 @@ def test_an_address_is_refused_for_its_form_and_not_for_a_word_that_is_also_a_pa
     assert credentials.redacted_values(["ndcg:val@top", "me:x@db/x"]) == ["ndcg:val@top", "me:***@db/x"]
 
 
-def test_a_password_in_a_study_file_is_in_neither_the_store_nor_mlflow(tmp_path, folder, caplog):
+def test_a_password_in_a_study_file_is_in_neither_the_store_nor_mlflow(tmp_path, folder):
     (tmp_path / "mine.py").write_text(
         "import numpy as np\n"
         "def load(source):\n"
@@ -144,7 +158,6 @@ def test_a_password_in_a_study_file_is_in_neither_the_store_nor_mlflow(tmp_path,
     )
     store = in_process.train(tmp_path / "s.yaml", folder)
     study.load(folder).sync()
-    assert "is stored without it" in caplog.text
     assert study.load(folder).status().counts["complete"] == 1
     assert study.plan(tmp_path / "s.yaml", folder).missing == 0
     assert store.plan().text.startswith("name: digits\n") and "me@lab:***@db/train" in store.plan().text

@@ -1,9 +1,9 @@
 """Plugins of several files: what is followed, what is hashed, and what an edit trains again."""
 
 import json
+import os
 import shutil
 import sys
-import zipfile
 from importlib import metadata
 from pathlib import Path
 
@@ -105,7 +105,7 @@ def test_an_edit_to_a_helper_retrains_its_trials_a_comment_none_and_the_old_tria
 
 
 @pytest.mark.parametrize("reference", ["./lab/tail.py:Tail", "lab.tail:Tail"])
-def test_what_the_first_release_stored_is_kept_and_then_followed(tmp_path, monkeypatch, caplog, reference):
+def test_what_the_first_release_stored_is_kept_and_then_followed(tmp_path, monkeypatch, reference):
     """It had one file of a plugin, and found the others on the path."""
     files = PACKAGE | {"lab/tail.py": PACKAGE["lab/tail.py"].replace(".weights", "lab.weights")}
     file, out = study_in(write(tmp_path, files), {"tail": {"criterion": reference}})
@@ -124,8 +124,11 @@ def test_what_the_first_release_stored_is_kept_and_then_followed(tmp_path, monke
     for name in [name for name in sys.modules if name.partition(".")[0] == "lab"]:
         del sys.modules[name]
 
+    os.utime(tmp_path / "lab/weights.py")  # as by an edit since then
+    assert study.plan(file, out).missing == 1
+    os.utime(tmp_path / "lab/weights.py", (0, 0))
     assert [each.id for each in in_process.train(file, out).plan().trials] == [trial.id]
-    assert len(Store(out).records(trial.training)) == 1 and "was stored without the files" in caplog.text
+    assert len(Store(out).records(trial.training)) == 1
     write(tmp_path, {"lab/weights.py": "def power():\n    return 3\n"})
     assert why(file, out) == ["./lab/weights.py was edited (1)"]
     assert study.load(out).rerun(trial.id, trust_code=True).identical
@@ -222,22 +225,9 @@ def test_a_users_installed_package_is_stored_and_a_library_is_recorded(tmp_path,
     assert (bound(folder)[0].revision != before[0].revision) == is_own
 
 
-@pytest.mark.parametrize(
-    ("code", "warning"),
-    [
-        ("import importlib\ndef f(n): importlib.import_module(n)", "main.py, line 2: this import has a computed name"),
-        ("def f(p): exec(p.read_text())", "line 1: this runs code from a path or a text"),
-        ("import sys\ndef f():\n    sys.path.append('x')\n    import far", "far cannot be found without running it"),
-        ("import json", "gives the installed module, and not"),
-        ("import zipped", "zipped is not in a plain folder"),
-        ("import criteria", ""),
-    ],
-)
-def test_what_cannot_be_followed_is_said(tmp_path, code, warning):
-    with zipfile.ZipFile(tmp_path / "z.zip", "w") as packed:
-        packed.writestr("zipped.py", "")
-    sys.path.append(str(tmp_path / "z.zip"))
-    plugin, warned = bound(write(tmp_path, {"main.py": code, "json.py": "1 / 0", "criteria.py": "1 / 0"}))
+@pytest.mark.parametrize(("module", "warning"), [("json", "gives the installed module, and not"), ("criteria", "")])
+def test_a_library_comes_before_a_file_of_its_name(tmp_path, module, warning):
+    plugin, warned = bound(write(tmp_path, {"main.py": f"import {module}", "json.py": "1 / 0", "criteria.py": "1 / 0"}))
     assert warning in warned and bool(warned) == bool(warning) and list(plugin.code.files) == ["main.py"]
 
 
@@ -252,18 +242,12 @@ class Scaled(criteria.Criterion):
 
 
 @pytest.mark.parametrize("at_import", ["scale()", "None"])
-def test_a_file_that_a_plugin_reads_is_warned_of_and_counts_once_it_is_listed(tmp_path, caplog, at_import):
-    source = READER.format(at_import)
-    file, out = study_in(write(tmp_path, {"m.py": source, "k.json": "1"}), {"m": {"criterion": "./m.py:Scaled"}})
-    study.plan(file, out)
-    assert f"reads {tmp_path / 'k.json'}, and" in caplog.text and '__files__ = ["k.json"]' in caplog.text
-    caplog.clear()
-    write(tmp_path, {"m.py": source + "__files__ = []"})
-    study.plan(file, out)
-    write(tmp_path, {"m.py": source + "__files__ = ['*.json']"})
+def test_a_file_that_a_plugin_lists_counts(tmp_path, at_import):
+    files = {"m.py": READER.format(at_import) + "__files__ = ['*.json']", "k.json": "1"}
+    file, out = study_in(write(tmp_path, files), {"m": {"criterion": "./m.py:Scaled"}})
     [trial] = in_process.train(file, out).plan().trials
     before = study.load(out).trials()["test_loss"][0]
-    assert why(file, out) == [""] and " reads " not in caplog.text
+    assert why(file, out) == [""]
     space = search_spaces.load(file)
     submitted.write(space.document, sent := tmp_path / "job" / bundle(space, tmp_path / "job"))
     assert why(sent, out) == [""]
@@ -278,24 +262,14 @@ def test_a_file_that_a_plugin_reads_is_warned_of_and_counts_once_it_is_listed(tm
     assert study.load(out).rerun(trial.id, trust_code=True).identical
 
 
-def test_a_data_function_may_read_files_and_sees_an_edit_in_the_same_process(tmp_path, caplog):
+def test_a_data_function_may_read_files_and_sees_an_edit_in_the_same_process(tmp_path):
     data = "from sklearn import datasets\ndef data():\n    x, y = datasets.load_iris(return_X_y=True)\n"
     source = READER.format("scale()") + data + "    return x * AT_IMPORT + abs(scale()), y"
     file, out = study_in(write(tmp_path, {"m.py": source, "k.json": "1"}), {"mean": {}})
     file.write_text(file.read_text().replace("digits", "./m.py:data"))
     in_process.train(file, out)
     write(tmp_path, {"k.json": "-1"})
-    assert why(file, out) == ["the data changed (1)"] and " reads " not in caplog.text
-
-
-def test_a_file_that_a_library_imports_for_the_plugin_is_warned_of(tmp_path, monkeypatch, caplog):
-    calls = "import linecache, pydoc\nlinecache.getline('shown.py', 1)\npydoc.locate('by_name.get')"
-    files = {"other.py": PACKAGE["other.py"] + calls, "by_name.py": HELP, "shown.py": HELP}
-    monkeypatch.chdir(tmp_path)
-    sys.path.append(str(write(tmp_path, files)))
-    study.plan(*study_in(tmp_path, {"other": METHODS["other"]}))
-    del sys.modules["by_name"]
-    assert f"reads {tmp_path / 'by_name.py'}, and" in caplog.text
+    assert why(file, out) == ["the data changed (1)"]
 
 
 def test_an_edit_to_a_metrics_helper_is_named(tmp_path):
@@ -316,10 +290,11 @@ def test_helpers_that_are_chosen_by_name_are_told_apart_by_it(tmp_path):
     assert bound(tmp_path)[0].revision != before.revision
 
 
-def test_a_package_that_needs_its_own_name_still_loads(tmp_path):
-    sys.path.append(str(write(tmp_path, {"vain/__init__.py": f"assert __name__ == 'vain'\n{HELP}"})))
-    plugin, warned = bound(tmp_path, "vain:get")
-    assert plugins.load(plugin)() == 7 and "the source of vain is not stored" in warned
+def test_a_package_that_needs_its_own_name_still_loads_and_all_its_files_count(tmp_path):
+    sys.path.append(str(write(tmp_path, {"vain/__init__.py": f"assert __name__ == 'vain'\n{HELP}", "vain/b.py": ""})))
+    plugin, _ = bound(tmp_path, "vain:get")
+    assert plugins.load(plugin)() == 7
+    assert bound(write(tmp_path, {"vain/b.py": HELP}), "vain:get")[0].revision != plugin.revision
 
 
 @pytest.mark.parametrize(

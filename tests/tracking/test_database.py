@@ -91,7 +91,7 @@ def test_no_other_database_is_set_aside_or_changed(folder, tmp_path, command, da
     (tmp_path / "study" / "mlflow.db").symlink_to(other)
     ended += [command("sync", tmp_path / "study")]
     ended += [command("select", "--tracking-uri", f"sqlite:///{other}", "--experiment", "x")]
-    assert [(each.code, each.err.count("\n")) for each in ended] == [(1, 1), (1, 1), (2, 1)]
+    assert [(each.code, each.err.count("\n")) for each in ended] == [(1, 1), (2, 1), (2, 1)]
     assert (other.read_bytes() == before, list(tmp_path.rglob("*damaged*"))) == (True, [])
 
 
@@ -101,6 +101,25 @@ def test_a_database_that_holds_a_users_other_runs_stays(folder, command):
     DAMAGE["half migrated"](folder / "mlflow.db")
     ended = command("sync", folder)
     assert (ended.code, "mlflow db upgrade" in ended.err, list(folder.glob("*damaged*"))) == (1, True, [])
+
+
+def test_a_database_of_a_newer_mlflow_is_left_as_it_is(folder, tmp_path, command):
+    make_store(folder, ONE)
+    study.load(folder).sync()
+    execute(path := folder / "mlflow.db", "CREATE TABLE of_the_future (note TEXT)")
+    execute(path, "UPDATE alembic_version SET version_num = 'f00d12345678'")
+    before = path.read_bytes()
+    make_store(tmp_path / "other", ONE)
+    ended = [command("sync", folder), command("sync", tmp_path / "other", f"--tracking-uri=sqlite:///{path}")]
+    assert [(each.code, "upgrade MLflow" in each.err) for each in ended] == [(1, True)] * 2
+    assert command("select", f"--tracking-uri=sqlite:///{path}", "--experiment=by-hand").code == 0
+    assert (path.read_bytes() == before, list(folder.glob("*damaged*"))) == (True, [])
+
+
+@pytest.mark.parametrize("uri", ["http://127.0.0.1:1", "sqlite:///{}/mlflow.db"])
+def test_the_registry_is_that_of_the_tracking_address(folder, monkeypatch, uri):
+    monkeypatch.setenv("MLFLOW_REGISTRY_URI", "http://127.0.0.1:2")
+    assert connect(uri.format(folder))._registry_uri == uri.format(folder)
 
 
 def test_a_locked_database_is_not_taken_for_a_damaged_one(folder, command, monkeypatch):

@@ -33,6 +33,20 @@ def test_the_experiment_is_remembered_for_each_mlflow_and_moves_with_the_folder(
     assert study.load(moved.dir, tracking_uri=lab)._lookup(None, False).find(run_id)[1].id == trial.id
 
 
+def test_another_study_of_the_same_name_does_not_take_the_experiment_unasked(tmp_path, folder, command):
+    lab = f"--tracking-uri=sqlite:///{folder}/mlflow.db"
+    for methods in (ONE, {"earlier": ONE["m"]}):
+        make_store(tmp_path / "a", methods)
+        assert command("sync", tmp_path / "a", lab).code == 0
+    make_store(tmp_path / "b", ONE)
+    ended = command("sync", tmp_path / "b", lab)
+    assert (ended.code, "holds another study's runs" in ended.err) == (2, True)
+    assert "earlier" in command("select", lab, "--experiment=by-hand").out
+    for cure in ("--experiment=by-hand-2", "--experiment=by-hand"):
+        assert (cure in ended.err, command("sync", tmp_path / "b", lab, cure).code) == (True, 0)
+    assert "earlier" not in command("select", lab, "--experiment=by-hand").out
+
+
 @pytest.mark.usefixtures("shared_ray")
 def test_run_takes_an_experiment_and_says_that_it_ignores_the_variable(tmp_path, folder, command, monkeypatch):
     (tmp_path / "study.yaml").write_text(json.dumps(study_with(tmp_path / "faults", levels=1, epochs=1)))

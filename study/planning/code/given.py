@@ -24,7 +24,10 @@ def plugin_of(reference: str, document: Document, key: Key, warn: references.War
     else:
         plugin = capture.plugin(given, name, folder, warn)
         if capture.is_outdated(given, now) and not any(now is each for each in document.given.values()):
-            warn(f"{name} was defined again, and the study still holds the earlier one: make the study's dict again")
+            raise InputError(
+                f"{name} was defined again, and the study still holds the earlier one. To train the new one, make the "
+                f"study's dict again. To train the earlier one, first run: del {name}"
+            )
     for variable, file in list(patches.changed(plugin).items() if plugin.code else ())[:1]:
         difference = f"{variable} has another value in this process than in {file}"
         if given is not None:  # an object stands for what it does here, and a reference for what its file says

@@ -1,9 +1,8 @@
 """A plugin's revision, which stands for its code in identities. Code that says the same keeps the one that it has."""
 
 import contextlib
-import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path, PurePath
@@ -16,8 +15,6 @@ from study.core.plan import Plan
 from study.core.specification import Component, Plugin
 from study.planning.code import syntax
 from study.store.store import Store
-
-log = logging.getLogger(__name__)
 
 
 def meaning(code: Code) -> str:
@@ -37,7 +34,6 @@ def first(code: Code) -> str:
 class Revisions:
     def __init__(self, store: Store | None) -> None:
         self._store = store
-        self._warned: set[str] = set()
 
     def seen_before(self, plugin: Plugin) -> dict[str, str]:
         """The files that the same source was last seen to open."""
@@ -70,25 +66,20 @@ class Revisions:
         if same:
             _, best = max(same, key=lambda pair: (pair[0] == reference, pair[1].revision == plugin.revision))
             return replace(plugin, revision=best.revision)
-        if self._has_newer_file(plugin.code, plugin.path):
+        code = plugin.code
+        if code.counted and (self.seen_before(plugin) or self._has_newer(code.counted, code, plugin.path)):
             return plugin
-        if (old := self._stored_unwatched(plugin.code)) is not None:
-            return replace(plugin, revision=old.revision)
-        old = self._stored_as_one_file(reference, plugin, plugin.code)
-        if old is not None and len(plugin.code.files) > 1 and plugin.path not in self._warned:
-            self._warned.add(plugin.path)
-            log.warning(
-                "This study was stored without the files that %s imports. Its results are kept, as if those had not "
-                "changed since: if they have, give another --dir. From now on an edit to them is seen.",
-                reference.rpartition(":")[0],
-            )
+        old = self._stored_unwatched(code)
+        if old is None and not self._has_newer(list(code.files)[1:], code, plugin.path):
+            old = self._stored_as_one_file(reference, plugin, code)
         return plugin if old is None else replace(plugin, revision=old.revision)
 
-    def _has_newer_file(self, code: Code, path: str) -> bool:
-        """Version 0.1 kept no hash of a file that was only seen, so its time must tell whether it was edited."""
-        stamps = self._store.files.listing("plans").values() if self._store and self._stored and code.counted else ()
+    def _has_newer(self, names: Iterable[str], code: Code, path: str) -> bool:
+        """Earlier releases kept no hash of these files, so their times must tell whether they were edited."""
+        files = [file for name in names if (file := Path(code.folder(path), name)).exists()]
+        stamps = self._store.files.listing("plans").values() if self._store and self._stored and files else ()
         planned = max((time or 0 for time, _ in stamps), default=0)
-        return any(Path(code.folder(path), name).stat().st_mtime_ns > planned for name in code.counted)
+        return any(file.stat().st_mtime_ns > planned for file in files)
 
     def _stored_unwatched(self, code: Code) -> Plugin | None:
         """The same source as version 0.1 stored it. Once a plan has its files, that revision stands for those."""
