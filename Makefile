@@ -4,8 +4,6 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 DEVELOPER := .venv/.developer
 OLDEST := .venv/oldest
-ON_RAY_AND_MLFLOW := tests/cluster tests/deploy tests/scheduling tests/tracking \
-	tests/api/test_guest.py tests/api/test_processes.py
 # One thread for each of the two processes, and cached bytecode for the many that the tests start.
 PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest \
 	--numprocesses 2 --dist loadgroup --no-loadscope-reorder
@@ -26,7 +24,7 @@ slow: $(DEVELOPER)
 
 oldest: $(DEVELOPER)
 	$(BIN)/python -m tests.environments $(OLDEST) $(RAY)
-	$(subst $(BIN),$(OLDEST)/bin,$(PYTEST)) $(or $(TESTS),$(ON_RAY_AND_MLFLOW))
+	$(subst $(BIN),$(OLDEST)/bin,$(PYTEST)) -m "not slow" $(TESTS)
 
 compat: $(DEVELOPER)
 	$(BIN)/python -m tests.compat

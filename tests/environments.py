@@ -35,13 +35,14 @@ def lower_bounds():
 def install_oldest(folder, ray=None):
     """Fails if the bounds cannot be installed together. With pip, because uv does not see what is borrowed."""
     versions = lower_bounds() | ({"ray": ray} if ray else {})
-    if ray:  # a later Ray needs later versions of these
-        del versions["pyarrow"], versions["pydantic"]
-    pins = {name: f"{name}=={version}" for name, version in versions.items() if name not in BORROWED}
-    install = [borrowing(folder), "-m", "pip", "install", "--no-warn-conflicts"]
-    subprocess.run([*install, *pins.values(), "--editable", f"{ROOT}[cluster]"], check=True)
+    left_out = (*BORROWED, "pyarrow") if ray else BORROWED  # a later Ray needs a later pyarrow
+    install = [borrowing(folder), "-m", "pip", "install", "--no-warn-conflicts", "--constraint", folder / "pins.txt"]
+    (folder / "pins.txt").write_text(
+        "".join(f"{name}=={versions[name]}\n" for name in versions if name not in left_out)
+    )
+    subprocess.run([*install, "--editable", f"{ROOT}[cluster]"], check=True)
     if not all((folder / "bin" / command).exists() for command in ("ray", "mlflow")):  # a borrowed package has none
-        subprocess.run([*install, pins["ray"], pins["mlflow"], "--no-deps", "--ignore-installed"], check=True)
+        subprocess.run([*install, "ray", "mlflow", "--no-deps", "--ignore-installed"], check=True)
 
 
 if __name__ == "__main__":
