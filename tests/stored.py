@@ -78,8 +78,11 @@ def results(location):
     for trial in store.plan().trials:
         goal = store.plan().goal_of(trial)
         record = [record for record in store.records(trial.training) if record.final_status(goal)][-1]
-        files = [store.tensors(trial.training, saved) for saved in (*record.checkpoints, record.examples) if saved]
-        tensors = {name: array.tobytes() for file in files for name, array in safetensors.numpy.load(file).items()}
+        files = [
+            store.tensors(trial.training, saved) for saved in (*record.checkpoints, *record.weights, *record.outputs)
+        ]
+        loaded = [safetensors.numpy.load(file).items() for file in files]
+        tensors = {f"{place}.{name}": array.tobytes() for place, file in enumerate(loaded) for name, array in file}
         found[trial.id] = {name: values for name, values in record.history.items() if name != "time"}, tensors
     return found
 

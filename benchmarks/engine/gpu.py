@@ -139,7 +139,7 @@ def _epochs(work: Work, grid: Sequence[Specification], seed: int, data: Resident
     cohort.evaluate(trainings)
     for epoch in range(1, work.epochs + 1):
         cohort.train_epoch()
-        cohort.evaluate(trainings, by_example=epoch == work.epochs)
+        cohort.evaluate(trainings)
         if epoch == 1:
             print(f"{grid[0].model.name}: paths {sorted({each.paths for each in trainings})}", flush=True)
         yield

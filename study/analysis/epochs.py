@@ -1,11 +1,13 @@
-"""Says which settings lack an epoch: one that a rule asks for, or one that a study of store format 1 left out."""
+"""Says which settings lack an epoch: one that a rule asks for, or one that was never measured."""
 
 from collections import defaultdict
 from collections.abc import Iterable
 
+import pandas as pd
+
 from study.analysis.tables import Outcomes
 from study.core.errors import InputError
-from study.core.history import missing_epochs
+from study.core.history import missing_epochs, row_at
 from study.core.plan import Plan, Rule, Trial
 
 _MOST_NAMED = 6
@@ -27,6 +29,33 @@ def require_evaluated(plan: Plan, outcomes: Outcomes, epoch: int) -> None:
         f"epoch {epoch} was not evaluated for this study file, which has evaluate_every: {goal.every}; {cure}. {which} "
         "have it only from an earlier version of the file"
     )
+
+
+def require_measured(plan: Plan, outcomes: Outcomes, rule: Rule) -> None:
+    """Refuses to select by a metric that was added later, at epochs in which it was never measured."""
+    if rule.epoch == "last" or (rule.metric, rule.prefer, rule.epoch) == (
+        plan.rule.metric,
+        plan.rule.prefer,
+        plan.rule.epoch,
+    ):
+        return
+    complete = (outcomes[trial.id] for trial in plan.trials if outcomes[trial.id].status == "complete")
+    for name, outcome in ((name, each) for each in complete for name in each.with_gaps & {rule.metric, rule.prefer}):
+        if rule.epoch == "best" or row_at(outcome.history, int(rule.epoch)).get(name) is None:
+            raise InputError(
+                f"{name} was added after training, so it was not measured in every epoch: fill its curve with "
+                "'study run FILE --curves', which trains again, or select at the last epoch"
+            )
+
+
+def added_later(outcomes: Outcomes, chosen: pd.DataFrame) -> tuple[set[str], dict[tuple[str, str], str]]:
+    """The columns that chosen trials lack at their epoch as they were added after training, and a note by method."""
+    found: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for row in chosen.to_dict("records"):
+        found[row["task"], row["method"]] |= {n for n in outcomes[row["trial_id"]].with_gaps if pd.isna(row[n])}
+    why = "added after training, and not measured at these epochs: 'study run FILE --curves' does that"
+    notes = {method: f"{_some(sorted(names))}: {why}" for method, names in found.items() if names}
+    return set().union(*found.values()), notes
 
 
 def gaps(plan: Plan, outcomes: Outcomes, rule: Rule) -> dict[tuple[str, str], str]:

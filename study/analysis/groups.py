@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import pandas as pd
 
 from study.core.by_group import EXAMPLES, FEWEST_TO_MEASURE, METRICS, GroupKey, GroupValues, by_task
-from study.core.plan import Plan, Trial
+from study.core.plan import Goal, Plan, Trial
 from study.core.splits import TRAIN
 
 COLUMNS = ["task", "method", "seed", "split", "group", EXAMPLES, *METRICS]
@@ -25,6 +25,11 @@ def table(plan: Plan, measured: Iterable[tuple[Trial, GroupValues]]) -> pd.DataF
                     numbers = (values.get(GroupKey(split, position, metric)) for metric in METRICS)
                     rows.append((*labels, split, name, examples, *numbers))
     return pd.DataFrame(rows, columns=COLUMNS).astype({EXAMPLES: int} | dict.fromkeys(METRICS, float))
+
+
+def are_whole(values: GroupValues, goal: Goal) -> bool:
+    """Whether they cover the splits that have groups. The training split's are lost with the weights, and may lack."""
+    return bool(values) and goal.grouped_splits.keys() - {TRAIN} <= {key.split for key in values}
 
 
 def too_small(rows: pd.DataFrame) -> str:

@@ -26,6 +26,8 @@ def of_study(plan: Plan) -> Keys:
         **{f"metrics.{m.name} {_CONTENT}": m.key[:_DIGITS] for m in goal.requested if m.risk or m.own},
         "select": vars(plan.rule),
         "report.columns": list(plan.headline),
+        "report.baseline": plan.baseline,
+        "report.equivalent_within": plan.margins,
         "resources": vars(plan.resources),
         "checkpoint": {"seconds": plan.checkpoint_seconds, "keep": plan.keep},
     }

@@ -58,6 +58,7 @@ def select(plan: Plan, outcomes: tables.Outcomes, rule: Rule) -> Selection:
     confirmations: dict[tuple[str, str], str] = {}
     if plan.search and plan.search.confirmation_seeds:
         choices, confirmations = searches.confirmed(plan, outcomes, rows, searched)
+    late, late_notes = epochs.added_later(outcomes, choices if rule != plan.rule else choices[:0])
     warnings = [
         confirmations,
         searches.unfinished(plan, outcomes),
@@ -65,7 +66,8 @@ def select(plan: Plan, outcomes: tables.Outcomes, rule: Rule) -> Selection:
         loss_definitions.selected_among(plan, rule),
         dict(_different_test_losses(plan, choices)),
         unreached_thresholds(plan, outcomes, rows),
-        headline.undefined(plan, rule, choices),
+        late_notes,
+        headline.undefined(plan, rule, choices.fillna(dict.fromkeys(late, 0))),
     ]
     summary = _summary(plan, trials, choices, headline.summarized(plan, rule), warnings)
     shown = [f"{column.name}_{part}" for column in headline.shown(plan, rule) for part in ("mean", "std")]
@@ -133,10 +135,14 @@ def candidates(plan: Plan, outcomes: tables.Outcomes, rule: Rule) -> pd.DataFram
     """One row for each complete trial that has a score, at the rule's epoch. Of equally good ones the first counts."""
     if isinstance(rule.epoch, int):
         epochs.require_evaluated(plan, outcomes, rule.epoch)
+    epochs.require_measured(plan, outcomes, rule)
     rows = tables.evaluated_history(plan, outcomes) if needs_history(rule) else tables.trials(plan, outcomes)
     rows = rows[(rows["status"] == "complete") & rows[rule.metric].notna()]
     if rule.epoch == "best":
         scores = score(rows, plan.goal.columns[rule.metric])
+        if rule.prefer_epoch:
+            rows = rows[scores == scores.groupby(rows["trial_id"]).transform("max")]
+            scores = score(rows, plan.goal.columns[rule.prefer_epoch]).fillna(float("-inf"))
         return rows.loc[scores.groupby(rows["trial_id"], sort=False).idxmax()]
     return rows if rule.epoch == "last" else rows[rows["epoch"] == rule.epoch]
 

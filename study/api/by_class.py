@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from study.api.artifacts import TrialArtifacts
+from study.api.lookup import Selected
 from study.core import metrics
 from study.core.columns import on_splits
 from study.core.errors import InputError
 from study.core.plan import Plan
 from study.core.splits import TEST
+from study.measuring.outputs import as_tensors
 
-# The inputs of metrics that a trial stores for the test split, and their names in its file.
-_STORED = {"labels": "label", "predicted": "predicted", "confidence": "confidence"}
+_STORED = ("labels", "predicted", "confidence")  # every store has these, however large its outputs are
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,27 +30,26 @@ class ByClass:
     trials: pd.DataFrame
 
 
-def by_class(plan: Plan, selected: Iterable[TrialArtifacts]) -> ByClass:
-    import torch
+def by_class(plan: Plan, selected: Iterable[Selected]) -> ByClass:
+    from study.measuring.scorer import Scorer
 
     computable = [m for m in metrics.on_request().values() if set(m.inputs) <= {*_STORED, "num_classes"}]
     columns = on_splits((metric for metric in computable if metric.applies_to(regression=False)), [TEST])
     classes, trials = [], []
-    for artifacts in selected:
-        trial, setting = artifacts.trial, artifacts.trial.setting
+    for trial, epoch, kept in selected:
+        setting = trial.setting
         if setting.specification.data.regression:
             continue
-        stored = artifacts.test_results(*_STORED.values())
-        names = plan.classes.get(trial.specification.data.key) or range(stored["label"].max() + 1)
-        inputs = {name: torch.tensor(stored[key]) for name, key in _STORED.items()}
+        inputs = as_tensors(kept.outputs(epoch, {TEST: _STORED}))[TEST]
+        names = plan.classes.get(trial.specification.data.key) or range(inputs["labels"].max() + 1)
         keys = {"trial_id": trial.id, "task": setting.task, "method": setting.method, "seed": trial.seed}
-        keys["epoch"] = artifacts.epoch
+        keys["epoch"] = epoch
         counts, accuracies = metrics.accuracy_by_class(inputs["predicted"], inputs["labels"], len(names))
         classes += [
             keys | {"class": str(name), "examples": int(count), "test_acc": accuracy}
             for name, count, accuracy in zip(names, counts.tolist(), accuracies.tolist(), strict=True)
         ]
-        scores = {column.name: column.metric.compute(inputs | {"num_classes": len(names)}) for column in columns}
+        scores = Scorer(columns).score({TEST: inputs | {"num_classes": len(names)}})
         trials.append(keys | {name: float(score) for name, score in scores.items()})
     if not trials:
         raise InputError("this study has no classes: its tasks are all regression")

@@ -9,6 +9,7 @@ import pandas as pd
 from study.analysis import rules, selection
 from study.analysis.comparison import files, results
 from study.analysis.comparison.sides import Side
+from study.api.evidence import KeptEvidence
 from study.api.handle import Study, load
 from study.api.readers import StudyReader
 from study.core.credentials import redacted
@@ -26,8 +27,9 @@ class Comparison:
             headline columns, and the selection's `note`, which also names the columns that mean something else in the
             first study that has the method.
         differences: Each later study minus the first, paired by seed, for each task, method and metric: `n`,
-            `difference`, the ends of its 95% t interval, `p`, `p_holm`, a `verdict`, and a `note`. What cannot be
-            compared has the verdict `incomparable`, no numbers, and the reason as its note.
+            `difference`, the ends of its 95% interval, `p`, `p_holm`, a `verdict`, a `note`, and `primary`,
+            `basis` and `needs` as in `Study.verdicts`. What cannot be compared has the verdict `incomparable`, no
+            numbers, and the reason as its note.
     """
 
     files: pd.DataFrame
@@ -43,6 +45,7 @@ def compare(
     per: str | None = None,
     within: float | None = None,
     prefer: str | None = None,
+    trust_code: bool = False,
 ) -> Comparison:
     """What differs between studies' files, and their selected results, each paired by seed with the first study's.
 
@@ -51,19 +54,21 @@ def compare(
     Args:
         studies: Two or more folders, or what `run` or `load` returned.
         baseline: A method of the first study to compare every method with. By default each meets its namesake.
+        trust_code: Allows the studies' own metrics to run, for the intervals that `run` has not stored.
     """
     if len(studies) < 2:
         raise InputError("give two or more studies to compare. The report compares the methods of one")
-    sources = [(each if isinstance(each, Study) else load(each))._source for each in studies]
+    lookups = [(each if isinstance(each, Study) else load(each))._lookup(None, trust_code) for each in studies]
+    sources = [lookup.source for lookup in lookups]
     plans, sides = [source.plan() for source in sources], []
-    for label, source, plan in zip(_labels(sources, [plan.name for plan in plans]), sources, plans, strict=True):
+    for label, lookup, plan in zip(_labels(sources, [plan.name for plan in plans]), lookups, plans, strict=True):
         try:
             rule = rules.changed(plan, metric=metric, epoch=epoch, per=per, within=within, prefer=prefer)
-            outcomes = source.outcomes(plan, selection.needs_history(rule))
+            outcomes = lookup.source.outcomes(plan, selection.needs_history(rule))
             selected = selection.select(plan, outcomes, rule)
         except InputError as error:
             raise InputError(f"{label}: {error}") from None
-        sides.append(Side(label, plan, outcomes, selected))
+        sides.append(Side(label, plan, outcomes, selected, KeptEvidence(lookup, plan, outcomes)))
     methods = dict.fromkeys(setting.method for setting in plans[0].settings)
     if baseline is not None and baseline not in methods:
         raise InputError(f"the first study, {sides[0].label}, has no method {baseline!r}: {choices(baseline, methods)}")

@@ -71,7 +71,7 @@ def _planned(
 ) -> tuple[Plan, Examples]:
     """A plan of one trial. No step is tried, and no other method's code is run, as that may be broken too."""
     from search_spaces import schema
-    from study.planning import requested
+    from study.planning import defaults, requested
     from study.planning.binder import Binder
     from study.planning.datasets import Datasets
     from study.planning.settings import Settings
@@ -89,7 +89,7 @@ def _planned(
     settings = Settings(space, binder, datasets)
     bound = settings.bind([point for point in points if (point.task, point.method) == (task, method)])
     goal = Goal(
-        epochs=file.epochs,
+        epochs=defaults.for_the_study(space, bound, datasets.examples).file.epochs,
         requested=metrics,
         further_splits=datasets.further_splits(),
         every=file.evaluate_every,

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from study.api import models
 from study.api.lookup import Lookup
 from study.core.credentials import redacted
 from study.core.errors import InputError, StudyError
@@ -41,14 +42,14 @@ def export(
 ) -> Export:
     folder = _target(out)
     goal, trial, outcome = lookup.find(trial_id)
-    if epoch is None:
-        epoch = selected if (selected := lookup.selected_epoch(trial, outcome)) is not None else goal.epochs
+    kept = lookup.kept(trial, goal, outcome)
+    epoch = kept.selected_epoch if epoch is None else epoch
     from study.export import trained
     from study.tracking import model
 
     if register is not None:
         model.check_name(register)
-    network = lookup.artifacts(trial, epoch).model()
+    network = models.model(lookup, trial, kept, epoch)
     described, classes, encoding = _with_its_data(lookup, trial)
     inputs = trained.inputs_of(described.specification, encoding, is_typed)
     origin = {"trial_id": trial.id, "task": trial.setting.task, "method": trial.setting.method, "seed": trial.seed}
@@ -69,17 +70,15 @@ def _target(out: str | os.PathLike[str]) -> Path:
 
 def _with_its_data(lookup: Lookup, trial: Trial) -> tuple[Trial, list[str], Any]:
     """The trial with its data's shapes, the classes, and a table's encoding. What no plan has is read from the data."""
-    from study.data import built_in, readers
+    from study.data import built_in
 
     data, store = trial.specification.data, lookup.source.store
     is_table = data.name in ("table", *built_in.TABLES)
     for plan in store.plans() if store else [lookup.source.plan()]:
         is_whole = data.outputs and data.key in plan.classes and (data.key in plan.encodings or not is_table)
         if is_whole and any(each.id == trial.id for each in plan.trials):
-            return trial, plan.classes[data.key], plan.encodings[data.key] if is_table else None
-    if data.plugins:
-        lookup.artifacts(trial, 0).require_trust()
-    examples = readers.find_again(data, lookup.data)
+            return trial, plan.classes[data.key], plan.encodings.get(data.key)
+    examples = lookup.examples(trial)
     shaped = replace(data, input_shape=list(examples.input_shape), outputs=examples.outputs)
     return replace(trial, data=shaped), list(examples.classes), examples.encoding
 

@@ -13,15 +13,20 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from study.analysis import epochs, filters, groups, inline, loss_definitions, rules, selection, tables
+from study.analysis.against_baseline import AgainstBaseline
+from study.analysis.by_group import ByGroup
+from study.analysis.results import Results
 from study.analysis.status import StudyStatus, study_status
-from study.api import artifacts
+from study.api import models, predictions, pruning
 from study.api.by_class import ByClass, by_class
+from study.api.evidence import KeptEvidence
 from study.api.export import Export, export
-from study.api.lookup import Lookup
+from study.api.lookup import Lookup, Selected
 from study.api.readers import StoreReader, StudyReader
-from study.core.errors import DiskFull, InputError
-from study.core.plan import Rule, Trial
-from study.core.splits import TEST
+from study.core.errors import DiskFull, InputError, choices
+from study.core.plan import Plan, Rule
+from study.core.records import Outcome
+from study.core.splits import TEST, TRAIN
 from study.reporting import notebook
 from study.store.lease import DRIVER, Lease
 from study.store.store import Store
@@ -121,9 +126,54 @@ class Study:
             within: Settings this close to the best score count as tied with it.
             prefer: What decides a tie before the grid's order does: `norm`, or a validation metric.
         """
-        plan = self._source.plan()
-        rule = rules.changed(plan, metric=metric, epoch=epoch, per=per, within=within, prefer=prefer)
-        return selection.select(plan, self._source.outcomes(plan, selection.needs_history(rule)), rule)
+        return self._select(metric=metric, epoch=epoch, per=per, within=within, prefer=prefer)[2]
+
+    def verdicts(
+        self,
+        *,
+        baseline: str | None = None,
+        retrain: bool = False,
+        data: PathLike | None = None,
+        trust_code: bool = False,
+    ) -> pd.DataFrame:
+        """The report's `comparison`: each method minus the baseline, for new seeds and new test examples together.
+
+        A row has the `difference`, the `lower` and `upper` end of its 95% interval, `p`, the corrected `p_holm`, the
+        `verdict` and a `note` that explains it. `primary` marks the metric that was selected on, `basis` is what the
+        test allows for, and `needs` says whether more `seeds`, more `examples` or `both` would settle an unclear one.
+
+        Args:
+            baseline: The method to compare with. The default is the file's `report.baseline`, or else plain ERM.
+            retrain: As for `report`.
+            data: Where the data set is now, if it has moved and is needed.
+            trust_code: Allows the plugins stored with the study to run. They can do all that you can.
+        """
+        return self._against(baseline, retrain, data, trust_code).main.drop(columns="claim")
+
+    def intervals(
+        self, *, retrain: bool = False, data: PathLike | None = None, trust_code: bool = False
+    ) -> pd.DataFrame:
+        """Each method's own `mean` in every metric, with the `lower` and `upper` end of its 95% interval."""
+        return self._against(None, retrain, data, trust_code).intervals
+
+    def predictions(
+        self,
+        *,
+        task: Names = None,
+        method: Names = None,
+        seed: Seeds = None,
+        split: Names = None,
+        data: PathLike | None = None,
+        trust_code: bool = False,
+    ) -> pd.DataFrame:
+        """The selected trials at their selected epochs, with a row for each example of each validation and test split.
+
+        The columns are `task, method, seed, fold, split, row, group, label, prediction, loss`, and `probability_CLASS`
+        for each class. `row` counts the examples of its file or array from 0. Each filter takes a value or a list.
+        """
+        plan, selected = self._selected(data, trust_code)
+        wanted = {trial.id for trial in filters.matching(plan, task, method, seed, None)}
+        return predictions.table(plan, [each for each in selected if each.trial.id in wanted], split)
 
     def rerun(self, trial_id: str, *, data: PathLike | None = None, trust_code: bool = False) -> Rerun:
         """Trains a trial again in this process, and compares it with the stored curve. The study is not changed.
@@ -135,29 +185,26 @@ class Study:
         """
         lookup = self._lookup(data, trust_code)
         goal, trial, outcome = lookup.find(trial_id)
-        lookup.require_trust(goal, trial)
+        lookup.require_trust(trial, goal)
         from study.execution.rerun import rerun
 
-        return rerun(trial, goal, outcome, lookup.data_of(trial))
+        return rerun(trial, goal, outcome, lookup.data_of(trial.specification.data))
 
     def test_losses(self, *, data: PathLike | None = None, trust_code: bool = False) -> dict[str, NDArray[Any]]:
-        """Each selected trial's per-example losses on the test split, at the selected epoch, by `task/method/seed`.
-
-        They are stored for the last epoch. For any other the trial is trained again, as by `rerun`.
-        """
-        selected = self._lookup(data, trust_code).selected(self.select().choices)
-        names = loss_definitions.by_trial(self._source.plan(), TEST)
+        """Each selected trial's per-example losses on the test split, at the selected epoch, by `task/method/seed`."""
+        plan, selected = self._selected(data, trust_code)
+        names = loss_definitions.by_trial(plan, TEST)
         for task in dict.fromkeys(each.trial.setting.task for each in selected):
             kinds = {(e.trial.setting.method, names[e.trial.id]) for e in selected if e.trial.setting.task == task}
             if len({name for _, name in kinds}) > 1:
                 listed = "; ".join(f"{method} has {name}" for method, name in sorted(kinds))
                 log.warning("%s: these are different losses, which cannot be compared: %s.", task, listed)
-        losses = [(each.trial, each.test_results("loss")["loss"]) for each in selected]
+        losses = [(trial, kept.outputs(epoch, {TEST: ["losses"]})[TEST]["losses"]) for trial, epoch, kept in selected]
         return {f"{trial.setting.task}/{trial.setting.method}/{trial.seed}": values for trial, values in losses}
 
     def classes(self, *, data: PathLike | None = None, trust_code: bool = False) -> ByClass:
         """The selected trials' test accuracy on each class, with balanced and worst-class accuracy and calibration."""
-        return by_class(self._source.plan(), self._lookup(data, trust_code).selected(self.select().choices))
+        return by_class(*self._selected(data, trust_code))
 
     def groups(
         self,
@@ -173,18 +220,20 @@ class Study:
         """The selected trials by group, at the selected epoch, on every split that has groups.
 
         The columns are `task, method, seed, split, group, examples, loss, acc`, and the rule is as for `select`. What
-        training did not store is measured on the weights, or trained again as by `rerun`. Only that needs the data.
+        the store lacks is measured on the weights, or trained again as by `rerun`. Only that needs the data.
         """
-        plan = self._source.plan()
+        plan, outcomes, chosen = self._select(metric=metric, epoch=epoch, per=per, within=within, prefer=prefer)
         if not plan.groups:
             cure = "name them with the dataset's key group, and run the file again. Groups alone train nothing again"
             raise InputError(f"{self._source.location} has no groups: {cure}")
-        choices = self.select(metric, epoch, per, within=within, prefer=prefer).choices
         lookup = self._lookup(data, trust_code)
-        reader = lookup.group_reader(plan)
-        selected = [each for each in lookup.selected(choices) if reader.applies_to(each.trial)]
-        table = groups.table(plan, ((each.trial, reader.measured(each.trial, each.epoch)) for each in selected))
-        if without := sorted({*choices["task"]} - {*table["task"]}):
+        evidence = KeptEvidence(lookup, plan, outcomes, retrain=True)
+        selected = [each for each in lookup.selected(plan, outcomes, chosen.choices) if each.kept.goal.grouped_splits]
+        measured = [(trial, evidence.groups(trial, at)) for trial, at, _ in selected]
+        table = groups.table(plan, measured)
+        if any(TRAIN in plan.goal_of(t).grouped_splits.keys() - {key.split for key in own} for t, own in measured):
+            log.warning("Some trials have no rows for the training split, which needs their weights and the data.")
+        if without := sorted({*chosen.choices["task"]} - {*table["task"]}):
             log.warning("These tasks have no groups, and so no rows: %s.", ", ".join(without))
         if small := groups.too_small(table):
             log.warning("%s", small)
@@ -193,19 +242,15 @@ class Study:
     def model(
         self, trial_id: str, *, epoch: int | None = None, data: PathLike | None = None, trust_code: bool = False
     ) -> nn.Module:
-        """A trial's model at its last epoch or another, on the CPU and in evaluation mode. It takes raw float32 inputs.
+        """A trial's model, on the CPU and in evaluation mode. It takes raw float32 inputs.
 
-        Weights that are not stored are trained again, as by `rerun`. If no `epoch` is given, and the study selects the
-        trial at another than the last, a warning names that epoch.
+        By default it is of the epoch that the study's rule selects, as in the tables. Weights that are not stored are
+        trained again, as by `rerun`, and are then kept.
         """
         lookup = self._lookup(data, trust_code)
         goal, trial, outcome = lookup.find(trial_id)
-        if epoch is None and (selected := lookup.selected_epoch(trial, outcome)) not in (None, goal.epochs):
-            log.warning(
-                "This is %s at its last epoch, %d, but selection reports it at epoch %d. For that one, pass epoch=%d.",
-                *(trial.id, goal.epochs, selected, selected),
-            )
-        return lookup.artifacts(trial, goal.epochs if epoch is None else int(epoch)).model()
+        kept = lookup.kept(trial, goal, outcome)
+        return models.model(lookup, trial, kept, kept.selected_epoch if epoch is None else int(epoch))
 
     def export(
         self,
@@ -241,23 +286,13 @@ class Study:
     ) -> Path:
         """Writes the report with its figures and tables, by default to `DIR/report`, and returns the page's path.
 
-        Tail risks need per-example losses, which are stored for the last epoch. With `retrain`, selected trials that
-        lack them are trained again, as by `rerun`, and groups whose results are not stored are measured.
+        Verdicts and tail risks need the selected trials' results on each example. The store lacks them if an earlier
+        release wrote it, or if the rule has changed since. With `retrain` they are then computed from the weights, or
+        trained again as by `rerun`, and are kept.
         """
         from study.api.report import write_report
 
-        lookup = self._lookup(data, trust_code)
-
-        def losses(trial: Trial, epoch: int) -> NDArray[Any] | None:
-            if retrain:
-                return lookup.artifacts(trial, epoch).test_results("loss")["loss"]
-            return artifacts.stored_test_results(self._source.store, trial, epoch).get("loss")
-
-        reader = lookup.group_reader(self._source.plan())
-        page = write_report(
-            self._source, out, self._tracking_uri, losses, reader.measured if retrain else reader.stored
-        )
-        return notebook.shown(page)
+        return notebook.shown(write_report(self._lookup(data, trust_code), out, retrain))
 
     def sync(self, tracking_uri: str | None = None, *, experiment: str | None = None) -> None:
         """Brings an MLflow up to date with the study's folder. It may be a new one. `experiment` is as for `run`."""
@@ -265,16 +300,16 @@ class Study:
         sync.sync(self._store, address.of_store(self._store, given), experiment=experiment)
 
     def prune(self, keep: str, *, all_studies: bool = False) -> int:
-        """Deletes checkpoints, and returns the bytes freed. Histories and test losses stay, and so do the tables.
+        """Deletes weights, and returns the bytes freed. Histories and outputs stay, and so do tables and verdicts.
 
         Args:
-            keep: Whose weights stay: "all" the latest plan's trials, only the "selected" ones, or "none".
+            keep: Whose weights stay: "all" that any stored plan names, only the "selected" ones, or "none".
             all_studies: Whether to delete the weights of other studies too, if any were run in the same folder.
         """
         with contextlib.ExitStack() as held:
             with contextlib.suppress(DiskFull):  # a living driver is refused before anything is written
                 held.enter_context(Lease(self._store, DRIVER))
-            return artifacts.prune(self._store, keep, beyond_plan=True, all_studies=all_studies)
+            return pruning.prune(self._store, keep, beyond_plan=True, all_studies=all_studies)
 
     @contextlib.contextmanager
     def ui(self, port: int | None = None) -> Iterator[Links]:
@@ -293,6 +328,28 @@ class Study:
         if self._source.store is None:
             raise InputError(f"this needs the study's folder, and only {self._source.location} was given")
         return self._source.store
+
+    def _select(self, **changes: Any) -> tuple[Plan, dict[str, Outcome], selection.Selection]:
+        plan = self._source.plan()
+        rule = rules.changed(plan, **changes)
+        outcomes = self._source.outcomes(plan, selection.needs_history(rule))
+        return plan, outcomes, selection.select(plan, outcomes, rule)
+
+    def _selected(self, data: PathLike | None, trust_code: bool) -> tuple[Plan, list[Selected]]:
+        plan, outcomes, chosen = self._select()
+        return plan, self._lookup(data, trust_code).selected(plan, outcomes, chosen.choices)
+
+    def _against(self, baseline: str | None, retrain: bool, data: PathLike | None, trust_code: bool) -> AgainstBaseline:
+        plan = self._source.plan()
+        methods = dict.fromkeys(setting.method for setting in plan.settings)
+        if baseline is not None and baseline not in methods:
+            raise InputError(f"the study has no method {baseline!r}: {choices(baseline, methods)}")
+        plan = replace(plan, baseline=baseline or plan.baseline)
+        outcomes = self._source.outcomes(plan, selection.needs_history(plan.rule))
+        results = Results(plan, outcomes, KeptEvidence(self._lookup(data, trust_code), plan, outcomes, retrain))
+        for line in results.untested():
+            log.warning("%s", line)
+        return AgainstBaseline(ByGroup(results))
 
     def _lookup(self, data: PathLike | None, trust_code: bool) -> Lookup:
         is_trusted = trust_code or self._trusted

@@ -29,6 +29,8 @@ def submit(
     set: Overrides = (),
     tracking_uri: str | None = None,
     experiment: str | None = None,
+    curves: bool = False,
+    take_over: bool = False,
 ) -> Job:
     """Starts `run` as a Ray job, and returns at once. The package, plugins and local data files are sent along.
 
@@ -56,6 +58,7 @@ def submit(
             submitted.write(space.document, Path(folder) / sent)
         arguments = ["run", str(sent), "--dir", store.location, "--address", "auto", "--tracking-uri", uri]
         arguments += [] if experiment is None else [f"--experiment={experiment}"]
+        arguments += ["--curves"] * curves + ["--take-over"] * take_over
         started = Job.submit(address, Path(folder), arguments, store.location, variables)
     log.info("%s was submitted, and writes to %s", space.name, store.location)
     return started

@@ -8,12 +8,14 @@ import os
 import shlex
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from study.analysis import loss_definitions, searches, selection
-from study.api import artifacts, early_start, other_studies
+from study.analysis import searches, selection
+from study.api import early_start, evidence, other_studies, pruning
 from study.api.handle import Study
+from study.api.questions import NewQuestions
 from study.api.readers import StoreReader
 from study.core.credentials import redacted
 from study.core.errors import InputError
@@ -45,6 +47,8 @@ def run(
     address: str | None = None,
     tracking_uri: str | None = None,
     experiment: str | None = None,
+    curves: bool = False,
+    take_over: bool = False,
     progress: bool = True,
 ) -> Study:
     """Trains what a study is missing, and returns it. Failed trials raise nothing: see `Study.status`.
@@ -57,6 +61,9 @@ def run(
         address: A Ray cluster to train on. The default is the Ray that this process has started, or a private one.
         tracking_uri: The MLflow to copy the runs to. The default is `mlflow.db` in the study's folder.
         experiment: The experiment there. The default is the last one given for this MLflow, or else the study's name.
+        curves: Whether to train again what lacks epochs of a metric that was added later. Otherwise such a metric is
+            measured at the last and the selected epoch, from what is stored.
+        take_over: Whether to go on with the study in `dir` although another study file wrote it.
         progress: Whether to show progress on standard error.
 
     Raises:
@@ -70,7 +77,9 @@ def run(
         # Only a new study is known to have work before it is planned.
         writer = early.enter_context(started_early(store, tracking_uri)) if is_new else None
         ray = early.enter_context(early_start.ray_for(space)) if is_new and address is None else None
-        return _run(*_prepare(space, store), address, tracking_uri, experiment, progress, writer, ray)
+        return _run(
+            *_prepare(space, store, curves, take_over), address, tracking_uri, experiment, progress, writer, ray
+        )
 
 
 def _run(
@@ -87,13 +96,13 @@ def _run(
 
     store = watcher.store
     uri = tracking_address.of_store(store, tracking_uri)
-    reasons = missing.reasons(prepared, store, watcher.outcomes())
+    prepared = _measured(prepared, watcher)
+    reasons = _reasons(prepared, watcher)
     if reasons:
         from study.scheduling import cluster, driver, local, nodes
 
         cluster.check(address, prepared.plan.resources, ray)
     _announce(prepared.plan, store, reasons, cluster.place(address, prepared.plan.resources, ray) if reasons else "")
-    _mention_evaluate(reasons)
     _warn_of_divergence(prepared, reasons)
     sync = ["study", "sync", store.location, *(["--tracking-uri", redacted(uri)] if tracking_uri else [])]
     with contextlib.ExitStack() as held, contextlib.ExitStack() as training:
@@ -119,24 +128,32 @@ def _run(
             held.enter_context(Writer(store, uri, shlex.join(sync), writer))
         if reasons:
             prepared = driver.train(prepared, watcher, lease, capacity, shown)
+        done = Study(StoreReader(store), tracking_uri, trusted=True)
+        evidence.store_own_samplings(done._lookup(None, True), prepared.plan, watcher.outcomes())
         if prepared.plan.keep != "all":
-            artifacts.prune(store, prepared.plan.keep, beyond_plan=False)
+            pruning.prune(store, prepared.plan.keep, beyond_plan=False)
     _warn_of_results(prepared.plan, watcher.outcomes())
-    return Study(StoreReader(store), tracking_uri, trusted=True)
+    return done
 
 
 def plan(
-    file: StudyFile, dir: str | os.PathLike[str] | None = None, *, set: Overrides = (), estimate: bool = False
+    file: StudyFile,
+    dir: str | os.PathLike[str] | None = None,
+    *,
+    set: Overrides = (),
+    curves: bool = False,
+    take_over: bool = False,
+    estimate: bool = False,
 ) -> Preview:
     """What `run` would do with the same arguments, and why. It stores nothing.
 
     With `estimate`, a few steps are timed, and the result has the time, memory and disk that the study will take.
     """
     began = time.perf_counter()
-    prepared, watcher = _prepare(*open_study(file, dir, set))
+    prepared, watcher = _prepare(*open_study(file, dir, set), curves, take_over)
     store, planning = watcher.store, time.perf_counter() - began
-    reasons = missing.reasons(prepared, store, watcher.outcomes())
-    _mention_evaluate(reasons)
+    to_measure = NewQuestions(prepared, store).answerable(prepared.plan, watcher.outcomes()).keys()
+    reasons = _reasons(prepared, watcher, to_measure)
     _warn_of_divergence(prepared, reasons)
     if reasons and prepared.plan.resources.gpu != 0:
         _check_for_a_gpu(prepared, reasons, is_certain=prepared.plan.resources.gpu is not None)
@@ -144,21 +161,44 @@ def plan(
     from study.planning.estimate import estimate as measure
     from study.planning.preview import preview
 
-    return preview(prepared.plan, store.location, reasons, measure(prepared, reasons, planning) if estimate else None)
+    needs = measure(prepared, reasons, planning) if estimate else None
+    return preview(prepared.plan, store.location, reasons, to_measure, needs)
 
 
-def _prepare(space: SearchSpace, store: Store) -> tuple[Prepared, Watcher]:
+def _prepare(space: SearchSpace, store: Store, curves: bool, take_over: bool) -> tuple[Prepared, Watcher]:
     store.exists()  # refuses a wrong folder before torch is imported
 
     from study.planning.planner import prepare
 
     prepared = missing.with_stored_rules(prepare(space, store), store)
-    other_studies.warn_of_takeover(store, prepared.plan.name)
-    for (task, method), note in loss_definitions.selected_among(prepared.plan, prepared.plan.rule).items():
-        cure = "make each loss a method of its own, or select on a metric that they share"
-        log.warning("%s, %s: %s. To avoid that, %s.", task, method, note, cure)
-    watcher = Watcher(store, prepared.plan)
-    return prepared.caught_up(watcher), watcher
+    prepared = replace(prepared, plan=other_studies.claimed(prepared.plan, space.document, store, take_over))
+    # A search goes on by its rule's scores, whatever else is still to be measured.
+    plan = prepared.caught_up(Watcher(store, prepared.plan.needing("selection"))).plan
+    prepared = replace(prepared, plan=plan.needing("curves" if curves else "tables"))
+    return prepared, Watcher(store, prepared.plan)
+
+
+def _measured(prepared: Prepared, watcher: Watcher) -> Prepared:
+    """Answers the file's new questions about finished trainings. It only adds to their records."""
+    questions = NewQuestions(prepared, watcher.store)
+    if not (due := questions.answerable(prepared.plan, watcher.outcomes())):
+        return prepared
+    _reasons(prepared, watcher, due.keys())  # refuses a study that needs data which is gone, before it is changed
+    log.info("Measuring what is new on %d finished trainings. Only its curves will have gaps.", len(due))
+    with Lease(watcher.store, DRIVER):
+        return questions.answer(prepared, watcher)
+
+
+def _reasons(prepared: Prepared, watcher: Watcher, measured: Container[str] = ()) -> dict[str, str]:
+    """Why each missing trial has to be trained. The trainings that can be `measured` do not."""
+    plan = prepared.plan.only(trial for trial in prepared.plan.trials if trial.training not in measured)
+    reasons = missing.reasons(replace(prepared, plan=plan), watcher.store, watcher.outcomes())
+    if reasons and prepared.missing_data:
+        why = "; ".join(dict.fromkeys(reasons.values()))
+        raise InputError(
+            f"{len(reasons)} trials have to be trained ({why}), and {prepared.missing_data} does not exist"
+        )
+    return reasons
 
 
 def _warn_of_results(plan: Plan, by_training: Mapping[str, Outcome]) -> None:
@@ -184,15 +224,6 @@ def _check_for_a_gpu(prepared: Prepared, reasons: Mapping[str, str], is_certain:
         if is_certain:
             raise InputError(fault)
         log.warning("%s", fault)
-
-
-def _mention_evaluate(reasons: Mapping[str, str]) -> None:
-    if count := missing.only_to_measure(reasons):
-        log.warning(
-            "%d trials need training only to measure what is new in every epoch. 'study evaluate', with the same file "
-            "and --dir, measures it on their stored weights without training.",
-            count,
-        )
 
 
 def _announce(plan: Plan, store: Store, reasons: Mapping[str, str], place: str) -> None:

@@ -1,25 +1,48 @@
 """Finds a study's trials, and gives what they left. Code that came with the study runs only if it is trusted."""
 
-import logging
 import os
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 import pandas as pd
 
-from study.analysis import selection
-from study.api.artifacts import TrialArtifacts
-from study.api.by_group import GroupReader
 from study.api.readers import StudyReader
 from study.core.errors import InputError
 from study.core.plan import Goal, Plan, Trial
 from study.core.records import Outcome
+from study.core.specification import Data
+from study.measuring.kept import Engine, Kept
+from study.measuring.outputs import Outputs
 from study.store import inputs
 from study.tracking import address, destination
 
+if TYPE_CHECKING:
+    from study.data.examples import Examples
+    from study.execution.again import Placed
+
 _RUN_ID = re.compile(r"[0-9a-f]{32}")
-log = logging.getLogger(__name__)
+
+
+class Selected(NamedTuple):
+    trial: Trial
+    epoch: int
+    kept: Kept
+
+
+class _OnDemand(NamedTuple):
+    """An engine that imports torch, and asks for trust, only when it is used."""
+
+    engine: Callable[[], Engine]
+
+    def labelling(self) -> Outputs:
+        return self.engine().labelling()
+
+    def outputs(self, weights: bytes, epoch: int) -> Outputs:
+        return self.engine().outputs(weights, epoch)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,12 +54,15 @@ class Lookup:
     moved_data: str | os.PathLike[str] | None
     is_trusted: bool
 
-    @property
-    def data(self) -> Path | None:
-        return None if self.moved_data is None else Path(self.moved_data).expanduser().resolve()
+    def data_of(self, data: Data) -> Path | None:
+        """None for the place that it had when it was trained on."""
+        moved = None if self.moved_data is None else Path(self.moved_data).expanduser().resolve()
+        return moved or inputs.located(self.source.store, data)
 
-    def data_of(self, trial: Trial) -> Path | None:
-        return self.data or inputs.located(self.source.store, trial.specification.data)
+    def examples(self, trial: Trial) -> "Examples":
+        if trial.specification.data.plugins:
+            self.require_trust(trial)
+        return self._placed.examples(trial.specification.data)
 
     def find(self, given: str) -> tuple[Goal, Trial, Outcome]:
         """By a trial's id, or the id of its MLflow run."""
@@ -56,46 +82,49 @@ class Lookup:
             raise InputError(f"{self.source.location} has no trial {given!r}: {cure}")
         return found
 
-    def require_trust(self, goal: Goal, trial: Trial) -> None:
-        references = [*trial.setting.specification.plugins, *goal.plugins]
+    def require_trust(self, trial: Trial, goal: Goal | None = None) -> None:
+        """With a `goal`, its metrics will run too."""
+        references = [*trial.setting.specification.plugins, *(goal.plugins if goal else ())]
         if references and not self.is_trusted:
             raise InputError(
                 f"{trial.id} runs code that came with the study ({', '.join(references)}). If you trust whoever could "
                 "write to it, add --trust-code (in Python, trust_code=True)"
             )
 
-    def artifacts(self, trial: Trial, epoch: int) -> TrialArtifacts:
-        return TrialArtifacts(
-            trial=trial,
-            epoch=epoch,
+    def kept(self, trial: Trial, goal: Goal, outcome: Outcome, retrain: bool = True) -> Kept:
+        def engine() -> Engine:
+            self.require_trust(trial)
+            from study.execution.again import Again
+
+            return Again.of(trial, goal, outcome, self._placed)
+
+        def trained(epoch: int) -> tuple[bytes, Outputs]:
+            self.require_trust(trial)
+            from study.execution import again
+
+            whole = outcome if outcome.record else self.find(trial.id)[2]  # MLflow may have given the last row alone
+            return again.trained(trial, goal, whole, self._placed, epoch)
+
+        return Kept(
             store=self.source.store,
-            data=self.data_of(trial),
-            find=lambda: self.find(trial.id),
-            require_trust=lambda: self.require_trust(Goal(epochs=epoch), trial),
+            training=trial.training,
+            goal=goal,
+            outcome=outcome,
+            engine=_OnDemand(engine),
+            retrain=trained if retrain else None,
         )
 
-    def group_reader(self, plan: Plan) -> GroupReader:
-        return GroupReader(self.source, plan, self.data, self.artifacts)
-
-    def selected(self, choices: pd.DataFrame) -> list[TrialArtifacts]:
-        """Those of a selection's choices, each at its selected epoch."""
-        plan = self.source.plan()
-        trials = {trial.id: trial for trial in plan.trials}
-        chosen = choices[["trial_id", "epoch"]].itertuples(index=False)
-        selected = [self.artifacts(trials[trial_id], int(epoch)) for trial_id, epoch in chosen]
-        if not selected:
+    def selected(self, plan: Plan, outcomes: dict[str, Outcome], choices: pd.DataFrame) -> list[Selected]:
+        """A selection's choices, each at its selected epoch."""
+        if choices.empty:
             raise InputError(f"{self.source.location} has no complete trial: run the study first")
-        if (at := sorted({each.epoch for each in selected})) != [plan.goal.epochs]:
-            log.warning(
-                "These results are at each trial's selected epoch (%s), and the last epoch is %d.",
-                *(", ".join(map(str, at)), plan.goal.epochs),
-            )
-        return selected
+        trials = {trial.id: trial for trial in plan.trials}
+        chosen = [(trials[trial_id], int(epoch)) for trial_id, epoch in choices[["trial_id", "epoch"]].to_numpy()]
+        return [Selected(t, epoch, self.kept(t, plan.goal_of(t), outcomes[t.id])) for t, epoch in chosen]
 
-    def selected_epoch(self, trial: Trial, outcome: Outcome) -> int | None:
-        """Where the study's rule looks at a trial. None if the trial does not compete."""
-        plan = self.source.plan()
-        alone = replace(plan, trials=tuple(each for each in plan.trials if each.id == trial.id))
-        if not alone.trials:
-            return None
-        return next(map(int, selection.candidates(alone, {trial.id: outcome}, plan.rule)["epoch"]), None)
+    @cached_property
+    def _placed(self) -> "Placed":
+        from study.data import readers
+        from study.execution.again import Placed
+
+        return Placed(lambda data: readers.find_again(data, self.data_of(data)))

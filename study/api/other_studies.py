@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import logging
 import os
 import shlex
 from dataclasses import replace
@@ -85,23 +84,3 @@ def _free_folder(store: Store) -> str:
     place, mark, query = store.location.partition("?") if store.files.folder is None else (store.location, "", "")
     names = (f"{place.rstrip('/')}-{number}{mark}{query}" for number in itertools.count(2))
     return next(name for name in names if not Store(name).exists())
-
-
-def warn_of_takeover(store: Store, name: str) -> None:
-    with contextlib.suppress(InputError):  # there is no plan, or a damaged one that is about to be replaced
-        if (held := store.plan().name) != name:
-            logging.getLogger(__name__).warning(
-                "%s holds the study %r, and this file's study is %r. After the run the folder's tables show %r. The "
-                "results of %r stay, and come back when its file is run again. To keep them apart, give another --dir.",
-                *(store.location, held, name, name, held),
-            )
-
-
-def trainings(store: Store, name: str) -> dict[str, set[str]]:
-    """The trainings of every study in the store but one, by the study's name."""
-    found: dict[str, set[str]] = {}
-    with contextlib.suppress(InputError):  # a damaged plan hides those before it
-        for plan in store.plans():
-            if plan.name != name:
-                found.setdefault(plan.name, set()).update(trial.training for trial in plan.trials)
-    return found

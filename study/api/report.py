@@ -5,37 +5,32 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from study.api.readers import StudyReader
+from study.api.evidence import KeptEvidence
+from study.api.lookup import Lookup
 from study.core.credentials import redacted
 from study.core.errors import InputError, StudyError
 from study.reporting.report import folder, names, page
-from study.reporting.report.by_group import ByGroup, ReadGroups
-from study.reporting.report.results import ReadLosses, Results
+from study.reporting.report.results import Results
 from study.store.store import Store
 from study.tracking import address, sync
 
 log = logging.getLogger(__name__)
 
 
-def write_report(
-    source: StudyReader,
-    out: str | os.PathLike[str] | None,
-    tracking_uri: str | None,
-    read_losses: ReadLosses,
-    read_groups: ReadGroups,
-) -> Path:
+def write_report(lookup: Lookup, out: str | os.PathLike[str] | None, retrain: bool) -> Path:
     """Returns the page's path. MLflow being down or busy is only a warning."""
+    source = lookup.source
     plan, store = source.plan(), source.store
     target = _target(out, store, plan.name)
     folder.check(target, [page.PAGE])  # before the seconds that drawing takes
 
     outcomes = source.outcomes(plan, full_history=True)
-    results = Results(plan, outcomes, read_losses)
-    files = page.files(results, ByGroup(results, read_groups), source.arguments, has_store=store is not None)
+    results = Results(plan, outcomes, KeptEvidence(lookup, plan, outcomes, retrain))
+    files = page.files(results, source.arguments, has_store=store is not None)
     folder.write(target, files)
     # Without the store a report lacks the loss distributions, so it must not replace the one in MLflow.
     if store is not None:
-        _log(store, tracking_uri, files)
+        _log(store, lookup.tracking_uri, files)
     return target / page.PAGE
 
 

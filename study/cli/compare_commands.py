@@ -7,7 +7,7 @@ import typer
 
 import study
 from study.cli.output import Format, FormatOption, print_json, print_table
-from study.cli.result_commands import Epoch, Metric, Per, Prefer, Within
+from study.cli.result_commands import Epoch, Metric, Per, Prefer, TrustCode, Within
 from study.reporting.terminal import note
 
 if TYPE_CHECKING:
@@ -36,12 +36,22 @@ def compare(
     per: Per = None,
     within: Within = None,
     prefer: Prefer = None,
+    trust_code: TrustCode = False,
     format: FormatOption = Format.table,
 ) -> None:
     """What differs between studies' files, and their selected results side by side, paired by seed."""
     if table is None and format is Format.csv:
         raise study.InputError("a CSV file holds one table: add --table files, summary or differences")
-    found = study.compare(*dirs, baseline=baseline, metric=metric, epoch=epoch, per=per, within=within, prefer=prefer)
+    found = study.compare(
+        *dirs,
+        baseline=baseline,
+        metric=metric,
+        epoch=epoch,
+        per=per,
+        within=within,
+        prefer=prefer,
+        trust_code=trust_code,
+    )
     if table is None and format is Format.json:
         print_json(vars(found))
         return
@@ -67,4 +77,8 @@ def _briefly(rows: "pd.DataFrame") -> "pd.DataFrame":
     keys = ["task", "method", "study"]
     by_method = rows.groupby(keys)
     is_void = (by_method["n"].transform("max") == 0) & (by_method["note"].transform("nunique") == 1)
-    return rows.assign(metric=rows["metric"].mask(is_void, "all")).drop_duplicates([*keys, "metric"])
+    return (
+        rows.assign(metric=rows["metric"].mask(is_void, "all"))
+        .drop_duplicates([*keys, "metric"])
+        .drop(columns=["primary", "basis", "needs"])
+    )

@@ -24,6 +24,12 @@ Dir = Annotated[
 Set = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a key of the file. Repeatable.")
 ]
+TakeOver = Annotated[
+    bool, typer.Option("--take-over", help="Go on with the study in this folder, although another file wrote it.")
+]
+Curves = Annotated[
+    bool, typer.Option("--curves", help="Train again to fill the curves of metrics that were added later.")
+]
 
 
 @app.command()
@@ -34,11 +40,22 @@ def run(
     address: Annotated[str | None, typer.Option(metavar="RAY", help="A Ray cluster, instead of this machine.")] = None,
     tracking_uri: TrackingUri = None,
     experiment: ToExperiment = None,
+    curves: Curves = False,
+    take_over: TakeOver = False,
     format: FormatOption = Format.table,
 ) -> None:
     """Train what is missing, then print the selection."""
     try:
-        done = study.run(file, dir, set=set or (), address=address, tracking_uri=tracking_uri, experiment=experiment)
+        done = study.run(
+            file,
+            dir,
+            set=set or (),
+            address=address,
+            tracking_uri=tracking_uri,
+            experiment=experiment,
+            curves=curves,
+            take_over=take_over,
+        )
     except KeyboardInterrupt:
         note("Interrupted. Run the same command again to go on from the checkpoints.")
         raise typer.Exit(130) from None
@@ -61,13 +78,15 @@ def plan(
     file: File,
     dir: Dir = None,
     set: Set = None,
+    curves: Curves = False,
+    take_over: TakeOver = False,
     estimate: Annotated[
         bool, typer.Option("--estimate", help="Also measure the time, memory and disk needed.")
     ] = False,
     format: FormatOption = Format.table,
 ) -> None:
     """Say what `run` would do, and why."""
-    preview = study.plan(file, dir, set=set or (), estimate=estimate)
+    preview = study.plan(file, dir, set=set or (), curves=curves, take_over=take_over, estimate=estimate)
     if format is Format.json:
         print_json(vars(preview) | {"estimate": preview.estimate and vars(preview.estimate)})
         return
@@ -77,6 +96,8 @@ def plan(
         f"missing, which take {preview.trainings} trainings.\nThe collapse verdicts are numerical checks: see "
         "'study criteria collapse'."
     )
+    if preview.to_measure:
+        note(f"{preview.to_measure} finished trials will be measured on what is new, without training.")
     if preview.budgets:
         note(f"{preview.budgets} The key 'search' can make them equal.")
     if (needs := preview.estimate) is not None:
@@ -93,11 +114,11 @@ def evaluate(
     all: Annotated[bool, typer.Option("--all", help="Every complete trial, at its last epoch.")] = False,
     set: Set = None,
     retrain: Annotated[
-        bool, typer.Option("--retrain", help="Train a trial again, here, where its weights are not stored.")
+        bool, typer.Option("--retrain", help="Train a trial again, here, where that is needed, and keep it.")
     ] = False,
     format: FormatOption = Format.table,
 ) -> None:
-    """Measure the file's metrics on all its splits, from the selected trials' stored weights. Changes nothing."""
+    """Measure the file's metrics on all its splits, from what the selected trials kept. No table changes."""
     print_table(study.evaluate(file, dir, all=all, set=set or (), retrain=retrain), format)
 
 
@@ -109,10 +130,21 @@ def submit(
     set: Set = None,
     tracking_uri: TrackingUri = None,
     experiment: ToExperiment = None,
+    curves: Curves = False,
+    take_over: TakeOver = False,
     follow: Annotated[bool, typer.Option("--follow", help="Print the job's output until it ends.")] = False,
 ) -> None:
     """Run the study on a cluster, as a Ray job that outlives this terminal. Prints the job's id."""
-    job = study.submit(file, dir, address=address, set=set or (), tracking_uri=tracking_uri, experiment=experiment)
+    job = study.submit(
+        file,
+        dir,
+        address=address,
+        set=set or (),
+        tracking_uri=tracking_uri,
+        experiment=experiment,
+        curves=curves,
+        take_over=take_over,
+    )
     print(job.id, flush=True)
     for verb in ("follow", "stop"):
         note(f"To {verb} it: " + shlex.join(["study", "job", verb, job.id, "--address", redacted(address)]))

@@ -33,6 +33,9 @@ ToExperiment = Annotated[
 ]
 Data = Annotated[str | None, typer.Option(metavar="PATH", help="Where the data set is now, if it has moved.")]
 TrustCode = Annotated[bool, typer.Option("--trust-code", help="Let the plugins stored with the study run.")]
+Retrain = Annotated[
+    bool, typer.Option("--retrain", help="Compute or train again the selected trials' outputs that are not stored.")
+]
 Metric = Annotated[str | None, typer.Option(metavar="M", help="A validation metric, such as val_acc.")]
 Epoch = Annotated[str | None, typer.Option(metavar="E", help="last, best, or an epoch's number.")]
 Per = Annotated[str | None, typer.Option(metavar="P", help="seed: a setting for each seed. mean: one for all.")]
@@ -123,9 +126,7 @@ def report(
     out: Annotated[str | None, typer.Option(metavar="FOLDER", help="Where to.", show_default="DIR/report")] = None,
     tracking_uri: TrackingUri = None,
     experiment: Experiment = None,
-    retrain: Annotated[
-        bool, typer.Option("--retrain", help="Train selected trials again where tail risks or groups need it.")
-    ] = False,
+    retrain: Retrain = False,
     data: Data = None,
     trust_code: TrustCode = False,
 ) -> None:
@@ -174,7 +175,7 @@ def prune(
         bool, typer.Option("--all-studies", help="Also delete the weights of other studies in the folder.")
     ] = False,
 ) -> None:
-    """Delete checkpoints. Every table stays as it is, and weights that are wanted later are trained again."""
+    """Delete weights. Tables, verdicts and predictions stay, and weights that are wanted later are trained again."""
     note(f"Freed {study.load(dir).prune(keep, all_studies=all_studies) / 1e6:,.1f} MB.")
 
 

@@ -1,4 +1,4 @@
-"""The commands that list trials, epochs, classes and groups."""
+"""The commands that list trials, epochs, classes, groups, verdicts and predictions."""
 
 from enum import StrEnum
 from typing import Annotated, Any
@@ -15,6 +15,7 @@ from study.cli.result_commands import (
     OptionalDir,
     Per,
     Prefer,
+    Retrain,
     TrackingUri,
     TrustCode,
     Within,
@@ -32,6 +33,58 @@ Setting = Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="On
 class Table(StrEnum):
     classes = "classes"
     trials = "trials"
+
+
+class Tests(StrEnum):
+    comparison = "comparison"
+    intervals = "intervals"
+
+
+@app.command()
+def verdicts(
+    dir: OptionalDir = None,
+    table: Annotated[
+        Tests, typer.Option(case_sensitive=False, help="Each method against the baseline, or its own results.")
+    ] = Tests.comparison,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="METHOD", help="What to compare with.", show_default="plain ERM")
+    ] = None,
+    retrain: Retrain = False,
+    data: Data = None,
+    trust_code: TrustCode = False,
+    tracking_uri: TrackingUri = None,
+    experiment: Experiment = None,
+    format: FormatOption = Format.table,
+) -> None:
+    """Whether each method is better than the baseline, for new seeds and new test examples together."""
+    done = study.load(dir, tracking_uri=tracking_uri, experiment=experiment)
+    if table is Tests.intervals:
+        print_table(done.intervals(retrain=retrain, data=data, trust_code=trust_code), format)
+        return
+    rows = done.verdicts(baseline=baseline, retrain=retrain, data=data, trust_code=trust_code)
+    if format.is_for_reading and len(rows):
+        note(f"Each method minus {' or '.join(rows['baseline'].unique())}, with the 95% interval:")
+        rows = rows[["task", "method", "metric", "n", "difference", "lower", "upper", "p_holm", "verdict", "note"]]
+    print_table(rows, format)
+
+
+@app.command()
+def predictions(
+    dir: OptionalDir = None,
+    task: Task = None,
+    method: Method = None,
+    seed: Seed = None,
+    split: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this split. Repeatable.")] = None,
+    data: Data = None,
+    trust_code: TrustCode = False,
+    tracking_uri: TrackingUri = None,
+    experiment: Experiment = None,
+    format: FormatOption = Format.table,
+) -> None:
+    """The selected trials' label, prediction and loss for each example of the validation and test splits."""
+    done = study.load(dir, tracking_uri=tracking_uri, experiment=experiment)
+    rows = done.predictions(task=task, method=method, seed=seed, split=split, data=data, trust_code=trust_code)
+    print_table(rows, format)
 
 
 @app.command()

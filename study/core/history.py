@@ -7,6 +7,7 @@ what no identity covers: the examples of a given validation split or a further o
 group's own results (`by_group.py`) are stored under their names, after the same SPLIT.
 """
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,9 +20,13 @@ from study.core.splits import GROUPS
 # Columns of equal length: `epoch`, `time` (milliseconds since 1970) and the metrics. A gap is None, never NaN.
 History = dict[str, list[Any]]
 INDEX = ("epoch", "time")
+# For each stored key that was added to a trained history, the epochs in which it was never measured. A split's results
+# by group count as one key.
+Gaps = dict[str, list[int]]
 # Where a learned threshold belongs, on the training split's losses. It is in no table, and format 1 did not store it.
 THRESHOLD_TARGET = "threshold_target"
 
+_GROUPS = ":group."
 # Earlier releases read a stored metric's direction and unit from these last words, so no risk's label may end in one.
 RESERVED_ENDINGS = ("loss", "acc", "error")
 
@@ -45,15 +50,36 @@ def row_at(history: History, epoch: int) -> dict[str, Any]:
     return {name: values[row] for name, values in history.items()}
 
 
+def selected_epoch(history: History, goal: Goal) -> int | None:
+    """Where the goal's rule looks at a training. Under `best` that is the earliest of its best epochs so far."""
+    if goal.rule.epoch != "best":
+        return goal.epochs if goal.rule.epoch == "last" else int(goal.rule.epoch)
+    rows = [row for row, epoch in enumerate(history.get("epoch", ())) if epoch <= goal.epochs and goal.evaluates(epoch)]
+    scored = {row: found for row in rows if (found := score(history, goal, row)) is not None}
+    return int(history["epoch"][max(scored, key=scored.__getitem__)]) if scored else None
+
+
+def score(history: History, goal: Goal, row: int) -> tuple[float, ...] | None:
+    """What the rule ranks a row of the history by, so that higher is better. None if the row lacks its metric."""
+
+    def signed(name: str) -> float:
+        value: float | None = history[name][row] if name in history else None
+        return -math.inf if value is None else value if goal.columns[name].metric.higher_is_better else -value
+
+    found = tuple(signed(name) for name in (goal.rule.metric, goal.rule.prefer_epoch) if name)
+    return None if found[0] == -math.inf else found
+
+
 def groups_at(history: History, goal: Goal, epoch: int) -> GroupValues:
-    """Each group's results, or nothing unless the history has them at this epoch for every split with groups."""
+    """Each group's results, on the splits for which the history has them at this epoch."""
     found: GroupValues = {}
     for name, value in row_at(history, epoch).items():
         if key := GroupKey.parse(name):
             found[key] = next(filter(None, history[name]), None) if key.quantity == EXAMPLES else value
     sized = {key.split for key, value in found.items() if value and key.quantity == EXAMPLES}
     measured = {key.split for key, value in found.items() if value is not None and key.quantity != EXAMPLES}
-    return found if sized & measured >= goal.grouped_splits.keys() else {}
+    whole = sized & measured & goal.grouped_splits.keys()
+    return {key: value for key, value in found.items() if key.split in whole}
 
 
 def missing_epochs(history: History, goal: Goal, until: int) -> list[int]:
@@ -63,14 +89,16 @@ def missing_epochs(history: History, goal: Goal, until: int) -> list[int]:
 
 
 def to_stored(history: History, goal: Goal) -> History:
-    keys, places = _stored_keys(goal), group_places(goal)
-    keys |= {name: f"{places[key.split]}:{name}" for name in history if (key := GroupKey.parse(name))}
+    places = group_places(goal)
+    keys = stored_keys(goal) | {
+        name: f"{places[key.split]}:{name}" for name in history if (key := GroupKey.parse(name))
+    }
     return {keys.get(name, name): values for name, values in history.items()}
 
 
 def from_stored(stored: History, goal: Goal) -> History:
     """Leaves out the risks, requested metrics and further splits that the goal does not have."""
-    optional = {name: stored[key] for name, key in _stored_keys(goal).items() if key in stored}
+    optional = {name: stored[key] for name, key in stored_keys(goal).items() if key in stored}
     if places := set(group_places(goal).values()):
         parts = ((*key.partition(":"), values) for key, values in stored.items())
         optional |= {name: values for place, _, name, values in parts if place in places and is_group(name)}
@@ -90,20 +118,48 @@ def to_resume(stored: History, goal: Goal, epoch: int) -> History:
     }
 
 
-def has_metrics(stored: History, goal: Goal) -> bool:
-    """Whether a stored history has every optional column of the goal."""
-    return all(key in stored for key in _stored_keys(goal).values())
+def gaps_to_resume(stored: History, gaps: Gaps, goal: Goal, epoch: int) -> Gaps:
+    """The gaps of `to_resume`: all its rows lack the goal's columns that are new."""
+    past = [each for each in stored["epoch"] if each <= epoch]
+    keys = [*stored_keys(goal).values(), *group_keys(goal).values()]
+    found = {key: [each for each in past if not is_measured(stored, gaps, key, each)] for key in keys}
+    return {key: epochs for key, epochs in found.items() if epochs}
 
 
-def measures_all_of(goal: Goal, other: Goal) -> bool:
-    """Whether a goal evaluates the same epochs as another, and has all its metrics."""
-    has_keys = set(_stored_keys(other).values()) <= set(_stored_keys(goal).values())
-    return has_keys and goal.evaluated_epochs == other.evaluated_epochs
+def with_row(stored: History, gaps: Gaps, goal: Goal, epoch: int, row: Mapping[str, Any]) -> tuple[History, Gaps]:
+    """Adds values that were measured after the training to one epoch. `row` has the tables' names."""
+    added, epochs = to_stored({name: [value] for name, value in row.items()}, goal), stored["epoch"]
+    grouped = {key.split for name in row if (key := GroupKey.parse(name))}
+    keys = [*(key for name, key in stored_keys(goal).items() if name in row), *map(group_keys(goal).get, grouped)]
+    gaps = gaps | {
+        key: [each for each in epochs if each != epoch and not is_measured(stored, gaps, key, each)]
+        for key in filter(None, keys)
+    }
+    columns = {key: list(stored.get(key, [None] * len(epochs))) for key in added}
+    for name, [value] in added.items():
+        columns[name][epochs.index(epoch)] = value
+    return stored | columns, {key: lacking for key, lacking in gaps.items() if lacking}
+
+
+def is_measured(stored: History, gaps: Gaps, key: str, epoch: int) -> bool:
+    """`key` is one of `stored_keys` or `group_keys`."""
+    is_there = key in stored or (key.endswith(_GROUPS) and any(each.startswith(key) for each in stored))
+    return is_there and epoch not in gaps.get(key, ())
+
+
+def stored_keys(goal: Goal) -> dict[str, str]:
+    """By the name of each optional column."""
+    return {name: _stored_key(column, goal) for name, column in goal.optional_columns.items()}
+
+
+def group_keys(goal: Goal) -> dict[str, str]:
+    """By split, what the stored keys of its results by group begin with."""
+    return {split: place + _GROUPS for split, place in group_places(goal).items()}
 
 
 def definitions(history: History, goal: Goal) -> dict[str, str]:
     """For each optional column in a history and each split with groups, a text that changes with its definition."""
-    found = {name: key for name, key in _stored_keys(goal).items() if name in history and name != GRADIENT_NORM.name}
+    found = {name: key for name, key in stored_keys(goal).items() if name in history and name != GRADIENT_NORM.name}
     grouped = {key.split for name in history if (key := GroupKey.parse(name))}
     found |= {split: place for split, place in group_places(goal).items() if split in grouped}
     return found | ({GRADIENT_NORM.name: ""} if GRADIENT_NORM.name in history else {})
@@ -116,10 +172,6 @@ def group_places(goal: Goal) -> dict[str, str]:
 
 def has_reserved_ending(label: str) -> bool:
     return label.rpartition("_")[2] in RESERVED_ENDINGS
-
-
-def _stored_keys(goal: Goal) -> dict[str, str]:
-    return {name: _stored_key(column, goal) for name, column in goal.optional_columns.items()}
 
 
 def _stored_key(column: MetricColumn, goal: Goal) -> str:

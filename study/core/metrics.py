@@ -32,6 +32,7 @@ Function = TypeVar("Function", bound=Callable[..., "Tensor"])
 Direction = Literal["higher", "lower"]
 INPUTS = ("outputs", "labels", "losses", "groups", "predicted", "confidence", "num_classes", "num_groups")
 _CALIBRATION_BINS = 15
+_ACCURACY: dict[str, Any] = {"better": "higher", "percent": True, "only_for": "classification"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +55,8 @@ class Metric:
         only_for: The kind of task that it is defined on, if not both.
         on_request: Whether it is measured only if the study file asks for it.
         undefined: When it is NaN, in a few words.
+        over: The input whose values divide the examples into parts, "labels" or "groups", if each part counts alike.
+        is_worst: Whether it is the result of the worst of those parts.
         function: Computes it from `inputs`. The engine supplies that of a `risk`, of a user's `own`, and of the norms.
     """
 
@@ -65,6 +68,8 @@ class Metric:
     only_for: Literal["classification", "regression"] | None = None
     on_request: bool = True
     undefined: str = ""
+    over: str | None = None
+    is_worst: bool = False
     function: Callable[..., Tensor] | None = None
     risk: Risk | None = None
     own: OwnFunction | None = None
@@ -147,17 +152,17 @@ def _loss(losses: Tensor) -> Tensor:
     return losses.mean()
 
 
-@register("acc", "accuracy", better="higher", percent=True, only_for="classification", on_request=False)
+@register("acc", "accuracy", on_request=False, **_ACCURACY)
 def _accuracy(predicted: Tensor, labels: Tensor) -> Tensor:
     return (predicted == labels).double().mean()
 
 
-@register("balanced_acc", "balanced accuracy", better="higher", percent=True, only_for="classification")
+@register("balanced_acc", "balanced accuracy", over="labels", **_ACCURACY)
 def _balanced_accuracy(predicted: Tensor, labels: Tensor, num_classes: int) -> Tensor:
     return accuracy_by_class(predicted, labels, num_classes)[1].nanmean()
 
 
-@register("worst_class_acc", "worst-class accuracy", better="higher", percent=True, only_for="classification")
+@register("worst_class_acc", "worst-class accuracy", over="labels", is_worst=True, **_ACCURACY)
 def _worst_class_accuracy(predicted: Tensor, labels: Tensor, num_classes: int) -> Tensor:
     return accuracy_by_class(predicted, labels, num_classes)[1].nan_to_num(1.0).min()
 
@@ -173,12 +178,18 @@ def _calibration_error(predicted: Tensor, labels: Tensor, confidence: Tensor) ->
     return (members * gaps).sum(1).abs().sum() / len(gaps)
 
 
-@register("auc", "AUC", better="higher", only_for="classification", undefined="on a split with only one class")
+@register(
+    "auc", "AUC", better="higher", only_for="classification", over="labels", undefined="on a split with only one class"
+)
 def _auc(outputs: Tensor, labels: Tensor, num_classes: int) -> Tensor:
     """The area under the ROC curve of each class against the rest, averaged over the classes. A tie counts half."""
     logits = outputs.double()
     # With two classes the areas are equal. Their log-odds keep apart the examples whose probability rounds to 1.
-    scores = {1: logits[:, 1] - logits[:, 0]} if logits.shape[1] == 2 else dict(enumerate(logits.log_softmax(1).T))
+    scores = (
+        {1: logits[:, 1] - logits[:, 0]}
+        if logits.shape[1] == 2
+        else dict(enumerate(as_logits(logits).log_softmax(1).T))
+    )
     areas = logits.new_full((num_classes,), math.nan)
     for label in (each for each in scores if each < num_classes):
         ranked, order = scores[label].sort()
@@ -194,6 +205,7 @@ def _auc(outputs: Tensor, labels: Tensor, num_classes: int) -> Tensor:
     "F1",
     better="higher",
     only_for="classification",
+    over="labels",
     undefined="if the second class is neither there nor predicted",
 )
 def _f1(predicted: Tensor, labels: Tensor, num_classes: int) -> Tensor:
@@ -204,17 +216,17 @@ def _f1(predicted: Tensor, labels: Tensor, num_classes: int) -> Tensor:
     return scores[1] if num_classes == 2 else scores.nanmean()
 
 
-@register("worst_group_acc", "worst-group accuracy", better="higher", percent=True, only_for="classification")
+@register("worst_group_acc", "worst-group accuracy", over="groups", is_worst=True, **_ACCURACY)
 def _worst_group_accuracy(predicted: Tensor, labels: Tensor, groups: Tensor, num_groups: int) -> Tensor:
     return mean_by(predicted == labels, groups, num_groups)[1].nan_to_num(1.0).min()
 
 
-@register("group_balanced_acc", "group-balanced accuracy", better="higher", percent=True, only_for="classification")
+@register("group_balanced_acc", "group-balanced accuracy", over="groups", **_ACCURACY)
 def _group_balanced_accuracy(predicted: Tensor, labels: Tensor, groups: Tensor, num_groups: int) -> Tensor:
     return mean_by(predicted == labels, groups, num_groups)[1].nanmean()
 
 
-@register("worst_group_loss", "worst-group loss", better="lower")
+@register("worst_group_loss", "worst-group loss", better="lower", over="groups", is_worst=True)
 def _worst_group_loss(losses: Tensor, groups: Tensor, num_groups: int) -> Tensor:
     counts, means = mean_by(losses, groups, num_groups)
     return means.masked_fill(counts == 0, -math.inf).max()
@@ -235,6 +247,12 @@ def _mae(outputs: Tensor, labels: Tensor) -> Tensor:
 def _r2(outputs: Tensor, labels: Tensor) -> Tensor:
     spread = (labels - labels.double().mean(0)).square().mean(0).masked_fill(labels.amin(0) == labels.amax(0), math.nan)
     return (1 - _errors(outputs, labels).square().mean(0) / spread).mean()
+
+
+def as_logits(outputs: Tensor) -> Tensor:
+    """A classifier's outputs, or their logarithms if the model gives probabilities itself."""
+    are_probabilities = (outputs >= 0).all() & ((outputs.sum(1) - 1).abs() < 1e-4).all()
+    return outputs.log().where(are_probabilities, outputs)
 
 
 def accuracy_by_class(predicted: Tensor, labels: Tensor, num_classes: int) -> tuple[Tensor, Tensor]:

@@ -1,9 +1,9 @@
 """A study with every name bound and every trial identified. Tables and reruns need nothing else of the study file."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from study.core.columns import MetricColumn, by_name, on_splits
 from study.core.credentials import redacted_file, redacted_values
@@ -25,6 +25,7 @@ class Rule:
         per: "seed" chooses a setting for each seed, and "mean" one for all seeds.
         within: Settings this close to the best score are tied with it.
         prefer: The column that decides a tie. Without one, the first setting in the grid wins.
+        prefer_epoch: Under "best", the column that decides among a trial's equally good epochs. Without one, the first.
     """
 
     metric: str = "val_acc"
@@ -32,6 +33,7 @@ class Rule:
     per: str = "seed"
     within: float = 0.0
     prefer: str | None = None
+    prefer_epoch: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +54,12 @@ class Goal:
     """What a training must have produced to be complete.
 
     A plan's goal has the columns of all its tasks. To train, or to read or write a history, take it `on` the data.
+
+    Attributes:
+        rule: The plan's. A training keeps the weights and the outputs of the epoch that it selects.
+        needs: How much must have been measured. A metric that is added later has gaps in its curve. For the "tables"
+            it must be there at the last and the selected epoch, and for the "curves" in every epoch. A "selection"
+            needs only the rule's own columns.
     """
 
     epochs: int
@@ -59,19 +67,25 @@ class Goal:
     further_splits: tuple[str, ...] = ()
     every: int = 1  # epochs between evaluations
     gradient_norm: bool = False
+    rule: Rule = Rule()
+    needs: Literal["selection", "tables", "curves"] = "tables"
     # In store format 1 a training was finished even if it lacked evaluated epochs. Its plans keep that rule.
     allows_gaps: bool = False
     split_fingerprints: dict[str, str] = field(default_factory=dict)  # see `Data.splits`
     group_fingerprints: dict[str, str] = field(default_factory=dict)  # see `Data.groups`
+    numbering: str = ""  # see `Data.numbering`
 
     def on(self, data: Data) -> "Goal":
         """The goal of the trainings on one data set, which no other task's splits can change."""
-        if data.variant not in self._on:
-            further = tuple(name for name in data.splits if name not in SPLITS)
-            self._on[data.variant] = replace(
-                self, further_splits=further, split_fingerprints=data.splits, group_fingerprints=data.groups
+        if (key := data.variant + data.numbering) not in self._on:
+            self._on[key] = replace(
+                self,
+                further_splits=tuple(name for name in data.splits if name not in SPLITS),
+                split_fingerprints=data.splits,
+                group_fingerprints=data.groups,
+                numbering=data.numbering,
             )
-        return self._on[data.variant]
+        return self._on[key]
 
     @cached_property
     def _on(self) -> dict[str, "Goal"]:
@@ -106,6 +120,23 @@ class Goal:
     def optional_columns(self) -> dict[str, MetricColumn]:
         """A given validation split counts too: it is in no identity, so it must not decide whether a trial diverged."""
         return {name: c for name, c in self.columns.items() if c.is_optional or c.split in self.split_fingerprints}
+
+    @cached_property
+    def needed_in_every_epoch(self) -> frozenset[str]:
+        """The optional columns that only a training can supply."""
+        if self.needs == "curves":
+            return frozenset(self.optional_columns)
+        wanted = {
+            GRADIENT_NORM.name,
+            *([self.rule.metric, self.rule.prefer_epoch] if self.rule.epoch == "best" else []),
+        }
+        return frozenset(name for name in self.optional_columns if name in wanted)
+
+    @cached_property
+    def needed_at_kept_epochs(self) -> frozenset[str]:
+        """The optional columns that stored outputs can supply. The training split's outputs are not stored."""
+        held_out = {name for name, column in self.optional_columns.items() if column.split not in (None, TRAIN)}
+        return frozenset(held_out & {self.rule.metric, self.rule.prefer} if self.needs == "selection" else held_out)
 
     @property
     def plugins(self) -> dict[str, Plugin]:
@@ -149,14 +180,28 @@ class Plan:
     trials: tuple[Trial, ...]
     rule: Rule = Rule()
     headline: tuple[str, ...] = ()  # the study file's `report.columns`
+    baseline: str | None = None  # its `report.baseline`
+    margins: dict[str, float] = field(default_factory=dict)  # its `report.equivalent_within`
     resources: Resources = Resources()
     checkpoint_seconds: float = 60.0
     keep: str = "all"
     text: str = ""
+    origin: tuple[str, ...] = ()  # where its study file is: as seen from the store, and absolute
     encodings: dict[str, Any] = field(default_factory=dict)  # each table's `Encoding` as JSON, by `Data.key`
     classes: dict[str, list[str]] = field(default_factory=dict)  # class names, by `Data.key`
     groups: dict[str, list[str]] = field(default_factory=dict)  # group names, by `Data.key`
     search: Search | None = None
+
+    def __post_init__(self) -> None:
+        if self.goal.rule != self.rule:
+            object.__setattr__(self, "goal", replace(self.goal, rule=self.rule))
+
+    def only(self, trials: Iterable[Trial]) -> Self:
+        return replace(self, trials=tuple(trials))
+
+    def needing(self, needs: Literal["selection", "tables", "curves"]) -> Self:
+        """The same plan, under which more or less must have been measured. This is not stored."""
+        return replace(self, goal=replace(self.goal, needs=needs))
 
     @cached_property
     def searched(self) -> "Plan":
@@ -216,12 +261,15 @@ class Plan:
             **({} if self.goal.allows_gaps else {"allows_gaps": False}),
             "risks": {metric.name: metric.to_json() for metric in self.goal.requested},
             **({"further_splits": list(self.goal.further_splits)} if self.goal.further_splits else {}),
-            "rule": vars(self.rule),
+            "rule": {name: value for name, value in vars(self.rule).items() if value or name != "prefer_epoch"},
             **({"headline": list(self.headline)} if self.headline else {}),
+            **({"baseline": self.baseline} if self.baseline else {}),
+            **({"margins": self.margins} if self.margins else {}),
             "resources": {k: v for k, v in vars(self.resources).items() if v or k != "loader_workers"},
             "checkpoint_seconds": self.checkpoint_seconds,
             "keep": self.keep,
             "text": self.text,
+            **({"origin": list(self.origin)} if self.origin else {}),
             "classes": self.classes,
             **({"encodings": self.encodings} if self.encodings else {}),
             **({"groups": self.groups} if self.groups else {}),
@@ -254,10 +302,13 @@ class Plan:
             trials=tuple(trials),
             rule=Rule(**stored["rule"]),
             headline=tuple(stored.get("headline", ())),
+            baseline=stored.get("baseline"),
+            margins=stored.get("margins", {}),
             resources=Resources(**stored["resources"]),
             checkpoint_seconds=stored["checkpoint_seconds"],
             keep=stored["keep"],
             text=stored["text"],
+            origin=tuple(stored.get("origin", ())),
             classes=stored.get("classes", {}),
             encodings=stored.get("encodings", {}),
             groups=stored.get("groups", {}),

@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, Self
 
-from study.core.history import History, from_stored, has_metrics, last_epoch, missing_epochs
-from study.core.plan import Goal
+from study.core import history as histories
+from study.core.history import Gaps, History, from_stored, last_epoch, missing_epochs
+from study.core.plan import Goal, Rule
 
 Status = Literal["pending", "running", "complete", "diverged", "failed"]
 STATUSES: tuple[Status, ...] = ("pending", "running", "complete", "diverged", "failed")
@@ -22,10 +23,18 @@ class Saved:
 
 
 @dataclass(frozen=True, kw_only=True)
+class SavedOutputs(Saved):
+    """Results on each example. By split, `stamps` has a hash of its examples, and one of their rows and groups."""
+
+    stamps: dict[str, list[str]]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Record:
     """One attempt. An interrupted one has status `pending`.
 
-    `history` has the store's keys. It starts at epoch 0, even if the attempt resumed from a checkpoint.
+    `history` has the store's keys. It starts at epoch 0, even if the attempt resumed from a checkpoint. An attempt that
+    only measures repeats the record that it measures, and adds to it.
     """
 
     attempt: str
@@ -36,7 +45,10 @@ class Record:
     environment: dict[str, Any] = field(default_factory=dict)
     history: History = field(default_factory=dict)
     checkpoints: tuple[Saved, ...] = ()  # the latest last
-    examples: Saved | None = None  # per-example results on the test split, at the last epoch
+    weights: tuple[Saved, ...] = ()  # of other epochs, such as the selected one, without the optimizer's state
+    outputs: tuple[SavedOutputs, ...] = ()
+    gaps: Gaps = field(default_factory=dict)
+    examples: Saved | None = None  # what formats 1 and 2 kept in place of `outputs`
     reached: int | None = None  # the last epoch trained, which may not have been evaluated
     diverged_in: int | None = None
     found_by_evaluation: bool = False  # the weights were still finite, so only an evaluation shows the divergence
@@ -46,40 +58,73 @@ class Record:
     def epoch(self) -> int | None:
         return last_epoch(self.history)
 
-    def has_metrics(self, goal: Goal) -> bool:
-        return has_metrics(self.history, goal)
+    def unmeasured(self, goal: Goal, epoch: int) -> set[str]:
+        """The goal's optional columns that were never measured at an epoch."""
+        keys = histories.stored_keys(goal).items()
+        return {name for name, key in keys if not histories.is_measured(self.history, self.gaps, key, epoch)}
+
+    def with_gaps(self, goal: Goal) -> set[str]:
+        """The goal's optional columns that lack an epoch of the history which the goal evaluates."""
+        keys = histories.stored_keys(goal).items()
+        return {name for name, key in keys if key not in self.history or self._has_gaps(key, goal)}
+
+    def groups_with_gaps(self, goal: Goal) -> set[str]:
+        """The splits whose results by group were added to the history later."""
+        return {split for split, key in histories.group_keys(goal).items() if self._has_gaps(key, goal)}
+
+    def kept_epochs(self, goal: Goal) -> list[int]:
+        """The last epoch, and the one that the rule selects."""
+        selected = histories.selected_epoch(from_stored(self.history, goal), goal)
+        return sorted({goal.epochs, goal.epochs if selected is None else selected}, reverse=True)
 
     def covers(self, goal: Goal, until: int) -> bool:
-        """Whether the history has all that the goal measures up to an epoch."""
-        return self.has_metrics(goal) and (goal.allows_gaps or not missing_epochs(self.history, goal, until))
+        """Whether the history has all that only a training can measure, up to an epoch."""
+        lacks_groups = goal.needs == "curves" and self.groups_with_gaps(goal)
+        if lacks_groups or (goal.needed_in_every_epoch and goal.needed_in_every_epoch & self.with_gaps(goal)):
+            return False
+        return goal.allows_gaps or not missing_epochs(self.history, goal, until)
+
+    def is_trained(self, goal: Goal) -> bool:
+        """Whether all that the goal still needs can be measured on weights or outputs."""
+        is_finite = self.diverged_in is None or self.diverged_in > goal.epochs
+        return is_finite and goal.epochs in self.history.get("epoch", ()) and self.covers(goal, goal.epochs)
 
     def final_status(self, goal: Goal) -> Status | None:
-        """`complete` or `diverged`, if a new training for the goal would end so, and measure nothing more."""
+        """`complete` or `diverged`, if a new training for the goal would end so, and the goal needs nothing more."""
         if self.diverged_in is None or self.diverged_in > goal.epochs:
-            is_complete = goal.epochs in self.history.get("epoch", ()) and self.covers(goal, goal.epochs)
-            return "complete" if is_complete else None
+            if not self.is_trained(goal):
+                return None
+            doubtful = goal.needed_at_kept_epochs & self.with_gaps(goal)
+            lacks = doubtful and any(doubtful & self.unmeasured(goal, epoch) for epoch in self.kept_epochs(goal))
+            return None if lacks else "complete"
         if goal.allows_gaps:
             return "diverged"
         if self.found_by_evaluation and not goal.evaluates(self.diverged_in):
             return None
-        return "diverged" if not self.history or self.covers(goal, self.diverged_in - 1) else None
+        # A diverged trial is never selected, so its curves need not be whole for the rule's sake.
+        unruled = replace(goal, rule=Rule())
+        return "diverged" if not self.history or self.covers(unruled, self.diverged_in - 1) else None
 
     def resumable(self, goal: Goal) -> list[Saved]:
         """The checkpoints from which a training can go on to the goal."""
         return [saved for saved in self.checkpoints if saved.epoch < goal.epochs and self.covers(goal, saved.epoch)]
 
     def to_json(self) -> dict[str, Any]:
-        files = {
-            "checkpoints": list(map(asdict, self.checkpoints)),
-            "examples": self.examples and asdict(self.examples),
-        }
-        return vars(self) | files
+        files = {name: list(map(asdict, getattr(self, name))) for name in ("checkpoints", "weights", "outputs")}
+        return vars(self) | files | {"examples": self.examples and asdict(self.examples)}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        checkpoints = tuple(Saved(**saved) for saved in stored["checkpoints"])
-        examples = stored["examples"] and Saved(**stored["examples"])
-        return cls(**{**stored, "checkpoints": checkpoints, "examples": examples})
+        files = {
+            "checkpoints": tuple(Saved(**saved) for saved in stored["checkpoints"]),
+            "weights": tuple(Saved(**saved) for saved in stored.get("weights", ())),
+            "outputs": tuple(SavedOutputs(**saved) for saved in stored.get("outputs", ())),
+            "examples": stored["examples"] and Saved(**stored["examples"]),
+        }
+        return cls(**{**stored, **files})
+
+    def _has_gaps(self, key: str, goal: Goal) -> bool:
+        return any(epoch <= goal.epochs and goal.evaluates(epoch) for epoch in self.gaps.get(key, ()))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,6 +135,7 @@ class Outcome:
     history: History = field(default_factory=dict)
     environment: dict[str, Any] = field(default_factory=dict)
     cause: str | None = None  # of a failure or a divergence
+    with_gaps: frozenset[str] = frozenset()  # the columns that were added after training, and lack some epochs
     record: Record | None = None  # where the outcome came from a store
 
     @property
@@ -111,9 +157,13 @@ class Outcome:
             "diverged": f"a loss or a weight was not finite in epoch {record.diverged_in}",
             "failed": record.error,
         }
-        history = from_stored(record.history, goal)
         return cls(
-            status=status, history=history, environment=record.environment, cause=causes.get(status), record=record
+            status=status,
+            history=from_stored(record.history, goal),
+            environment=record.environment,
+            cause=causes.get(status),
+            with_gaps=frozenset(record.with_gaps(goal) if record.history else ()),
+            record=record,
         )
 
 

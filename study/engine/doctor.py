@@ -17,6 +17,7 @@ from study.core import allocation
 from study.core.credentials import one_line
 from study.core.plan import Goal
 from study.core.specification import Component, Data, Specification
+from study.core.splits import TEST
 from study.data.noise import noise
 from study.engine import gpus, machine
 from study.engine.cohorts.checks import PathRejected
@@ -151,11 +152,11 @@ def _one_step(work: Work, device: torch.device, chosen: Sequence[str]) -> list[T
     with _cohort(work, device, chosen, work.methods, steps=1) as (cohort, trainings):
         before = [_weights(training) for training in trainings]
         cohort.train_epoch()
-        cohort.evaluate(trainings, by_example=True)
+        cohort.evaluate(trainings)
     if any(training.paths != tuple(chosen) for training in trainings):
         raise PathRejected("a warning has said why")
     changes = [_weights(training) - start for training, start in zip(trainings, before, strict=True)]
-    return changes + [training.scorer.test_results()["loss"] for training in trainings]
+    return changes + [training.results()[TEST]["losses"] for training in trainings]
 
 
 def _rates(work: Work, device: torch.device) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import ctypes
 import functools
 import os
 import platform
+import random
 from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
@@ -51,6 +52,8 @@ def configured(device: torch.device, threads: int, precision: str, deterministic
     """Sets what a training depends on, whatever the process did before, and puts the caller's settings back."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(torch.random.fork_rng(devices=[device] if device.type == "cuda" else []))
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
         stack.enter_context(torch.enable_grad())
         stack.callback(torch.set_default_dtype, torch.get_default_dtype())
         torch.set_default_dtype(torch.float32)

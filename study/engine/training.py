@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import random
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from study.core.history import THRESHOLD_TARGET
 from study.core.metrics import GRADIENT_NORM, NORM
 from study.core.plan import Goal
 from study.core.specification import Specification
+from study.core.splits import TRAIN
 from study.data.batches import Batch, BatchSource, Pass
 from study.data.resident import Resident
 from study.engine import components, evaluation, losses, normalization
@@ -26,10 +28,12 @@ from study.engine.fast.paths import BY_PIXELS, CHANNELS_LAST, DIRECT, DIRECT_BF1
 from study.engine.freezing import CHECKSUMS, Frozen
 from study.engine.optimizers import OPTIMIZERS, Tensors
 from study.engine.schedules import Schedule
-from study.engine.scorer import Scorer
+from study.measuring import scorer
+from study.measuring.by_example import ByExample, Inputs
 
 # Part of every identity, so it never changes. New arithmetic is a new fast path, which a training records.
 REVISION = 1
+OPTIMIZER = "optimizer"  # before the names of its tensors in the state
 _TARGET_EXAMPLES = 10_000  # enough to say whether a threshold has arrived, and quick to sort
 _OBJECTIVES = " objectives"  # a name that no column can have
 
@@ -64,7 +68,7 @@ class Training:
         self.goal = goal
         self.source: BatchSource = data.source(specification, seed)
         self._normalization = normalization.fitted(specification.options.get("normalize", False), self.source)
-        self._seed_torch(seed)
+        self._seed_generators(seed)
         self.model = components.model(specification, data.input_shape, data.outputs).to(data.device)
         self._frozen = Frozen(self.model, freeze) if (freeze := specification.options.get("freeze")) else None
         self.extras = Extras(specification, self.source, data.outputs)
@@ -73,7 +77,9 @@ class Training:
         self._scale = normalization.fitted_to_labels(specification.options.get("normalize_labels", False), self.source)
         if self._scale is not None:
             self.loss = self._scale.in_standard_units(self.loss)
-        self.scorer = Scorer(goal, self.loss, data.outputs, data.device, self._scale)
+        self.by_example = ByExample(self.loss, data.outputs, self._scale)
+        self._scorer = scorer.Scorer(goal.columns.values(), data.device)
+        self.evaluated: list[Tensor] = []  # the latest evaluation's outputs, for each pass
 
         example = torch.zeros(1, *data.input_shape, device=data.device)
         if paths is None:
@@ -157,13 +163,24 @@ class Training:
     def evaluate(self) -> Metrics | None:
         """The metrics by column, or None if the training has diverged. This is an epoch's only wait for the device."""
         passes = self.source.passes()
-        scores = self.scores(passes, self.outputs(*(each.chunks for each in passes)))
-        measured = self.measured(scores, evaluation.norm(self.model))
+        self.evaluated = []  # frees their memory first
+        self.evaluated = self.outputs(*(each.chunks for each in passes))
+        measured = self.measured(self.scores(passes, self.evaluated), evaluation.norm(self.model))
         return self.metrics(dict(zip(measured, torch.stack(list(measured.values())).tolist(), strict=True)))
 
     def scores(self, passes: Sequence[Pass], outputs: Sequence[Tensor]) -> Scores:
-        by_column = self.scorer.score(passes, outputs)
-        return Scores(by_column, self.scorer.group_scores(self.epoch), self.scorer.training_losses)
+        by_split = self.by_example.results(passes, outputs, self._scorer.inputs)
+        by_group = scorer.group_scores(by_split, self.goal, self.epoch)
+        return Scores(self._scorer.score(by_split), by_group, by_split[TRAIN]["losses"].double())
+
+    @torch.no_grad()
+    def results(self, without: str | None = None) -> dict[str, Inputs]:
+        """The latest evaluation's results on each example, by split. One split may be left out, to save time."""
+        passes = [
+            each._replace(splits={name: rows for name, rows in each.splits.items() if name != without})
+            for each in self.source.passes()
+        ]
+        return self.by_example.results(passes, [each.contiguous() for each in self.evaluated])
 
     def measured(self, scores: Scores, norm: Tensor) -> dict[str, Tensor]:
         """All that an evaluation reads back from the device, as float64 scalars."""
@@ -188,7 +205,7 @@ class Training:
             optional[THRESHOLD_TARGET] = measured.pop(THRESHOLD_TARGET)
         if not all(map(math.isfinite, [objectives, *measured.values()])):
             return None
-        return measured | {name: value if math.isfinite(value) else None for name, value in optional.items()}
+        return measured | {name: scorer.finite(value) for name, value in optional.items()}
 
     @property
     def chunk_rows(self) -> int:
@@ -210,7 +227,7 @@ class Training:
         parts = {
             "model": model if frozen is None else frozen.left_out_of(model),
             "criterion": self.criterion.state_dict(),
-            "optimizer": self.optimizer.state(),
+            OPTIMIZER: self.optimizer.state(),
             components.NORMALIZATION: {} if self._normalization is None else self._normalization.state_dict(),
             components.LABEL_SCALE: {} if self._scale is None else self._scale.state_dict(),
         }
@@ -219,10 +236,12 @@ class Training:
 
     @torch.no_grad()
     def restore(self, state: Mapping[str, Tensor], epoch: int) -> None:
+        """A state without the optimizer's tensors is enough to evaluate."""
         if self._frozen is not None:
             self._frozen.require_same(state[CHECKSUMS])
         for name, tensor in self.state().items():
-            tensor.copy_(state[name])
+            if name in state or not name.startswith(f"{OPTIMIZER}."):
+                tensor.copy_(state[name])
         for parameter in (*self._weights, *self.criterion.parameters()):
             parameter.grad = None
         self.objectives.zero_()
@@ -230,8 +249,8 @@ class Training:
         self.epoch = epoch
 
     def reseed(self) -> None:
-        """Seeds torch's generators as at the start of the current epoch."""
-        self._seed_torch(int(np.random.SeedSequence([self.seed, self.epoch, 1]).generate_state(1)[0]))
+        """Seeds the global generators as at the start of the current epoch."""
+        self._seed_generators(int(np.random.SeedSequence([self.seed, self.epoch, 1]).generate_state(1)[0]))
 
     def _backward(self, sample: Tensor) -> Tensor:
         if self._direct is not None:
@@ -244,7 +263,10 @@ class Training:
         is_plain = losses.is_cross_entropy(self.specification) and "outputs" not in self.extras.of_a_batch
         return mlp.Direct(self.model, self.criterion, None if is_plain else self.loss, self.extras, self.paths)
 
-    def _seed_torch(self, seed: int) -> None:
+    def _seed_generators(self, seed: int) -> None:
         torch.default_generator.manual_seed(seed)
+        if self.specification.plugins:  # a user's code may draw from these too, as mixup often does
+            random.seed(seed)
+            np.random.seed(seed % 2**32)
         if self.device.type == "cuda":
             torch.cuda.manual_seed(seed)

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,15 +10,16 @@ import safetensors.torch
 from torch import Tensor
 
 from study.core import history
-from study.core.records import Record, Saved, Status, now
+from study.core.records import Record, Status, now
 from study.data.resident import Resident
 from study.engine import machine
 from study.engine.cohorts import unit
 from study.engine.fast import paths
 from study.engine.training import Training
-from study.execution import provenance
+from study.execution import keeping, provenance
 from study.execution.epochs import Curve
 from study.execution.packs import Launch, WorkItem
+from study.measuring import outputs
 from study.store.store import Store, next_attempt
 
 PROGRESS_SECONDS = 2.0  # how far the progress bar and MLflow may lag behind a training, on a fast store
@@ -35,6 +36,8 @@ class Attempt:
         self._goal = launch.goal.on(item.specification.data)
         self._written_at = self._write_seconds = 0.0
         self._history: history.History = {}
+        self._gaps: history.Gaps = {}
+        self._selected = keeping.SelectedEpoch(store, item.training, self._goal)
         self._threads = launch.threads
         self._paths: tuple[str, ...] | None = None
         self._training: Training | None = None
@@ -67,7 +70,9 @@ class Attempt:
         if self._lost_graph and paths.GRAPH in paths.choose(item.specification, training.device):
             unit.drop(training, paths.GRAPH, "an earlier attempt could not capture its step, or ran out of memory")
         if self._checkpoint is not None:
-            training.restore(*self._checkpoint)
+            state, epoch, record = self._checkpoint
+            training.restore(state, epoch)
+            self._selected.resume(training, self._history, record)
             self._checkpoint = None
         self._saved_at = time.monotonic()
         return Curve(
@@ -91,7 +96,7 @@ class Attempt:
             changes["environment"] = self._record.environment | paths.to_environment(self._training.paths)
             changes["reached"] = self._training.epoch
         stored = history.to_stored(self._history, self._goal)
-        self._record = replace(self._record, status=status, updated=now(), history=stored, **changes)
+        self._record = replace(self._record, status=status, updated=now(), history=stored, gaps=self._gaps, **changes)
         began = time.monotonic()
         self._store.save_record(self._item.training, self._record)
         self._written_at = time.monotonic()
@@ -99,10 +104,12 @@ class Attempt:
 
     def _after_epoch(self, training: Training, status: Status, cohort_size: int) -> None:
         if status == "diverged":
-            self.write(status, diverged_in=training.epoch, found_by_evaluation=training.is_finite(), checkpoints=())
+            found = {"diverged_in": training.epoch, "found_by_evaluation": training.is_finite()}
+            self.write(status, **found, checkpoints=(), weights=())
             self._store.drop_checkpoints(self._item.training, (self._record.attempt, training.epoch))
-        elif status == "complete":
-            self._record = replace(self._record, examples=self._save(training, "test", training.scorer.test_results()))
+            return
+        self._selected.notice(training, self._history)
+        if status == "complete":
             self._save_checkpoint(training, status)
         elif training.epoch:
             clock, pause = time.monotonic(), max(PROGRESS_SECONDS, cohort_size * self._write_seconds / _PROGRESS_SHARE)
@@ -112,32 +119,35 @@ class Attempt:
                 self.write(status)
 
     def _save_checkpoint(self, training: Training, status: Status) -> None:
-        """Writes the file, then the record that names it, then deletes old ones. An unfinished training keeps two."""
-        latest = self._save(training, "checkpoint", training.state())
+        """Writes the files, then the record that names them, then deletes old ones. Until the end, two stay."""
+        store, name, attempt, selected = self._store, self._item.training, self._record.attempt, self._selected
+        content = safetensors.torch.save(keeping.copied(training.state()))
+        latest = store.save_tensors(name, attempt, training.epoch, "checkpoint", content)
         kept = (latest,) if status == "complete" else (*self._record.checkpoints[-1:], latest)
-        self.write(status, checkpoints=kept)
+        replaced, results = selected.save(attempt), selected.outputs
+        if status == "complete":
+            results += (outputs.save(store, name, attempt, training.epoch, keeping.held_out(training), self._goal),)
+        self.write(status, checkpoints=kept, weights=selected.weights, outputs=results)
         if status == "complete" or len(kept) > 1:
-            self._store.drop_checkpoints(self._item.training, (self._record.attempt, training.epoch), kept)
+            store.drop_checkpoints(name, (attempt, training.epoch), (*kept, *selected.weights))
+        for saved in replaced:
+            store.drop(name, saved)
         self._saved_at = time.monotonic()
 
-    def _save(self, training: Training, kind: str, tensors: Mapping[str, Tensor]) -> Saved:
-        # Copied, because safetensors refuses tensors that share memory, as tied weights do.
-        content = safetensors.torch.save(
-            {name: t.detach().to("cpu", copy=True).contiguous() for name, t in tensors.items()}
-        )
-        return self._store.save_tensors(self._item.training, self._record.attempt, training.epoch, kind, content)
-
-    def _resume(self, earlier: Sequence[Record]) -> tuple[dict[str, Tensor], int] | None:
-        """Loads the latest usable checkpoint and its epoch, and takes over its history, thread count and fast paths."""
+    def _resume(self, earlier: Sequence[Record]) -> tuple[dict[str, Tensor], int, Record] | None:
+        """Loads the latest usable checkpoint, and takes over its history, thread count and fast paths."""
         goal = self._goal
-        usable = [(saved, record) for record in earlier for saved in record.resumable(goal)]
+        # An attempt that got to the end lacks something from an earlier epoch, which resuming would again not give.
+        ended = max((record.attempt for record in earlier if record.is_trained(goal)), default="")
+        usable = [(saved, record) for record in earlier if record.attempt > ended for saved in record.resumable(goal)]
         for saved, record in sorted(usable, key=lambda pair: (pair[0].epoch, pair[1].attempt), reverse=True):
             if (content := self._store.tensors(self._item.training, saved)) is not None:
                 self._history = history.to_resume(record.history, goal, saved.epoch)
+                self._gaps = history.gaps_to_resume(record.history, record.gaps, goal, saved.epoch)
                 self._paths = paths.reused(record.environment, self._item.specification, self._data.device)
                 self._threads = record.environment["threads"]
-                return safetensors.torch.load(content), saved.epoch
-        # A finished training starts again when it lacks a metric, and must then give the numbers that it gave before.
+                return safetensors.torch.load(content), saved.epoch, record
+        # A finished training starts again to fill a curve, and must then give the numbers that it gave before.
         if finished := [record for record in earlier if record.status in ("complete", "diverged")]:
             self._paths = paths.reused(finished[-1].environment, self._item.specification, self._data.device)
         return None
@@ -149,6 +159,6 @@ def give_up(store: Store, launch: Launch, item: WorkItem, cause: str) -> None:
     failure = Record(
         attempt=next_attempt(records), launch=launch.token, status="failed", started=now(), updated=now(), error=cause
     )
-    if records:
-        failure = replace(failure, history=records[-1].history, environment=records[-1].environment)
+    for last in records[-1:]:
+        failure = replace(failure, history=last.history, gaps=last.gaps, environment=last.environment)
     store.save_record(item.training, failure)

@@ -43,9 +43,8 @@ def train(curves: Sequence[Curve], go_on: Callable[[], bool] = lambda: True) -> 
 
 def _end_epoch(cohort: Cohort, curves: Sequence[Curve], go_on: bool) -> None:
     due = [curve for curve in curves if curve.evaluates(curve.training.epoch)]
-    is_last = any(curve.training.epoch == curve.last for curve in due)
     try:
-        evaluated = cohort.evaluate([curve.training for curve in due], by_example=is_last)
+        evaluated = cohort.evaluate([curve.training for curve in due])
     except torch.OutOfMemoryError as error:
         error.add_note(WHILE_EVALUATING)
         raise

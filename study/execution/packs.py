@@ -28,8 +28,10 @@ class Prepared:
     examples: dict[str, Examples]  # by `Data.key`
     costs: dict[tuple[str, str], float]  # of one epoch, by task and method: examples times parameters
     folder: Path  # of the study file
+    missing_data: str = ""  # a path that is gone. The stored plan then stands for the data, and there are no examples
     has_tasks: bool = False  # whether that file lists tasks
     recipes: dict[str, str] = field(default_factory=dict)  # by training, its identity without the seed
+    changed_defaults: dict[str, str] = field(default_factory=dict)  # by trial id, which default made it a new training
     # Of a search: from outcomes by training to the plan with its next stages, or to the same plan if none is due.
     advance: Callable[[Plan, Mapping[str, Outcome]], Plan] | None = None
 

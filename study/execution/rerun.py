@@ -92,7 +92,8 @@ def rerun(trial: Trial, goal: Goal, outcome: Outcome, data: Path | None) -> Reru
     again = _frame(curve.history)
     columns = stored.columns.intersection(again.columns)
     old, new = stored[columns], again.reindex(index=stored.index, columns=columns)
-    gaps = (new - old).abs().mask(old.isna() & new.isna(), 0.0).fillna(math.inf)
+    unmeasured = old.isna() & (new.isna() | columns.isin(outcome.with_gaps))
+    gaps = (new - old).abs().mask(unmeasured, 0.0).fillna(math.inf)
     difference = float(gaps.to_numpy().max(initial=0.0))
     ends_alike = outcome.status == "failed" or (curve.status == "diverged") == (outcome.status == "diverged")
     identical = difference == 0 and ends_alike

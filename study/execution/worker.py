@@ -15,17 +15,21 @@ from dataclasses import dataclass
 
 import torch
 
+from study.core import opened
 from study.core.credentials import redacted
 from study.core.errors import StoreError
-from study.core.records import Record
+from study.core.records import Outcome, Record
 from study.data.resident import Resident
 from study.engine import footprint, gpus, machine
 from study.engine.cohorts.cohort import CohortKey, cohort_key
 from study.engine.cohorts.graphs import CaptureFailed
 from study.engine.training import Training
 from study.execution import epochs
+from study.execution.again import Again, configured
 from study.execution.attempt import PROGRESS_SECONDS, Attempt, give_up
 from study.execution.packs import ATTEMPTS, MEMORY_CURE, Launch, Node, PackResult, WorkItem, even_size
+from study.measuring.kept import Kept
+from study.measuring.questions import Questions
 from study.store import lease
 from study.store.store import Store
 
@@ -83,8 +87,10 @@ class Worker:
     free_bytes: Callable[[], float]
 
     def train(self, items: Sequence[WorkItem]) -> None:
-        for cohort in self._cohorts(items):
-            self._train_with_retries(cohort)
+        trained = [plugin for item in items for plugin in item.specification.trained_plugins.values()]
+        with opened.only_counted([*trained, *self.launch.goal.plugins.values()]):
+            for cohort in self._cohorts(items):
+                self._train_with_retries(cohort)
 
     def _cohorts(self, items: Sequence[WorkItem]) -> Iterator[Sequence[WorkItem]]:
         groups: dict[CohortKey, list[WorkItem]] = defaultdict(list)
@@ -131,8 +137,8 @@ class Worker:
 
     def _records_if_unfinished(self, item: WorkItem) -> list[Record] | None:
         """The training's records, if it needs another attempt and has one left."""
-        records = self.store.records(item.training)
-        if any(record.final_status(self.launch.goal.on(item.specification.data)) for record in records):
+        records, goal = self.store.records(item.training), self.launch.goal.on(item.specification.data)
+        if any(record.final_status(goal) for record in records) or self._measured(item, records):
             return None
         if self._failures(records) < ATTEMPTS:
             return records
@@ -140,6 +146,26 @@ class Worker:
             cause = f"its worker died {ATTEMPTS} times: it ran out of memory, was killed, or crashed in native code"
             give_up(self.store, self.launch, item, f"{cause}. For memory, {MEMORY_CURE}")
         return None
+
+    def _measured(self, item: WorkItem, records: Sequence[Record]) -> bool:
+        """Completes a training that lacks only what its weights and outputs give, such as a metric that is new."""
+        specification, goal = item.specification, self.launch.goal.on(item.specification.data)
+        if (record := next((each for each in reversed(records) if each.is_trained(goal)), None)) is None:
+            return False
+        environment, outcome = record.environment, Outcome.of([record], goal)
+        engine = Again(
+            specification=specification, seed=item.seed, goal=goal, environment=environment, data=lambda: self.data
+        )
+        kept = Kept(store=self.store, training=item.training, goal=goal, outcome=outcome, engine=engine)
+        try:
+            if (questions := Questions(kept, specification.data.regression)).can_complete():
+                with configured(specification, environment, self.data.device):
+                    questions.answer()
+        except StoreError:
+            raise
+        except Exception:  # an attempt to train will meet the same error, and record it
+            return False
+        return kept.outcome.is_finished
 
     def _failures(self, records: Sequence[Record]) -> int:
         return count_failures(records, self.launch, self.node)

@@ -13,11 +13,11 @@ import torch
 from study.core import allocation
 from study.core.plan import Goal, Plan, Trial
 from study.core.specification import Component, digest
-from study.core.splits import TEST
 from study.data.resident import Resident
 from study.engine import footprint, machine
 from study.engine.training import Training
 from study.execution.packs import Prepared
+from study.measuring.outputs import LIMIT_BYTES
 from study.planning import overheads
 
 _SECONDS_MEASURED = 0.3  # for each figure, or one call where that is longer
@@ -25,7 +25,7 @@ _SECONDS_PER_TRAINING = 0.02  # to build its model, and to store its record and 
 _SECONDS_PER_RUN, _SECONDS_PER_VALUE = 0.003, 1 / 40_000  # of one core, for MLflow's writer
 _RAY_BYTES = 500_000_000
 _BYTES_PER_VALUE = 235 + 20  # of one metric in one epoch: in MLflow's SQLite, and in the store
-_BYTES_PER_TEST_EXAMPLE = 24
+_BYTES_PER_EXAMPLE = 13  # of a validation or test split, beside its outputs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +49,7 @@ class Estimate:
 class _Measured:
     seconds: float
     needs: footprint.Footprint
-    test_examples: int
+    kept_bytes: int
 
 
 def estimate(prepared: Prepared, missing_trial_ids: Collection[str], planning_seconds: float = 0) -> Estimate:
@@ -67,7 +67,7 @@ def estimate(prepared: Prepared, missing_trial_ids: Collection[str], planning_se
     data = sum(examples.nbytes for examples in prepared.examples.values())
     process = max(0, psutil.Process().memory_info().rss - data)  # a worker imports what this process has
     step = max(each.needs.step for each, _ in measured) if device.type == "cpu" else 0
-    stored = sum(count * (each.needs.state + each.test_examples * _BYTES_PER_TEST_EXAMPLE) for each, count in measured)
+    stored = sum(count * each.kept_bytes for each, count in measured)
     values = len(trials) * _evaluations(plan.goal) * len(plan.goal.columns)
     tracking = len(trials) * _SECONDS_PER_RUN + values * _SECONDS_PER_VALUE
     if device.type == "cpu":  # the writer has no core of its own
@@ -117,7 +117,13 @@ def _measure(prepared: Prepared, trial: Trial, device: torch.device) -> _Measure
             forward = max(forward, reading / workers) if workers else forward + reading
         elif forward < _SECONDS_MEASURED:  # the metrics then take as long as the model
             forward = _seconds(training.evaluate, device)
-    return _Measured(goal.epochs * epoch + _evaluations(goal) * forward, needs, len(data.splits[TEST]))
+    held_out = rows - training.source.training_size
+    outputs = 4 * held_out * data.outputs
+    outputs = held_out * _BYTES_PER_EXAMPLE + (outputs if outputs <= LIMIT_BYTES else 0)
+    selected = (
+        0 if goal.rule.epoch == "last" else needs.gradients + outputs
+    )  # the weights are as large as their gradients
+    return _Measured(goal.epochs * epoch + _evaluations(goal) * forward, needs, needs.state + outputs + selected)
 
 
 def _seconds(function: Callable[[], object], device: torch.device) -> float:

@@ -51,7 +51,7 @@ def _scores(specification: Specification, seed: int, examples: Examples, goal: G
             passes = training.source.passes()
             [example] = training.outputs(lambda _: [next(iter(passes[0].chunks(2)))])
             outputs = [torch.randn(len(each.labels), *example.shape[1:]).abs() for each in passes]
-            return {name: score.item() for name, score in training.scorer.score(passes, outputs).items()}
+            return {name: score.item() for name, score in training.scores(passes, outputs).by_column.items()}
     except Exception as error:
         own = [*specification.plugins.values(), *goal.plugins.values()]
         notes = "".join(f" {note}" for note in getattr(error, "__notes__", ()))

@@ -8,6 +8,7 @@ from typing import Any
 
 from study.core import history
 from study.core.errors import InputError
+from study.core.metrics import GRADIENT_NORM
 from study.core.plan import Goal, Plan, Trial
 from study.core.records import Outcome, Record
 from study.core.specification import Plugin
@@ -16,15 +17,24 @@ from study.execution.packs import Prepared
 from study.planning.code.revisions import edited_files
 from study.store.store import Store
 
-_READING_KEYS = ("label", "ignore", "columns", "categorical", "numeric", "missing", "relabel", "split_column")
+_READING_KEYS: tuple[str, ...] = (
+    "label",
+    "ignore",
+    "columns",
+    "categorical",
+    "numeric",
+    "missing",
+    "relabel",
+    "split_column",
+)
+_READING_KEYS += ("keep_together", "order_by", "recode", "split_values")
 FROM_THE_START = ", so from the start"  # ends each reason for which finished epochs are trained again
-_NEW_METRIC, _NEW_SPLITS = "a new metric" + FROM_THE_START, "other splits or groups to measure" + FROM_THE_START
 
 
 def with_stored_rules(prepared: Prepared, store: Store) -> Prepared:
-    """A study that allows gaps goes on allowing them until its file asks for other epochs or for more metrics."""
+    """A study that allows gaps goes on allowing them until its file asks for other epochs."""
     goal, before = prepared.plan.goal, _stored_plan(store)
-    if before is None or not before.goal.allows_gaps or not history.measures_all_of(before.goal, goal):
+    if before is None or not before.goal.allows_gaps or before.goal.evaluated_epochs != goal.evaluated_epochs:
         return prepared
     return replace(prepared, plan=replace(prepared.plan, goal=replace(goal, allows_gaps=True)))
 
@@ -40,29 +50,35 @@ def reasons(prepared: Prepared, store: Store, outcomes: Mapping[str, Outcome]) -
         return any(f"{trial.training}/{saved.file}" in files for saved in checkpoints)
 
     edited = _edits(plan.goal.plugins, stored.goal.plugins if stored else {}, plan.goal.plugins, prepared)
-    new_metric = f"{edited}: {_NEW_METRIC}" if edited else _NEW_METRIC
     found = {}
     for trial in plan.trials:
         outcome = outcomes[trial.training]
         if outcome.is_finished:
             continue
         if outcome.record is None:
-            found[trial.id] = _change(before.get(_place(trial)), trial, prepared)
+            default = prepared.changed_defaults.get(trial.id)
+            found[trial.id] = default or _change(before.get(_place(trial)), trial, prepared)
         elif outcome.status != "pending":
             found[trial.id] = "failed before" if outcome.status == "failed" else "running now"
         elif can_resume(trial, [outcome.record]) or can_resume(trial, store.records(trial.training)):
             found[trial.id] = _why_resumed(outcome.record, plan.goal, stored)
-        elif outcome.record.history and not outcome.record.has_metrics(plan.goal_of(trial)):
-            is_other_data = _is_measured_anew(before.get(_place(trial)), trial)
-            found[trial.id] = _NEW_SPLITS if is_other_data else new_metric
+        elif why := _why_not_measured(outcome.record, plan.goal_of(trial)):
+            found[trial.id] = (f"{edited}: {why}" if edited else why) + FROM_THE_START
         else:
             found[trial.id] = _why_from_the_start(outcome.record, plan.goal, stored)
     return found
 
 
-def only_to_measure(found: Mapping[str, str]) -> int:
-    """How many of the `reasons` are trainings that would only be repeated."""
-    return sum(reason.endswith((_NEW_METRIC, _NEW_SPLITS)) for reason in found.values())
+def _why_not_measured(record: Record, goal: Goal) -> str:
+    """Why a new metric, split or grouping takes a training. Nothing, if none does."""
+    lacking = goal.needed_in_every_epoch & record.with_gaps(goal) if record.history else set()
+    if goal.rule.epoch == "best" and (new := lacking & {goal.rule.metric, goal.rule.prefer_epoch}):
+        return f"selecting the best epoch needs {min(new)} in every epoch, and it is new"
+    if GRADIENT_NORM.name in lacking:
+        return f"only a training measures {GRADIENT_NORM.name}"
+    if lacking or (goal.needs == "curves" and record.groups_with_gaps(goal)):
+        return "a curve has gaps"
+    return "what is new needs weights that are not stored" if record.is_trained(goal) else ""
 
 
 def _stored_plan(store: Store) -> Plan | None:
@@ -95,10 +111,6 @@ def _place(trial: Trial) -> tuple[Any, ...]:
     return trial.setting.task, trial.setting.method, json.dumps(trial.setting.values, sort_keys=True), trial.seed
 
 
-def _is_measured_anew(before: Trial | None, now: Trial) -> bool:
-    return before is not None and before.specification.data.variant != now.specification.data.variant
-
-
 def _edits(references: Iterable[str], old: Mapping[str, Plugin], new: Mapping[str, Plugin], prepared: Prepared) -> str:
     """Which files of these plugins were edited, if any."""
     edited = [name for name in references if name in old and old[name].revision != new[name].revision]
@@ -120,13 +132,14 @@ def _change(before: Trial | None, now: Trial, prepared: Prepared) -> str:
         if old.data.rules < new.data.rules and corrections:
             return f"an earlier version misread the data: {', and '.join(corrections)}"
         was, now_read = old.data.parameters, new.data.parameters
-        if keys := [key for key in _READING_KEYS if was.get(key) != now_read.get(key)]:
+        written = [key for key in _READING_KEYS if key not in (*old.data.decided, *new.data.decided)]
+        if keys := [key for key in written if was.get(key) != now_read.get(key)]:
             return f"the data is read differently: {', '.join(f'dataset.{key}' for key in keys)} changed"
         return "the data changed"
     before_keys, now_keys = old.data.treatment, new.data.treatment
     if keys := [f"dataset.{key}" for key in before_keys | now_keys if before_keys.get(key) != now_keys.get(key)]:
         return f"{' and '.join(keys)} changed"
     parts = [name for name, part in vars(new).items() if name not in ("data", "plugins") and part != vars(old)[name]]
-    if not parts and _is_measured_anew(before, now):
-        return _NEW_SPLITS if old.data.groups.get(TRAIN) == new.data.groups.get(TRAIN) else "the groups changed"
+    if not parts and old.data.variant != new.data.variant:
+        return "new" if old.data.groups.get(TRAIN) == new.data.groups.get(TRAIN) else "the groups changed"
     return f"{' and '.join(parts)} changed" if parts else "this version of risksweep trains it differently"

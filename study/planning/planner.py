@@ -3,37 +3,51 @@
 import itertools
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
-from search_spaces.document import Document
+from search_spaces import StudyFileError
+from search_spaces.document import Document, Key
 from search_spaces.loader import SearchSpace
 from study.analysis import headline
 from study.analysis.rules import RuleError, checked
-from study.core.errors import InputError
-from study.core.metrics import INPUTS
+from study.core.errors import InputError, choices
+from study.core.metrics import INPUTS, Metric
 from study.core.plan import Goal, Plan, Resources, Rule, Trial
-from study.core.splits import GROUPS, TRAIN, is_further
+from study.core.splits import GROUPS, is_further
 from study.execution.packs import Prepared
-from study.planning import metric_check, preflight, requested, split_checks
+from study.planning import (
+    changed_defaults,
+    defaults,
+    metric_check,
+    preflight,
+    requested,
+    setting_checks,
+    split_checks,
+    without_data,
+)
 from study.planning.binder import Binder
-from study.planning.code import opened
+from study.planning.code.seen import SeenFiles
 from study.planning.datasets import Datasets
 from study.planning.settings import Settings, with_own_keys
 from study.planning.stages import Stages
 from study.planning.study_file import as_input_error
 from study.store.store import Store
 
-_SETTINGS_TRIED = 3
 log = logging.getLogger(__name__)
 
 
 @as_input_error()
-def prepare(space: SearchSpace, store: Store | None = None, draws_from: Store | None = None) -> Prepared:
+def prepare(
+    space: SearchSpace, store: Store | None = None, draws_from: Store | None = None, seen: SeenFiles | None = None
+) -> Prepared:
     """Binds the names, reads the data, gives each trial its identity, and tries a step of each method.
 
     `draws_from` stands in for `store` only as the place of a search's stored draws and proposals.
     """
     file, document = space.file, space.document
-    binder = Binder(document, store or draws_from)
+    seen = seen or SeenFiles()
+    binder = Binder(document, store or draws_from, seen)
     # Names first, so that a misspelling is reported without waiting for a download.
     metrics = (*requested.risks(space, binder), *requested.named(space, binder))
     datasets = Datasets(space, binder, store)
@@ -41,7 +55,15 @@ def prepare(space: SearchSpace, store: Store | None = None, draws_from: Store | 
     stages = Stages(space.search, settings, store or draws_from) if space.search else None
     named = settings.named(stages.written.first_points() if stages and stages.written.keys.draws else space.points)
     _rule(space, Goal(epochs=file.epochs, requested=metrics, every=file.evaluate_every), before_the_data=True)
-    bound = settings.read(named)
+    plugins = (plugin for _, parts in named for part in parts.values() for plugin in part.plugins.values())
+    try:
+        bound = settings.read(named)
+    except (InputError, StudyFileError):
+        if (found := without_data.stand_in(space, store or draws_from, plugins)) is None:
+            raise
+        return _without_data(space, *found, metrics)
+    space = defaults.for_the_study(space, bound, datasets.examples)
+    file = space.file
     if file.resources.loader_workers and not any(each.stream for each in datasets.examples.values()):
         problem = "no data streams on this machine, so these CPUs will be idle: remove it"
         log.warning("%s", document.describe(("resources", "loader_workers"), problem))
@@ -54,26 +76,18 @@ def prepare(space: SearchSpace, store: Store | None = None, draws_from: Store | 
         every=file.evaluate_every,
         gradient_norm=file.gradient_norm,
     )
-    rule, shown = _rule(space, goal), _headline(space, goal)
+    asked = _asked(space, goal)
     trials: list[Trial] = []
     costs = {}
     for labels, of_method in itertools.groupby(bound, lambda each: (each.point.task, each.point.method)):
         trials += (made := settings.trials(list(of_method), goal))
         costs[labels] = _try(made[:: len(file.seeds)], goal, datasets, document)
-    _check_metrics(trials, datasets, goal, rule, document)
-    _warn_of_opened_files(trials[:: len(file.seeds)], goal)
-    plan = Plan(
-        name=space.name,
-        goal=goal,
-        trials=tuple(trials),
-        rule=rule,
-        headline=shown,
-        resources=Resources(**file.resources.model_dump()),
-        checkpoint_seconds=file.checkpoint.seconds,
-        keep=file.checkpoint.keep,
-        text=space.text,
-    )
+    _check_metrics(trials, datasets, goal, asked["rule"], document)
+    if seen.found_more(trials, goal, datasets.examples):  # they count in the identities
+        return prepare(space, store, draws_from, seen)
+    plan = Plan(goal=goal, trials=tuple(trials), **asked)
     plan = stages.start(plan, bound) if stages else settings.with_data(plan)
+    setting_checks.check(plan, datasets.examples, document)
     split_checks.describe(plan, datasets.examples)
     return Prepared(
         plan=plan,
@@ -82,6 +96,7 @@ def prepare(space: SearchSpace, store: Store | None = None, draws_from: Store | 
         recipes=settings.recipes,
         folder=document.folder,
         has_tasks=bool(file.tasks),
+        changed_defaults=changed_defaults.reasons(plan, store, space, bound),
         advance=stages.advance if stages else None,
     )
 
@@ -93,6 +108,41 @@ def check_names(space: SearchSpace) -> None:
     for point in (with_own_keys(each, binder, space.document) for each in space.points):
         binder.criterion(point.criterion, point.parameters, ("methods", point.method))
     requested.named(space, binder)
+
+
+def _without_data(space: SearchSpace, stored: Plan, path: str, metrics: tuple[Metric, ...]) -> Prepared:
+    # The defaults of the rule depend on the data.
+    select = space.file.select.model_copy(update=vars(stored.rule) | space.file.select.model_dump(exclude_unset=True))
+    space = replace(space, file=space.file.model_copy(update={"select": select}))
+    goal = replace(stored.goal, requested=metrics)
+    plan = replace(stored, goal=goal, **_asked(space, goal))
+    if plan.search and (plan.unplanned or plan.rule != stored.rule):
+        raise InputError(f"{path} does not exist, and the search needs it to go on, or to follow another rule")
+    log.info("%s does not exist, so the study goes by what it stored of that data.", path)
+    return Prepared(plan=plan, examples={}, costs={}, folder=space.document.folder, missing_data=path)
+
+
+def _asked(space: SearchSpace, goal: Goal) -> dict[str, Any]:
+    """The fields of a plan that change no training."""
+    file, methods = space.file, dict.fromkeys(point.method for point in space.points)
+    rule, baseline = _rule(space, goal), file.report.baseline
+    if baseline is not None and baseline not in methods:
+        raise space.document.error(
+            ("report", "baseline"), f"there is no method {baseline!r}: {choices(baseline, methods)}"
+        )
+    shown = [_column(space, goal, name, ("columns", place)) for place, name in enumerate(file.report.columns or ())]
+    margins = file.report.equivalent_within.items()
+    return {
+        "name": space.name,
+        "rule": rule,
+        "headline": tuple(dict.fromkeys(shown)),
+        "baseline": baseline,
+        "margins": {_margin_column(space, goal, name, margin): margin for name, margin in margins},
+        "resources": Resources(**file.resources.model_dump()),
+        "checkpoint_seconds": file.checkpoint.seconds,
+        "keep": file.checkpoint.keep,
+        "text": space.text,
+    }
 
 
 def _rule(space: SearchSpace, goal: Goal, before_the_data: bool = False) -> Rule:
@@ -116,14 +166,21 @@ def _rule(space: SearchSpace, goal: Goal, before_the_data: bool = False) -> Rule
         raise space.document.error(("select", error.field), str(error)) from None
 
 
-def _headline(space: SearchSpace, goal: Goal) -> tuple[str, ...]:
-    names = []
-    for place, name in enumerate(space.file.report.columns or ()):
-        try:
-            names.append(headline.checked(name, goal, (point.recipe.dataset.regression for point in space.points)))
-        except InputError as error:
-            raise space.document.error(("report", "columns", place), str(error)) from None
-    return tuple(dict.fromkeys(names))
+def _column(space: SearchSpace, goal: Goal, name: str, at: Key) -> str:
+    """A column that a key of `report` names."""
+    try:
+        return headline.checked(name, goal, (point.recipe.dataset.regression for point in space.points))
+    except InputError as error:
+        raise space.document.error(("report", *at), str(error)) from None
+
+
+def _margin_column(space: SearchSpace, goal: Goal, written: str, margin: float) -> str:
+    name = _column(space, goal, written, ("equivalent_within", written))
+    if goal.columns[name].metric.percent and margin >= 0.5:
+        cure = f"for {margin:g} points write {margin / 100:g}"
+        problem = f"{name} is a fraction, so nearly every method would be equivalent: {cure}"
+        raise space.document.error(("report", "equivalent_within", written), problem)
+    return name
 
 
 def _check_metrics(trials: Sequence[Trial], datasets: Datasets, goal: Goal, rule: Rule, document: Document) -> None:
@@ -142,22 +199,10 @@ def _check_metrics(trials: Sequence[Trial], datasets: Datasets, goal: Goal, rule
             raise document.error(("metrics",) if goal.requested else ("select",), str(error)) from None
 
 
-def _warn_of_opened_files(trials: Sequence[Trial], goal: Goal) -> None:
-    """A data function's files are left out, as it counts by what it returns."""
-    used = dict(goal.plugins)
-    for each in (trial.specification for trial in trials):
-        used |= {name: plugin for name, plugin in each.plugins.items() if name not in each.data.plugins}
-    for text in dict.fromkeys(filter(None, map(opened.warning, used.values()))):
-        log.warning("%s", text)
-
-
 def _try(trials: Sequence[Trial], goal: Goal, datasets: Datasets, document: Document) -> float:
-    """Returns the cost of an epoch. A method is refused only if every setting that is tried fails."""
-    errors = []
-    for trial in trials[:_SETTINGS_TRIED]:
-        examples = datasets.examples[trial.specification.data.key]
-        try:
-            return len(examples.splits[TRAIN]) * preflight.try_step(trial.specification, trial.seed, examples, goal)
-        except InputError as error:
-            errors.append(error)
-    raise document.error(("methods", trials[0].setting.method), f"on the task {trials[0].setting.task}, {errors[0]}")
+    """Returns the cost of an epoch."""
+    try:
+        return preflight.try_method(trials, goal, datasets.examples)
+    except InputError as error:
+        setting = trials[0].setting
+        raise document.error(("methods", setting.method), f"on the task {setting.task}, {error}") from None

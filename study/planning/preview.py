@@ -3,7 +3,7 @@
 import json
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 
 import pandas as pd
@@ -28,6 +28,7 @@ class Preview:
         trials: The number of its trials, in all stages of a search.
         missing: How many of them are not finished.
         trainings: How many trainings those take. Equal trials share one.
+        to_measure: How many trials are finished, and will only be measured on what is new.
         methods: A row for each task and method, with why its trials are missing and its collapse verdicts.
         estimate: The time, memory and disk, if they were asked for.
         budgets: A sentence if the methods have unequally many settings, and otherwise nothing.
@@ -42,13 +43,16 @@ class Preview:
     methods: pd.DataFrame
     estimate: Estimate | None = None
     budgets: str = ""
+    to_measure: int = 0
 
     def _repr_html_(self) -> str:
         counts = f"{self.trials} trials of {self.epochs} epochs in {self.dir}; {self.missing} missing"
         return inline.shown(f"{self.name}: {counts}.", self.methods, self.budgets, str(self.estimate or ""))
 
 
-def preview(plan: Plan, location: str, reasons: Mapping[str, str], estimate: Estimate | None) -> Preview:
+def preview(
+    plan: Plan, location: str, reasons: Mapping[str, str], to_measure: Container[str], estimate: Estimate | None
+) -> Preview:
     groups: dict[tuple[str, str], list[Trial]] = defaultdict(list)
     for trial in plan.trials:
         groups[trial.setting.task, trial.setting.method].append(trial)
@@ -82,6 +86,7 @@ def preview(plan: Plan, location: str, reasons: Mapping[str, str], estimate: Est
         methods=pd.DataFrame(rows),
         estimate=estimate,
         budgets=searches.unequal_budgets(plan),
+        to_measure=sum(trial.training in to_measure for trial in plan.trials),
     )
 
 

@@ -14,6 +14,7 @@ from study.core.errors import choices
 from study.core.metrics import Metric
 from study.core.specification import Risk, digest
 from study.planning.binder import Binder
+from study.planning.identity import risk_key
 
 _NAME = re.compile(r"[a-z][a-z0-9_]*")
 
@@ -30,7 +31,7 @@ def risks(space: SearchSpace, binder: Binder) -> Iterator[Metric]:
         if needed := [name for name, is_required in bound.extras.items() if is_required]:
             cure = "measure it under metrics, as worst_group_loss or a function of your own"
             raise space.document.error(at, f"a risk sees only losses, and this needs {' and '.join(needed)}: {cure}")
-        risk = Risk(key=digest(bound.identity_payload), criterion=bound.component, plugins=bound.plugins)
+        risk = Risk(key=risk_key(bound, parameters), criterion=bound.component, plugins=bound.plugins)
         yield metrics.of_risk(label, risk)
 
 

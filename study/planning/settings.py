@@ -18,6 +18,7 @@ from study.engine import components
 from study.planning import extras, identity
 from study.planning.binder import Binder, Locate
 from study.planning.datasets import BoundData, Datasets
+from study.planning.defaults import Defaults
 from study.planning.identity import BoundComponent
 
 Parts = dict[str, BoundComponent]  # a setting's criterion, model, loss and optimizer
@@ -35,10 +36,8 @@ class Settings:
         self.seeds = space.file.seeds
         self.recipes: dict[str, str] = {}  # by training, its identity without the seed
         self._document, self._binder, self._datasets = space.document, binder, datasets
-        # A training's history has one column of each name. So of data sets that train alike and are measured
-        # differently, only the first has the plain identity.
-        self._measured_on: dict[str, str] = {}  # by training
-        self._first_key: dict[str, str] = {}  # by fingerprint
+        self._defaults = Defaults(space.document, datasets.examples)
+        self._plain_keys: dict[str, str] = {}  # by fingerprint
 
     def named(self, points: Sequence[Point]) -> list[tuple[Point, Parts]]:
         """Binds the names alone, which needs no data."""
@@ -46,24 +45,30 @@ class Settings:
         return [(point, _parts(point, self._binder, self._document)) for point in points]
 
     def read(self, named: Sequence[tuple[Point, Parts]]) -> list[Bound]:
-        return [
-            Bound(point, parts, self._datasets.bind(point.recipe), {k: _value(k, point, parts) for k in point.keys})
-            for point, parts in named
-        ]
+        """Reads the data, and fills in the defaults that depend on it."""
+        bound = []
+        for written, parts in named:
+            data = self._datasets.bind(written.recipe)
+            point = self._defaults.filled(written, parts, data)
+            filled = parts if point is written else _parts(point, self._binder, self._document)
+            bound.append(Bound(point, filled, data, {key: _value(key, point, filled) for key in point.keys}))
+        return bound
 
     def bind(self, points: Sequence[Point]) -> list[Bound]:
         return self.read(self.named(points))
 
-    def trials(self, bound: Sequence[Bound], goal: Goal) -> list[Trial]:
-        """Of one method on one task. Call it for each in the file's order."""
-        for each in bound:
-            for data in each.data.by_seed.values() or [each.data.shared]:
-                self._first_key.setdefault(data.fingerprint, data.key)
-        return self._trials(bound, goal, self.seeds, is_later=False)
-
-    def later_trials(self, bound: Sequence[Bound], goal: Goal, seeds: Sequence[int]) -> list[Trial]:
-        """Of a later stage of a search. Their identities do not depend on which method gets there first."""
-        return self._trials(bound, goal, seeds, is_later=True)
+    def trials(self, bound: Sequence[Bound], goal: Goal, seeds: Sequence[int] | None = None) -> list[Trial]:
+        """Of one method on one task, by default on the file's seeds. Read the data of all tasks first."""
+        trials = []
+        for setting, recipes in _grid(bound, goal, seeds or self.seeds, self._document):
+            for seed, (recipe, own) in recipes.items():
+                training = identity.training_id(recipe, seed, self._measured_on(own or setting.specification.data))
+                self.recipes[training] = recipe
+                trial = identity.trial_id(
+                    identity.training_id(recipe, seed), setting.task, setting.method, setting.values
+                )
+                trials.append(Trial(id=trial, training=training, seed=seed, setting=setting, data=own))
+        return trials
 
     def with_data(self, plan: Plan) -> Plan:
         """The plan with what it keeps of each data set that has been read."""
@@ -75,21 +80,14 @@ class Settings:
             groups={key: list(examples.groups) for key, examples in read if examples.groups},
         )
 
-    def _trials(self, bound: Sequence[Bound], goal: Goal, seeds: Sequence[int], is_later: bool) -> list[Trial]:
-        trials = []
-        for setting, recipes in _grid(bound, goal, seeds, self._document):
-            for seed, (recipe, own) in recipes.items():
-                training, data = identity.training_id(recipe, seed), own or setting.specification.data
-                if is_later:
-                    first = self._measured_on.get(training, self._first_key.get(data.fingerprint))
-                else:
-                    first = self._measured_on.setdefault(training, data.key)
-                if first != data.key:
-                    training = identity.training_id(recipe, seed, data.key)
-                self.recipes[training] = recipe
-                trial = identity.trial_id(training, setting.task, setting.method, setting.values)
-                trials.append(Trial(id=trial, training=training, seed=seed, setting=setting, data=own))
-        return trials
+    def _measured_on(self, data: Data) -> str:
+        """A history has one column of each name, so data sets that train alike and are measured differently each need
+        a training of their own. The one with the least key has the plain identity."""
+        if data.fingerprint not in self._plain_keys:
+            self._plain_keys[data.fingerprint] = min(
+                k for k in self._datasets.examples if k.startswith(data.fingerprint)
+            )
+        return "" if data.key == self._plain_keys[data.fingerprint] else data.key
 
 
 def with_own_keys(point: Point, binder: Binder, document: Document) -> Point:

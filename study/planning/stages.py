@@ -113,7 +113,7 @@ class Stages:
         self._used[key] = self._stored.get(key) or [list(place) for place in proposals.propose(*given)]
         places = [tuple(place) for place in self._used[key][: self._unplanned(method).settings]]
         bound = self._settings.bind(self.written.points(method.task, method.label, places))
-        trials = self._settings.later_trials(bound, goal, self._settings.seeds)
+        trials = self._settings.trials(bound, goal)
         method.rounds += 1
         method.trials += self._labelled(trials, ADAPTIVE, len(method.places), method.rounds)
         method.bound += bound
@@ -123,7 +123,7 @@ class Stages:
         method.is_over = True
         if winner is not None:
             bound = next(each for each in method.bound if repr(each.values) == repr(winner.values))
-            trials = self._settings.later_trials([bound], goal, self.written.confirmation_seeds)
+            trials = self._settings.trials([bound], goal, self.written.confirmation_seeds)
             setting = replace(winner, stage=CONFIRM, round=None)
             method.trials += [replace(trial, setting=setting) for trial in trials]
 

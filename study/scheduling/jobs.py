@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from study.core import environment
-from study.core.credentials import encoded, is_ambiguous, one_line, redacted, remember
+from study.core.credentials import encoded, one_line, redacted, remember
 from study.core.errors import InputError, StudyError
 from study.scheduling import private_ray, runtime_env
 
@@ -33,10 +33,14 @@ class Job:
         if importlib.util.find_spec("aiohttp_cors") is None:
             raise InputError("Ray Jobs needs more of Ray: install risksweep with its [cluster] extra")
         self.address, self.id = address, id
+        try:
+            unambiguous = remember(encoded(address))
+        except ValueError as error:
+            raise InputError(f"--address {address} was not used: {error}") from None
         with self._explained(InputError):
             from ray.job_submission import JobSubmissionClient
 
-            self._client = JobSubmissionClient(remember(encoded(address)))
+            self._client = JobSubmissionClient(unambiguous)
 
     def __repr__(self) -> str:
         return f"<Job {self.id} at {redacted(self.address)}>"
@@ -94,8 +98,7 @@ class Job:
             ):
                 yield
         except Exception as error:
-            reason = type(error).__name__ if is_ambiguous(self.address) else one_line(error)
             cure = "check --address, RAY_AUTH_TOKEN and the job's id"
-            raise kind(f"Ray Jobs at {self.address} cannot be used ({reason}): {cure}") from None
+            raise kind(f"Ray Jobs at {self.address} cannot be used ({one_line(error)}): {cure}") from None
         finally:
             logging.disable(before)

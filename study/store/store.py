@@ -16,14 +16,14 @@ from study.core.records import Record, Saved
 from study.store import plans
 from study.store.files import DAMAGED, Files, Stamp
 
-FORMAT = 2
+FORMAT = 3
 _MARKER = "risksweep.json"
 # Only files with these names are read or deleted. Any other is a user's.
 _TRAINING = re.compile(r"[0-9a-f]{16,20}")
 _ATTEMPT = r"[0-9]{6}-[0-9a-f]{8}"
 _DRIVER = re.compile(r"driver-[0-9a-f]{16}\.json")
 _RECORD = re.compile(rf"{_ATTEMPT}\.json")
-_CHECKPOINT = re.compile(rf"({_ATTEMPT})\.([0-9]+)\.checkpoint\.safetensors(\.[0-9a-f]{{8}}\.partial)?")
+_CHECKPOINT = re.compile(rf"({_ATTEMPT})\.([0-9]+)\.(?:checkpoint|weights)\.safetensors(\.[0-9a-f]{{8}}\.partial)?")
 log = logging.getLogger(__name__)
 
 
@@ -102,16 +102,10 @@ class Store:
 
     def save_plan(self, plan: Plan) -> None:
         """Makes `plan` the latest. Earlier ones are kept, so that their trials can still be rerun."""
-        safe = plan.without_secrets()
-        content = _encoded(safe)
+        content = _encoded(plan.without_secrets())
         if plans.latest(self.files) != content:
             self.upgrade()
             plans.add(self.files, content)
-            if safe.text != plan.text:
-                log.warning(
-                    "An address in the study file holds a password, and is stored without it. If a plugin needs it for "
-                    "'study rerun', let the plugin read it from the environment."
-                )
 
     def extend_plan(self, plan: Plan) -> None:
         """Replaces the latest plan with one that has all its trials and more, so that rounds do not pile up copies."""
@@ -163,6 +157,7 @@ class Store:
         self.files.write_json(f"trainings/{training}/{record.attempt}.json", record.to_json())
 
     def save_tensors(self, training: str, attempt: str, epoch: int, kind: str, content: bytes) -> Saved:
+        self.upgrade()
         name = f"{attempt}.{epoch}.{kind}.safetensors"
         self.files.write(f"trainings/{training}/{name}", content)
         return Saved(file=name, epoch=epoch, checksum=zlib.crc32(content))
@@ -175,8 +170,12 @@ class Store:
             return None
         return content
 
+    def drop(self, training: str, saved: Saved) -> None:
+        with contextlib.suppress(StoreError):
+            self.files.delete(f"trainings/{training}/{saved.file}")
+
     def drop_checkpoints(self, training: str, up_to: tuple[str, int] | None = None, keep: Sequence[Saved] = ()) -> int:
-        """Deletes checkpoints, and returns the bytes freed. `up_to` is the latest attempt and epoch to delete.
+        """Deletes checkpoints and weights, and returns the bytes freed. `up_to` is the latest attempt and epoch to go.
 
         So a worker that was presumed dead cannot delete a later attempt's files, nor a short run a longer run's.
         """

@@ -30,6 +30,7 @@ FORMAT = "risksweep.format"  # on the experiment and its summary run
 RECORD = "risksweep.record"  # the attempt and epoch that the run's metrics have reached
 DEFINITIONS = "risksweep.risks"  # hashes of the definitions of its optional metrics
 ENDS_IN_GAP = "risksweep.ends_in_gap"  # MLflow's latest value of some metric is then from an earlier epoch
+GAPS = "risksweep.gaps"  # a hash of the epochs that metrics which were added later lack, and their names
 GROUPS_EPOCH = "risksweep.groups_epoch"  # the epoch of the latest values by group
 SEARCH = ("stage", "draw", "round")
 ENVIRONMENT = "environment."
@@ -98,7 +99,7 @@ def status(run_tags: Mapping[str, str]) -> Status:
 
 def optional_tags(run_tags: Mapping[str, str]) -> set[str]:
     """Those of a run's tags that only some trials have. A user's tag may have one of their names, and is left out."""
-    found = {DEFINITIONS}
+    found = {DEFINITIONS, GAPS}
     if run_tags.get("status") in ("diverged", "failed"):
         found.add("cause")
     if run_tags.get(GROUPS, "").startswith('{"0": '):
@@ -135,13 +136,20 @@ def progress_tags(outcome: Outcome, goal: Goal, service: Service) -> dict[str, s
         if groups_at(outcome.history, goal, at):
             found[GROUPS_EPOCH] = str(at)
             break
+    if outcome.record and (outcome.with_gaps or outcome.record.groups_with_gaps(goal)):
+        found[GAPS] = " ".join([digest(outcome.record.gaps, 8), *sorted(outcome.with_gaps)])[: service.longest_tag]
     hashes = " ".join(digest(pair, 8) for pair in optional.items())
     return found | ({DEFINITIONS: hashes[: service.longest_tag]} if optional else {})
 
 
-def has_groups(run_tags: Mapping[str, str], goal: Goal) -> bool:
-    """Whether a run's metrics by group are of the goal's groups, and not of those that an earlier file had."""
-    return {digest(pair, 8) for pair in group_places(goal).items()} <= set(run_tags.get(DEFINITIONS, "").split())
+def with_gaps(run_tags: Mapping[str, str]) -> frozenset[str]:
+    return frozenset(run_tags.get(GAPS, "").split()[1:])
+
+
+def grouped_splits(run_tags: Mapping[str, str], goal: Goal) -> set[str]:
+    """The splits whose metrics by group are of the goal's groups, and not of those that an earlier file had."""
+    defined = run_tags.get(DEFINITIONS, "").split()
+    return {split for split, place in group_places(goal).items() if digest((split, place), 8) in defined}
 
 
 def key(name: str) -> str:

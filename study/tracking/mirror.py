@@ -112,13 +112,12 @@ class Mirror:
         progress = layout.progress_tags(outcome, self._plan.goal_of(trial), self._service)
         run = self._runs.get(trial.id)
         behind = run is None or any(run.tags.get(name) != value for name, value in progress.items())
-        definitions = progress.get(layout.DEFINITIONS, "")
-        if run is not None and behind and run.contradicts(outcome.history, definitions, outcome.is_finished):
+        if run is not None and behind and run.contradicts(outcome.history, progress, outcome.is_finished):
             run.refresh()
             self._experiment.set_active(run.id, False)  # MLflow cannot delete single metrics
             self._deleted[trial.id], run = run, None
         if run is None:
-            first = tags | ({layout.DEFINITIONS: definitions} if definitions else {})
+            first = tags | {name: progress[name] for name in (layout.DEFINITIONS, layout.GAPS) if name in progress}
             run = self._runs[trial.id] = self._create(trial, outcome, first)
         for name in layout.optional_tags(run.tags) - {*tags, *progress}:
             run.remove_tag(name)

@@ -78,9 +78,9 @@ class MlflowReader:
     def groups(self, trial: Trial, goal: Goal, epoch: int) -> GroupValues:
         with client.explained(self._uri):
             run = next(self._runs(f"tags.{layout.TRIAL_ID} = '{trial.id}'"), None) if trial.id.isalnum() else None
-            if run is None or not layout.has_groups(run.data.tags, goal):
+            if run is None or not (splits := layout.grouped_splits(run.data.tags, goal)):
                 return {}
-            keys = [key for name in run.data.metrics if (key := GroupKey.parse(name))]
+            keys = [key for name in run.data.metrics if (key := GroupKey.parse(name)) and key.split in splits]
             history = {"epoch": [epoch]} | {key.name: [run.data.metrics[key.name]] for key in keys}
             if run.data.tags.get(layout.GROUPS_EPOCH) != str(epoch):
                 curves = self._history(run, [NORM.name, *(key.name for key in keys if key.quantity != EXAMPLES)])
@@ -120,7 +120,8 @@ class MlflowReader:
             for name, value in tags.items()
             if name.startswith(layout.ENVIRONMENT)
         }
-        return Outcome(status=status, history=history, environment=environment, cause=tags.get("cause"))
+        cause, with_gaps = tags.get("cause"), layout.with_gaps(tags)
+        return Outcome(status=status, history=history, environment=environment, cause=cause, with_gaps=with_gaps)
 
     def _history(self, run: client.Run, names: Iterable[str]) -> History:
         curves = {

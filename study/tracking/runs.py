@@ -36,15 +36,16 @@ class KnownRun:
         run_id = experiment.create(start, tags)
         return cls(experiment, service, run_id, "RUNNING", dict(tags), has_parameters=False, logged={})
 
-    def contradicts(self, history: History, definitions: str, is_finished: bool) -> bool:
-        """Whether this run has other numbers than the history, as after a crash on a GPU, or lacks a metric."""
+    def contradicts(self, history: History, progress: Mapping[str, str], is_finished: bool) -> bool:
+        """Whether this run has other numbers than the history, as after a crash on a GPU, or lacks some of them."""
         logged = self._logged()
         if is_finished and not set(logged) <= set(history.get("epoch", [])):  # its last values are another attempt's
             return True
         pairs = zip(history.get("epoch", []), history.get(NORM.name, []), strict=True)
         if any(logged.get(epoch, value) != value for epoch, value in pairs):
             return True
-        return bool(logged) and not set(definitions.split()) <= set(self.tags.get(layout.DEFINITIONS, "").split())
+        wanted, held = (set(tags.get(layout.DEFINITIONS, "").split()) for tags in (progress, self.tags))
+        return bool(logged) and (not wanted <= held or progress.get(layout.GAPS) != self.tags.get(layout.GAPS))
 
     def log(
         self, history: History, names: Sequence[str], parameters: Mapping[str, str], tags: Mapping[str, str]

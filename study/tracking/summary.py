@@ -129,4 +129,4 @@ def _groups(plan: Plan, outcomes: tables.Outcomes, chosen: selection.Selection) 
     epochs = dict(chosen.choices[["trial_id", "epoch"]].to_numpy())
     goals = [(trial, plan.goal_of(trial)) for trial in plan.trials if trial.id in epochs]
     found = [(t, groups_at(outcomes[t.id].history, g, epochs[t.id])) for t, g in goals if g.grouped_splits]
-    return groups.table(plan, found if all(values for _, values in found) else [])
+    return groups.table(plan, found if all(groups.are_whole(own, plan.goal_of(t)) for t, own in found) else [])

@@ -151,9 +151,9 @@ def test_a_stack_is_evaluated_at_once_with_each_members_own_metrics(grouped):
         alone = training.evaluate()
         assert list(metrics) == list(alone)
         assert numbers(metrics) == pytest.approx(numbers(alone), rel=1e-4)
-    expected, trainings[1].scorer._test = trainings[1].scorer.test_results(), {}
-    cohort.evaluate(trainings, by_example=True)
-    torch.testing.assert_close(trainings[1].scorer.test_results(), expected)
+    expected, trainings[1].evaluated = trainings[1].results()["test"], []
+    cohort.evaluate(trainings)
+    torch.testing.assert_close(trainings[1].results()["test"], expected)
 
 
 @pytest.mark.parametrize("seed", range(10))

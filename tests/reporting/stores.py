@@ -12,6 +12,8 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+from study.api.evidence import KeptEvidence
+from study.api.handle import Study
 from study.api.readers import StoreReader
 from study.core.plan import Goal, Plan, Setting, Trial
 from study.core.records import Record
@@ -115,7 +117,9 @@ class Page(HTMLParser):
 def results_of(folder):
     """A report's numbers without its figures, which take most of its time."""
     source = StoreReader(Store.open(folder))
-    return Results(source.plan(), source.outcomes(source.plan(), full_history=True), lambda trial, epoch: None)
+    plan = source.plan()
+    outcomes, lookup = source.outcomes(plan, full_history=True), Study(source)._lookup(None, True)
+    return Results(plan, outcomes, KeptEvidence(lookup, plan, outcomes))
 
 
 def compiled(tables, folder):

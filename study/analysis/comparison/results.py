@@ -1,21 +1,22 @@
 """Studies' selected results side by side, and each one's minus the first one's."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
-from study.analysis import headline, loss_definitions, paired, searches
+from study.analysis import evidence, headline, loss_definitions, searches, verdicts
 from study.analysis.comparison.sides import Chosen, Side, matched_tasks, places
+from study.analysis.evidence import Measurement, Quantity
+from study.analysis.verdicts import Contrast
 from study.core.columns import MetricColumn
 from study.core.plan import Plan, Trial
 from study.core.splits import GROUPS
 
 _ROW = ["task", "method", "study", "metric"]
-_NUMBERS = ["n", "difference", "lower", "upper", "p", "p_holm"]
 
 
 def summary(sides: Sequence[Side]) -> pd.DataFrame:
@@ -38,25 +39,15 @@ def summary(sides: Sequence[Side]) -> pd.DataFrame:
 def differences(sides: Sequence[Side], baseline: str | None) -> pd.DataFrame:
     """With a `baseline`, every method is paired with that method of the first study, and not with its namesake."""
     tasks, columns = matched_tasks(sides), _columns(sides)
-    first, rows, by_seed = sides[0], list[dict[str, Any]](), list[tuple[str, int, str, float]]()
+    first, labels, contrasts = sides[0], [], []
     for shown, method, having in places(sides):
         for side, task in (each for each in having if each[0] is not first):
             pair = _Pair(first, tasks[shown].get(first.label), baseline or method, side, task, method)
-            for name in filter(pair.is_measured, columns):
-                obstacle = pair.obstacle(name)
-                gaps = [] if obstacle else pair.differences(name)
-                note = obstacle or "; ".join(pair.cautions(len(gaps)))
-                by_seed += [(shown, len(rows), name, gap) for gap in gaps]
-                rows.append(dict(zip(_ROW, (shown, method, side.label, name), strict=True), note=note))
-                rows[-1]["is_drawn"] = pair.is_drawn
-    # Each row is tested as a method of its own, so Holm's correction covers the methods and the studies.
-    tests = paired.compare(pd.DataFrame(by_seed, columns=["task", "method", "metric", "difference"]), columns)
-    table = pd.DataFrame(rows, columns=[*_ROW, "note", "is_drawn"])
-    table = table.join(tests.set_index("method")[[*_NUMBERS, "verdict"]])
-    verdicts = table["verdict"].astype(object).where(table["verdict"].notna(), "incomparable")
-    table["verdict"] = verdicts.mask(table["is_drawn"].astype(bool), verdicts.replace(paired.OF_SETTINGS))
-    table = table.astype(dict.fromkeys(_NUMBERS, float)).fillna({"n": 0}).astype({"n": int})
-    return table[[*_ROW, *_NUMBERS, "verdict", "note"]]
+            for name, contrast in pair.contrasts(shown, {n: c for n, c in columns.items() if pair.is_measured(n)}):
+                labels.append((shown, method, side.label, name))
+                contrasts.append(contrast)
+    table = pd.DataFrame(labels, columns=_ROW).join(verdicts.judged(contrasts))
+    return table[[*_ROW, *verdicts.NUMBERS, "verdict", "note", *verdicts.REASONS[:-1]]]
 
 
 def _columns(sides: Sequence[Side]) -> dict[str, MetricColumn]:
@@ -97,6 +88,44 @@ class _Pair:
         gaps = (after[seed][1][name] - before[seed][1][name] for seed in self._seeds)
         return [gap for gap in gaps if not math.isnan(gap)]
 
+    def contrasts(self, shown: str, columns: Mapping[str, MetricColumn]) -> Iterator[tuple[str, Contrast]]:
+        """`shown` is the task's name in the table."""
+        obstacles = {name: self.obstacle(name) for name in columns}
+        names = [name for name, obstacle in obstacles.items() if not obstacle]
+        theirs, ours = (
+            {seed: _measured(side, *chosen[seed], names) for seed in self._seeds}
+            for side, chosen in zip((self.first, self.side), self._chosen, strict=True)
+        )
+        primary = [each.name for each in headline.counterparts(self.first.plan, self.first.selection.rule)]
+        for name, column in columns.items():
+            if obstacles[name]:
+                yield name, Contrast(task=shown, column=column, estimate=None, remarks=[obstacles[name]])
+                continue
+            seeds = [seed for seed in self._seeds if name in ours[seed] and name in theirs[seed]]
+            gaps = [evidence.difference(ours[seed][name], theirs[seed][name]) for seed in seeds]
+            sides = (self.side, self.task, self.method), (self.first, str(self.first_task), self.first_method)
+            yield (
+                name,
+                Contrast(
+                    task=shown,
+                    column=column,
+                    estimate=evidence.over_seeds(gaps),
+                    is_primary=name in primary,
+                    flattered=_flattered(*sides[0], name, self._chosen[0]),
+                    baseline_flattered=_flattered(*sides[1], name, self._chosen[1]),
+                    settings=self._settings,
+                    luck=math.nan if self.is_drawn else None,
+                    margin=(self.side.plan.margins | self.first.plan.margins).get(name),
+                    remarks=list(self.cautions(len(gaps))),
+                ),
+            )
+
+    @cached_property
+    def _settings(self) -> tuple[int, int]:
+        """How many the method had, and how many the first study's."""
+        theirs = searches.budgets(self.first.plan)[str(self.first_task), self.first_method]
+        return searches.budgets(self.side.plan)[self.task, self.method], theirs
+
     def obstacle(self, name: str) -> str:
         """Why there is no difference to give. Nothing, if there is one."""
         sides = self.first, self.side
@@ -135,11 +164,27 @@ class _Pair:
             yield f"paired on {count} of {seeds} seeds"
         if self.first.selection.rule != self.side.selection.rule:
             yield "selected by different rules"
-        theirs = searches.budgets(self.first.plan)[str(self.first_task), self.first_method]
-        if (ours := searches.budgets(self.side.plan)[self.task, self.method]) != theirs:
+        ours, theirs = self._settings
+        if ours != theirs:
             yield f"the best of {ours} setting{'s' * (ours > 1)} against {theirs}"
         yield from (f"in {self.first.label}, {d}" for d in self.first.doubts(str(self.first_task), self.first_method))
         yield from (f"in {self.side.label}, {d}" for d in self.side.doubts(self.task, self.method))
+
+
+def _measured(side: Side, trial: Trial, row: Mapping[str, Any], names: Sequence[str]) -> dict[str, Measurement]:
+    """The trial's values in those of the columns that it has a number for."""
+    values = {name: (Quantity(side.plan.goal.columns[name]), row[name]) for name in names if pd.notna(row[name])}
+    goal, epoch = side.plan.goal_of(trial), int(row["epoch"])
+    return dict(zip(values, evidence.measurements(side.evidence, trial, goal, epoch, [*values.values()]), strict=True))
+
+
+def _flattered(side: Side, task: str, method: str, name: str, other: Chosen) -> str:
+    """Why a side's numbers may look better than they are, beside the other side's."""
+    if side.is_unconfirmed(task, method):
+        return f"in {side.label}, the winner is not confirmed"
+    undefined = {seed for seed, (_, row) in side.chosen(task, method).items() if pd.isna(row[name])}
+    lost = (side.lost_seeds(task, method) | undefined) & {s for s, (_, row) in other.items() if pd.notna(row[name])}
+    return f"{side.label} has no result on {len(lost)} of the other's seeds" if lost else ""
 
 
 def _meaning(plan: Plan, trial: Trial, name: str) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from study.analysis import loss_definitions, searches, selection
+from study.analysis.evidence import Evidence
 from study.analysis.selection import Selection
 from study.analysis.tables import Outcomes
 from study.core.plan import Plan, Trial
@@ -25,6 +26,7 @@ class Side:
     plan: Plan
     outcomes: Outcomes
     selection: Selection
+    evidence: Evidence
 
     @cached_property
     def methods(self) -> dict[str, list[str]]:
@@ -42,9 +44,16 @@ class Side:
         if count := self._without_result[task, method]:
             yield f"{count} trial{'s have' if count > 1 else ' has'} no result yet"
         yield from (words for words, methods in self._warnings.items() if (task, method) in methods)
+
+    def is_unconfirmed(self, task: str, method: str) -> bool:
+        """Whether its numbers are from the seeds that chose it, in a study that asks for fresh ones."""
         stages = {trial.setting.stage for trial, _ in self.chosen(task, method).values()}
-        if self.plan.search and self.plan.search.confirmation_seeds and CONFIRM not in stages:
-            yield "the winner is not confirmed"
+        return bool(self.plan.search and self.plan.search.confirmation_seeds) and CONFIRM not in stages
+
+    def lost_seeds(self, task: str, method: str) -> set[int]:
+        """Those on which it should have a selected trial, and has none."""
+        fresh = self.plan.search.confirmation_seeds if self.plan.search else []
+        return set(fresh or (trial.seed for trial in self.plan.trials)) - self.chosen(task, method).keys()
 
     @cached_property
     def _without_result(self) -> Counter[searches.Method]:

@@ -77,12 +77,12 @@ class Cohort:
                         with self._streams.use(index):
                             step()
 
-    def evaluate(self, wanted: Collection[Training], by_example: bool = False) -> dict[Training, Metrics | None]:
-        """The metrics of the `wanted` trainings. Ask `by_example` if their scorers' `test_results` will be read."""
+    def evaluate(self, wanted: Collection[Training]) -> dict[Training, Metrics | None]:
+        """The metrics of the `wanted` trainings."""
         found: dict[Training, Metrics | None] = {}
         for unit in self._units:
             if unit.stack is not None and any(member in wanted for member in unit.members):
-                found |= evaluation.evaluate(unit.stack, wanted, by_example or len(unit.members) == 1)
+                found |= evaluation.evaluate(unit.stack, wanted)
         return {training: found[training] if training in found else training.evaluate() for training in wanted}
 
 

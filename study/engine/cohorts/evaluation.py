@@ -15,15 +15,17 @@ _HIDDEN_VALUES = 2**26  # of one chunk in the widest layer: 256 MB
 
 
 @torch.no_grad()
-def evaluate(stack: BatchedStack, wanted: Collection[Training], by_example: bool) -> dict[Training, Metrics | None]:
-    """What `Training.evaluate` gives for each of the `wanted`. Only `by_example` fills their `Scorer.test_results`."""
+def evaluate(stack: BatchedStack, wanted: Collection[Training]) -> dict[Training, Metrics | None]:
+    """What `Training.evaluate` gives for each of the `wanted`."""
     first, forward = stack.members[0], stack.network.folded()
     passes, rows = first.source.passes(), min(first.chunk_rows, max(8, _HIDDEN_VALUES // stack.network.width // 8 * 8))
     outputs = [evaluation.outputs(lambda x: forward(first.prepared(x)), each.chunks(rows)) for each in passes]
     chosen = {index: member for index, member in enumerate(stack.members) if member in wanted}
+    for index, member in chosen.items():
+        member.evaluated = [each[:, index] for each in outputs]
     # A risk or a user's function need not work under vmap.
-    if by_example or any(metric.risk or metric.own for metric in first.goal.requested):
-        scores = [member.scores(passes, [each[:, i].contiguous() for each in outputs]) for i, member in chosen.items()]
+    if len(stack.members) == 1 or any(metric.risk or metric.own for metric in first.goal.requested):
+        scores = [member.scores(passes, [each.contiguous() for each in member.evaluated]) for member in chosen.values()]
     else:
         together = _scored_together(first, passes, outputs)
         scores = [together[index] for index in chosen]

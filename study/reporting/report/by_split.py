@@ -36,9 +36,10 @@ def means(results: Results, task: str) -> pd.DataFrame:
 
 
 def tests(results: Results, task: str, metric: Metric) -> pd.DataFrame:
-    """A metric's rows of `Results.comparison`, with their `split`."""
+    """A metric's rows of the verdicts, with their `split`."""
     splits = {MetricColumn(metric, split).name: split for split in (TEST, *further_tests(results, task))}
-    rows = results.comparison[(results.comparison["task"] == task) & results.comparison["metric"].isin(splits)]
+    rows = results.tests.main
+    rows = rows[(rows["task"] == task) & rows["metric"].isin(splits)]
     return rows.assign(split=rows["metric"].map(splits))
 
 
@@ -49,13 +50,14 @@ def table(results: Results) -> Table | None:
     shown = [*columns.tasks(results, data), columns.splits(data), columns.methods(results, data), columns.seeds(data)]
     on_test = [column for column in results.columns.values() if column.split == TEST]
     for column in (MetricColumn(each.metric) for each in on_test):
-        bold_in = columns.comparable_tasks(results, column.metric, data)
-        shown += columns.estimates(data, column, names.heading(column), bold_in, ["split"])
+        shown += columns.estimates(
+            data, column, names.heading(column), columns.rankable(results, column, data), ["split"]
+        )
     return Table(
         name="splits",
         caption=(
             "The selected models on the test split and on each further one. Mean ± sample standard deviation over "
-            "seeds. Bold marks a split's best mean, and is no test."
+            f"seeds. {columns.BOLD}"
         ),
         data=data,
         columns=shown,

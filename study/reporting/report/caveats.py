@@ -1,9 +1,12 @@
 """What a reader must know before trusting a number. The page, the LaTeX tables and the figures all carry these."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from study.analysis import epochs, headline, loss_definitions, searches
+import pandas as pd
+
+from study.analysis import epochs, headline, loss_definitions, searches, verdicts
 from study.core.columns import MetricColumn
 from study.core.records import Outcome
 from study.core.splits import TEST
@@ -20,6 +23,7 @@ def of_results(results: Results) -> list[str]:
     notes = [epochs.gaps(plan, results.outcomes, plan.rule), loss_definitions.selected_among(plan, plan.rule)]
     others = (line for each in notes for line in _lines(results, each))
     return [
+        *remarks(results),
         *lost(results),
         *thresholds(results),
         *test_losses(results),
@@ -55,6 +59,32 @@ def tuning(results: Results) -> list[str]:
     """Whether some methods have been tuned less than others."""
     budgets = formats.printable(searches.unequal_budgets(results.whole_plan, lambda m: results.titles.get(m, m)))
     return [*filter(None, [budgets]), *_grouped(results, searches.unfinished(results.whole_plan, results.outcomes))]
+
+
+def of_tests(results: Results, tests: pd.DataFrame) -> list[str]:
+    """For a table of verdicts."""
+    own = (_by_seed(results, task) for task in results.tasks)
+    return [*seeds_alone(tests), *thresholds(results), *tuning(results), *unconfirmed(results), *itertools.chain(*own)]
+
+
+def seeds_alone(tests: pd.DataFrame) -> list[str]:
+    text = (
+        "Some tests allow for the seeds alone, as the results on each example are not at hand. Their intervals are too "
+        "narrow for new examples, and their verdicts say “on this test set”."
+    )
+    return [text] if any(verdicts.SEEDS_ALONE in note for note in tests["note"]) else []
+
+
+def _by_seed(results: Results, task: str) -> list[str]:
+    tested = (method for method, rows in results.chosen(task).items() if len(results.testable(rows)))
+    partial = {(task, method): None for method in tested if method not in results.with_every_seed(task)}
+    return _grouped(results, dict.fromkeys(partial, "some seeds have no result, so no verdict is in its favour"))
+
+
+def remarks(results: Results) -> list[str]:
+    """What the reader of the data found doubtful."""
+    found = ((s.task, remark) for s in results.plan.settings for remark in s.specification.data.remarks)
+    return [formats.printable(f"{of_task(results, task)}{remark}") for task, remark in dict.fromkeys(found)]
 
 
 def unconfirmed(results: Results) -> list[str]:

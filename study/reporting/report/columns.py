@@ -6,14 +6,15 @@ from collections.abc import Container, Hashable, Iterable, Sequence
 import pandas as pd
 
 from study.analysis.loss_definitions import depends_on_loss
+from study.core.by_group import EXAMPLES, FEWEST_TO_MEASURE
 from study.core.columns import MetricColumn
-from study.core.metrics import Metric
+from study.core.metrics import GRADIENT_NORM, NORM
 from study.core.splits import GROUPS
-from study.reporting.report import names, numerals
+from study.reporting.report import names, numerals, verdict_words
 from study.reporting.report.results import Results
 from study.reporting.report.table import Cell, Column, estimate, words
 
-_VERDICTS = {"same": "identical", "unclear": "cannot tell"}
+BOLD = "Among the methods that have every seed, the best mean is in bold. It may not be significantly better."
 
 
 def tasks(results: Results, data: pd.DataFrame) -> list[Column]:
@@ -42,15 +43,20 @@ def epochs(results: Results, data: pd.DataFrame) -> list[Column]:
     return [words("Epoch", ["–".join(map(str, dict.fromkeys(pair))) for pair in ends], numeric=True)]
 
 
-def comparable_tasks(results: Results, metric: Metric, data: pd.DataFrame) -> set[str]:
-    """The tasks in which a metric means the same for every method, on each `split` that the data has."""
-    places = set(zip(data["task"], data["split"], strict=True))
-    return set(results.tasks) - {
+def rankable(results: Results, column: MetricColumn, data: pd.DataFrame) -> set[tuple[str, str]]:
+    """The tasks and methods whose means may be marked as the best, on each `split` that the data has.
+
+    A metric must mean the same for every method, and a method must have every seed. A norm is no merit.
+    """
+    metric, places = column.metric, set(zip(data["task"], data["split"], strict=True))
+    unlike = {
         task
         for task, split in places
         if ("losses" in metric.inputs and len(results.selected_losses(task, split)) > 1)
         or (GROUPS in metric.inputs and results.has_different_groups(task, split))
     }
+    tasks = [task for task in results.tasks if task not in unlike and metric not in (NORM, GRADIENT_NORM)]
+    return {(task, method) for task in tasks for method in results.with_every_seed(task, column.name)}
 
 
 def decimals(column: MetricColumn, means: Iterable[float], spreads: Iterable[float]) -> int:
@@ -59,23 +65,29 @@ def decimals(column: MetricColumn, means: Iterable[float], spreads: Iterable[flo
 
 
 def estimates(
-    data: pd.DataFrame, column: MetricColumn, heading: str, bold_in: Container[str] = (), among: Sequence[str] = ()
+    data: pd.DataFrame,
+    column: MetricColumn,
+    heading: str,
+    ranked: Container[tuple[str, str]] = (),
+    among: Sequence[str] = (),
 ) -> list[Column]:
     """From a metric's `_mean` and `_std`. No column, if it has no numbers.
 
-    In the tasks `bold_in`, the best mean is bold among the rows that agree in the columns `among`.
+    Of the `ranked` tasks and methods, the best mean is bold among the rows that agree in the columns `among`.
     """
     means, spreads = (data[f"{column.name}_{part}"].astype(float) * names.scale(column) for part in ("mean", "std"))
     cells = {}
     # Different losses may have very different scales, so each is rounded by itself.
     losses = data["loss"] if "loss" in data and depends_on_loss(column) else ""
     for _, group in data.assign(loss=losses).groupby(["task", "loss"]):
-        rows, task = group.index, group["task"].iloc[0]
+        rows = group.index
+        competes = pd.Series([key in ranked for key in zip(group["task"], group["method"], strict=True)], rows)
+        competes &= group[EXAMPLES] >= FEWEST_TO_MEASURE if EXAMPLES in group else True
         places = decimals(column, means[rows], spreads[rows])
-        rivals = means[rows].groupby([group[key] for key in ("task", *among)])
+        rivals = means[rows].where(competes).groupby([group[key] for key in ("task", *among)])
         top, counts = rivals.transform("max" if column.metric.higher_is_better else "min"), rivals.transform("count")
         for row in rows:
-            marked = task in bold_in and counts[row] > 1
+            marked = competes[row] and counts[row] > 1
             is_best = marked and numerals.fixed(means[row], places) == numerals.fixed(top[row], places)  # as printed
             cells[row] = estimate(means[row], spreads[row], places, is_best)
     shown = Column(heading, [cells[row] for row in data.index], numeric=True)
@@ -85,7 +97,7 @@ def estimates(
 def tests(
     results: Results, data: pd.DataFrame, metrics: Sequence[MetricColumn], keys: Sequence[Hashable]
 ) -> list[Column]:
-    """For a table of `paired.compare`. Each row has its metric, and rows with one key are rounded alike."""
+    """For a table of verdicts. Each row has its metric, and rows with one key are rounded alike."""
     shown = data[["difference", "lower", "upper"]].mul([names.scale(metric) for metric in metrics], axis="index")
     places = {}
     for key, rows in shown.groupby(pd.Series(list(keys), index=shown.index)):
@@ -95,7 +107,7 @@ def tests(
     differences, intervals, verdicts = [], [], []
     for row, numbers, metric, key in zip(data.to_dict("records"), shown.to_numpy(), metrics, keys, strict=True):
         mean, lower, upper = (numerals.fixed(number, places[key], signed=True) for number in numbers)
-        is_clear, text = row["verdict"] in ("better", "worse"), _VERDICTS.get(row["verdict"], row["verdict"])
+        is_clear, text = verdict_words.is_clear(row["claim"]), verdict_words.in_table(row["claim"])
         if text == "incomparable":
             text = f"different {results.mismatch(row['task'], row['method'], metric)}"
         missed = " (threshold missed)" if (row["task"], row["method"]) in results.unreached_thresholds else ""

@@ -6,14 +6,10 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from study.analysis import paired, recipes
-from study.core.columns import MetricColumn
+from study.analysis import recipes
 from study.reporting import formats
-from study.reporting.report import names, numerals, search_findings
+from study.reporting.report import caveats, names, search_findings
 from study.reporting.report.results import Results
-
-_MOST_NAMED = 6
-_COUNTS = ("One", "Two", "Three", "Four", "Five", "Six", "Seven", "Eight", "Nine", "Ten")
 
 
 def rule(results: Results) -> str:
@@ -33,7 +29,7 @@ def rule(results: Results) -> str:
     if results.fresh_seeds:
         text += (
             f" The winner is then trained on {names.counted(len(results.fresh_seeds), 'fresh seed')}. Its results, the "
-            "paired tests and the verdicts come from those alone, unless a warning says that it is not confirmed."
+            "tests and the verdicts come from those alone, unless a warning says that it is not confirmed."
         )
     return text
 
@@ -48,6 +44,9 @@ def conditions(results: Results) -> list[tuple[str, str]]:
 
 
 def baseline(results: Results, task: str) -> str:
+    if results.baselines.get(task) != results.plain.get(task):
+        lacks = "" if results.baselines[task] in results.chosen(task) else " It has no selected trial to compare with."
+        return f"The baseline is the method “{formats.printable(results.baselines[task])}”.{lacks}"
     if task not in results.baselines:
         return (
             "No setting trains the plain mean with the task's own recipe, so there is no plain ERM to compare with. "
@@ -68,41 +67,6 @@ def baseline(results: Results, task: str) -> str:
         text += " It has no results on the fresh seeds, so nothing is compared with it."
         text += " Add “mean: {}” to the methods, and run the study again." if setting else ""
     return text
-
-
-def verdicts(results: Results, task: str) -> list[tuple[str, str]]:
-    """For each of the main metrics its name, and what the paired tests show."""
-    tests = results.main_comparison(task)
-    by_column = [(results.columns[str(name)], rows) for name, rows in tests.groupby("metric", sort=False)]
-    return [(names.metric(column), " ".join(sentences(results, column, rows))) for column, rows in by_column]
-
-
-def sentences(results: Results, column: MetricColumn, tests: pd.DataFrame) -> Iterator[str]:
-    tests = tests.assign(title=tests["method"].map(results.titles), gap=tests["difference"] * names.scale(column))
-    unit = " points" if column.metric.percent else ""
-    for verdict in ("better", "worse", *paired.OF_SETTINGS.values()):
-        rows = tests[tests["verdict"] == verdict].sort_values("gap", key=abs, ascending=False)
-        if not rows.empty:
-            sizes = [f"{t} (by {numerals.short(abs(gap), 2)}{unit})" for t, gap in rows[["title", "gap"]].to_numpy()]
-            side = "Higher" if rows["gap"].iloc[0] > 0 else "Lower"
-            if verdict in paired.OF_SETTINGS:
-                yield f"{side} than plain ERM with {names.listed(sizes)}."
-            else:
-                yield f"{side} with the winning setting of {names.listed(sizes)}, which may be the luck of the draws."
-    for _, rows in tests[tests["verdict"] == "unclear"].groupby("n"):
-        count = int(rows["n"].iloc[0])
-        seeds = f"{_COUNTS[count - 1]} seed{'s' * (count > 1)}" if count <= len(_COUNTS) else f"These {count} seeds"
-        which = names.listed(list(rows["title"]), "or") if len(rows) <= _MOST_NAMED else f"{len(rows)} of the methods"
-        yield f"{seeds} cannot tell {which} from plain ERM."
-    if same := list(tests.loc[tests["verdict"] == "same", "title"]):
-        yield f"{names.listed(same)} {'equals' if len(same) == 1 else 'equal'} plain ERM on every seed."
-    if others := list(tests.loc[tests["verdict"] == "incomparable", "title"]):
-        keys = tests.loc[tests["verdict"] == "incomparable", ["task", "method"]].itertuples(index=False)
-        what = " or ".join(sorted({results.mismatch(t, m, column).replace("loss", "losses") for t, m in keys}))
-        yield f"Not compared for {names.listed(others)}: the trials on the two sides have different {what}."
-    is_short = [key in results.unreached_thresholds for key in zip(tests["task"], tests["method"], strict=True)]
-    if short := list(tests.loc[is_short, "title"]):
-        yield f"This is no finding about {names.listed(short, 'or')}, whose learned threshold missed: see above."
 
 
 def cautions(results: Results, task: str) -> Iterator[tuple[str, str]]:
@@ -147,17 +111,23 @@ def missing_losses(results: Results, task: str, study: Sequence[str], has_store:
     lacking = {method: rows for method, rows in results.chosen(task).items() if method not in present}
     if not lacking:
         return None
-    trials = [results.trials[trial_id] for trial_id in results.choices["trial_id"]]
-    trust = ["--trust-code"] if any(trial.setting.specification.plugins for trial in trials) else []
-    command = shlex.join(["study", "report", *study, "--retrain", *trust])
-    cure = f"To get them and their tail risks, train the selected trials again with: {command}"
+    titles = names.listed([results.titles[method] for method in lacking])
+    return f"No per-example losses for {titles}. {_how_to_get_outputs(results, study, has_store)}"
+
+
+def seeds_alone(results: Results, study: Sequence[str], has_store: bool) -> str | None:
+    """Why some verdicts hold only for this test set, and the cure."""
+    if not caveats.seeds_alone(results.tests.main):
+        return None
+    return _how_to_get_outputs(results, study, has_store)
+
+
+def _how_to_get_outputs(results: Results, study: Sequence[str], has_store: bool) -> str:
     if not has_store:
-        return f"MLflow does not hold per-example losses. Write the report from the study's folder to see them. {cure}"
-    earlier = sorted({int(epoch) for rows in lacking.values() for epoch in rows["epoch"]} - {results.plan.goal.epochs})
-    listed = ", ".join(map(str, earlier))
-    why = (
-        f"they are stored for the last epoch only, and the rule selected an earlier one ({listed})"
-        if earlier
-        else "they are missing from the store, or are stored for a later epoch than this plan's last"
+        return "MLflow does not hold the results on each example: write the report from the study's folder."
+    trust = ["--trust-code"] if results.whole_plan.plugins else []
+    return (
+        "The store lacks results on each example at the selected epochs, as it does if an earlier release wrote it or "
+        "the rule has changed since. This computes them, and trains again where no weights are stored: "
+        f"{shlex.join(['study', 'report', *study, '--retrain', *trust])}"
     )
-    return f"No per-example losses for {names.listed([results.titles[method] for method in lacking])}: {why}. {cure}"

@@ -3,47 +3,48 @@
 import pandas as pd
 
 from study.analysis import groups
+from study.analysis.by_group import WORST, column
 from study.core.by_group import EXAMPLES
 from study.core.splits import GROUPS
 from study.reporting import formats
 from study.reporting.report import caveats, columns, names
-from study.reporting.report.by_group import WORST, ByGroup, column
+from study.reporting.report.results import Results
 from study.reporting.report.table import Column, Table, words
 
-_SPREAD = "Mean ± sample standard deviation over seeds. Bold marks the best mean, and is no test."
+_SPREAD = f"Mean ± sample standard deviation over seeds. {columns.BOLD}"
 
 
-def worst_group(by_group: ByGroup) -> Table | None:
-    if by_group.rows.empty:
+def worst_group(results: Results) -> Table | None:
+    if results.by_group.rows.empty:
         return None
-    results, shown = by_group.results, by_group.shown(by_group.worst_means)
+    shown = results.by_group.shown(results.by_group.worst_means)
     metrics = [name for pair in WORST.items() for name in pair]
     return Table(
         name="worst_group",
         caption=f"The selected models on all the examples, and on each model's own worst group. {_SPREAD}",
-        data=by_group.worst_means,
+        data=results.by_group.worst_means,
         columns=[
             *columns.tasks(results, shown),
             columns.splits(shown),
             columns.methods(results, shown),
             columns.seeds(shown),
-            *_estimates(by_group, shown, metrics, ["split"]),
+            *_estimates(results, shown, metrics, ["split"]),
         ],
         groups=list(zip(shown["task"], shown["split"], strict=True)),
-        warnings=_warnings(by_group),
-        footnotes=_footnotes(by_group),
+        warnings=_warnings(results),
+        footnotes=_footnotes(results),
     )
 
 
-def each_group(by_group: ByGroup) -> Table | None:
-    if by_group.rows.empty:
+def each_group(results: Results) -> Table | None:
+    if results.by_group.rows.empty:
         return None
-    results, shown = by_group.results, by_group.shown(by_group.means)
+    shown = results.by_group.shown(results.by_group.means)
     keys = list(zip(shown["task"], shown["split"], shown["group"], strict=True))
     return Table(
         name="groups",
         caption=f"The selected models on each group. {_SPREAD} Where a group's size varies, the least is given.",
-        data=by_group.means,
+        data=results.by_group.means,
         columns=[
             *columns.tasks(results, shown),
             columns.splits(shown),
@@ -51,28 +52,27 @@ def each_group(by_group: ByGroup) -> Table | None:
             words("Examples", columns.once([f"{count:,}" for count in shown[EXAMPLES]], keys), numeric=True),
             columns.methods(results, shown),
             columns.seeds(shown),
-            *_estimates(by_group, shown, list(WORST), ["split", "group"]),
+            *_estimates(results, shown, list(WORST), ["split", "group"]),
             *([words("Note", list(shown["note"]))] if any(shown["note"]) else []),
         ],
         groups=keys,
-        warnings=_warnings(by_group),
-        footnotes=_footnotes(by_group),
+        warnings=_warnings(results),
+        footnotes=_footnotes(results),
     )
 
 
-def comparison(by_group: ByGroup) -> Table | None:
-    if by_group.rows.empty or (data := by_group.comparison).empty:
+def comparison(results: Results) -> Table | None:
+    if results.by_group.rows.empty or (data := results.tests.by_group).empty:
         return None
-    results = by_group.results
     metrics = [column(metric, split) for metric, split in zip(data["metric"], data["split"], strict=True)]
     keys = list(zip(data["task"], data["split"], data["group"], data["metric"], strict=True))
     return Table(
         name="group_comparison",
         caption=(
-            "Each method minus plain ERM in each group, paired by seed, with the 95% t interval and the two-sided t "
-            "test. Holm's correction covers the methods of one group and metric, and not the several groups."
+            f"Each method minus {results.baseline} in each group, paired by seed. The 95% interval and p allow for new "
+            "seeds and new test examples. Holm's correction covers these tests and the task's others together."
         ),
-        data=data,
+        data=data.drop(columns="claim"),
         columns=[
             *columns.tasks(results, data),
             words("Metric", columns.once([names.heading(metric) for metric in metrics], keys)),
@@ -80,29 +80,29 @@ def comparison(by_group: ByGroup) -> Table | None:
             *columns.tests(results, data, metrics, keys),
         ],
         groups=keys,
-        warnings=caveats.thresholds(results),
-        footnotes=_footnotes(by_group),
+        warnings=caveats.of_tests(results, data),
+        footnotes=_footnotes(results),
     )
 
 
-def _estimates(by_group: ByGroup, shown: pd.DataFrame, metrics: list[str], keys: list[str]) -> list[Column]:
+def _estimates(results: Results, shown: pd.DataFrame, metrics: list[str], keys: list[str]) -> list[Column]:
     found = []
     for metric in map(column, metrics):
-        bold_in = columns.comparable_tasks(by_group.results, metric.metric, shown)
-        found += columns.estimates(shown, metric, names.heading(metric), bold_in, keys)
+        ranked = columns.rankable(results, metric, shown)
+        found += columns.estimates(shown, metric, names.heading(metric), ranked, keys)
     return found
 
 
-def _warnings(by_group: ByGroup) -> list[str]:
-    return [*caveats.test_losses(by_group.results), *caveats.groups(by_group.results)]
+def _warnings(results: Results) -> list[str]:
+    return [*caveats.test_losses(results), *caveats.groups(results)]
 
 
-def _footnotes(by_group: ByGroup) -> list[str]:
-    return [*filter(None, [too_small(by_group)])]
+def _footnotes(results: Results) -> list[str]:
+    return [*filter(None, [too_small(results)])]
 
 
-def too_small(by_group: ByGroup) -> str:
+def too_small(results: Results) -> str:
     """On the shown splits, and on the validation split if its groups select."""
-    rows, rule = by_group.rows, by_group.results.selected_on
+    rows, rule = results.by_group.rows, results.selected_on
     selects = (rows["split"] == rule.split) & (GROUPS in rule.metric.inputs)
-    return formats.printable(groups.too_small(rows[selects | rows.index.isin(by_group.shown(rows).index)]))
+    return formats.printable(groups.too_small(rows[selects | rows.index.isin(results.by_group.shown(rows).index)]))

@@ -20,8 +20,8 @@ from study.reporting.report import (
     search_tables,
     shift_findings,
     trial_tables,
+    verdict_words,
 )
-from study.reporting.report.by_group import ByGroup
 from study.reporting.report.figures import (
     budgets,
     canvas,
@@ -65,11 +65,11 @@ class _Task:
     figures: dict[str, list[canvas.Picture]] = field(default_factory=dict)
 
 
-def files(results: Results, by_group: ByGroup, study: Sequence[str], has_store: bool) -> dict[str, bytes]:
+def files(results: Results, study: Sequence[str], has_store: bool) -> dict[str, bytes]:
     """By name within the report's folder. `study` is the arguments that name the study to a command."""
     method_looks = looks.of_methods(results)
     with canvas.styled():
-        tasks = [_task(by_group, task, method_looks, study, has_store) for task in results.tasks]
+        tasks = [_task(results, task, method_looks, study, has_store) for task in results.tasks]
     built = [
         result_tables.summary(results),
         result_tables.test_metrics(results),
@@ -77,9 +77,10 @@ def files(results: Results, by_group: ByGroup, study: Sequence[str], has_store: 
         search_tables.budget(results),
         hyperparameters.table(results),
         result_tables.comparison(results),
-        group_tables.worst_group(by_group),
-        group_tables.each_group(by_group),
-        group_tables.comparison(by_group),
+        result_tables.intervals(results),
+        group_tables.worst_group(results),
+        group_tables.each_group(results),
+        group_tables.comparison(results),
         by_split.table(results),
         result_tables.settings(results),
         result_tables.tail_risks(results),
@@ -117,8 +118,10 @@ def files(results: Results, by_group: ByGroup, study: Sequence[str], has_store: 
         selected=not results.choices.empty,
         has_other_metrics=any(column not in results.headline for column in results.main),
         rule=findings.rule(results),
+        baseline=results.baseline,
+        seeds_alone=findings.seeds_alone(results, study, has_store),
         conditions=findings.conditions(results),
-        small_groups=group_tables.too_small(by_group),
+        small_groups=group_tables.too_small(results),
         looks=method_looks,
         tasks=tasks,
         tables=tables,
@@ -127,23 +130,22 @@ def files(results: Results, by_group: ByGroup, study: Sequence[str], has_store: 
     return contents | {_LINKS: templates.get_template(_LINKS).render().encode(), PAGE: page.encode()}
 
 
-def _task(by_group: ByGroup, task: str, method_looks: looks.Looks, study: Sequence[str], has_store: bool) -> _Task:
-    results = by_group.results
+def _task(results: Results, task: str, method_looks: looks.Looks, study: Sequence[str], has_store: bool) -> _Task:
     drawn = (_FIGURES if results.chosen(task) else {}) | (_OF_DRAWS if results.is_drawn else {"grids": grids.draw})
     return _Task(
         name=task,
         folder=f"figures/{names.file(task)}",
         baseline=findings.baseline(results, task),
-        verdicts=findings.verdicts(results, task),
+        verdicts=verdict_words.of_main_metrics(results, task),
         cautions=list(findings.cautions(results, task)),
         edges=search_findings.at_edges(results, task),
-        group_verdicts=list(shift_findings.of_groups(by_group, task)),
+        group_verdicts=list(shift_findings.of_groups(results, task)),
         split_verdicts=list(shift_findings.of_splits(results, task)),
-        missing_groups=shift_findings.missing_groups(by_group, task, study),
+        missing_groups=shift_findings.missing_groups(results, task, study),
         missing_losses=findings.missing_losses(results, task, study, has_store),
         figures={kind: [] for kind in (*_FIGURES, *_OF_DRAWS, "grids")}
         | {kind: list(draw(results, task, method_looks)) for kind, draw in drawn.items()}
-        | {"groups": list(groups.draw(by_group, task, method_looks))},
+        | {"groups": list(groups.draw(results, task, method_looks))},
     )
 
 

@@ -11,15 +11,15 @@ from study.analysis import headline, loss_definitions
 from study.core.columns import HEADLINE, MetricColumn
 from study.core.metrics import Metric
 from study.core.splits import TEST
-from study.reporting.report import caveats, columns, findings, names
+from study.reporting.report import caveats, columns, findings, names, numerals
 from study.reporting.report.results import Results
 from study.reporting.report.table import Table, words
 
 _SPREAD = "Mean ± sample standard deviation over seeds."
-_BOLD = "Bold marks the best mean, and is no test."
-_LUCK = (
-    " The search p also allows for the luck of the draws, and is corrected as Holm's is. “Better setting” and “worse "
-    "setting” hold for the two winners, but other draws might reverse them."
+_LUCK = " The search p also allows for the luck of the draws, and is corrected as Holm's is."
+_SETTING = (
+    " “Better setting” and “worse setting” hold for the two selected settings. They may not hold for the methods, as "
+    "one had more settings or luckier draws."
 )
 _TAILS = {
     "mean": "Mean",
@@ -34,7 +34,7 @@ _TAILS = {
 def summary(results: Results) -> Table:
     data = results.selection.summary
     where = " on the test split" if all(column.split in (None, TEST) for column in results.headline) else ""
-    caption = f"Each method's selected models{where}, {_epoch(results)}. {_SPREAD} {_BOLD}"
+    caption = f"Each method's selected models{where}, {_epoch(results)}. {_SPREAD} {columns.BOLD}"
     table = _by_method(results, "summary", caption, data, results.headline)
     if results.fresh_seeds:
         own = data.drop(columns=data.filter(regex="^(?!search_).*_(mean|std)$").columns)
@@ -77,7 +77,7 @@ def test_metrics(results: Results) -> Table | None:
 def tail_risks(results: Results) -> Table | None:
     caption = (
         f"Risks of the selected models' per-example test losses, {_epoch(results)}. “Worst 5%” is the mean of the "
-        f"worst 5% of them, which is CVaR at 0.95. {_SPREAD} {_BOLD}"
+        f"worst 5% of them, which is CVaR at 0.95. {_SPREAD} {columns.BOLD}"
     )
     data = results.tail_risks
     tails = [
@@ -87,27 +87,59 @@ def tail_risks(results: Results) -> Table | None:
 
 
 def comparison(results: Results) -> Table | None:
-    data = results.comparison
+    data = results.tests.main
     if data.empty:
         return None
-    notes = [results.unreached_thresholds.get(key, "") for key in zip(data["task"], data["method"], strict=True)]
     groups = list(zip(data["task"], data["metric"], strict=True))
     metrics = [results.columns[metric] for metric in data["metric"]]
     return Table(
         name="comparison",
         caption=(
-            "Each method minus plain ERM, paired by seed, with the 95% t interval and the two-sided t test. Holm's "
-            "correction covers the methods of one task and metric. The intervals are not corrected."
-            f"{_fresh(results)}{_LUCK if results.is_drawn else ''}"
+            f"Each method minus {results.baseline}, paired by seed. The 95% interval and p allow for new seeds and new "
+            "test examples. Holm's correction covers the methods in the metric that was selected on, and apart from "
+            f"those, all other tests of the task together. The intervals are not corrected.{_fresh(results)}"
+            f"{_LUCK * results.is_drawn}{_SETTING * any(claim.of_setting for claim in data['claim'])}"
         ),
-        data=data.assign(note=notes) if any(notes) else data,
+        data=data.drop(columns="claim"),
         columns=[
             *columns.tasks(results, data),
             words("Metric", columns.once([names.heading(metric) for metric in metrics], groups)),
             *columns.tests(results, data, metrics, groups),
         ],
         groups=groups,
-        warnings=[*caveats.thresholds(results), *caveats.tuning(results)],
+        warnings=caveats.of_tests(results, data),
+    )
+
+
+def intervals(results: Results) -> Table | None:
+    data = results.tests.intervals
+    if data.empty:
+        return None
+    groups = list(zip(data["task"], data["metric"], strict=True))
+    metrics = [results.columns[metric] for metric in data["metric"]]
+    means, ends = [], []
+    for numbers, metric in zip(data[["mean", "lower", "upper"]].to_numpy(), metrics, strict=True):
+        mean, lower, upper = numbers * names.scale(metric)
+        places = columns.decimals(metric, [mean], [upper - mean, mean - lower])
+        means.append(numerals.fixed(mean, places))
+        ends.append("–" if pd.isna(lower) else f"[{numerals.fixed(lower, places)}, {numerals.fixed(upper, places)}]")
+    return Table(
+        name="intervals",
+        caption=(
+            "Each method's own results. To compare two methods, use their difference: its interval is often much "
+            f"narrower, as both were measured on the same examples.{_fresh(results)}"
+        ),
+        data=data,
+        columns=[
+            *columns.tasks(results, data),
+            words("Metric", columns.once([names.heading(metric) for metric in metrics], groups)),
+            columns.methods(results, data),
+            columns.seeds(data),
+            words("Mean", means, numeric=True),
+            words("95% interval", ends, numeric=True),
+            words("Allows for", list(data["basis"])),
+        ],
+        groups=groups,
     )
 
 
@@ -153,8 +185,8 @@ def _by_method(results: Results, name: str, caption: str, data: pd.DataFrame, me
         shown.append(words("Loss", list(data["loss"])))
     shown += [columns.seeds(data), *columns.epochs(results, data)]
     for metric in metrics:
-        bold_in = columns.comparable_tasks(results, metric.metric, data.assign(split=metric.split or TEST))
-        shown += columns.estimates(data, metric, names.heading(metric), bold_in)
+        ranked = columns.rankable(results, metric, data.assign(split=metric.split or TEST))
+        shown += columns.estimates(data, metric, names.heading(metric), ranked)
     caption += _fresh(results)
     return Table(name=name, caption=caption, data=data, columns=shown, groups=list(data["task"]), warnings=warnings)
 

@@ -1,108 +1,39 @@
-"""All the numbers of a report, from one reading of the study, so that they agree even while it runs."""
+"""A study's numbers, with what the report calls its methods."""
 
-import math
-from collections.abc import Callable, Iterable
-from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
-import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from study.analysis import (
-    averages,
-    baseline,
-    draws,
-    headline,
-    loss_definitions,
-    paired,
-    pareto,
-    selection,
-    tables,
-    tails,
-)
-from study.core.columns import HEADLINE, MetricColumn
-from study.core.plan import Plan, Setting, Trial
-from study.core.splits import GROUPS, TEST
+from study.analysis import results, tables
+from study.analysis.against_baseline import AgainstBaseline
+from study.analysis.by_group import ByGroup
+from study.analysis.evidence import Evidence
+from study.core.plan import Plan
 from study.reporting.report import names
 
-ReadLosses = Callable[[Trial, int], NDArray[Any] | None]  # a trial's stored test losses at an epoch
-_REFERENCE, _TWIN = "plain ERM", "-reference"
 
+class Results(results.Results):
+    """`titles` has each method's name by its label, and `baseline` is the baseline's inside a sentence."""
 
-class Results:
-    """Where plain ERM is only a setting inside a grid, it is also reported as a method of its own, the `reference`.
+    def __init__(self, plan: Plan, outcomes: tables.Outcomes, evidence: Evidence) -> None:
+        super().__init__(plan, outcomes, evidence)
+        self.titles = names.methods(list(self.selection.summary["method"].unique()), self.plain.values())
+        is_plain = plan.baseline is None or set(self.plain.values()) == {plan.baseline}
+        self.baseline = "plain ERM" if is_plain else self.titles[str(plan.baseline)]
 
-    Attributes:
-        plan: The study's own plan, without the reference and without confirmation trials.
-        whole_plan: With those trials.
-        is_drawn: Whether the settings are a search's draws, and not a grid.
-        fresh_seeds: Those of the confirmation, if the study has one.
-        columns: Its metric columns, by name.
-        selected_on: The column that its rule selects on.
-        headline: The columns of the headline table.
-        tradeoff: The axes of the trade-off figure, which the Pareto front is in.
-        main: The headline, the norm, and every column of the split `test`.
-        compared: Those, and every column of a further test split.
-        baselines: By task, the method that is plain ERM. A task may have none.
-        reference_settings: By task, the setting that the reference stands for.
-        trials: By id, the reference's too.
-    """
+    @cached_property
+    def by_group(self) -> ByGroup:
+        return ByGroup(self)
 
-    def __init__(self, plan: Plan, outcomes: tables.Outcomes, read_losses: ReadLosses) -> None:
-        self.plan, self.whole_plan = plan.searched, plan
-        self.outcomes, self._read_losses = dict(outcomes), read_losses
-        self.is_drawn = bool(plan.search and plan.search.draws)
-        self.fresh_seeds = plan.search.confirmation_seeds if plan.search else []
-        self.columns = plan.goal.columns
-        self.selected_on, self.headline = self.columns[plan.rule.metric], headline.shown(plan, plan.rule)
-        self.tradeoff = [self.columns[name] for name in plan.headline or HEADLINE]
-        summarized = [column.name for column in headline.summarized(plan, plan.rule)]
-        on_test = [name for name, column in self.columns.items() if column.split == TEST]
-        self.main = [self.columns[name] for name in dict.fromkeys([*plan.headline, *HEADLINE, *on_test, *summarized])]
-        self.compared = [*self.main, *(c for c in self.columns.values() if c.role == TEST and c not in self.main)]
-        self.tasks = list(dict.fromkeys(setting.task for setting in plan.settings))
-        self.reference = _REFERENCE
-        while any(setting.method == self.reference for setting in plan.settings):
-            self.reference += "'"
-        self.baselines: dict[str, str] = {}
-        self.reference_settings: dict[str, Setting] = {}
-        self.trials: dict[str, Trial] = {}
-        for task in self.tasks:
-            self._add_baseline(task)
-            self.trials |= {trial.id: trial for trial in plan.trials if trial.setting.task == task}
-        self._extended = replace(plan, trials=tuple(self.trials.values()))
-        self._loss_names: dict[str, dict[str, str]] = {}
-        self._chosen: dict[str, dict[str, pd.DataFrame]] = {}
-        self.selection = selection.select(self._extended, self.outcomes, plan.rule)
-        self.choices = self.selection.choices
-        self.titles = names.methods(list(self.selection.summary["method"].unique()), self.baselines.values())
+    @cached_property
+    def tests(self) -> AgainstBaseline:
+        return AgainstBaseline(self.by_group)
 
-    def _add_baseline(self, task: str) -> None:
-        if baseline.has_mean_method(self.plan, task):
-            self.baselines[task] = baseline.METHOD
-        elif found := baseline.plain_setting(self.plan, task):
-            self.baselines[task], self.reference_settings[task] = self.reference, found
-            setting = replace(found, method=self.reference, values={}, edge=False)
-            for trial in (trial for trial in self.plan.trials if trial.setting is found):
-                twin = replace(trial, id=trial.id + _TWIN, setting=setting)
-                self.trials[twin.id], self.outcomes[twin.id] = twin, self.outcomes[trial.id]
-
-    def chosen(self, task: str) -> dict[str, pd.DataFrame]:
-        """The selected trials of each method that has any."""
-        if task not in self._chosen:
-            rows = self.choices[self.choices["task"] == task]
-            self._chosen[task] = {str(method): group for method, group in rows.groupby("method", sort=False)}
-        return self._chosen[task]
-
-    def as_stored(self, trial_id: str) -> Trial:
-        """The plan's own trial, for one of the reference too."""
-        return self.trials[trial_id.removesuffix(_TWIN)]
-
-    def further_splits(self, task: str) -> list[str]:
-        present = {name for s in self.plan.settings if s.task == task for name in s.specification.data.splits}
-        return [split for split in self.plan.goal.further_splits if split in present]
+    def main_tests(self, task: str) -> pd.DataFrame:
+        """The primary metric's come first."""
+        tests = self.tests.main
+        rows = tests[(tests["task"] == task) & tests["metric"].isin([column.name for column in self.main])]
+        return rows.sort_values("primary", ascending=False, kind="stable")
 
     def corruptions(self, task: str) -> dict[str, tuple[str, float | None]]:
         """As `Data.corruptions`, with the other arguments of a user's corruption after its name."""
@@ -114,139 +45,3 @@ class Results:
                 }
                 found[split] = f"{name.rpartition(':')[2]} {names.as_written(keys)}".strip(), severity
         return found
-
-    def measured(self, task: str, columns: Iterable[MetricColumn]) -> list[MetricColumn]:
-        """The columns that the task has numbers for: regression has no accuracy."""
-        rows = self.choices[self.choices["task"] == task]
-        return [column for column in columns if rows[column.name].notna().any()]
-
-    def loss_names(self, split: str) -> dict[str, str]:
-        """By trial id. Trials of one task can be compared in their losses only if these names are equal."""
-        if split not in self._loss_names:
-            self._loss_names[split] = loss_definitions.by_trial(self._extended, split)
-        return self._loss_names[split]
-
-    def selected_losses(self, task: str, split: str, methods: Iterable[str] | None = None) -> set[str]:
-        """The names of the losses of a task's selected trials."""
-        return {self.loss_names(split)[trial.id] for trial in self._selected(task, methods)}
-
-    def has_different_groups(self, task: str, split: str, methods: Iterable[str] | None = None) -> bool:
-        """Whether the selected trials of some seed divide a split differently, as a method's own `group` makes them."""
-        found = {(t.seed, self.plan.goal_of(t).grouped_splits.get(split)) for t in self._selected(task, methods)}
-        return len(found) > len({seed for seed, _ in found})
-
-    def mismatch(self, task: str, method: str, column: MetricColumn) -> str:
-        """What differs between a method and plain ERM so that a column cannot be compared: "loss", "groups" or ""."""
-        split, pair = str(column.split), [method, self.baselines[task]]
-        if loss_definitions.depends_on_loss(column) and len(self.selected_losses(task, split, pair)) > 1:
-            return "loss"
-        return GROUPS if GROUPS in column.metric.inputs and self.has_different_groups(task, split, pair) else ""
-
-    def _selected(self, task: str, methods: Iterable[str] | None) -> list[Trial]:
-        chosen = self.chosen(task)
-        wanted = [chosen[method] for method in (chosen if methods is None else methods) if method in chosen]
-        return [self.trials[trial_id] for rows in wanted for trial_id in rows["trial_id"]]
-
-    def setting_losses(self, split: str) -> "pd.Series[str]":
-        """The name of the loss of each row of `settings`."""
-        names = {id(trial.setting): self.loss_names(split)[trial.id] for trial in self.plan.trials}
-        return pd.Series([names[id(setting)] for setting in self.plan.settings])
-
-    @cached_property
-    def unreached_thresholds(self) -> dict[tuple[str, str], str]:
-        """A note by task and method."""
-        candidates = selection.candidates(self.plan, self.outcomes, self.plan.rule)
-        return selection.unreached_thresholds(self.plan, self.outcomes, candidates)
-
-    @cached_property
-    def history(self) -> pd.DataFrame:
-        """Of the selected trials."""
-        chosen = tuple(self.trials[trial_id] for trial_id in self.choices["trial_id"])
-        return tables.evaluated_history(replace(self.plan, trials=chosen), self.outcomes)
-
-    @cached_property
-    def settings(self) -> pd.DataFrame:
-        """A row for each of the plan's settings, with the number of seeds that `selected` it.
-
-        Each loss has a Pareto front of its own.
-        """
-        table = averages.settings(self.plan, self.outcomes, [each.name for each in (self.selected_on, *self.main)])
-        wins = self.selection.search_choices["trial_id"].map(tables.grid(self.plan)["position"]).value_counts()
-        table["selected"] = wins.reindex(table.index, fill_value=0)
-        table["pareto"] = False
-        for task in self.tasks:
-            if columns := self.measured(task, self.tradeoff):
-                for _, rows in self.contenders(task, table).groupby(self.setting_losses(TEST)):
-                    table.loc[rows.index, "pareto"] = pareto.on_front(rows, columns)
-        return table
-
-    def contenders(self, task: str, settings: pd.DataFrame) -> pd.DataFrame:
-        """The settings' means, under the metrics' own names. A setting that diverged on any seed is left out."""
-        rows = settings[(settings["task"] == task) & (settings["n"] > 0) & (settings["diverged"] == 0)]
-        return rows.rename(columns={f"{column.name}_mean": column.name for column in self.tradeoff})
-
-    def testable(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """In a study with fresh seeds, no verdict rests on the seeds that chose."""
-        return rows[rows["seed"].isin(self.fresh_seeds)] if self.fresh_seeds else rows
-
-    @cached_property
-    def draws(self) -> list[draws.Draws]:
-        return draws.finished(self.plan, self.outcomes)
-
-    def luck(self, task: str, method: str, column: str) -> float:
-        """The deviation that other draws would give a method's difference from plain ERM. NaN if it is unknown."""
-        sides = [side for side in (method, self.baselines[task]) if side != self.reference]
-        return math.hypot(*(self._luck.get((task, side), {}).get(column, math.nan) for side in sides))
-
-    @cached_property
-    def _luck(self) -> dict[tuple[str, str], dict[str, float]]:
-        compared = [column.name for column in self.compared]
-        return {(each.task, each.method): draws.luck(self.plan, each, compared) for each in self.draws}
-
-    @cached_property
-    def differences(self) -> pd.DataFrame:
-        """A difference that cannot be compared is NaN."""
-        choices = self.testable(self.choices)
-        is_baseline = choices["method"] == choices["task"].map(self.baselines).astype(object)
-        compared = [column.name for column in self.compared]
-        table = paired.differences(choices[~is_baseline], choices[is_baseline], compared)
-        for (task, method, name), rows in table.groupby(["task", "method", "metric"]):
-            if self.mismatch(str(task), str(method), self.columns[str(name)]):
-                table.loc[rows.index, "difference"] = np.nan
-        return table
-
-    @cached_property
-    def comparison(self) -> pd.DataFrame:
-        tests = paired.compare(self.differences, self.columns)
-        if not self.is_drawn:
-            return tests
-        return paired.allow_for_luck(tests, list(map(self.luck, tests["task"], tests["method"], tests["metric"])))
-
-    def main_comparison(self, task: str) -> pd.DataFrame:
-        tests = self.comparison
-        return tests[(tests["task"] == task) & tests["metric"].isin([column.name for column in self.main])]
-
-    @cached_property
-    def losses(self) -> dict[str, NDArray[Any]]:
-        """By trial id, for the selected trials that have them stored at their selected epoch."""
-        rows = self.choices[["trial_id", "epoch"]].itertuples(index=False)
-        found = {trial_id: self._read_losses(self.as_stored(trial_id), int(epoch)) for trial_id, epoch in rows}
-        return {key: np.sort(losses).astype(float) for key, losses in found.items() if losses is not None}
-
-    def distributions(self, task: str) -> dict[str, list[NDArray[Any]]]:
-        """Each seed's sorted losses, for the methods that have them for every seed. A part would be a biased sample."""
-        return {
-            method: [self.losses[trial_id] for trial_id in rows["trial_id"]]
-            for method, rows in self.chosen(task).items()
-            if all(trial_id in self.losses for trial_id in rows["trial_id"])
-        }
-
-    @cached_property
-    def tail_risks(self) -> pd.DataFrame:
-        rows = []
-        for task in self.tasks:
-            for method, seeds in self.distributions(task).items():
-                risks = pd.DataFrame(map(tails.risks, seeds))
-                spread = {f"{risk}_{name}": risks[risk].agg(name) for risk in tails.RISKS for name in ("mean", "std")}
-                rows.append({"task": task, "method": method, "n": len(seeds)} | spread)
-        return pd.DataFrame(rows)

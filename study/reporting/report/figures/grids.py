@@ -63,21 +63,21 @@ def _method(results: Results, task: str, rows: pd.DataFrame, look: Look) -> canv
         axes.set_xlabel(canvas.shortened(names.parameter(name, settings[0])))
         axes.set_title(canvas.wrapped(_title(metrics[column]), 22), fontsize=8.5)
     marks = {"Selected": (bool(rows["selected"].any()), RING), "Diverged": (bool(rows["diverged"].any()), CROSS)}
-    marks["Plain ERM"] = (plain is not None, _PLAIN)
+    marks[canvas.shortened(names.capitalized(results.baseline))] = (plain is not None, _PLAIN)
     canvas.legend(figure, [*entries.items(), *((label, canvas.key(**m)) for label, (on, m) in marks.items() if on)])
     caption = "" if labelled else "Each line joins settings that agree on the other axes."
     if diverged := [names.setting(s) for s, count in zip(settings, rows["diverged"], strict=True) if count]:
         which = "; ".join(diverged) if len(diverged) <= 4 else f"{len(diverged)} of its {len(rows)} settings"
         caption += f" Diverged on at least one seed: {which}."
     if plain is not None and not all(_is_comparable(results, rows, plain, metric) for metric in metrics):
-        caption += " Plain ERM is left out of the panels where its loss is a different one."
+        caption += " The baseline is left out of the panels where its loss is a different one."
     trials = [t.id for t in results.plan.trials if (t.setting.task, t.setting.method) == (task, settings[0].method)]
     name, warning = f"grid-{names.file(settings[0].method)}", caveats.on_figure(results, trials, metrics)
     return canvas.picture(figure, name, f"{look.title} across its grid", caption, warning)
 
 
 def _is_comparable(results: Results, rows: pd.DataFrame, plain: pd.DataFrame, column: MetricColumn) -> bool:
-    """Whether a grid's settings and plain ERM's selected trials all measure the same thing in this column."""
+    """Whether a grid's settings and the baseline's selected trials all measure the same thing in this column."""
     if not loss_definitions.depends_on_loss(column):
         return True
     of_plain = plain["trial_id"].map(results.loss_names(str(column.split)))

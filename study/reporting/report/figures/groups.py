@@ -5,41 +5,41 @@ from collections.abc import Iterator
 import pandas as pd
 from matplotlib.axes import Axes
 
+from study.analysis.by_group import WORST, column
 from study.core.by_group import EXAMPLES
 from study.core.columns import MetricColumn
 from study.core.splits import TEST
 from study.reporting import formats
 from study.reporting.report import caveats, names
-from study.reporting.report.by_group import WORST, ByGroup, column
 from study.reporting.report.figures import canvas, intervals, tradeoff
 from study.reporting.report.figures.intervals import Panel
 from study.reporting.report.figures.looks import Looks
+from study.reporting.report.results import Results
 
 _MOST_SPLITS = 4  # the tables have the others
 
 
-def draw(by_group: ByGroup, task: str, looks: Looks) -> Iterator[canvas.Picture]:
-    results = by_group.results
-    for split in by_group.shown_splits(task)[:_MOST_SPLITS]:
+def draw(results: Results, task: str, looks: Looks) -> Iterator[canvas.Picture]:
+    for split in results.by_group.shown_splits(task)[:_MOST_SPLITS]:
         trials = results.choices.loc[results.choices["task"] == task, "trial_id"]
         warnings = [caveats.on_figure(results, trials, [column("loss", split)]), *caveats.groups(results, task)]
         warning = formats.printable(" ".join(warnings).strip())
         ending = "" if split == TEST else f"-{names.file(split)}"
-        yield _worst(by_group, task, split, looks, f"worst-group{ending}", warning)
-        yield _each(by_group, task, split, looks, f"groups{ending}", warning)
+        yield _worst(results, task, split, looks, f"worst-group{ending}", warning)
+        yield _each(results, task, split, looks, f"groups{ending}", warning)
 
 
 def _of(table: pd.DataFrame, task: str, split: str) -> pd.DataFrame:
     return table[(table["task"] == task) & (table["split"] == split)]
 
 
-def _worst(by_group: ByGroup, task: str, split: str, looks: Looks, name: str, warning: str) -> canvas.Picture:
-    seeds, means = _of(by_group.worst, task, split), _of(by_group.worst_means, task, split)
+def _worst(results: Results, task: str, split: str, looks: Looks, name: str, warning: str) -> canvas.Picture:
+    seeds, means = _of(results.by_group.worst, task, split), _of(results.by_group.worst_means, task, split)
     pairs = [(column(metric), column(worst)) for metric, worst in WORST.items() if seeds[metric].notna().any()]
     figure, panels = canvas.panels(len(pairs), len(pairs), canvas.PAGE if len(pairs) > 1 else canvas.COLUMN, 2.4)
     for axes, (x, y) in zip(panels, pairs, strict=True):
         _seeds(axes, seeds, x, y, looks)
-        tradeoff.selected_models(axes, means, x, y, looks, by_group.results.baselines.get(task))
+        tradeoff.selected_models(axes, means, x, y, looks, results.baselines.get(task))
         axes.set(xlabel=f"{names.heading(column(x.name, split))}, all examples", ylabel=names.heading(y))
         axes.margins(0.08)
     canvas.legend(figure, [looks[method].entry("none", 5) for method in means["method"]])
@@ -53,9 +53,9 @@ def _seeds(axes: Axes, seeds: pd.DataFrame, x: MetricColumn, y: MetricColumn, lo
         axes.plot(across, up, look.marker, color=look.colour, markersize=2.6, markeredgewidth=0, alpha=0.5)
 
 
-def _each(by_group: ByGroup, task: str, split: str, looks: Looks, name: str, warning: str) -> canvas.Picture:
-    means, tests = _of(by_group.means, task, split), _of(by_group.comparison, task, split)
-    main = column(by_group.metric(task))
+def _each(results: Results, task: str, split: str, looks: Looks, name: str, warning: str) -> canvas.Picture:
+    means, tests = _of(results.by_group.means, task, split), _of(results.tests.by_group, task, split)
+    main = column(results.by_group.metric(task))
     sizes, caption = (
         means.groupby("group", sort=False)[EXAMPLES].min(),
         f"A group's size is in brackets. {intervals.CAPTION}",
@@ -70,7 +70,7 @@ def _each(by_group: ByGroup, task: str, split: str, looks: Looks, name: str, war
     }
     panels = [
         Panel.of_means(means, "group", main),
-        Panel.of_tests(tests[tests["metric"] == main.name], "group", main),
+        Panel.of_tests(tests[tests["metric"] == main.name], "group", main, results.baseline),
         *([Panel.of_means(means, "group", column("loss"))] if main.name != "loss" else []),
     ]
     return canvas.picture(

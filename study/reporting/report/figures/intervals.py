@@ -8,15 +8,15 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from study.core.columns import MetricColumn
-from study.reporting.report import names
+from study.reporting.report import names, verdict_words
 from study.reporting.report.figures import canvas
 from study.reporting.report.figures.looks import Looks
 
 MOST_ROWS = 24
 _LETTERS_IN_A_TITLE = 23  # on one line
 CAPTION = (
-    "Markers are means over seeds, and their bars one sample standard deviation. A difference from plain ERM has its "
-    "95% t interval, and is filled where Holm's p is below 0.05. Arrows point to what is better."
+    "Markers are means over seeds, and their bars one sample standard deviation. A difference has its 95% interval, "
+    "and is filled where the verdict is better or worse. Arrows point to what is better."
 )
 
 
@@ -36,12 +36,12 @@ class Panel:
         return cls(_title(names.heading(column), column), points.dropna(subset="centre"))
 
     @classmethod
-    def of_tests(cls, tests: pd.DataFrame, at: str, column: MetricColumn) -> Self:
+    def of_tests(cls, tests: pd.DataFrame, at: str, column: MetricColumn, baseline: str) -> Self:
         points = (tests[["difference", "lower", "upper"]] * names.scale(column)).rename(
             columns={"difference": "centre"}
         )
-        points = points.assign(at=tests[at], method=tests["method"], filled=tests["verdict"].isin(["better", "worse"]))
-        title = _title(f"{names.metric(column)} minus ERM's", column)
+        points = points.assign(at=tests[at], method=tests["method"], filled=tests["claim"].map(verdict_words.is_clear))
+        title = _title(f"{names.metric(column)} minus {canvas.shortened(baseline)}'s", column)
         return cls(title, points.dropna(subset="centre"), is_difference=True)
 
 

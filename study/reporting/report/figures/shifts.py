@@ -31,7 +31,7 @@ def draw(results: Results, task: str, looks: Looks) -> Iterator[canvas.Picture]:
         column, file = MetricColumn(metric), names.file(metric.name)
         panels = [
             Panel.of_means(means, "split", column),
-            Panel.of_tests(by_split.tests(results, task, metric), "split", column),
+            Panel.of_tests(by_split.tests(results, task, metric), "split", column, results.baseline),
         ]
         warning = caveats.on_figure(results, trials, [MetricColumn(metric, split) for split in (TEST, *further)])
         if panels[0].points["at"].isin([split for each in scales.values() for split in each]).any():

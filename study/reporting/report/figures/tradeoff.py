@@ -107,7 +107,7 @@ def selected_models(
             axes.errorbar(
                 across, up, y_error, x_error, "none", ecolor=look.colour, elinewidth=0.7, alpha=0.75, zorder=3
             )
-        # Plain ERM's marker is larger and drawn below, so that it stays visible if a method has the same result.
+        # The baseline's marker is larger and drawn below, so that it stays visible if a method has the same result.
         line = axes.plot(across, up, look.marker, color=look.colour, zorder=4 if is_baseline else 5)[0]
         line.set(
             markersize=9.5 if is_baseline else 5.2 if look.marker == "D" else 6.2,

@@ -1,21 +1,19 @@
-"""The report's numbers by group."""
+"""The selected trials' numbers by group."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from study.analysis import groups, paired
+from study.analysis import groups
+from study.analysis.results import Results
 from study.core.by_group import EXAMPLES, FEWEST_TO_MEASURE, METRICS, GroupValues
 from study.core.columns import MetricColumn
 from study.core.metrics import REGISTRY
 from study.core.plan import Trial
 from study.core.splits import GROUPS, TEST, TRAIN, VAL, role
-from study.reporting.report.results import Results
 
-ReadGroups = Callable[[Trial, int], GroupValues]  # a trial's results by group at an epoch, or nothing
 WORST = {"acc": "worst_group_acc", "loss": "worst_group_loss"}
 _TRIAL = ["task", "method", "seed"]
 
@@ -28,7 +26,7 @@ class ByGroup:
         lacking: By task, the methods that are left out.
     """
 
-    def __init__(self, results: Results, read: ReadGroups) -> None:
+    def __init__(self, results: Results) -> None:
         self.results = results
         self.lacking: dict[str, list[str]] = {}
         measured: list[tuple[Trial, GroupValues]] = []
@@ -38,9 +36,9 @@ class ByGroup:
             for trial_id, epoch in chosen[["trial_id", "epoch"]].itertuples(index=False):
                 if results.plan.goal_of(trial := results.trials[trial_id]).grouped_splits:
                     if (key := (trial.training, int(epoch))) not in found:
-                        found[key] = read(results.as_stored(trial_id), int(epoch))
+                        found[key] = results.evidence.groups(results.as_stored(trial_id), int(epoch))
                     of_method.append((trial, found[key]))
-            if all(values for _, values in of_method):
+            if all(groups.are_whole(values, results.plan.goal_of(trial)) for trial, values in of_method):
                 measured += of_method
             else:
                 self.lacking.setdefault(str(task), []).append(str(method))
@@ -49,7 +47,7 @@ class ByGroup:
     def shown_splits(self, task: str) -> list[str]:
         """The test splits other than corrupted copies, or without any, the nearest thing that has groups."""
         present = list(self.rows.loc[self.rows["task"] == task, "split"].unique())
-        copies = self.results.corruptions(task)
+        copies = self.results.copies(task)
         tests = [split for split in present if role(split) == TEST and split not in copies]
         return tests or next(([each] for kind in (TEST, VAL, TRAIN) for each in present if role(each) == kind), [])
 
@@ -83,32 +81,6 @@ class ByGroup:
     def worst_means(self) -> pd.DataFrame:
         metrics = [name for metric in METRICS for name in (metric, WORST[metric])]
         return _over_seeds(self.worst, ["task", "split"], metrics).drop(columns=EXAMPLES)
-
-    @cached_property
-    def comparison(self) -> pd.DataFrame:
-        """As `Results.comparison`, for each group of the shown splits. A worst group's `group` is empty."""
-        results, keys = self.results, ["split", "group", "metric"]
-        tables = [(self.worst.assign(group=""), list(WORST.values())), (self.rows, list(WORST))]
-        values = pd.concat(self.shown(t).melt([*_TRIAL, "split", "group"], names, "metric") for t, names in tables)
-        values = results.testable(values)
-        is_baseline = values["method"] == values["task"].map(results.baselines).astype(object)
-        baseline = values[is_baseline].drop(columns="method")
-        pairs = values[~is_baseline].merge(baseline, on=["task", "seed", *keys], suffixes=("", "_baseline"))
-        pairs = pairs.assign(difference=pairs["value"] - pairs["value_baseline"]).dropna(subset="difference")
-        for (task, method, split, metric), rows in pairs.groupby(["task", "method", "split", "metric"]):
-            if results.mismatch(str(task), str(method), column(str(metric), str(split))):
-                pairs.loc[rows.index, "difference"] = np.nan
-        # Each group is tested as a metric of its own.
-        numbers = pairs.groupby(keys, sort=False).ngroup().astype(str)
-        labels = pairs[keys].set_axis(numbers).drop_duplicates()
-        columns = {str(number): column(row["metric"], row["split"]) for number, row in labels.iterrows()}
-        tests = paired.compare(pairs.assign(metric=numbers), columns)
-        if results.is_drawn:  # the draws have no results for single groups, so there the luck is unknown
-            of = {number: "" if labels.at[number, "group"] else each.name for number, each in columns.items()}
-            luck = map(results.luck, tests["task"], tests["method"], tests["metric"].map(of))
-            tests = paired.allow_for_luck(tests, list(luck))
-        tests[keys] = labels.loc[tests["metric"]].to_numpy()
-        return tests[list(dict.fromkeys(["task", "split", "group", "method", *tests.columns]))]
 
 
 def column(metric: str, split: str | None = None) -> MetricColumn:

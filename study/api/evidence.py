@@ -1,0 +1,93 @@
+"""Gives the statistics a selected trial's results on each example, from what the study kept."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import pandas as pd
+from numpy.typing import NDArray
+
+from study.analysis.crossed import Sampling
+from study.analysis.evidence import Quantity, measurements
+from study.analysis.results import Results
+from study.analysis.tables import Outcomes
+from study.api.lookup import Lookup
+from study.core.by_group import GroupValues
+from study.core.errors import InputError
+from study.core.plan import Plan, Trial
+from study.core.splits import GROUPS, ROWS, TEST, TRAIN
+from study.measuring import outputs, questions, samplings
+from study.measuring.kept import Kept, Wanted
+from study.measuring.outputs import Outputs
+
+
+class KeptEvidence:
+    """An `analysis.evidence.Evidence`. With `retrain`, what the store lacks is computed or trained again, and kept."""
+
+    def __init__(self, lookup: Lookup, plan: Plan, outcomes: Outcomes, retrain: bool = False) -> None:
+        self._lookup, self._plan, self._outcomes, self._retrain = lookup, plan, outcomes, retrain
+
+    def losses(self, trial: Trial, epoch: int) -> NDArray[Any] | None:
+        losses: NDArray[Any] | None = (
+            self._outputs(self._kept(trial), epoch, {TEST: ["losses"]}).get(TEST, {}).get("losses")
+        )
+        return losses
+
+    def groups(self, trial: Trial, epoch: int) -> GroupValues:
+        """From the history, and else from the outputs. Nothing is trained again for the training split alone."""
+        goal = self._plan.goal_of(trial)
+        stored = self._lookup.source.groups(trial, goal, epoch)
+        lacking = goal.grouped_splits.keys() - {key.split for key in stored}
+        wanted = dict.fromkeys(lacking - {TRAIN} if len(goal.grouped_splits) > 1 else lacking, ("losses", GROUPS))
+        found = self._outputs(self._kept(trial), epoch, wanted) if wanted else {}
+        if self._retrain and TRAIN in lacking - found.keys():
+            with contextlib.suppress(InputError):  # the weights or the data are gone
+                found |= replace(self._kept(trial), retrain=None).outputs(epoch, {TRAIN: [GROUPS]})
+        if not (found := {split: found[split] for split in lacking if GROUPS in found.get(split, ())}):
+            return stored
+        from study.measuring.scorer import group_values
+
+        return stored | group_values(outputs.as_tensors(found))
+
+    def samplings(self, trial: Trial, epoch: int, wanted: Sequence[Quantity]) -> list[Sampling | None]:
+        kept, data = self._kept(trial), trial.specification.data
+
+        def inputs(quantity: Quantity) -> set[str]:
+            names = questions.inputs_of(quantity.column.metric, str(quantity.column.split), kept.goal, data.regression)
+            # Results that have their rows also have any units. Older ones have neither.
+            return names | {
+                *[GROUPS] * (quantity.group is not None),
+                *[ROWS] * bool(data.parameters.get("keep_together")),
+            }
+
+        read = partial(self._outputs, kept, epoch)
+        return samplings.of(kept, epoch, [(each, inputs(each)) for each in wanted], read, self._lookup.is_trusted)
+
+    def _kept(self, trial: Trial) -> Kept:
+        return self._lookup.kept(trial, self._plan.goal_of(trial), self._outcomes[trial.id], self._retrain)
+
+    def _outputs(self, kept: Kept, epoch: int, wanted: Wanted) -> Outputs:
+        """As much of what is wanted as is at hand."""
+        if self._retrain:
+            return kept.outputs(epoch, wanted)
+        stored = kept.stored_outputs(epoch)
+        too_large = [split for split, inputs in stored.items() if ROWS in inputs and "outputs" not in inputs]
+        if any("outputs" in wanted.get(split, ()) for split in too_large):
+            with contextlib.suppress(InputError):  # the weights or the data are gone, or the code is not trusted
+                return kept.outputs(epoch, wanted, keep=False)
+        return stored
+
+
+def store_own_samplings(lookup: Lookup, plan: Plan, by_training: Outcomes) -> None:
+    """Resamples the user's own metrics while their code is trusted, so that a report need not run it."""
+    if not plan.goal.plugins:
+        return
+    outcomes = {trial.id: by_training[trial.training] for trial in plan.trials}
+    results = Results(plan, outcomes, KeptEvidence(lookup, plan, outcomes))
+    own = [column for column in results.compared if column.metric.plugins]
+    for row in results.testable(results.choices).to_dict("records"):
+        trial = results.as_stored(row["trial_id"])
+        values = [(Quantity(column), row[column.name]) for column in own if pd.notna(row[column.name])]
+        measurements(results.evidence, trial, plan.goal_of(trial), int(row["epoch"]), values)

@@ -1,0 +1,63 @@
+"""The table of the selected trials' results on each example."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy
+
+from study.api.lookup import Selected
+from study.core.errors import InputError, choices
+from study.core.plan import Plan, Trial
+from study.core.splits import GROUPS, ROWS, TRAIN
+
+
+def table(plan: Plan, selected: Iterable[Selected], splits: str | Iterable[str] | None) -> pd.DataFrame:
+    valid = [split for split in plan.goal.splits if split != TRAIN]
+    wanted = valid if splits is None else [splits] if isinstance(splits, str) else list(splits)
+    for split in (each for each in wanted if each not in valid):
+        raise InputError(f"there are no predictions for a split {split!r}: {choices(split, valid)}")
+    parts = []
+    for trial, epoch, kept in selected:
+        own = [split for split in kept.goal.splits if split in wanted]
+        needed = {split: ["outputs", ROWS, *[GROUPS] * (split in kept.goal.grouped_splits)] for split in own}
+        found = kept.outputs(epoch, needed)
+        parts += [_of_split(plan, trial, split, found[split]) for split in own]
+    if not parts:
+        raise InputError("no selected trial meets all the conditions: 'study select --table choices' lists them")
+    return pd.concat(parts, ignore_index=True)
+
+
+def _of_split(plan: Plan, trial: Trial, split: str, results: dict[str, Any]) -> pd.DataFrame:
+    key, labels, outputs = trial.specification.data.key, results["labels"], results["outputs"]
+    columns = {"task": trial.setting.task, "method": trial.setting.method, "seed": trial.seed, "fold": 0}
+    group = _named(results[GROUPS], plan.groups[key]) if GROUPS in results else None
+    columns |= {"split": split, "row": results[ROWS], "group": group}
+    if trial.specification.data.regression:
+        columns |= _quantities("label", labels) | _quantities("prediction", outputs) | {"loss": results["losses"]}
+    else:
+        # A model of an earlier release may have more outputs than there are classes.
+        classes = [*plan.classes.get(key, ()), *map(str, range(len(plan.classes.get(key, ())), outputs.shape[1]))]
+        columns |= {"label": _named(labels, classes), "prediction": _named(results["predicted"], classes)}
+        names = [f"probability_{name}" for name in classes]
+        columns |= {"loss": results["losses"], **dict(zip(names, _probabilities(outputs).T, strict=False))}
+    rows = pd.DataFrame(columns).sort_values("row", kind="stable")
+    return rows.astype(dict.fromkeys(rows.select_dtypes(np.float32), float))
+
+
+def _probabilities(outputs: Any) -> Any:
+    """A model that is trained with a loss of the user's may give probabilities itself."""
+    exact = outputs.astype(float)
+    are_probabilities = (exact >= 0).all() and np.allclose(exact.sum(1), 1, atol=1e-4)
+    return exact if are_probabilities else scipy.special.softmax(exact, axis=1)
+
+
+def _named(positions: Any, names: Sequence[str]) -> Any:
+    return np.array(names, dtype=object)[positions]
+
+
+def _quantities(name: str, values: Any) -> dict[str, Any]:
+    """With several quantities, each has a column, numbered from 0."""
+    columns = values.reshape(len(values), -1).T
+    return {name: columns[0]} if len(columns) == 1 else {f"{name}_{at}": each for at, each in enumerate(columns)}

@@ -1,0 +1,33 @@
+"""Deletes weights. Histories and outputs stay."""
+
+import logging
+
+from study.analysis import selection
+from study.api import other_studies
+from study.api.readers import StoreReader
+from study.core.errors import InputError, choices
+from study.store.store import Store
+
+_KEEP = ("all", "selected", "none")
+log = logging.getLogger(__name__)
+
+
+def prune(store: Store, keep: str, beyond_plan: bool, all_studies: bool = False) -> int:
+    """Returns the bytes freed. The caller holds the driver's lease. Unfinished trials keep what they resume from."""
+    if keep not in _KEEP:
+        raise InputError(f"keep cannot be {keep!r}: {choices(keep, _KEEP)}")
+    plan = store.plan()
+    outcomes = StoreReader(store).outcomes(plan, full_history=True)
+    selected = set(selection.select(plan, outcomes, plan.rule).choices["trial_id"]) if keep == "selected" else set()
+    kept = {t.training for t in plan.trials if t.id in selected or not outcomes[t.id].is_finished}
+    if keep == "all":
+        kept |= {trial.training for earlier in store.plans() for trial in earlier.trials}
+    for name, theirs in ({} if all_studies else other_studies.their_trainings(store, plan)).items():
+        kept |= theirs
+        log.warning(
+            "%s also holds the study %r, whose weights stay while %r is pruned. To delete them too, give 'study prune' "
+            "--all-studies (in Python, all_studies=True).",
+            *(store.location, name, plan.name),
+        )
+    trainings = store.trainings() if beyond_plan else {trial.training for trial in plan.trials}
+    return sum(store.drop_checkpoints(training) for training in trainings - kept)
