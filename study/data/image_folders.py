@@ -1,6 +1,7 @@
 """Which images a data set has, with the split, the class and the groups of each."""
 
 import logging
+import re
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -8,12 +9,13 @@ from typing import NamedTuple
 
 from study.core.errors import InputError
 from study.core.splits import TEST, TRAIN, VAL, role
-from study.data import split_names
+from study.data import split_names, ties
 from study.data.groups import CLASS
 from study.data.image_files import entries, files_below, is_image
 from study.data.options import ReadOptions
 
 _VALIDATION = ("val", "valid", "validation")
+_WORD_AND_NUMBER = re.compile(r"([a-z]+)[ _-]?(\d+)")
 LAYOUT = "put the images in a folder for each class, as in cats/1.jpg, or in train/cats/1.jpg and test/cats/2.jpg"
 log = logging.getLogger(__name__)
 
@@ -24,6 +26,7 @@ class Entry(NamedTuple):
     label: str | None  # None while it is in no class's folder
     groups: Mapping[str, str] | None = None  # by column
     row: int | None = None  # in the table, from 0
+    ties: Mapping[str, str] | None = None  # by column, what `keep_together` and `order_by` can name
 
 
 def has_metadata(options: ReadOptions) -> bool:
@@ -108,12 +111,20 @@ def _images(side: Path, split: str, apart: Collection[Path], options: ReadOption
             continue
         for path in files_below(entry, frozenset([side.resolve()])):
             if is_image(path):
-                images.append(Entry(path, split, None if path == entry else unicodedata.normalize("NFC", entry.name)))
+                label = None if path == entry else unicodedata.normalize("NFC", entry.name)
+                images.append(Entry(path, split, label, ties=_numbered(path.relative_to(side), label)))
             elif path.name not in tables:
                 strays.append(path)
     if strays:
         log.info("%s: %d files are not images: %s", side, len(strays), listed(strays))
     return images
+
+
+def _numbered(path: Path, label: str | None) -> dict[str, str]:
+    """Whose image its path says that it is, as in patient12/left.png. In person/person12.jpg the word is the class."""
+    found = _WORD_AND_NUMBER.findall(path.as_posix().lower())
+    of_people = [(word, number) for word, number in found if ties.is_identifier(word) and not word.endswith("id")]
+    return {word: number for word, number in of_people if word not in str(label).lower()}
 
 
 def _with_metadata(
@@ -129,9 +140,11 @@ def _with_metadata(
         if is_given and role(split) != role(image.split):
             cure = "take it out of that folder, or correct its row"
             raise InputError(f"{image.path} is in {image.split}, and {table.place} puts it in {split}: {cure}")
-        name = options.relabel.get(str(label), str(label))
+        name = options.relabel.get(str(label)) or str(label)
         groups = {column: name if values is None else values[image.path] for column, values in table.groups.items()}
-        return Entry(image.path, image.split if is_given else split, label, groups or None, table.rows[image.path])
+        tied = {column: values[image.path] for column, values in table.ties.items()}
+        split = image.split if is_given else split
+        return Entry(image.path, split, label, groups or None, table.rows[image.path], tied or image.ties)
 
     changed = {}
     for (folder, split), images in found.items():

@@ -114,5 +114,7 @@ def _decoded(
         extras[GROUPS] = groups.of_columns({column: np.array([row[column] for row in rows]) for column in rows[0]})
     if all(image.row is not None for image in images):
         extras[ROWS] = np.array([image.row for image in images], np.int64)
+    for column in dict.fromkeys(column for image in images for column in image.ties or ()):
+        extras[own.BESIDE + column] = np.array([(image.ties or {}).get(column, "") for image in images])
     split = Split(pixels, np.array([image.label for image in images]), extras)
     return split if whole.all() else split.take(whole)

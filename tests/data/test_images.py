@@ -200,3 +200,24 @@ def test_a_class_whose_images_cannot_be_read_is_refused(tmp_path):
     (tmp_path / "c/1.jpg").write_text("<html>403</html>")
     with pytest.raises(InputError, match="1 of the 1 images of 'c' in train cannot be read"):
         readers.read("images", tmp_path)
+
+
+@pytest.mark.parametrize("name", ["{patient}_{view}", "patient{patient}/{view}", "Subject_{patient}_view{view}"])
+def test_the_images_of_a_patient_stay_in_one_split(tmp_path, name):
+    rows = ["file,patient_id"]
+    for patient, view in np.ndindex(15, 4):
+        file = f"{'ab'[patient % 2]}/{name.format(patient=patient, view=view)}.png"
+        save(tmp_path / file, "L", colour=4 * patient + view)
+        rows.append(f"{file},{patient}")
+    if has_table := name.startswith("{"):
+        (tmp_path / "metadata.csv").write_text("\n".join(rows))
+    examples = readers.read("images", tmp_path, ReadOptions(metadata=["metadata.csv"] * has_table))
+    train, test = (set(examples.splits[split].x[:, 0, 0, 0] // 4) for split in ("train", "test"))
+    assert (len(train | test), train & test) == (15, set())
+
+
+def test_a_class_called_person_may_number_its_files_anew_in_each_split(tmp_path):
+    for shade, (split, label, number) in enumerate(np.ndindex(2, 2, 8)):
+        name = ("bike", "person")[label]
+        save(tmp_path / ("train", "test")[split] / name / f"{name}_{number}.png", "L", colour=shade)
+    assert "keep_together" not in readers.read("images", tmp_path).decided

@@ -56,7 +56,8 @@ def _whole(dataset: Any, size: int) -> Iterator[_Part]:
 
 def _parts(dataset: Any, rows: Indices, items: Indices) -> Iterator[_Part]:
     if isinstance(dataset, Subset) and len(dataset) == len(dataset.indices):
-        yield from _parts(dataset.dataset, rows, np.asarray(dataset.indices)[items] % len(dataset.dataset))
+        whole: Any = dataset.dataset
+        yield from _parts(whole, rows, np.asarray(dataset.indices)[items] % len(whole))
     elif isinstance(dataset, ConcatDataset):
         for each, end in zip(dataset.datasets, dataset.cumulative_sizes, strict=True):
             start = end - len(each)  # type: ignore[arg-type]
@@ -89,7 +90,8 @@ def _gives_its_numbers(part: _Part, labels: Array) -> bool:
         return False
     if not np.isin(labels, numbers).all():
         return False
-    if hasattr(targets := getattr(part.dataset, "targets", None), "__len__") and len(targets) == len(part.dataset):
+    targets: Any = getattr(part.dataset, "targets", None)
+    if hasattr(targets, "__len__") and len(targets) == len(part.dataset):
         return np.array_equal(np.asarray(targets)[part.items], labels)
     return bool(max(numbers) in labels)
 
