@@ -17,6 +17,8 @@ def above_numbers(file: Source, decimal: str | None) -> tuple[Layout, list[str]]
     for separator, rows in top_rows(file, Layout()).items():
         if separator == BLANKS and not (usual_width(rows)[0] > 1 and "." in rows[-1].cells[-1]):
             continue  # A blank is also a thousands mark.
+        if separator == "," and re.fullmatch(r"\d+;", rows[-1].cells[-1]):
+            continue  # This is one column with decimal commas, and an empty one after it.
         if found := _first_row(file, separator, rows):
             break
     else:

@@ -39,8 +39,8 @@ def top_rows(file: Source, stated: Layout) -> Tops:
         del tops[BLANKS]  # These blanks follow another separator.
 
     def rank(separator: str) -> tuple[bool, bool, int]:
-        width, count = usual_width(tops[separator])
-        return width < 2, separator == BLANKS, -count
+        width, count = usual_width(tops[separator][len(tops[separator]) // 2 :])  # Titles do not count.
+        return (False, separator == BLANKS, -count) if width > 1 else (True, separator != ",", 0)
 
     return {separator: tops[separator] for separator in sorted(filter(tops.get, tops), key=rank)}
 
@@ -69,8 +69,7 @@ def with_heading(file: Source, stated: Layout, expected: Collection[str]) -> Lay
         width = statistics.median_high(len(row.headings) for row in rows[-TOP_ROWS // 2 :])
         for index, row in enumerate(rows):
             count = len(row.headings)
-            # Any sentence has blanks, so it must fit the rows closely.
-            fits = count in (width - 1, width) if separator == BLANKS else 2 * count >= width
+            fits = _fits_blanks(rows, index, width) if separator == BLANKS else 2 * count >= width
             if count > 1 and fits and stands_out(rows, index):
                 possible.append((separator, row, [column_name(*pair[::-1]) for pair in enumerate(row.headings)]))
     if not possible:
@@ -112,6 +111,13 @@ def with_names(file: Source, stated: Layout, names: Sequence[str]) -> Layout:
 
 def has_names(row: Row, names: Sequence[str]) -> bool:
     return list(map(normalize_heading, row.headings)) == list(map(normalize_heading, names))
+
+
+def _fits_blanks(rows: Sequence[Row], index: int, width: int) -> bool:
+    """Any sentence has blanks, so a header must be as wide as the rows, and not stand above a row of headings."""
+    under = rows[index + 1 : index + 2]
+    is_title = bool(under) and stands_out(rows, index + 1) and _holds_headings(under[0], rows[index + 2 :])
+    return len(rows[index].headings) in (width - 1, width) and not is_title
 
 
 def _count(rows: Sequence[Row], width: int) -> int:

@@ -55,6 +55,7 @@ FORMS = {
     "pipes and carriage returns": (CLEAN.replace(",", "|").replace("\n", "\r"), {}),
     "numpy.savetxt": ("# " + FRAME.to_csv(index=False, sep=" ", float_format="%.18e"), {}),
     "titles and empty rows": ("Results; by model\n\n" + CLEAN.replace("\n7", "\n,\n\n7") + "\n\n", {}),
+    "a title that names the label, above blanks": ("Predicting y\n\n" + CLEAN.replace(",", " "), {}),
     "a title with a number": ("Results\nYear,2024\n\n" + CLEAN, {}),
     "a title with quotation marks": ('"Iris" data\n\n' + CLEAN, {}),
     "many titles": ("# a comment\n" * 150 + CLEAN, {}),

@@ -40,6 +40,8 @@ def file(tmp_path):
         ("Losses\n0.5,1.25\n2,0\n0.001,1234.5\n", UNNAMED),
         ("0\n0.5\n", {"losses": [0, 0.5]}),
         ("a\n0,5\n2\n0,001\n", {"a": CLEAN["a"]}),
+        ("a;\n0,5;\n2,0;\n0,001;\n", {"a": CLEAN["a"]}),
+        ("Losses; by model\n\na\n0.5\n2\n0.001\n", {"a": CLEAN["a"]}),
         ("Losses\n\na\n0,5\n2\n0,001\n", {"a": CLEAN["a"]}),
         ('Losses\n""\na\n0.5\n', {"a": [0.5]}),
         ("a,b\n0,5\n1,25\n", {"a": [0, 1], "b": [5, 25]}),
