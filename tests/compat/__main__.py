@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -15,8 +16,10 @@ from tests.compat.differences import differences
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
-RELEASES = (HERE / "releases.txt").read_text().split()
-LATER_PATHS = "onednn winograd direct_bf16"
+# By commit, the oldest first, the fast paths that came after the release.
+RELEASES = dict(line.partition(" ")[::2] for line in (HERE / "releases.txt").read_text().splitlines())
+FIRST, *_, LATEST = RELEASES
+INTENDED = [line for line in (HERE / "intended.txt").read_text().splitlines() if not line.startswith("#")]
 _MOST_SHOWN = 12
 
 
@@ -32,9 +35,9 @@ def checkout(commit, folder):
     return folder
 
 
-def probe(tree, action, stores):
+def probe(tree, action, stores, later_paths):
     # A new training is held to the release's only on the release's paths. A rerun must find them by itself.
-    skipped = "" if action == "reopen" else LATER_PATHS
+    skipped = "" if action == "reopen" else later_paths
     with tempfile.TemporaryDirectory() as folder:
         ended = subprocess.run(
             [sys.executable, HERE / "probe.py", action, stores, "answer.json"],
@@ -56,26 +59,33 @@ def compare(commit, scratch):
 
     def both(action, their_stores, our_stores):
         with ThreadPoolExecutor() as pool:
-            return list(pool.map(probe, (release, ROOT), [action] * 2, (their_stores, our_stores)))
+            return list(
+                pool.map(probe, (release, ROOT), [action] * 2, (their_stores, our_stores), [RELEASES[commit]] * 2)
+            )
 
     yield "identities, trainings and tables", differences(*both("train", theirs, ours))
     yield "names, arguments, flags and keys", differences(*both("describe", theirs, ours))
     shutil.copytree(theirs, copy)
     before, after = both("reopen", theirs, copy)
     whole = {name: {"missing": 0, "reruns that differ": []} for name in before}
-    yield "its store, opened and rerun", [*differences(before, after), *differences(whole, after)]
+    whole = {name: each | {"export": {"written": True}} for name, each in whole.items()}
+    yield "its store, opened, rerun and planned", [*differences(before, after), *differences(whole, after)]
     yield "its store, extended", differences(*both("extend", theirs, copy))
+    if commit == LATEST:
+        before, after = both("presets", theirs, ours)
+        lacking = ", ".join(before["without data"])
+        yield f"the presets{lacking and f', but for {lacking}, whose data is not here'}", differences(before, after)
 
 
 def write_golden(commit, scratch):
-    found = probe(checkout(commit, scratch / "release"), "train", scratch / "stores")
-    del found["demo"], found["files"]
+    # On the first release's paths, since the later ones depend on the processor.
+    found = probe(checkout(commit, scratch / "release"), "references", scratch / "stores", RELEASES[FIRST])
     lines = [
         {"study": name, "trial": label}
         | {key: trial[key] for key in ("id", "status", "paths")}
         | {"history": _rounded(trial["history"])}
-        for name, study in found.items()
-        for label, trial in study["trials"].items()
+        for name, trials in found.items()
+        for label, trial in trials.items()
     ]
     (HERE / "golden.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
 
@@ -87,14 +97,15 @@ def _rounded(history):
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.compat", description=__doc__)
     parser.add_argument("--write-golden", action="store_true", help="write golden.jsonl with the latest release")
-    if parser.parse_args().write_golden:
+    parser.add_argument("releases", nargs="*", default=list(RELEASES), help="some of those in releases.txt")
+    if (given := parser.parse_args()).write_golden:
         with tempfile.TemporaryDirectory() as scratch:
-            return write_golden(RELEASES[-1], Path(scratch))
+            return write_golden(LATEST, Path(scratch))
     failed = False
-    for commit in RELEASES:
+    for commit in given.releases:
         with tempfile.TemporaryDirectory() as scratch:
             for check, found in compare(commit, Path(scratch)):
-                found = list(found)
+                found = [line for line in found if not any(re.search(each, line) for each in INTENDED)]
                 print(f"{commit}: {check}: {f'FAILED in {len(found)} places' if found else 'the same'}", flush=True)
                 print("".join(f"  {line}\n" for line in found[:_MOST_SHOWN]), end="", flush=True)
                 failed |= bool(found)

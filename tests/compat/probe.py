@@ -21,25 +21,45 @@ import interface
 import pandas as pd
 import safetensors.numpy
 import yaml
+from upgrade import lines_for
 
 import criteria
 import study
 from study.scheduling import private_ray
 
 STUDIES = {path.stem: path for path in sorted(Path(__file__).with_name("studies").glob("*.yaml"))}
-RULES = {"default": {}, "best": {"metric": "val_loss", "epoch": "best", "per": "mean"}}
+RULES = {"default": {}, "best": {"epoch": "best", "per": "mean"}}
 # The rule for a CPU never chooses these paths, but a rerun follows whatever its record names.
 OTHER_PATHS = {"classes": ("plain", "folded stacked"), "images": ("plain",)}
 OTHER_PATHS_METHODS = ("mean", "cvar", "softad", "adam", "resnet")
 COMMANDS = [("trials", "--format", "json"), ("select", "--format", "json"), ("select", "--metric", "test_loss")]
 MLFLOW_TAGS = ("kind", "trial_id", "task", "method", "status", "epoch", "in_plan", "selected")
+SHORT = {"seeds": 1, "epochs": 2, "checkpoint.keep": "selected"}
+DATA = Path(os.environ.get("RISKSWEEP_COMPAT_DATA", "no folder was given"))
+# The presets that are trained, each with the file that it needs and the changes that shorten it.
+PRESETS = {
+    "fair-demo": (None, SHORT | {"search.draws": 2, "search.adaptive": 2, "search.confirm": 1}),
+    "fashion-mnist": (Path("/usr/share/datasets/fashion-mnist"), SHORT | {"dataset.subset": 500, "epochs": 1}),
+    "fashion-small": (Path("/usr/share/datasets/fashion-mnist"), SHORT),
+    "adult": (DATA / "adult", SHORT | {"dataset.root": str(DATA / "adult")}),
+    "colored-mnist": (DATA / "mnist", SHORT | {"dataset.root": str(DATA / "mnist")}),
+    "tilted-regression": (DATA / "qsar.mat", SHORT | {"dataset.root": str(DATA), "epochs": 100}),
+}
+TOO_LARGE = ("cifar10", "cifar100", "svhn", "paper", "risk-functionals")
+
+
+def references(folder):
+    """The reference studies alone, for the golden curves."""
+    for name, file in STUDIES.items():
+        study.run(file, folder / name, set=lines_for(file), progress=False)
+    return {name: stored(folder / name) for name in STUDIES}
 
 
 def train(folder):
     """The reference studies and the demo, from nothing."""
     found = {}
     for name, file in (STUDIES | {"demo": "demo"}).items():
-        done = study.run(file, folder / name, progress=False)
+        done = study.run(file, folder / name, set=lines_for(file) if name in STUDIES else {}, progress=False)
         found[name] = {"trials": stored(folder / name), "tables": tables(done)}
         found[name]["MLflow"] = {trial: labels for trial, (_, labels) in mlflow_runs(folder / name, name).items()}
         for paths in OTHER_PATHS.get(name, ()):
@@ -47,12 +67,29 @@ def train(folder):
     return found | {"files": read_files(folder)}
 
 
+def presets(folder):
+    """As they are, with no line added. Those that are too large to train are planned on stand-in images."""
+    import search_spaces
+    from study.planning.planner import prepare
+
+    found = {"without data": [name for name, (path, _) in PRESETS.items() if path and not path.exists()]}
+    for name in (name for name in PRESETS if name not in found["without data"]):
+        found[name] = tables(study.run(name, folder / name, set=PRESETS[name][1], progress=False))
+    pictures = f"{STUDIES['images'].with_name('own.py')}:pictures"
+    for name in TOO_LARGE:
+        names = {f"tasks.{place}.name": f"task {place}" for place in range(4)} if name == "paper" else {}
+        plan = prepare(search_spaces.load(name, {"dataset": pictures} | names)).plan
+        found[name] = {"trials": [trial.id for trial in plan.trials], "epochs": plan.goal.epochs, **vars(plan.rule)}
+    return found
+
+
 def read_files(folder):
     """A trial's id is a hash of the numbers that were read."""
     (folder / "files").mkdir()
     tasks = [{"name": name, "dataset": section} for name, section in files.write(folder / "files").items()]
     file = {"tasks": tasks, "model": "linear", "seeds": 1, "epochs": 0, "methods": {"mean": {}}}
-    trials = study.run(file | {"select": {"metric": "val_loss"}}, folder / "read", progress=False).trials()
+    file["select"] = {"metric": "val_loss"}
+    trials = study.run(file, folder / "read", set=lines_for(file), progress=False).trials()
     losses = criteria.read_losses(folder / "files" / "losses.csv")
     return {"trials": columns(trials), "losses": {name: repr(values.tolist()) for name, values in losses.items()}}
 
@@ -86,15 +123,15 @@ def reopen(folder):
         tracked = study.load(tracking_uri=f"sqlite:///{folder / name}/mlflow.db", experiment=name)
         reruns = {trial: done.rerun(trial, trust_code=True) for trial in done.trials()["trial_id"]}
         found[name] = {
-            "missing": study.plan(file, folder / name).missing,
+            "missing": study.plan(file, folder / name, set=lines_for(file)).missing,
             "tables": tables(done),
             "tables from MLflow": {"history": columns(tracked.history()), "summary": columns(tracked.select().summary)},
             "reruns that differ": [trial for trial, again in reruns.items() if not again.identical],
             "reruns": {trial: columns(again.history) for trial, again in reruns.items()},
             "models": {trial: model(done, trial) for trial in done.select().choices["trial_id"]},
-            "test losses": columns(done.test_losses()),
             "commands": {" ".join(each): command(each[0], folder / name, *each[1:]) for each in COMMANDS},
             "report": report_files(done),
+            "export": exported(done),
         }
     return found
 
@@ -105,7 +142,7 @@ def extend(folder):
     for name, file in STUDIES.items():
         written, runs = yaml.safe_load(file.read_text()), mlflow_runs(folder / name, name)
         more = {"epochs": written["epochs"] + 1, "seeds": [*written["seeds"], 99]}
-        done = study.run(file, folder / name, set=more, progress=False)
+        done = study.run(file, folder / name, set=lines_for(file) | more, progress=False)
         now = mlflow_runs(folder / name, name)
         found[name] = {
             "trials": stored(folder / name),
@@ -133,7 +170,7 @@ def label_of(setting, seed):
 
 def attempt(path):
     record = json.loads(path.read_text())
-    files = [path.with_name(saved["file"]) for saved in (*record["checkpoints"], record["examples"]) if saved]
+    files = [path.with_name(saved["file"]) for saved in record["checkpoints"]]
     return {
         "status": record["status"],
         "paths": record["environment"]["paths"],
@@ -159,7 +196,7 @@ def rerun_on(paths, folder):
 
 
 def tables(done):
-    found = {"trials": done.trials(), "history": done.history()}
+    found = {"trials": done.trials(), "history": done.history(), "test losses": done.test_losses()}
     for name, rule in RULES.items():
         chosen = done.select(**rule)
         found |= {f"{name} {table}": getattr(chosen, table) for table in ("summary", "hyperparameters", "choices")}
@@ -191,6 +228,15 @@ def report_files(done):
         return {str(path.relative_to(scratch)): True for path in Path(scratch).rglob("*")}
 
 
+def exported(done):
+    """Whether a selected model is written, in a version that can export."""
+    if not hasattr(done, "export"):
+        return {}
+    with tempfile.TemporaryDirectory() as scratch:
+        done.export(done.select().choices["trial_id"][0], Path(scratch, "model"), trust_code=True)
+        return {"written": Path(scratch, "model", "MLmodel").exists()}
+
+
 def model(done, trial):
     return {name: bits(tensor.numpy()) for name, tensor in done.model(trial, trust_code=True).state_dict().items()}
 
@@ -215,8 +261,8 @@ if __name__ == "__main__":
     action, folder, answer = sys.argv[1:]
     if Path(study.__file__).parents[1] != Path(os.environ["PYTHONPATH"]):
         sys.exit(f"{study.__file__} was imported, which is not the version on PYTHONPATH")
-    actions = {function.__name__: function for function in (train, describe, reopen, extend)}
+    actions = {function.__name__: function for function in (references, train, presets, describe, reopen, extend)}
     with contextlib.ExitStack() as held:
-        if action in ("train", "extend"):  # one Ray for all its studies
+        if action not in ("describe", "reopen"):  # one Ray for all its studies
             held.enter_context(private_ray.started(data_bytes=2**28, num_cpus=2))
         Path(answer).write_text(json.dumps(actions[action](Path(folder))))

@@ -1,12 +1,15 @@
 """Short trainings against the curves that a release gave. `make compat` compares the same ones bit for bit."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import criteria
+import search_spaces
+from tests.compat.upgrade import lines_for
 from tests.in_process import train
 
 _ONE_EXAMPLE = 0.02  # of the validation split of `few_digits`
@@ -19,8 +22,18 @@ GOLDEN = {
 @pytest.fixture(scope="module")
 def records(tmp_path_factory):
     names = dict.fromkeys(name for name, _ in GOLDEN)
-    stores = [train(HERE / "studies" / f"{name}.yaml", tmp_path_factory.mktemp(name)) for name in names]
+    stores = [
+        train(_upgraded(HERE / "studies" / f"{name}.yaml", tmp_path_factory), tmp_path_factory.mktemp(name))
+        for name in names
+    ]
     return {trial.id: store.records(trial.training)[-1] for store in stores for trial in store.plan().trials}
+
+
+def _upgraded(file, tmp_path_factory):
+    """A copy with the changelog's lines, beside the plugins."""
+    copy = shutil.copytree(file.parent, tmp_path_factory.mktemp("files") / "studies") / file.name
+    copy.write_text(search_spaces.load(file, lines_for(file)).text)
+    return copy
 
 
 def test_the_identities_are_the_releases(records):

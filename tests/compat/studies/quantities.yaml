@@ -8,5 +8,7 @@ seeds: [7, 8]
 epochs: 4
 evaluate_every: 2
 methods:
-  mean: {loss: [squared_error, absolute_error, huber]}
+  mean: {}
+  absolute: {criterion: mean, loss: absolute_error}
+  huber: {criterion: mean, loss: huber}
   cvar: {beta: 0.5}
