@@ -39,6 +39,9 @@ class Select(Section):
     prefer: Annotated[str | None, Spelled] = Field(
         None, description="What decides a tie: norm, or a validation metric."
     )
+    prefer_epoch: Annotated[str | None, Spelled] = Field(
+        None, description="Under epoch: best, what decides among a trial's equally good epochs. Without it, the first."
+    )
 
 
 class Report(Section):

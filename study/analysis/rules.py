@@ -22,9 +22,10 @@ def checked(rule: Rule, goal: Goal, regression: bool = False, in_file: bool = Fa
     """The rule in its standard spelling."""
     validation = [name for name, c in goal.columns.items() if c.role == VAL and c.metric.applies_to(regression)]
     metric, per, epoch = (str(word).lower() for word in (rule.metric, rule.per, rule.epoch))
-    prefer = rule.prefer and rule.prefer.lower()
-    for field, name, valid in (("metric", metric, validation), ("prefer", prefer, [*validation, NORM.name])):
-        if name is not None and name not in valid:
+    ties = {field: name.lower() for field in ("prefer", "prefer_epoch") if (name := getattr(rule, field))}
+    for field, name in ({"metric": metric} | ties).items():
+        valid = validation if field == "metric" else [*validation, NORM.name]
+        if name not in valid:
             raise RuleError(field, _why_not(name, valid, goal, regression))
     if per not in ("seed", "mean"):
         raise RuleError("per", f"per cannot be {rule.per!r}: {choices(per, ('seed', 'mean'))}")
@@ -34,7 +35,7 @@ def checked(rule: Rule, goal: Goal, regression: bool = False, in_file: bool = Fa
         raise RuleError("epoch", f"epoch {epoch} is not evaluated: choose a multiple of evaluate_every, or the last")
     if not (math.isfinite(rule.within) and rule.within >= 0):
         raise RuleError("within", f"within must be 0 or more, not {rule.within}: half a point of accuracy is 0.005")
-    return replace(rule, metric=metric, per=per, prefer=prefer, epoch=int(epoch) if epoch.isdecimal() else epoch)
+    return replace(rule, metric=metric, per=per, epoch=int(epoch) if epoch.isdecimal() else epoch, **ties)
 
 
 def changed(plan: Plan, **given: Any) -> Rule:

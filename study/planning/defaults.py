@@ -74,9 +74,10 @@ def for_the_study(space: SearchSpace, bound: Sequence["Bound"], examples: Mappin
             file = file.model_copy(update=taken)
         if "epoch" not in file.select.model_fields_set:
             select = {"epoch": "best"}
-            # On a small table the accuracy is often at its best after three epochs, when the model is hardly trained.
-            if not file.select.model_fields_set & {"metric", "prefer"} and all(map(_loss_breaks_ties, bound)):
-                select["prefer"] = "val_loss"
+            # On a small table, many epochs and settings are equally accurate. The first of them is hardly trained.
+            if not file.select.metric and not any(each.data.shared.regression for each in bound):
+                ties = ["prefer_epoch", *(["prefer"] if all(map(_has_one_loss, bound)) else [])]
+                select |= {key: "val_loss" for key in ties if key not in file.select.model_fields_set}
             taken |= {f"select.{key}": value for key, value in select.items()}
             file = file.model_copy(update={"select": file.select.model_copy(update=select)})
     by_task: dict[str, dict[str, Any]] = {}
@@ -145,10 +146,9 @@ def _epochs(bound: "Bound", examples: Mapping[str, Examples], most: int) -> int:
     return min(most, _FEWEST_EPOCHS * math.ceil(_STEPS / steps / _FEWEST_EPOCHS))
 
 
-def _loss_breaks_ties(bound: "Bound") -> bool:
-    """Not in regression, which selects on it, nor where the method's settings may have different losses."""
-    sections = {key.partition(".")[0] for key in bound.point.keys}
-    return not (bound.data.shared.regression or sections & {"loss", "dataset"})
+def _has_one_loss(bound: "Bound") -> bool:
+    """Whether the validation losses of the method's settings are certain to be comparable."""
+    return not any(key.partition(".")[0] in ("loss", "dataset") for key in bound.point.keys)
 
 
 def _taken(bound: "Bound") -> dict[str, Any]:

@@ -29,7 +29,7 @@ def check(plan: Plan, examples: Mapping[str, Examples], document: Document) -> N
 
 def _require_one_loss(plan: Plan, document: Document) -> None:
     for (task, method), problem in loss_definitions.selected_among(plan, plan.rule).items():
-        select = {k: v for k, v in document.data.get("select", {}).items() if k not in ("metric", "prefer")}
+        select = {k: v for k, v in document.data.get("select", {}).items() if k != "prefer"}
         shared: dict[str, Any] = {"select": select | {"metric": "val_rmse" if plan.regression else "val_acc"}}
         if plan.regression and "val_rmse" not in plan.goal.columns:
             shared["metrics"] = [*document.data.get("metrics", ()), "rmse"]

@@ -59,9 +59,8 @@ def compare(commit, scratch):
 
     def both(action, their_stores, our_stores):
         with ThreadPoolExecutor() as pool:
-            return list(
-                pool.map(probe, (release, ROOT), [action] * 2, (their_stores, our_stores), [RELEASES[commit]] * 2)
-            )
+            sides = (release, their_stores), (ROOT, our_stores)
+            return list(pool.map(lambda side: probe(side[0], action, side[1], RELEASES[commit]), sides))
 
     yield "identities, trainings and tables", differences(*both("train", theirs, ours))
     yield "names, arguments, flags and keys", differences(*both("describe", theirs, ours))

@@ -11,7 +11,6 @@ dataset: digits
 # dataset: {path: ./mine.csv, label: price, regression: true}
 # dataset: {name: fashion_mnist, subset: 3000, label_noise: 0.2}
 
-# model: {name: mlp, hidden: [128]}
 # model: {name: ./mine.py:network, width: 64}
 # loss: {name: ./mine.py:focal, gamma: 2}
 
