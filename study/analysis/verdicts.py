@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from study.analysis.crossed import ALPHA, Estimate, Part
 from study.core.by_group import FEWEST_TO_MEASURE
@@ -75,9 +76,9 @@ def judged(contrasts: Sequence[Contrast]) -> pd.DataFrame:
     """A row for each, with `NUMBERS`, `OF_A_SEARCH`, the `verdict` as text and as a `claim`, and `REASONS`."""
     raw = [*NUMBERS[:-1], *OF_A_SEARCH, "p_within"]
     table = pd.DataFrame([_numbers(each) for each in contrasts], columns=raw, dtype=float)
-    families = pd.Series([(each.task, each.is_primary) for each in contrasts], dtype=object)
+    families = pd.Series([(each.task, each.is_primary) for each in contrasts], dtype=object).factorize()[0]
     for name, source in (("p_holm", "p"), ("p_search", "p_search"), ("p_within", "p_within")):
-        table[name] = table[source].groupby(families, sort=False).transform(holm)
+        table[name] = holm(table[source], families)
     rows = table.to_dict("records")
     claims = [_verdict(each, row) for each, row in zip(contrasts, rows, strict=True)]
     reasons = [_reasons(*each) for each in zip(contrasts, rows, claims, strict=True)]
@@ -86,10 +87,11 @@ def judged(contrasts: Sequence[Contrast]) -> pd.DataFrame:
     return table[[*NUMBERS, *OF_A_SEARCH, "verdict", "claim", *REASONS]]
 
 
-def holm(p: "pd.Series[float]") -> "pd.Series[float]":
-    """Holm's step-down adjustment of p-values. A NaN stays NaN, and does not count as a test."""
-    ascending = p.dropna().sort_values()
-    return (ascending * np.arange(len(ascending), 0, -1)).cummax().clip(upper=1).reindex(p.index)
+def holm(p: "pd.Series[float]", families: NDArray[np.intp]) -> "pd.Series[float]":
+    """Holm's step-down adjustment of p-values, within each family. A NaN stays NaN, and does not count as a test."""
+    ascending, family = p.dropna().sort_values(), pd.Series(families, p.index)
+    left = ascending.groupby(family).cumcount(ascending=False) + 1
+    return (ascending * left).groupby(family).cummax().clip(upper=1).reindex(p.index)
 
 
 def basis(estimate: Estimate) -> str:

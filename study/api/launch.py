@@ -21,6 +21,7 @@ from study.core.credentials import redacted
 from study.core.errors import InputError
 from study.core.plan import Plan
 from study.core.records import Outcome
+from study.measuring.kept import Kept
 from study.planning import missing
 from study.planning.study_file import Overrides, StudyFile, open_study, with_its_data
 from study.store.lease import DRIVER, Lease
@@ -132,7 +133,7 @@ def _run(
         evidence.store_own_samplings(done._lookup(None, True), prepared.plan, watcher.outcomes())
         if prepared.plan.keep != "all":
             pruning.prune(store, prepared.plan.keep, beyond_plan=False)
-    _warn_of_results(prepared.plan, watcher.outcomes())
+    _warn_of_results(prepared.plan, store, watcher.outcomes())
     return done
 
 
@@ -201,12 +202,24 @@ def _reasons(prepared: Prepared, watcher: Watcher, measured: Container[str] = ()
     return reasons
 
 
-def _warn_of_results(plan: Plan, by_training: Mapping[str, Outcome]) -> None:
+def _warn_of_results(plan: Plan, store: Store, by_training: Mapping[str, Outcome]) -> None:
     outcomes = {trial.id: by_training[trial.training] for trial in plan.trials}
     candidates = selection.candidates(plan, outcomes, plan.rule)
     for notes in (selection.unreached_thresholds(plan, outcomes, candidates), searches.unfinished(plan, outcomes)):
         for (task, method), note in notes.items():
             log.warning("%s, %s: %s.", task, method, note)
+    epochs = dict(selection.select(plan, outcomes, plan.rule).choices[["trial_id", "epoch"]].to_numpy())
+    chosen = (trial for trial in plan.trials if trial.id in epochs)
+    kept = {t.id: Kept(store=store, training=t.training, goal=plan.goal_of(t), outcome=outcomes[t.id]) for t in chosen}
+    if count := sum(not each.has_outputs(epochs[trial_id]) for trial_id, each in kept.items()):
+        log.warning(
+            "%d selected trials have no results on each example at their selected epoch, so their verdicts allow for "
+            "the seeds alone. This trains them to that epoch again: %s",
+            *(
+                count,
+                shlex.join(["study", "verdicts", store.location, "--retrain", *["--trust-code"] * bool(plan.plugins)]),
+            ),
+        )
 
 
 def _warn_of_divergence(prepared: Prepared, reasons: Mapping[str, str]) -> None:

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 Function = TypeVar("Function", bound=Callable[..., "Tensor"])
 Direction = Literal["higher", "lower"]
 INPUTS = ("outputs", "labels", "losses", "groups", "predicted", "confidence", "num_classes", "num_groups")
-_CALIBRATION_BINS = 15
+CALIBRATION_BINS = 15
 _ACCURACY: dict[str, Any] = {"better": "higher", "percent": True, "only_for": "classification"}
 
 
@@ -172,9 +172,9 @@ def _calibration_error(predicted: Tensor, labels: Tensor, confidence: Tensor) ->
     """Σ_b (n_b / n) |accuracy_b − confidence_b|, over bins of equal width."""
     confidence = confidence.double()
     gaps = (predicted == labels).double() - confidence
-    bins = labels.new_ones(_CALIBRATION_BINS, 1).cumsum(0)  # 1, 2, 3, …
+    bins = labels.new_ones(CALIBRATION_BINS, 1).cumsum(0)  # 1, 2, 3, …
     # A mask and not a scatter, whose sum would depend on the order in which a GPU adds.
-    members = (confidence * _CALIBRATION_BINS).ceil() == bins
+    members = (confidence * CALIBRATION_BINS).ceil() == bins
     return (members * gaps).sum(1).abs().sum() / len(gaps)
 
 
@@ -183,16 +183,9 @@ def _calibration_error(predicted: Tensor, labels: Tensor, confidence: Tensor) ->
 )
 def _auc(outputs: Tensor, labels: Tensor, num_classes: int) -> Tensor:
     """The area under the ROC curve of each class against the rest, averaged over the classes. A tie counts half."""
-    logits = outputs.double()
-    # With two classes the areas are equal. Their log-odds keep apart the examples whose probability rounds to 1.
-    scores = (
-        {1: logits[:, 1] - logits[:, 0]}
-        if logits.shape[1] == 2
-        else dict(enumerate(as_logits(logits).log_softmax(1).T))
-    )
-    areas = logits.new_full((num_classes,), math.nan)
-    for label in (each for each in scores if each < num_classes):
-        ranked, order = scores[label].sort()
+    areas = outputs.double().new_full((num_classes,), math.nan)
+    for label, scores in class_scores(outputs, num_classes).items():
+        ranked, order = scores.sort()
         is_positive = (labels[order] == label).double()
         positives, negatives = is_positive.sum(), len(labels) - is_positive.sum()
         rank_sum = (_mean_ranks(ranked) * is_positive).sum()
@@ -247,6 +240,14 @@ def _mae(outputs: Tensor, labels: Tensor) -> Tensor:
 def _r2(outputs: Tensor, labels: Tensor) -> Tensor:
     spread = (labels - labels.double().mean(0)).square().mean(0).masked_fill(labels.amin(0) == labels.amax(0), math.nan)
     return (1 - _errors(outputs, labels).square().mean(0) / spread).mean()
+
+
+def class_scores(outputs: Tensor, num_classes: int) -> dict[int, Tensor]:
+    """By class, what ranks its examples against the rest."""
+    logits = outputs.double()
+    if logits.shape[1] == 2:  # the two areas are equal. Log-odds keep apart the examples whose probability rounds to 1
+        return {1: logits[:, 1] - logits[:, 0]} if num_classes > 1 else {}
+    return dict(enumerate(as_logits(logits).log_softmax(1).T[:num_classes]))
 
 
 def as_logits(outputs: Tensor) -> Tensor:

@@ -25,7 +25,7 @@ class Rule:
         per: "seed" chooses a setting for each seed, and "mean" one for all seeds.
         within: Settings this close to the best score are tied with it.
         prefer: The column that decides a tie. Without one, the first setting in the grid wins.
-        prefer_epoch: Under "best", the column that decides among a trial's equally good epochs. Without one, the first.
+        prefer_epoch: Under "best", the column that decides among a trial's equally good epochs. By default the first.
     """
 
     metric: str = "val_acc"

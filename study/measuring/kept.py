@@ -63,6 +63,11 @@ class Kept:
         present = self.store.files.listing(f"trainings/{self.training}") if self.store else {}
         return any(saved.file in present for saved in self._weight_files(epoch))
 
+    def has_outputs(self, epoch: int) -> bool:
+        """Whether a record names any."""
+        records = self._agreeing(epoch)
+        return any(saved and saved.epoch == epoch for record in records for saved in (*record.outputs, record.examples))
+
     def stored_outputs(self, epoch: int) -> Outputs:
         """For those of the goal's splits that the store has. Rows, groups and units are left out if they are stale."""
         if self.store is None:

@@ -36,13 +36,11 @@ def of(
         places = [place for place in by_split.get(split, ()) if wanted[place][1] <= inputs.keys()]
         if not places:
             continue
-        results, metrics = Resampled(inputs, split), {place: wanted[place][0].column.metric for place in places}
-        for place in (place for place in places if resampling.is_mean(metrics[place])):
-            found[place] = results.of_mean(metrics.pop(place), wanted[place][0].group)
-        for place, sampling in zip(metrics, results.bootstrapped([*metrics.values()]) if metrics else (), strict=True):
-            found[place] = sampling
-            if metrics[place].plugins:
-                _store(kept, epoch, wanted[place][0], sampling)
+        results = Resampled(inputs, split)
+        for place, quantity in ((place, wanted[place][0]) for place in places):
+            found[place] = sampling = results.sampling(quantity.column.metric, quantity.group)
+            if quantity.column.metric.plugins:
+                _store(kept, epoch, quantity, sampling)
     return found
 
 

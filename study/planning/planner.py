@@ -156,7 +156,9 @@ def _rule(space: SearchSpace, goal: Goal, before_the_data: bool = False) -> Rule
         written["per"] = "mean"
     if before_the_data:  # only the data says which further splits there are
         words = [
-            name.split("_") for name in (written["metric"], written["prefer"]) if name and name not in goal.columns
+            name.split("_")
+            for name in map(written.get, ("metric", "prefer", "prefer_epoch"))
+            if name and name not in goal.columns
         ]
         if any(is_further("_".join(each[:2])) and len(each) > 2 for each in words):
             return Rule()
