@@ -57,8 +57,9 @@ def read_table(
     if suffix in formats.PARQUET_SUFFIXES:
         return parquet.read_parquet(path)
     if suffix not in formats.EXCEL_SUFFIXES:
+        text = TextFile(path, encoding)
         with long_cells_allowed():
-            return _read_rows(text := TextFile(path, encoding), *located(text), Skipped())
+            return _read_rows(text, *located(text), Skipped())
     found, errors = [], {}
     for sheet in read_sheets(path, decimal or ".", layout.sheet):  # A workbook may begin with a sheet of notes.
         try:

@@ -1,5 +1,6 @@
 """Reads the columns whose combinations are the groups. It changes nothing about the features."""
 
+import logging
 from collections.abc import Mapping
 from decimal import Decimal
 from typing import NamedTuple
@@ -21,6 +22,7 @@ from study.data.tabular.treatments import has_few_values
 
 _OF_LABEL = (groups.CLASS, "label")  # unless a column has that name
 _MANY_VALUES = 20
+log = logging.getLogger(__name__)
 
 
 class _Key(NamedTuple):
@@ -79,7 +81,7 @@ def _check_complete(
         problems.error(f"{parts[TRAIN].path}: {problem}: fill them in, or remove it from group")
     for split, names in lacking.items():
         if names and len(names) < len(columns.keys() - of_label):
-            problems.warn(f"{parts[split].path}: {split} has no groups, because it has no values of {names[0]!r}")
+            log.warning("%s: %s has no groups, because it has no values of %r", parts[split].path, split, names[0])
 
 
 def _read_column(
@@ -137,7 +139,7 @@ def _has_groups(cells: Cells, count: int, is_numeric: bool, problems: Problems) 
         problems.error(f"{place} holds {count:,} different {kind} in {rows:,} rows, and each would be a group: {cure}")
         return False
     if is_numeric and count > _MANY_VALUES:
-        problems.warn(f"{place}: each of its {count:,} numbers is a group. If they are quantities, {bands}")
+        log.warning("%s: each of its %d numbers is a group. If they are quantities, %s", place, count, bands)
     return True
 
 

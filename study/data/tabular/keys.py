@@ -32,7 +32,7 @@ def decided(
         ignored = set(map(normalize_heading, ignore))
         numeric = [*(name for name in numeric if normalize_heading(name) in ignored), OTHERS]
     (numeric if has_numeric_labels else categorical).append(train.label)
-    keys = {
+    keys: dict[str, Any] = {
         "label": train.label if all(file.label == train.label for file in files.values()) else None,
         "ignore": ignore,
         "numeric": numeric,

@@ -1,6 +1,5 @@
 """Collects all that is wrong with a table's columns, so that one refusal can list it, with the keys that cure it."""
 
-import logging
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -10,16 +9,12 @@ from study.data.options import ReadOptions
 from study.data.study_lines import either, list_line, mapping_line
 
 _MOST_LISTED = 60
-log = logging.getLogger(__name__)
 
 
 class Problems:
-    """Errors stop the reading. Warnings are logged if there is no error, and are otherwise part of the refusal."""
-
     def __init__(self, path: Path, options: ReadOptions) -> None:
         self._path, self._options = path, options
         self._errors: list[str] = []
-        self._warnings: dict[str, str] = {}  # each one's column, if it is about one
         self._columns: dict[str, str] = {}  # by name, the key that it should be listed under
         self._lines: dict[str, str] = {}  # the other keys to set
         self._relabel = dict(options.relabel)
@@ -45,18 +40,12 @@ class Problems:
         self.error(message)
         self._spellings[column] = self._spellings.get(column, {}) | names
 
-    def warn(self, message: str, column: str = "") -> None:
-        self._warnings[message] = column
-
     def report(self) -> None:
         """Raises `InputError` if there is any error."""
         if not self._errors:
-            for message in self._warnings:
-                log.warning("%s", message)
-            self._warnings.clear()
             return
-        doubts = [message for message, column in self._warnings.items() if column not in self._columns]
-        listed = [*_first(self._errors), *(f"Also check: {message}" for message in _first(doubts))]
+        more = len(self._errors) - _MOST_LISTED
+        listed = [*self._errors[:_MOST_LISTED], *([f"and {more:,} more"] if more > 0 else [])]
         if len(listed) > 1:
             # The file is named once, at the top.
             listed = [f"{self._path} needs attention:", *(f"- {self._without_path(message)}" for message in listed)]
@@ -94,8 +83,3 @@ class Problems:
 def one_of(count: int, things: str = "cells") -> str:
     """Follows the first place of a problem, and says how many there are."""
     return f" (one of {count:,} such {things})" if count > 1 else ""
-
-
-def _first(messages: list[str]) -> list[str]:
-    more = len(messages) - _MOST_LISTED
-    return [*messages[:_MOST_LISTED], *([f"and {more:,} more"] if more > 0 else [])]

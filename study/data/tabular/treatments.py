@@ -1,5 +1,6 @@
 """Decides from the training rows whether each column is a number, a set of categories, or no feature."""
 
+import logging
 from typing import Literal, NamedTuple
 
 import pyarrow as pa
@@ -16,6 +17,7 @@ from study.data.tabular.text_kinds import text_kind
 EMPTY = "it is empty"
 OTHERS = "*"  # under `numeric`: every column that no key lists
 _FEW_CATEGORIES = 12
+log = logging.getLogger(__name__)
 
 
 class Treatment(NamedTuple):
@@ -71,15 +73,15 @@ def without_identifiers(
         key = "categorical" if numbers is None else "numeric"
         if finding and finding.is_certain:
             found[name] = Treatment("left out", finding.reason)
-        elif finding:
-            cure = f"If it names or numbers the rows, list it under ignore; if not, under {key}"
-            problems.warn(f"{place} is a feature, but {finding.reason}. {cure}", column=name)
         elif numbers is not None and not options.rerun and _has_leading_zeros(cells.column):
             lines = {
                 list_line("categorical", [*options.categorical, name]): "they are codes, such as postcodes",
                 list_line("numeric", [*options.numeric, name]): "they are quantities",
             }
             problems.error(either(f"{place} holds whole numbers, and some begin with 0", lines))
+        elif finding:
+            cure = f"If it names or numbers the rows, list it under ignore; if not, under {key}"
+            log.warning("%s is a feature, but %s. %s", place, finding.reason, cure)
     if not any(treatment.kind in ("numbers", "categories", "refused") for treatment in found.values()):
         problems.error(f"{file.path} has no column to learn from besides its label, {file.label!r}")
     return found
