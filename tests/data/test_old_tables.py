@@ -17,6 +17,7 @@ DATA = {
     "quotes": "quotes.tsv",
     "stops": "right.csv",
 }
+OLD_DEFAULTS = "normalize: false\noptimizer: {name: sgd, lr: 0.1}\nselect: {epoch: last}\n"
 
 
 @pytest.fixture
@@ -25,7 +26,7 @@ def old(tmp_path):
 
 
 def plan(folder, task, keys=""):
-    start = (folder / "study.yaml").read_text().partition("tasks:")[0]
+    start = (folder / "study.yaml").read_text().partition("tasks:")[0] + OLD_DEFAULTS
     (folder / "one.yaml").write_text(f"{start}tasks: [{{name: {task}, dataset: {{path: ./{DATA[task]}, {keys}}}}}]")
     return study.plan(folder / "one.yaml", folder)
 
@@ -60,7 +61,7 @@ def test_what_is_read_as_before_is_not_trained_again(old, task, keys):
         (
             "stops",
             "test: ./stops.csv, relabel: {ash.: ash, elm.: elm}, keep_together: false",
-            "dataset.relabel changed",
+            "dataset.relabel",
         ),
     ],
 )
