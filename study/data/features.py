@@ -28,13 +28,12 @@ def of(examples: Examples) -> list[Feature]:
         return []
     if examples.encoding is None:
         return _of_array(examples) if examples.input_shape[0] <= _WIDEST_TABLE else []
-    from study.data.tabular.encoding import Encoding  # Only here, as it imports pyarrow.
-
     found, start = [], 0
-    for each in Encoding.from_json(examples.encoding).features:
-        is_category = each.categories is not None
-        found.append(Feature(each.name, slice(start, start + (each.width if is_category else 1)), is_category))
-        start += each.width
+    for each in examples.encoding["features"]:
+        count = len(each["categories"] or ())
+        width = (1 if each["categories"] is None or count == 2 else count) + each["marks_gaps"]
+        found.append(Feature(each["name"], slice(start, start + (width if count else 1)), is_category=count > 0))
+        start += width
     return found
 
 

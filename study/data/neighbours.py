@@ -92,8 +92,8 @@ def times(ties: Ties, features: Sequence[Feature]) -> Iterator[str]:
 def names(ties: Ties, features: Sequence[Feature], options: ReadOptions) -> Iterator[str]:
     """The columns that may name people, whatever their headings are."""
     numbers = [each.name for each in features if not each.is_category or each.span.stop - each.span.start < 20]
-    others = [*numbers, *times(ties, features), *options.group, *options.categorical]
-    return (name for name in ties.columns.get(TRAIN, ()) if name not in others and not tie.is_listed(name, others))
+    others = [*numbers, *times(ties, features), *options.group]
+    return (name for name in ties.columns.get(TRAIN, ()) if not tie.is_listed(name, others))
 
 
 def hidden_units(sample: Sample, ties: Ties, name: str, features: Sequence[Feature]) -> Key | None:
@@ -104,6 +104,8 @@ def hidden_units(sample: Sample, ties: Ties, name: str, features: Sequence[Featu
     own = next((each.span for each in features if each.name == name), slice(0, 0))
     others = (sample.columns < own.start) | (sample.columns >= own.stop)
     for pattern in [*_beginnings(values), None]:
+        if not _may_be_units(values, pattern):
+            continue
         codes = tie.coded(values, pattern)
         order = _in_order(codes)
         is_same = codes[order[:-1]] == codes[order[1:]]
@@ -123,6 +125,13 @@ def hidden_units(sample: Sample, ties: Ties, name: str, features: Sequence[Featu
             raise InputError(f"{ties.origin}: {problem}. Add one of these to the dataset:\n{tie.both_readings([key])}")
         return key
     return None
+
+
+def _may_be_units(values: Array, pattern: str | None) -> bool:
+    """A quick look, which spares most columns the work on every value of the sample."""
+    if pattern is None:
+        return len(set(values.tolist())) <= len(values) - _FEWEST_PAIRS
+    return bool(tie.coded(values[:: 1 + len(values) // _VALUES_TRIED], pattern).max() + 1 >= tie.FEWEST_UNITS / 2)
 
 
 def _beginnings(values: Array) -> list[str]:

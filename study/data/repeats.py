@@ -104,4 +104,4 @@ def _counts(values: Array) -> Array:
 
 
 def _factors(count: int) -> Array:
-    return np.frombuffer(np.random.RandomState(0).bytes(8 * count), "<u8") | np.uint64(1)
+    return np.asarray(np.frombuffer(np.random.RandomState(0).bytes(8 * count), "<u8") | np.uint64(1))

@@ -121,7 +121,7 @@ def arrays_beside(
 
 
 def named_by(options: ReadOptions) -> list[str]:
-    return [*map(column_of, options.keep_together or ()), *filter(None, [options.order_by])]
+    return [*map(column_of, options.keep_together or ()), *([options.order_by] if options.order_by else [])]
 
 
 def is_identifier(heading: str) -> bool:
@@ -177,7 +177,7 @@ def ranked(values: Array) -> Array:
     codes, distinct = pd.factorize(values)
     texts = [None if (text := str(value).strip()).lower() in _GAPS else text for value in distinct]
     orders = [np.append(pd.factorize(each, sort=True)[0], -1)[codes] for each in _readings(texts)]
-    if len(orders) == 2 and not np.array_equal(*orders):  # as with 01/02/2024
+    if len(orders) == 2 and not np.array_equal(orders[0], orders[1]):  # as with 01/02/2024
         orders = [each for each in orders if np.all(np.diff(each) >= 0) or np.all(np.diff(each) <= 0)] or orders
     cure = f"write them as 2024-01-31, or sort the rows from the earliest and write order_by: {ROW}"
     if not orders:
@@ -238,7 +238,7 @@ def _repeats(ties: Ties, name: str, options: ReadOptions) -> bool:
     if not _is_person(name) and is_listed(name, [*options.categorical, *options.numeric, *options.group]):
         return False
     values = ties.values(name, sample(ties.sizes[TRAIN]))
-    if has_fractions(values):
+    if has_fractions(values) or (not _is_person(name) and len(set(values.tolist())) == len(values)):
         return False
     codes = coded(values)
     if codes.max() + 1 < (3 if _is_person(name) else FEWEST_UNITS):

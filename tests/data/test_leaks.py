@@ -170,7 +170,7 @@ def test_identifiers_with_two_readings_are_refused_with_lines_that_work():
     for table, keys, problem in [
         (frame, {"categorical": "patient_id"}, "is listed as a feature"),
         (crossed, {"ignore": ["shop_id", "item_id"]}, "repeat across each other"),
-        (frame.rename(columns={"patient_id": "who"}), {}, "rows with one value of 'who' are alike"),
+        (frame.rename(columns={"patient_id": "who"}), {"categorical": "who"}, "rows with one value of 'who' are alike"),
     ]:
         lines = cures(table, problem, **keys)
         assert len({Planned(table, **keys, **line).data.fingerprint for line in lines}) == len(lines) > 1
