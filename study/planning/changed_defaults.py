@@ -5,6 +5,7 @@ import json
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from search_spaces import schema
@@ -13,6 +14,7 @@ from search_spaces.loader import SearchSpace
 from study.core.errors import InputError
 from study.core.plan import Plan, Trial
 from study.core.specification import Specification
+from study.engine.training import depends_on_length
 from study.planning import identity
 from study.planning.defaults import as_lines
 from study.planning.settings import Bound
@@ -43,8 +45,8 @@ def reasons(plan: Plan, store: Store | None, space: SearchSpace, bound: Sequence
         for key, value in keys.items():
             lines[_where(key, point, space)][key] = value
         names = [key.removesuffix(".name") for key in keys]
-        if not keys and old.specification == trial.specification:
-            if "epochs" in of_the_study:  # the schedule depends on it
+        if not keys and _are_alike(old.specification, trial.specification):
+            if "epochs" in of_the_study and depends_on_length(trial.specification):
                 names = ["epochs"]
             elif point.criterion in trial.specification.plugins and identity.threshold_of(trial.specification):
                 names = [f"threshold, which {point.criterion} leaves out,"]
@@ -59,6 +61,14 @@ def reasons(plan: Plan, store: Store | None, space: SearchSpace, bound: Sequence
 
 def _place(trial: Trial) -> tuple[Any, ...]:
     return trial.setting.task, trial.setting.method, json.dumps(trial.setting.values, sort_keys=True), trial.seed
+
+
+def _are_alike(old: Specification, new: Specification) -> bool:
+    def outline(each: Specification) -> tuple[Any, ...]:
+        revisions = {reference: plugin.revision for reference, plugin in each.plugins.items()}
+        return replace(each, data=new.data, plugins={}), each.data.fingerprint, each.data.treatment, revisions
+
+    return outline(old) == outline(new)
 
 
 def _of_the_study(stored: Plan, plan: Plan, space: SearchSpace) -> dict[str, Any]:
@@ -120,7 +130,7 @@ def _where(key: str, point: Point, space: SearchSpace) -> str:
 
 def _paste(place: str, keys: dict[str, Any], space: SearchSpace) -> str:
     if place != _TOP:
-        return "\n    ".join([f"add to {place}:", *(f"{key}: {json.dumps(value)}" for key, value in keys.items())])
+        return "\n    ".join([f"add to {place}:", *(f"{key}: {str(value).lower()}" for key, value in keys.items())])
     # The top of a file takes no dotted keys, so each section is written out with the keys that it has.
     whole: dict[str, Any] = {}
     for section in dict.fromkeys(key.partition(".")[0] for key in keys if "." in key):
