@@ -17,6 +17,8 @@ import torch
 
 import criteria
 
+__files__ = []  # no number depends on the files that it reads
+
 
 class Faulty(criteria.Criterion):
     def __init__(self, faults: str, level: int = 0):

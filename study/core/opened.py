@@ -47,7 +47,6 @@ def watch() -> None:
 
 def start_anew() -> None:
     """Plugins that have read a file in this process are run again, since they may hold what it said then."""
-    watch()
     changed = {str(file) for file, time in _times.items() if _time(file) != time}
     for name in changed:
         del _times[Path(name)]
@@ -89,9 +88,9 @@ def require_same(code: Code, path: str) -> None:
 @contextlib.contextmanager
 def only_counted(plugins: Iterable[Plugin]) -> Iterator[None]:
     """For training. A plugin fails if it opens a file that is not in its revision, or that has changed since."""
-    watch()
     for plugin in plugins:
         if (code := plugin.code) is not None and code.seen is not None and not is_exempt(code):
+            watch()
             root, known = code.folder(plugin.path), dict.fromkeys(code.files, WRITTEN) | code.seen | code.reads
             allowed = _counted.setdefault(importer.package_name(code, plugin.path), {})
             allowed |= {Path(root, name).resolve(): content for name, content in known.items()}

@@ -13,7 +13,7 @@ from criteria.base import ParameterError
 from search_spaces import schema
 from search_spaces.document import Document, Key
 from search_spaces.grids import rounded
-from study.core import credentials, plugins, secret_arguments
+from study.core import credentials, opened, plugins, secret_arguments
 from study.core.errors import InputError
 from study.core.specification import Component, Plugin
 from study.planning.code import keywords
@@ -223,6 +223,7 @@ class Binder:
     def _load(self, reference: str, key: Key) -> Any:
         try:
             if reference not in self._plugins:
+                opened.watch()
                 plugin = plugin_of(reference, self._document, key, self._warn)
                 self._refuse_secret_in_source(plugin)
                 is_data = any("dataset" in str(part).split(".") for part in key)
