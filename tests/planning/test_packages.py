@@ -272,14 +272,14 @@ def test_a_data_function_may_read_files_and_sees_an_edit_in_the_same_process(tmp
     assert why(file, out) == ["the data changed (1)"]
 
 
-def test_an_edit_to_a_metrics_helper_is_named(tmp_path):
+def test_an_edit_to_a_metrics_helper_is_measured_again(tmp_path):
     metric = {"name": "seven", "function": "./m.py:seven", "better": "higher"}
     files = {"m.py": "import helpers\ndef seven(losses):\n    return helpers.get()", "helpers.py": HELP}
     file, out = study_in(write(tmp_path, files), {"mean": {}})
     file.write_text(file.read_text() + yaml.safe_dump({"metrics": [metric]}))
     in_process.train(file, out)
     write(tmp_path, {"helpers.py": HELP.replace("7", "8")})
-    assert why(file, out) == ["./helpers.py was edited: a new metric, so from the start (1)"]
+    assert (study.plan(file, out).to_measure, study.plan(file, out).missing) == (1, 0)
 
 
 def test_helpers_that_are_chosen_by_name_are_told_apart_by_it(tmp_path):
