@@ -9,7 +9,10 @@ import pytest
 import safetensors.torch
 import torch
 
+import search_spaces
 import study
+from search_spaces.bundle import bundle
+from study.planning.code import submitted
 from tests import in_process
 from tests.planning.test_packages import study_in, why, write
 
@@ -141,8 +144,12 @@ def test_its_own_log_does_not_count_and_nor_does_what_it_says_is_harmless(tmp_pa
     assert why(*both) == [""]
 
 
-def test_a_project_that_has_moved_trains_nothing_again(tmp_path):
-    losses(*plugin(tmp_path / "a", "read()"))
+def test_a_project_that_is_submitted_or_moved_trains_nothing_again(tmp_path):
+    file, out = plugin(tmp_path / "a", "read()")
+    losses(file, out)
+    space = search_spaces.load(file)
+    submitted.write(space.document, sent := tmp_path / "job" / bundle(space, tmp_path / "job"))
+    assert why(sent, out) == [""]
     assert why(*study_in((tmp_path / "a").rename(tmp_path / "b"), METHOD)) == [""]
 
 

@@ -41,7 +41,8 @@ def read(document: Document) -> dict[str, Plugin]:
         return {}
     plugins = plugins_from_json(content["plugins"], content["sources"])
     for name, plugin in plugins.items():
-        if ".py:" in name and not (plugin.code and plugin.code.reads):  # the files that it reads were not sent along
+        # The files that it reads were not sent along, so it keeps its own path if it lists any, or if that is shared.
+        if ".py:" in name and not (plugin.code and plugin.code.reads) and not Path(plugin.path).exists():
             plugins[name] = replace(plugin, path=str(document.path((), name.rpartition(":")[0])))
     return plugins
 
