@@ -118,7 +118,7 @@ class Datasets:
         return self._read[known]
 
     def _without_unasked_splits(self, examples: Examples, fingerprint: str, options: ReadOptions) -> Examples:
-        """Rules 1 passed over the arrays of further splits. Measuring them would train a stored study again."""
+        """Rules 1 passed over the arrays of further splits. To measure them, a study without weights trains again."""
         found = [name for name in examples.splits if is_further(name)]
         selects_on = [f"{name}" for name in (self._file.select.metric, self._file.select.prefer)]
         is_asked = options.splits or any(column.startswith(f"{name}_") for column in selects_on for name in found)
@@ -126,7 +126,7 @@ class Datasets:
             return examples
         log.warning(
             "this study was stored before further splits were read, so it is not measured on those in its data. "
-            "To measure them, which trains it again, add to the dataset: splits: [%s]",
+            "To measure them, add to the dataset: splits: [%s]",
             ", ".join(found),
         )
         return replace(examples, splits={name: split for name, split in examples.splits.items() if name not in found})

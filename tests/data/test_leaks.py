@@ -181,7 +181,7 @@ def test_identifiers_with_two_readings_are_refused_with_lines_that_work():
     ("keys", "problem"),
     [
         ({"keep_together": "patient"}, "no column or array 'patient', which keep_together names"),
-        ({"keep_together": "ward"}, "leaves 3 sets of rows, and it takes 5"),
+        ({"keep_together": "ward", "ignore": "patient_id"}, "leaves 3 sets of rows, and it takes 5"),
         ({"keep_together": {"column": "patient_id", "pattern": "Q"}}, "does not match the pattern"),
         ({"keep_together": {"column": "patient_id", "pattern": "("}}, "no regular expression"),
         ({"keep_together": True}, "name a column"),

@@ -165,11 +165,11 @@ def test_tasks_that_train_alike_keep_their_own_splits_and_groups(file, share_of_
     train(file(metrics=["first"], tasks=tasks), "out")
     before = records("out")
     grown = file(metrics=["first"], tasks=[*tasks, {"name": "by site", "dataset": "sites.npz"}, {"name": "bare"}])
-    assert study.plan(grown, "out").methods["missing"].tolist() == [0, 1, 1]
+    assert study.plan(grown, "out").missing == 0
     train(grown, "out")
     done = study.load("out")
     trials = done.trials()
-    assert before.items() < records("out").items() and trials["test_loss"].nunique() == 1
+    assert before.items() <= records("out").items() and trials["test_loss"].nunique() == 1
     assert trials["test_first"].tolist() == pytest.approx([1 / 2, 1 / 3, np.nan], nan_ok=True)
     model = done.model(trials.trial_id[0])
     expected = [
@@ -180,13 +180,13 @@ def test_tasks_that_train_alike_keep_their_own_splits_and_groups(file, share_of_
     assert [plan.groups.get(t.specification.data.key) for t in plan.trials] == [["0", "1"], list(SITES[:3]), None]
 
 
-def test_other_groups_are_measured_again_only_where_a_metric_needs_them(file, share_of_first_group):
-    for folder, asked, missing in (("plain", [], 0), ("asked", ["first"], 1)):
-        train(file(PLAIN | {"g_train": SITES[:90]}, metrics=asked), folder)
-        assert study.plan(file(PLAIN | {"g_train": SITES[1:91]}, metrics=asked), folder).missing == missing
+def test_other_groups_are_measured_without_training(file, share_of_first_group):
+    train(file(PLAIN | {"g_train": SITES[:90]}, metrics=["first"]), "out")
+    planned = study.plan(file(PLAIN | {"g_train": SITES[1:91]}, metrics=["first"]), "out")
+    assert (planned.missing, planned.to_measure) == (0, 1)
 
 
-def test_a_study_from_before_further_arrays_were_read_is_not_trained_again_unless_it_asks(file, caplog):
+def test_a_study_from_before_further_arrays_were_read_is_not_measured_on_them_unless_it_asks(file, caplog):
     prepared, store = prepare(search_spaces.load(file())), Store("out")
     stored = json.loads(json.dumps(prepared.plan.to_json()))
     del stored["settings"][0]["specification"]["data"]["rules"]
@@ -196,14 +196,14 @@ def test_a_study_from_before_further_arrays_were_read_is_not_trained_again_unles
     arrays = PLAIN | {"g_train": SITES[:90]} | part("val_far", slice(150, 200))
     assert study.plan(file(arrays), "out").missing == 0 and "splits: [val_far]" in caplog.text
     train(file(arrays, seeds=[1, 2]), "out")
-    assert study.plan(file(arrays, seeds=[1, 2]), "out").missing == 0
-    assert study.plan(file(arrays, {"splits": ["val_far"]}), "out").missing == 1
-    assert study.plan(file(arrays, select={"metric": "val_far_acc"}), "out").missing == 1
+    assert study.plan(file(arrays, seeds=[1, 2]), "out").to_measure == 0
+    assert study.plan(file(arrays, {"splits": ["val_far"]}), "out").to_measure == 1
+    assert study.plan(file(arrays, select={"metric": "val_far_acc"}), "out").to_measure == 1
 
 
 def test_each_seed_has_its_own_data(file):
     dataset = {"name": "./mine.py:drawn", "per_seed": True, "regression": True}
-    keys = {"methods": {"mean": {"optimizer.lr": [0.01, 0.1]}}}
+    keys = {"methods": {"mean": {"optimizer.lr": [0.01, 0.1]}}, "normalize_labels": False, "select": {"epoch": "last"}}
     train(file(dataset=dataset, seeds=[3, 2**40], **keys), "out")
     done, before = study.load("out"), results("out")
     trials = done.trials()
