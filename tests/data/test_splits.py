@@ -169,7 +169,8 @@ def test_tasks_that_train_alike_keep_their_own_splits_and_groups(file, share_of_
     train(grown, "out")
     done = study.load("out")
     trials = done.trials()
-    assert before.items() <= records("out").items() and trials["test_loss"].nunique() == 1
+    assert all(records("out")[training][: len(own)] == own for training, own in before.items())
+    assert trials["test_loss"].nunique() == 1
     assert trials["test_first"].tolist() == pytest.approx([1 / 2, 1 / 3, np.nan], nan_ok=True)
     model = done.model(trials.trial_id[0])
     expected = [
@@ -198,7 +199,7 @@ def test_a_study_from_before_further_arrays_were_read_is_not_measured_on_them_un
     train(file(arrays, seeds=[1, 2]), "out")
     assert study.plan(file(arrays, seeds=[1, 2]), "out").to_measure == 0
     assert study.plan(file(arrays, {"splits": ["val_far"]}), "out").to_measure == 1
-    assert study.plan(file(arrays, select={"metric": "val_far_acc"}), "out").to_measure == 1
+    assert study.plan(file(arrays, select={"metric": "val_far_acc"}), "out").missing == 1
 
 
 def test_each_seed_has_its_own_data(file):
