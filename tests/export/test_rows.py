@@ -6,11 +6,11 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+import safetensors.numpy
 from mlflow import pyfunc
 from mlflow.exceptions import MlflowException
 
 import study
-from study.api.artifacts import stored_test_results
 from study.data import own
 from study.data.options import ReadOptions
 from study.store.store import Store
@@ -126,4 +126,5 @@ def test_a_table_that_the_release_stored_is_read_as_it_was_then(tmp_path, task):
     rows = pd.read_csv(old / f"{task}.csv", **({"sep": ";", "dtype": str} if task == "right" else {}))
     rows = rows[own.held_out(rows["label"].to_numpy(str), "", ReadOptions())]
     found = losses(pyfunc.load_model(exported.uri).predict(rows), rows["label"])
-    assert found == pytest.approx(stored_test_results(Store(old), trial, 2)["loss"], abs=1e-3)
+    [stored] = (old / "trainings" / trial.training).glob("*.2.test.safetensors")
+    assert found == pytest.approx(safetensors.numpy.load_file(stored)["loss"], abs=1e-3)
