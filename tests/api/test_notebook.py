@@ -253,9 +253,9 @@ def test_a_model_from_a_cell_is_exported(cells, monkeypatch):
     done = train(scope["file"] | {"dataset": {"path": rows[::2], "test": rows[1::2], "label": "target"}}, "out")
     row = done.trials().iloc[1]
     cells("network = None")
-    answer = pyfunc.load_model(done.export(row["trial_id"], "model", trust_code=True, epoch=row["epoch"]).uri).predict(
-        rows[1::2]
-    )
+    answer = pyfunc.load_model(
+        done.export(row["trial_id"], "model", trust_code=True, epoch=int(row["epoch"])).uri
+    ).predict(rows[1::2])
     assert losses(answer, rows["target"][1::2]).mean() == pytest.approx(row["test_loss"], rel=1e-5)
 
 

@@ -48,7 +48,7 @@ def trees(tmp_path_factory, trained):
     table[:300].to_csv(folder / "train.csv", index=False)
     table[300:].to_csv(folder / "test.csv", index=False)
     keys = {"path": "./train.csv", "test": "./test.csv", "label": "species", "categorical": "zip", "missing": "impute"}
-    done, row = trained(folder, keys, normalize=True)
+    done, row = trained(folder, keys, optimizer={"name": "sgd", "lr": 0.1})
     (folder / "train.csv").unlink()
     (folder / "test.csv").rename(folder / "rows.csv")
     return done, row, done.export(row["trial_id"], folder / "model").folder, folder / "rows.csv"

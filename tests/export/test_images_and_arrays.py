@@ -41,7 +41,7 @@ def test_image_files_of_any_size_and_mode_give_the_stored_losses(tmp_path, train
 
 def test_arrays_keep_their_channels_last_and_labels_that_are_numbers(tmp_path, trained):
     rng = np.random.default_rng(0)
-    x, y = rng.normal(size=(100, 6, 5, 3)).astype("float32"), rng.choice([-1, 2, 10], 100)
+    x, y = rng.normal(size=(100, 6, 5, 3)).astype("float32"), rng.choice([-3, 2, 10], 100)
     np.savez(tmp_path / "a.npz", x_train=x[:80], y_train=y[:80], x_test=x[80:], y_test=y[80:])
     done, row = trained(tmp_path, {"path": "./a.npz", "channels_last": True, "pad": 8})
     model = pyfunc.load_model(done.export(row["trial_id"], tmp_path / "model").uri)

@@ -11,8 +11,7 @@ from mlflow import pyfunc
 from mlflow.exceptions import MlflowException
 
 import study
-from study.data import own
-from study.data.options import ReadOptions
+from study.data import partition
 from study.store.store import Store
 from tests.export.answers import STORES, losses, posted
 
@@ -124,7 +123,7 @@ def test_a_table_that_the_release_stored_is_read_as_it_was_then(tmp_path, task):
     [trial] = [trial for trial in Store(old).plan().trials if trial.setting.task == task]
     exported = study.load(old).export(trial.id, tmp_path / "model", data=old / f"{task}.csv")
     rows = pd.read_csv(old / f"{task}.csv", **({"sep": ";", "dtype": str} if task == "right" else {}))
-    rows = rows[own.held_out(rows["label"].to_numpy(str), "", ReadOptions())]
+    rows = rows[partition.at_random(rows["label"].to_numpy(str), len(rows), 0.2)]
     found = losses(pyfunc.load_model(exported.uri).predict(rows), rows["label"])
     [stored] = (old / "trainings" / trial.training).glob("*.2.test.safetensors")
     assert found == pytest.approx(safetensors.numpy.load_file(stored)["loss"], abs=1e-3)

@@ -9,6 +9,8 @@ from PIL import Image
 from torch import nn
 from torch.utils.data import Dataset, StackDataset, Subset, TensorDataset
 
+__files__ = []  # so that only the checksums of the frozen weights notice an edit to body.pt
+
 
 class Files(Dataset):
     """Images in a folder for each class, by relative paths. The augmentation draws from all three generators."""

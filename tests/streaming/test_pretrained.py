@@ -5,7 +5,7 @@ import torch
 import torchvision
 
 import study
-from study.core.errors import InputError, StudyError
+from study.core.errors import InputError
 from study.engine import components
 from tests.in_process import train
 from tests.streaming.studies import TWO_WORKERS, planned, results, source
@@ -53,8 +53,8 @@ def test_a_frozen_model_resumes_but_not_on_other_pretrained_weights(write, tmp_p
     torch.save(weights, tmp_path / "body.pt")
     with pytest.raises(InputError, match=r"frozen weights are not those .* body\.1\.bias"):
         study.load(tmp_path / "parts").model(whole[0], trust_code=True)
-    with pytest.raises(StudyError, match="frozen weights are not those"):
-        study.evaluate(file, tmp_path / "parts")
+    # A question that the stored outputs answer needs no weights.
+    assert study.evaluate(file, tmp_path / "parts")["test_loss"].item() == pytest.approx(whole[1]["test_loss"][-1])
 
 
 def test_debug_gives_the_numbers_of_a_frozen_model_on_dicts(write, tmp_path):
@@ -77,7 +77,7 @@ def test_a_pretrained_classifier_keeps_all_but_its_head(write, tmp_path, monkeyp
     stock = torchvision.models.shufflenet_v2_x0_5().state_dict()
     monkeypatch.setattr(torchvision.models.WeightsEnum, "get_state_dict", lambda *_, **__: stock)
     model = {"name": "shufflenet_v2_x0_5", "pretrained": True, "freeze": True}
-    file = write(dataset={"path": "./images", "subset": 20}, model=model, epochs=1)
+    file = write(dataset={"path": "./images", "subset": 20}, model=model, normalize=False, epochs=1)
     trial_id, _, checkpoint = results(train(file, tmp_path / "out"))
     assert [name for name in checkpoint if name.endswith("weight")] == ["model.fc.weight"]
     found = study.load(tmp_path / "out").model(trial_id, trust_code=True).state_dict()
