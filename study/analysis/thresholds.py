@@ -108,17 +108,22 @@ def _note(misses: list[_Miss], trials: int, outcomes: Outcomes, goal: Goal) -> s
     noun = "quantile" if specification.criterion.name == "cvar" else "optimum"
     history = outcomes[trial.id].history
     finding = "never reached" if _miss(trial, history, goal, goal.epochs) else "had not yet reached"
+    cures = "'threshold: exact' or a larger optimizer.lr"
+    if specification.data.regression and not specification.options.get("normalize_labels"):
+        cures = "'threshold: exact', 'normalize_labels: true' or a larger optimizer.lr"
     if worst.target is None:
         finding, where = f"probably {finding}", f"the mean training loss is {_number(worst.mean_loss)}"
     else:
         where = f"the {noun} is {_number(worst.target)}"
         if _is_above(worst.threshold, worst.target):
-            finding = "overshot and stayed far above"
+            finding, cures = "overshot and stayed far above", "'threshold: exact' or a smaller optimizer.lr"
+        elif _is_above(worst.target, history[THRESHOLD_TARGET][0] or 0):
+            cures = "a smaller optimizer.lr, as the losses grew in training"
     example = ", ".join([*(f"{name}={value}" for name, value in trial.setting.values.items()), f"seed {trial.seed}"])
     return (
         f"the learned threshold {finding} its {noun} in {len(misses)} of {trials} trials ({example}: "
         f"{_number(worst.threshold)} at epoch {worst.epoch}, where {where}), so they do not show what this "
-        "criterion can do: use 'threshold: exact', which is the default"
+        f"criterion can do: use {cures}"
     )
 
 

@@ -8,7 +8,7 @@ import logging
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -25,15 +25,22 @@ from study.engine import components
 from study.planning.datasets import BoundData
 from study.planning.identity import BoundComponent
 
-if TYPE_CHECKING:
-    from study.planning.settings import Bound
-
 _FLAT_IMAGES = ("digits",)
 _HIDDEN = [256, 256]
 _SMALL_STEP = 0.01  # for SGD, which diverges on squared errors at the paper's 0.1, and for Adam on a linear model
 _STEPS, _FEWEST_EPOCHS = 5000, 10  # a large table gets as many epochs as make so many steps, in tens
 _ROWS_SEEN = 1000
 log = logging.getLogger(__name__)
+
+
+class Bound(Protocol):
+    """A setting whose data has been read."""
+
+    @property
+    def point(self) -> Point: ...
+
+    @property
+    def data(self) -> BoundData: ...
 
 
 def is_table(data: Data) -> bool:
@@ -65,7 +72,7 @@ class Defaults:
         return replace(point, recipe=self._recipes[id(recipe)][1])
 
 
-def for_the_study(space: SearchSpace, bound: Sequence["Bound"], examples: Mapping[str, Examples]) -> SearchSpace:
+def for_the_study(space: SearchSpace, bound: Sequence[Bound], examples: Mapping[str, Examples]) -> SearchSpace:
     """With the number of epochs and the epoch to select, which all tasks share. It says which defaults were taken."""
     file, taken = space.file, dict[str, Any]()
     if any(_has_own_defaults(_first(each.data)) for each in bound):
@@ -138,7 +145,7 @@ def _looks_up_inputs(parts: Mapping[str, BoundComponent], data: Data, examples: 
     return False
 
 
-def _epochs(bound: "Bound", examples: Mapping[str, Examples], most: int) -> int:
+def _epochs(bound: Bound, examples: Mapping[str, Examples], most: int) -> int:
     data, size = _first(bound.data), bound.point.recipe.steps.batch_size
     if not is_table(data) or not isinstance(size, int):
         return most
@@ -146,12 +153,12 @@ def _epochs(bound: "Bound", examples: Mapping[str, Examples], most: int) -> int:
     return min(most, _FEWEST_EPOCHS * math.ceil(_STEPS / steps / _FEWEST_EPOCHS))
 
 
-def _has_one_loss(bound: "Bound") -> bool:
+def _has_one_loss(bound: Bound) -> bool:
     """Whether the validation losses of the method's settings are certain to be comparable."""
     return not any(key.partition(".")[0] in ("loss", "dataset") for key in bound.point.keys)
 
 
-def _taken(bound: "Bound") -> dict[str, Any]:
+def _taken(bound: Bound) -> dict[str, Any]:
     recipe, data = bound.point.recipe, _first(bound.data)
     keys = [key for key in ("normalize", "normalize_labels") if recipe.value(key)]
     if is_table(data) and "model.name" not in recipe.layers.values:

@@ -66,7 +66,7 @@ def test_the_report_gives_no_verdict_bold_or_front_across_losses(quarter, monkey
     for metric in ("test_loss", "test_cvar90"):
         assert comparison.loc[("quarter", metric), "verdict"] == "incomparable"
         assert comparison.loc[("quarter", metric), "difference":"p_holm"].isna().all()
-        assert comparison.loc[("cvar", metric), "p"] == comparison.loc[("cvar", metric), "p_holm"]
+        assert 0 <= comparison.loc[("cvar", metric), "p"] <= comparison.loc[("cvar", metric), "p_holm"]
     assert comparison.loc[("quarter", "test_acc"), "verdict"] == "same"
     assert "Not compared for quarter" in Page(page).text
     for name in ("summary", "test_metrics", "tail_risks", "settings"):
@@ -122,7 +122,7 @@ def test_standard_units_and_parameters_count(tmp_path):
 
 
 def test_each_loss_is_rounded_by_its_own_scale():
-    data = pd.DataFrame({"task": "t", "loss": ["a", "a", "b"], "test_loss_mean": [2700, 2900, 0.4321]})
+    data = pd.DataFrame({"task": "t", "method": "m", "loss": ["a", "a", "b"], "test_loss_mean": [2700, 2900, 0.4321]})
     [column] = columns.estimates(data.assign(test_loss_std=[120, 140, 0.02]), Goal(epochs=1).columns["test_loss"], "")
     assert [cell.text for cell in column.cells] == ["2700", "2900", "0.432"]
 

@@ -69,12 +69,12 @@ def test_the_target_minimises_the_objective(criterion, size):
     assert objective(criterion.best_threshold(losses)) == pytest.approx(least, rel=2e-3)
 
 
-def test_the_note_has_the_threshold_its_quantile_and_the_cure(large):
+def test_the_note_has_the_threshold_its_quantile_and_the_cures(large):
     done = study.load(large)
     notes = warned(done)
     assert list(notes) == list(warned(done, epoch=6)) == ["cvar", "dro", "cubic"]
     assert "never reached its quantile in 2 of 2 trials (beta=0.8, seed " in notes["cvar"]
-    assert "threshold: exact" in notes["cvar"]
+    assert all(cure in notes["cvar"] for cure in ("threshold: exact", "normalize_labels", "optimizer.lr"))
     row = done.trials(method="cvar", seed=int(notes["cvar"].split("seed ")[1].split(":")[0])).iloc[-1]
     assert f": {row['learned_theta']:.3g} at epoch 12" in notes["cvar"]
     # Squared errors of normal noise: their 0.8-quantile is 1.64 times their mean.
@@ -96,7 +96,7 @@ def test_the_papers_recipe_on_digits_raises_no_alarm(tmp_path):
     assert not warned(study.load(train(file | {"threshold": "learned"}, tmp_path).location), "threshold")
 
 
-def test_each_way_to_miss_has_its_own_words(tmp_path):
+def test_each_way_to_miss_has_its_own_words_and_cure(tmp_path):
     (tmp_path / "tiny.py").write_text(
         "import torch\ndef loss(o, y): return torch.nn.functional.cross_entropy(o, y, reduction='none') / 1000"
     )
@@ -109,7 +109,7 @@ def test_each_way_to_miss_has_its_own_words(tmp_path):
     done = study.load(train(file | {"threshold": "learned"}, tmp_path / "store").location)
     notes = warned(done, "threshold")
     assert list(notes) == ["unstable", "above"]
-    assert "never reached its quantile" in notes["unstable"]
+    assert notes["unstable"].endswith("use a smaller optimizer.lr, as the losses grew in training")
     assert "overshot and stayed far above its quantile" in notes["above"]
     assert list(warned(done, "had not yet reached", epoch=2)) == ["late"]
 

@@ -84,7 +84,7 @@ def test_the_estimate_of_disk_is_near_what_a_stored_study_takes(command, tmp_pat
     ended = command("plan", stored / "study.yaml", "--dir", tmp_path, "--estimate", "--format", "json")
     estimate = json.loads(ended.out)["estimate"]
     taken = sum(map(len, snapshot(stored).values()))
-    assert taken < estimate["disk_bytes"] < 5 * taken  # MLflow's database is not part of the stored one
+    assert taken < estimate["disk_bytes"] < 8 * taken  # the stored one lacks MLflow's database and outputs
     assert estimate["seconds"] > 0
 
 
