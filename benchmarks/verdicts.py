@@ -92,7 +92,7 @@ def measured(results: Results, rows: np.ndarray) -> list[Measurement]:
 
 
 def trials(pool: list[list[Results]], rows: int, seeds: Sequence[int], test_sets: int) -> Iterator[dict[str, object]]:
-    """For each test set, number of seeds and metric: the tie by the crossed test and by the seeds alone, and the gain."""
+    """For each test set, draw of seeds and metric: the tie by both tests, and the gain."""
     random, models = np.random.default_rng(rows), len(pool[0])
     for _ in range(test_sets):
         drawn = random.integers(len(pool[0][0]["losses"]), size=rows)

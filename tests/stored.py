@@ -72,17 +72,20 @@ def records(folder):
     return found
 
 
-def results(location):
+def results(location, outputs=True):
     """By trial id: the whole history without its times, and the bytes of every tensor that it ended with."""
     store, found = Store.open(location), {}
     for trial in store.plan().trials:
         goal = store.plan().goal_of(trial)
         record = [record for record in store.records(trial.training) if record.final_status(goal)][-1]
-        files = [
-            store.tensors(trial.training, saved) for saved in (*record.checkpoints, *record.weights, *record.outputs)
-        ]
-        loaded = [safetensors.numpy.load(file).items() for file in files]
-        tensors = {f"{place}.{name}": array.tobytes() for place, file in enumerate(loaded) for name, array in file}
+        files = {"last": record.checkpoints[-1:], "selected": record.weights, "test": filter(None, [record.examples])}
+        files |= {f"outputs{saved.epoch}": [saved] for saved in record.outputs if outputs}
+        tensors = {
+            f"{kind}.{name}": array.tobytes()
+            for kind, own in files.items()
+            for saved in own
+            for name, array in safetensors.numpy.load(store.tensors(trial.training, saved)).items()
+        }
         found[trial.id] = {name: values for name, values in record.history.items() if name != "time"}, tensors
     return found
 

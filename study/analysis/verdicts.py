@@ -106,8 +106,9 @@ def _numbers(contrast: Contrast) -> dict[str, float | None]:
         return found
     luck = [] if contrast.luck is None else [Part(contrast.luck**2, _LUCK_DEGREES)]
     known = [part for part in luck if not math.isnan(part.variance)]
+    ends = np.clip(estimate.interval(), -1, 1) if contrast.column.metric.percent else estimate.interval()
     return found | {
-        **dict(zip(("lower", "upper"), estimate.interval(), strict=True)),
+        **dict(zip(("lower", "upper"), ends, strict=True)),
         "p": estimate.p(),
         "p_search": estimate.p(*luck) if luck else None,
         "p_within": estimate.p_within(contrast.margin, *known) if contrast.margin else None,

@@ -43,7 +43,7 @@ def export(
     folder = _target(out)
     goal, trial, outcome = lookup.find(trial_id)
     kept = lookup.kept(trial, goal, outcome)
-    epoch = kept.selected_epoch if epoch is None else epoch
+    epoch = kept.selected_epoch if epoch is None else int(epoch)
     from study.export import trained
     from study.tracking import model
 

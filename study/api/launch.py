@@ -225,7 +225,7 @@ def _warn_of_results(plan: Plan, store: Store, by_training: Mapping[str, Outcome
 def _warn_of_divergence(prepared: Prepared, reasons: Mapping[str, str]) -> None:
     from study.planning import divergence
 
-    for text in divergence.advice(prepared, reasons):
+    for text in divergence.advice(prepared, reasons) if reasons else ():
         log.warning("%s", text)
 
 

@@ -22,7 +22,7 @@ def prune(store: Store, keep: str, beyond_plan: bool, all_studies: bool = False)
     kept = {t.training for t in plan.trials if t.id in selected or not outcomes[t.id].is_finished}
     if keep == "all":
         kept |= {trial.training for earlier in store.plans() for trial in earlier.trials}
-    for name, theirs in ({} if all_studies else other_studies.their_trainings(store, plan)).items():
+    for name, theirs in ({} if all_studies or keep == "all" else other_studies.their_trainings(store, plan)).items():
         kept |= theirs
         log.warning(
             "%s also holds the study %r, whose weights stay while %r is pruned. To delete them too, give 'study prune' "

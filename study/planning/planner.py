@@ -96,7 +96,7 @@ def prepare(
         recipes=settings.recipes,
         folder=document.folder,
         has_tasks=bool(file.tasks),
-        changed_defaults=changed_defaults.reasons(plan, store, space, bound),
+        changed_defaults=changed_defaults.reasons(plan, store or draws_from, space, bound),
         advance=stages.advance if stages else None,
     )
 

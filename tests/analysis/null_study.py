@@ -13,7 +13,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from study.analysis import draws, paired, selection
+from study.analysis import crossed, draws, selection
+from study.analysis.verdicts import Contrast, judged
 from study.core.plan import Goal, Plan, Rule, Setting, Trial
 from study.core.records import Outcome
 from study.core.search import CONFIRM, DRAW, Axis, Search
@@ -52,11 +53,14 @@ def verdicts(studies, steepness, count=8, confirm=5, gain=0.0):
         winners = [replace(trial.setting, stage=CONFIRM) for trial in trials if trial.id in won]
         confirmation = replace(plan, trials=tuple(trial for winner in winners for trial in train(winner, fresh)))
         choices = selection.candidates(confirmation, outcomes, plan.rule)
-    is_plain = choices["method"] == "mean"
-    tests = paired.compare(paired.differences(choices[~is_plain], choices[is_plain], [METRIC]), plan.goal.columns)
+    values = choices.pivot(index=["task", "seed"], columns="method", values=METRIC)
     luck = {(d.task, d.method): draws.luck(plan, d, [METRIC])[METRIC] for d in draws.finished(plan, outcomes)}
-    both = [np.hypot(*(luck[task, method] for method in METHODS)) for task in tests["task"]]
-    return pd.DataFrame({"seeds": tests["verdict"], "report": paired.allow_for_luck(tests, both)["verdict"]})
+    contrasts = [
+        Contrast(task=task, column=plan.goal.columns[METRIC], estimate=crossed.estimate(list(gaps), [()] * len(gaps)))
+        for task, gaps in (values["other"] - values["mean"]).groupby("task")
+    ]
+    lucky = [replace(each, luck=np.hypot(*(luck[each.task, method] for method in METHODS))) for each in contrasts]
+    return pd.DataFrame({"seeds": judged(contrasts)["verdict"], "report": judged(lucky)["verdict"]})
 
 
 if __name__ == "__main__":

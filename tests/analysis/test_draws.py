@@ -7,9 +7,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
 
-from study.analysis import draws, paired
+from study.analysis import crossed, draws
 from study.core.plan import Goal, Rule
 from study.core.records import Outcome
 from study.core.search import ADAPTIVE, DRAW, Axis, Search
@@ -90,23 +89,9 @@ def test_the_luck_is_unknown_with_few_draws_and_none_once_all_are_drawn():
     assert draws.luck(replace(plan, search=Search(draws=COUNT, axes=axes)), found, ["norm"]) == {"norm": 0}
 
 
-@pytest.mark.parametrize(("luck", "verdict"), [(0, "better"), (0.5, "better setting"), (math.nan, "better setting")])
-def test_a_verdict_on_the_method_must_survive_the_luck(luck, verdict):
-    gaps = [0.9, 1.0, 1.3, 0.8]
-    rows = pd.DataFrame({"task": "t", "method": "a", "metric": "test_acc", "difference": gaps})
-    row = paired.allow_for_luck(paired.compare(rows, Goal(epochs=1).columns), [luck]).iloc[0]
-    # Welch's test against three values has the luck's two degrees of freedom.
-    welch = (
-        stats.ttest_ind(gaps, np.array([-1, 0, 1]) * luck * 3**0.5, equal_var=False)
-        if luck
-        else stats.ttest_1samp(gaps, 0)
-    )
-    assert (row["verdict"], row["p_search"]) == (verdict, pytest.approx(welch.pvalue, nan_ok=True))
-
-
 def test_one_criterion_under_different_draws_is_rarely_called_better():
     found = null_study.verdicts(200, steepness=30)
-    assert found["report"].isin(["better", "worse"]).mean() <= paired.ALPHA
+    assert found["report"].isin(["better", "worse"]).mean() <= crossed.ALPHA
     assert found["seeds"].isin(["better", "worse"]).mean() > 0.3  # the two winners do differ, and fresh seeds show it
 
 

@@ -10,45 +10,11 @@ import torch
 from scipy import stats
 
 import criteria
-from study.analysis import averages, baseline, paired, pareto, tails
+from study.analysis import averages, baseline, pareto, tails
 from study.core.plan import Goal
 from tests.reporting.stores import grid, plan_of
 
 COLUMNS = Goal(epochs=1).columns
-
-
-def compared(metric, plain, **methods):
-    def rows(values):
-        return pd.DataFrame({"task": "t", "seed": list(values), metric: list(values.values())})
-
-    choices = pd.concat(rows(values).assign(method=method) for method, values in methods.items())
-    return paired.compare(paired.differences(choices, rows(plain), [metric]), COLUMNS).set_index("method")
-
-
-def test_holm_steps_down_and_passes_over_gaps():
-    adjusted = paired.holm(pd.Series([0.01, 0.04, math.nan, 0.03, 0.005, 0.9]))
-    assert list(adjusted) == pytest.approx([0.04, 0.09, math.nan, 0.09, 0.025, 0.9], nan_ok=True)
-    assert list(paired.holm(pd.Series([0.6, 0.7]))) == [1, 1]
-
-
-def test_pairs_are_by_seed_and_only_where_both_have_it():
-    row = compared("test_loss", {1: 1.0, 2: 2.0, 3: 3.0, 4: 9.0}, a={3: 2.5, 1: 0.4, 2: 1.45, 5: 0.0}).loc["a"]
-    test = stats.ttest_rel([0.4, 1.45, 2.5], [1, 2, 3])
-    assert [row["n"], row["lower"], row["upper"], row["p"]] == pytest.approx(
-        [3, *test.confidence_interval(), test.pvalue]
-    )
-
-
-@pytest.mark.parametrize(("metric", "verdict"), [("test_acc", "better"), ("test_loss", "worse"), ("norm", "worse")])
-def test_a_verdict_knows_which_way_is_better(metric, verdict):
-    assert compared(metric, {1: 0.1, 2: 0.2, 3: 0.3}, a={1: 0.6, 2: 0.71, 3: 0.79}).loc["a", "verdict"] == verdict
-
-
-def test_what_has_no_spread_is_not_tested():
-    plain = {1: 300 / 360, 2: 311 / 360}
-    table = compared("test_acc", plain, level={1: 301 / 360, 2: 312 / 360}, once={1: 0.99}, itself=plain)
-    assert list(table["verdict"]) == ["unclear", "unclear", "same"]
-    assert table[["lower", "upper", "p", "p_holm"]].isna().all(axis=None)
 
 
 def test_the_front_keeps_equals_and_drops_gaps():

@@ -6,10 +6,10 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import yaml
-from scipy import stats
 from sklearn.datasets import load_wine
 
 import study
@@ -18,6 +18,7 @@ from study.core.plan import Goal, Rule
 from study.core.specification import Component, Risk
 from study.store.store import Store
 from tests import in_process
+from tests.analysis import by_hand
 from tests.reporting.stores import SPECIFICATION, grid, plan_of, write
 
 STORES = Path(__file__).parents[1] / "stores"
@@ -26,6 +27,8 @@ FILE = {
     "dataset": {"path": "./train.csv", "test": "./test.csv", "label": "target"},
     "model": "linear",
     "normalize": True,
+    "optimizer": {"name": "sgd", "lr": 0.1},
+    "select": {"epoch": "last"},
     "seeds": 4,
     "epochs": 2,
     "methods": {"mean": {}, "cvar": {"beta": [0.2, 0.5]}},
@@ -79,13 +82,11 @@ def test_the_numbers_are_selections_and_scipys(wines, baseline):
         rows = found.summary[found.summary["study"] == label].drop(columns="study").reset_index(drop=True)
         pd.testing.assert_frame_equal(rows, own.headline, check_dtype=False)
     rows = found.differences.query("metric == 'test_loss'").set_index("method")
-    before, after = (own.choices.pivot(index="seed", columns="method", values="test_loss") for own in (a, b))
-    methods = ["mean", "cvar", "tilted"] if baseline else ["mean", "cvar"]
-    tests = {m: stats.ttest_rel(after[m], before.loc[after.index, baseline or m]) for m in methods}
-    for method, test in tests.items():
-        expected = [3, *test.confidence_interval(0.95), test.pvalue]
-        assert list(rows.loc[method, ["n", "lower", "upper", "p"]]) == pytest.approx(expected)
-    assert rows["p_holm"].min() == pytest.approx(len(tests) * min(test.pvalue for test in tests.values()))
+    before, after = (study.load(each).predictions(split="test").set_index(["method", "seed", "row"]) for each in wines)
+    for method in ["mean", "tilted"] if baseline else ["mean"]:  # they have one setting, which every rule selects
+        gaps = (after.loc[method, "loss"] - before.loc["mean", "loss"]).dropna().unstack()
+        assert list(rows.loc[method, ["n", "lower", "upper", "p"]]) == pytest.approx([3, *by_hand.of_means(gaps)])
+    assert rows["p_holm"].min() == pytest.approx(rows["p"].count() * rows["p"].min())
     assert list(rows.loc["mean", ["verdict", "note"]]) == ["worse", "paired on 3 of 4 seeds"]
     assert f"the best of 3 settings against {1 if baseline else 2}" in rows.loc["cvar", "note"]
     assert baseline or list(rows.loc["tilted", ["verdict", "note"]]) == ["incomparable", "a has no method tilted"]
@@ -112,7 +113,7 @@ def test_a_copy_is_the_same_and_goes_by_its_folder(tmp_path, command):
     assert "The files do not differ" in command("compare", *copies).err
 
 
-RISKS = [of_risk("tail", Risk(key=key, criterion=Component("cvar"))) for key in ("one", "other")]
+RISKS = [of_risk("tail", Risk(key=key, criterion=Component("cvar", {"beta": 0.5}))) for key in ("one", "other")]
 BASE = SPECIFICATION
 GOAL = Goal(epochs=2, requested=(RISKS[0],))
 COLUMNS = ("test_loss", "test_acc", "val_acc", "test_tail", "norm")
@@ -186,9 +187,15 @@ def test_a_verdict_on_half_a_grid_says_so(tmp_path):
 
 def test_a_verdict_on_a_threshold_that_never_arrived_says_so(tmp_path):
     keys = {"dataset": FILE["dataset"] | {"label": "proline", "regression": True}, "seeds": 2, "epochs": 6}
-    keys |= {"optimizer": {"name": "adamw", "lr": 0.01}, "select": {"metric": "val_loss"}}
+    keys |= {
+        "optimizer": {"name": "adamw", "lr": 0.01},
+        "select": {"metric": "val_loss", "epoch": "last"},
+        "normalize_labels": False,
+    }
     exact = trained(tmp_path / "a", methods={"cvar": {"beta": 0.9, "threshold": "exact"}}, **keys)
-    found = study.compare(exact, trained(tmp_path / "b", methods={"cvar": {"beta": 0.9}}, **keys))
+    found = study.compare(
+        exact, trained(tmp_path / "b", methods={"cvar": {"beta": 0.9, "threshold": "learned"}}, **keys)
+    )
     assert set(found.differences["note"]) == {"in b, a learned threshold never arrived"}
 
 
@@ -220,7 +227,9 @@ def test_the_command_prints_each_format_and_refuses_bad_input(wines, command, tm
     assert ended.out.count("a has no method tilted") == 1
     assert list(json.loads(command("compare", *wines, "--format", "json").out)) == ["files", "summary", "differences"]
     printed = command("compare", *wines, "--table", "differences", "--format", "csv").out
-    pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(printed)), found.differences, check_dtype=False)
+    pd.testing.assert_frame_equal(
+        pd.read_csv(io.StringIO(printed)), found.differences.replace("", np.nan), check_dtype=False
+    )
     for arguments, message in [
         ([wines[0]], "two or more"),
         ([wines[0], wines[0]], "is given twice"),

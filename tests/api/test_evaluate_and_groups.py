@@ -13,7 +13,7 @@ import study
 from study.core import by_group
 from tests.in_process import train
 from tests.reporting.stores import FORMAT_1
-from tests.stored import records, results, snapshot
+from tests.stored import results, snapshot
 
 OWN = """
 def sure(outputs, labels):
@@ -43,6 +43,7 @@ def file(tmp_path, monkeypatch):
     (tmp_path / "own.py").write_text(OWN)
     np.savez("data.npz", **arrays(groups=False, far=False))
     small = {"name": "asked", "model": {"hidden": 8}, "seeds": 2, "epochs": 4, "batch_size": 40}
+    small |= {"optimizer": "sgd", "select": {"epoch": "last"}}
     return small | {"dataset": "./data.npz", "methods": {"mean": {"optimizer.lr": [0.02, 0.6]}}}
 
 
@@ -64,7 +65,7 @@ def assert_same(table, other):
     pd.testing.assert_frame_equal(table, other, check_exact=True)
 
 
-def test_evaluate_gives_what_a_new_run_would_and_changes_nothing(file, command, caplog):
+def test_evaluate_gives_what_a_new_run_would_and_changes_nothing(file, command):
     first = done(file)
     before, file = snapshot("out"), grown(file)
     fresh = done(file, "fresh")
@@ -72,16 +73,16 @@ def test_evaluate_gives_what_a_new_run_would_and_changes_nothing(file, command, 
     assert_same(study.evaluate(file, "out"), choices(fresh))
     for rule in ({"metric": "val_margin"}, {"metric": "val_worst_group_acc", "per": "mean"}):
         wanted = fresh.select(**rule).choices.drop(columns=["tied", "edge"])
-        assert_same(study.evaluate(file, "out", set={"select": rule}), wanted)
-    assert "bit for bit" not in caplog.text
+        assert_same(study.evaluate(file, "out", set={"select": rule | {"epoch": "last"}}), wanted)
     # Neither a split nor a metric changes a weight.
-    assert [tensors for _, tensors in results("out").values()] == [tensors for _, tensors in results("fresh").values()]
+    before_it, after = ([tensors for _, tensors in results(each, outputs=False).values()] for each in ("out", "fresh"))
+    assert before_it == after
 
     Path("study.yaml").write_text(json.dumps(file))
     printed = command("evaluate", "study.yaml", "--dir", "out", "--format", "json").out
     assert [row["test_loss"] for row in json.loads(printed)] == list(choices(first)["test_loss"])
-    assert "study evaluate" in command("plan", "study.yaml", "--dir", "out").err
-    assert "study evaluate" not in command("plan", "study.yaml", "--dir", "out", "--set", "batch_size=9").err
+    assert "without training" in command("plan", "study.yaml", "--dir", "out").err
+    assert "without training" not in command("plan", "study.yaml", "--dir", "out", "--set", "batch_size=9").err
     assert snapshot("out") == before
 
 
@@ -90,17 +91,12 @@ def test_evaluate_says_where_weights_are_lacking_and_retrains_only_on_request(fi
     before, file = snapshot("out"), grown(file)
     fresh = done(file, "fresh")
     table = study.evaluate(file, "out", all=True)
-    assert list(table["test_margin"].notna()) == list(table["trial_id"].isin(choices(fresh)["trial_id"]))
-    assert list(table["test_loss"]) == list(fresh.trials()["test_loss"])
+    assert list(table["test_margin"]) == list(fresh.trials()["test_margin"])
+    assert list(table["test_far_margin"].notna()) == list(table["trial_id"].isin(choices(fresh)["trial_id"]))
     assert "cannot be measured for 2 of 4 trials" in caplog.text
-    assert_same(study.evaluate(file, "out", all=True, retrain=True), fresh.trials())
-    early = fresh.select(epoch=2).choices.drop(columns=["tied", "edge"])
-    assert_same(study.evaluate(file, "out", set={"select.epoch": 2}, retrain=True), early)
     refusals = {
-        "select.epoch=2": "selected at epoch 2, and only the last",
-        "select.metric=val_margin": "2 of 4 trials have neither that nor weights",
+        "select={metric: val_margin, epoch: 2}": "4 of 4 trials have neither that nor",
         "select={metric: val_margin, epoch: best}": "best epoch by val_margin",
-        "epochs=3": "weights at epoch 3",
         "epochs=5": "no complete trial of this file, but 4 not trained",
         "batch_size=9": r"4 not trained \(batch_size changed\)",
     }
@@ -112,6 +108,10 @@ def test_evaluate_says_where_weights_are_lacking_and_retrains_only_on_request(fi
     with pytest.raises(study.InputError, match="holds no study"):
         study.evaluate(file, "nowhere")
     assert snapshot("out") == before
+    early = fresh.select(epoch=2).choices.drop(columns=["tied", "edge"])
+    for retrain in (True, False):  # the second time it has been kept
+        assert_same(study.evaluate(file, "out", all=True, retrain=retrain), fresh.trials())
+        assert_same(study.evaluate(file, "out", set={"select.epoch": 2}, retrain=retrain), early)
 
 
 def test_evaluate_finds_the_weights_of_a_task_that_differs_only_in_its_splits(file):
@@ -124,7 +124,7 @@ def test_evaluate_finds_the_weights_of_a_task_that_differs_only_in_its_splits(fi
 def test_evaluate_reads_a_store_of_the_release(tmp_path):
     folder = shutil.copytree(FORMAT_1, tmp_path / "store")
     before, stored = snapshot(folder), study.load(folder)
-    table = study.evaluate(folder / "study.yaml", folder, set={"metrics": ["f1"]})
+    table = study.evaluate(folder / "study.yaml", folder, set={"metrics": ["f1"], "threshold": "learned"})
     assert list(table["trial_id"]) == list(stored.select().choices["trial_id"])
     np.testing.assert_allclose(table["test_loss"], stored.select().choices["test_loss"], rtol=1e-4)
     assert (table["test_f1"] - table["test_acc"]).abs().max() < 0.2
@@ -155,10 +155,8 @@ def test_groups_that_are_not_stored_are_measured_on_the_weights(file, monkeypatc
     np.savez("data.npz", **arrays(groups=False))
     done(file)
     assert "has no groups" in command("groups", "out").err
-    before = records("out")
     np.savez("data.npz", **arrays())
     late, fresh = done(file), done(file, "fresh")
-    assert records("out") == before
     assert_same(late.groups(), fresh.groups())
     assert_same(late.groups(epoch=1), fresh.groups(epoch=1))
     assert ",'=1+1," in command("groups", "out", "--format", "csv").out
@@ -167,7 +165,7 @@ def test_groups_that_are_not_stored_are_measured_on_the_weights(file, monkeypatc
 
 
 def test_mlflow_alone_gives_the_same_selection_groups_and_reruns(file, folder):
-    file = grown(file) | {"seeds": 1, "select": {"metric": "val_margin"}}
+    file = grown(file) | {"seeds": 1, "select": {"metric": "val_margin", "epoch": "last"}}
     file["metrics"] += [{"name": "sure", "function": "./own.py:sure", "better": "higher"}]
     opened = done(file, folder)
     opened.sync()
@@ -180,8 +178,8 @@ def test_mlflow_alone_gives_the_same_selection_groups_and_reruns(file, folder):
     assert alone.rerun(choices(alone)["trial_id"][0], trust_code=True).identical
     assert len(pd.read_csv(next(folder.rglob("groups.csv")))) == len(opened.groups())
 
-    # Other groups train nothing, so the runs still hold the values of the earlier ones.
-    earlier, file = opened.groups(), file | {"metrics": [], "select": {}}
+    # Other groups train nothing, and the runs must not keep the values of the earlier ones.
+    earlier, file = opened.groups(), file | {"metrics": [], "select": {"epoch": "last"}}
     np.savez("data.npz", **arrays() | {"g_test": arrays()["g_test"][::-1]})
     done(file, folder).sync()
     assert_same(alone.groups(), done(file, "fresh").groups())

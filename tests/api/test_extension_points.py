@@ -98,13 +98,14 @@ def test_a_further_split_changes_no_identity_or_weight_and_is_measured_again_whe
     train(FILE, tmp_path / "plain")
     reader(test_dim=dimmed(0.3))
     train(FILE, tmp_path / "wider")
-    plain, wider = results(tmp_path / "plain"), results(tmp_path / "wider")
+    plain, wider = (results(tmp_path / name, outputs=False) for name in ("plain", "wider"))
     assert list(plain) == list(wider)
     for (history, tensors), (wider_history, wider_tensors) in zip(plain.values(), wider.values(), strict=True):
         assert tensors == wider_tensors and history.items() < wider_history.items()
     assert study.plan(FILE, tmp_path / "wider").missing == 0
     reader(test_dim=dimmed(0.4))
-    assert set(study.plan(FILE, tmp_path / "wider").methods["why"].str.partition(" or ")[0]) == {"other splits"}
+    preview = study.plan(FILE, tmp_path / "wider")
+    assert (preview.missing, preview.to_measure) == (0, preview.trials)
 
 
 def test_a_loss_that_overflows_on_a_further_split_is_a_gap_and_not_a_divergence(reader, tmp_path):

@@ -92,6 +92,10 @@ def file(tmp_path, monkeypatch):
     return {
         "dataset": "./data.npz",
         "model": "linear",
+        "normalize": False,
+        "optimizer": {"name": "sgd", "lr": 0.1},
+        "select": {"epoch": "last"},
+        "threshold": "learned",
         "seeds": 1,
         "epochs": 2,
         "batch_size": 40,

@@ -45,7 +45,8 @@ def file(tmp_path):
 
     def file(**changes):
         methods = {"cvar": {"beta": changes.pop("betas", [0.2])}} | changes.pop("others", {})
-        data = {"name": "grown", "dataset": f"{tmp_path}/parts.py:blobs", "model": "linear", "optimizer": {"lr": 0.8}}
+        data = {"name": "grown", "dataset": f"{tmp_path}/parts.py:blobs", "model": "linear", "normalize": False}
+        data |= {"optimizer": {"name": "sgd", "lr": 0.8}, "select": {"epoch": "last"}}
         return data | {"seeds": [1], "methods": methods} | changes
 
     file.fragile = lambda **when: (
@@ -71,7 +72,7 @@ def assert_same(found, expected):
 
 
 def report_tables(folder):
-    results = results_of(folder)
+    results = results_of(folder, retrain=True)
     built = [result_tables.summary, result_tables.comparison, result_tables.settings, trial_tables.incomplete]
     return {table.name: table.data for build in built if (table := build(results))} | {"curves": results.history}
 
@@ -95,7 +96,7 @@ def test_a_study_that_grew_by_random_steps_has_a_fresh_ones_tables(tmp_path, fil
     for step in range(8):
         state |= {name: steps[name]() for name in ("epochs" if step % 2 else "evaluate_every", draw.choice([*steps]))}
         written = file(**state, others=others, select={"epoch": "best"})
-        train(written, tmp_path / "grown")
+        train(written, tmp_path / "grown", curves=True)
         if step % 4 == 3:
             train(written, fresh := tmp_path / f"fresh{step}")
             assert_same(every_table(study.load(tmp_path / "grown"), written), every_table(study.load(fresh), written))

@@ -21,7 +21,7 @@ def file(tmp_path, monkeypatch):
         y = generator.integers(2, size=60) * (split != "test_far")
         found |= {f"x_{split}": np.eye(2)[y] + generator.normal(size=(60, 2)), f"y_{split}": y}
     np.savez("data.npz", **found, g_train=np.arange(60) % 2, g_test=np.arange(60) % 2)
-    small = {"model": "linear", "seeds": 2, "epochs": 1, "methods": {"mean": {}}}
+    small = {"model": "linear", "seeds": 2, "epochs": 1, "select": {"epoch": "last"}, "methods": {"mean": {}}}
     return small | {"dataset": "./data.npz", "metrics": ["worst_group_acc", "auc"]}
 
 

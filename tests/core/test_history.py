@@ -21,9 +21,9 @@ def goal(label, key):
 
 def test_a_risk_is_found_by_its_definition_under_any_label():
     assert history.from_stored(STORED, goal("renamed", "abc"))["val_renamed"] == [9, 8, 7]
-    assert history.has_metrics(STORED, goal("renamed", "abc"))
+    assert history.is_measured(STORED, {}, history.stored_keys(goal("renamed", "abc"))["val_renamed"], 1)
     assert "val_tail" not in history.from_stored(STORED, goal("tail", "another"))
-    assert not history.has_metrics(STORED, goal("tail", "another"))
+    assert not history.is_measured(STORED, {}, history.stored_keys(goal("tail", "another"))["val_tail"], 1)
 
 
 def test_a_requested_metric_is_stored_under_its_split_and_name():

@@ -38,9 +38,15 @@ import numpy as np
 import torch
 import criteria
 
+CALLS = 0
+
+class Helper:
+    calls = 0
+
 class Own(criteria.Criterion):
     def __init__(self):
         super().__init__()
+        self.helper = Helper()
         self.steps, self.seen, self.array, self.generator = 0, [], np.zeros(1), np.random.default_rng(0)
         self.register_buffer("level", torch.zeros(()))
 
@@ -122,6 +128,8 @@ def test_a_graph_that_would_fail_or_is_wrong_falls_back_with_a_warning(
         ("self.steps += 1", "assigns to an attribute"),
         ("self.seen.append(1)", "assigns to an attribute"),
         ("self.level = 0.9 * self.level + 0.1 * losses.detach().mean()", "assigns to an attribute"),
+        ("self.helper.calls += 1", "assigns to an attribute"),
+        ("globals()['CALLS'] += 1", "assigns to an attribute"),
         ("self.array += 1", "changes an array on the host"),
         ("random.random()", "draws a random number on the host"),
         ("np.random.beta(1, 1)", "draws a random number on the host"),

@@ -114,12 +114,12 @@ class Page(HTMLParser):
         self._pieces.append(data)
 
 
-def results_of(folder):
+def results_of(folder, retrain=False):
     """A report's numbers without its figures, which take most of its time."""
     source = StoreReader(Store.open(folder))
     plan = source.plan()
     outcomes, lookup = source.outcomes(plan, full_history=True), Study(source)._lookup(None, True)
-    return Results(plan, outcomes, KeptEvidence(lookup, plan, outcomes))
+    return Results(plan, outcomes, KeptEvidence(lookup, plan, outcomes, retrain))
 
 
 def compiled(tables, folder):

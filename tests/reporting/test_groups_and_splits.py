@@ -105,7 +105,7 @@ def test_tasks_that_differ_diverged_trials_and_one_seed_break_nothing(file, with
     opened, page, tables = reported(file | {"seeds": 1, "report": {"columns": ["test_far_loss"]}})
     assert set(opened.groups()["task"]) == set(tables["groups"]["task"]) == {"grouped", "quantity"}
     assert tables["groups"].query("task == 'quantity'")["acc_mean"].isna().all()
-    assert set(tables["group_comparison"]["verdict"]) == {"same", "unclear"}
+    assert set(tables["group_comparison"]["verdict"]) == {"same", "unclear", "too few examples"}
     planned, listed = (line for line in caplog.messages if "too small to measure" in line)
     assert "(quantity, lost)" in planned and listed.count("has 5 in test;") == 1
     assert Page(page).text.count("fewer than 20 examples") == 1
@@ -136,12 +136,12 @@ def test_groups_of_three_columns_have_whole_names_that_stay_apart(file, tmp_path
     assert not any(a.get_window_extent().overlaps(b.get_window_extent()) for a, b in itertools.pairwise(labels))
 
 
-def test_groups_that_came_late_get_a_cure_and_different_groups_no_verdict(file, without_pixels):
+def test_groups_that_came_late_are_there_and_different_groups_get_no_verdict(file, without_pixels):
     file |= {"dataset": DATASET | {"groups": False}, "seeds": 2, "methods": {"cvar": {"beta": 0}}, "balance": "classes"}
     train(file, "out")
     file["dataset"] = DATASET
     _, page, tables = reported(file)
-    assert ("groups" in tables, "--retrain --trust-code" in Page(page).text) == (False, True)
+    assert ("groups" in tables, "--retrain --trust-code" in Page(page).text) == (True, False)
     file["methods"]["other"] = {"criterion": "mean", "dataset.group": "class"}
     _, page, tables = reported(file, retrain=True, trust_code=True)
     verdicts = tables["group_comparison"].groupby("method")["verdict"].unique().map(list).to_dict()

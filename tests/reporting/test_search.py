@@ -66,7 +66,7 @@ def test_a_confirmed_search_is_judged_on_its_fresh_seeds(tmp_path, monkeypatch):
 def test_an_unfinished_search_says_so_and_has_no_verdict(tmp_path):
     waiting = (Unplanned(task="digits", method="mean", settings=2, trials=9),)
     results = results_of(searched(tmp_path, ["cvar"], unplanned=waiting))
-    assert results.comparison.empty
+    assert results.tests.main.empty
     assert "It has no results on the fresh seeds" in findings.baseline(results, "digits")
     summary = result_tables.summary(results)
     assert summary.warnings == [
@@ -82,6 +82,9 @@ def test_without_confirm_nothing_speaks_of_fresh_seeds_and_an_edge_is_named(tmp_
     results = results_of(searched(tmp_path, fresh=[], steps=[0.012]))
     assert search_tables.confirmation(results) is None and not caveats.of_results(results)
     assert "fresh" not in findings.rule(results) + result_tables.summary(results).latex()
-    assert set(results.comparison["verdict"]) <= {"better setting", "worse setting", "unclear"}  # one draw each
+    assert not {claim[:2] for claim in results.tests.main["claim"]} & {
+        ("better", False),
+        ("worse", False),
+    }  # one draw each
     words = "The winner has optimizer.lr = 0.012, at the lower edge of 0.01 to 1."
     assert search_findings.at_edges(results, "digits") == [("Plain ERM", words), ("CVaR", words)]

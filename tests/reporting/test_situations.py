@@ -45,7 +45,7 @@ def test_hostile_names_stay_text_on_an_awkward_study(tmp_path):
     choices = pd.read_csv(report / "tables" / "choices.csv")
     assert set(choices["task"]) == {f"'{HOSTILE}"}
     assert shlex.split(choices["rerun"][0])[2] == str(folder)
-    assert "(7 pages" in compiled((report / "tables").glob("*.tex"), tmp_path)
+    assert "(8 pages" in compiled((report / "tables").glob("*.tex"), tmp_path)
 
 
 def test_a_study_with_one_seed_half_done_and_two_tasks(tmp_path):
@@ -58,7 +58,7 @@ def test_a_study_with_one_seed_half_done_and_two_tasks(tmp_path):
     text = Page(index).text
     assert "Provisional. No result yet from 4 of 6 trials." in text
     assert "Plain ERM is CVaR at β = 0, which trains the mean loss. It has no selected trial" in text
-    assert "stored for the last epoch only, and the rule selected an earlier one" in text
+    assert "The store lacks results on each example at the selected epochs" in text
     assert [path.name for path in (index.parent / "figures").iterdir()] == ["begun"]
     summary = pd.read_csv(index.parent / "tables" / "summary.csv")
     assert list(summary["n"]) == [1, 1, 0, 0]

@@ -14,10 +14,12 @@ import safetensors.numpy
 from PIL import Image
 from scipy import stats
 
+from tests.analysis import by_hand
 from tests.reporting.stores import FORMAT_1, Page, compiled
 
 GOLDEN = Path(__file__).parent / "golden"
-TABLES = ("summary", "test_metrics", "hyperparameters", "comparison", "settings", "tail_risks", "incomplete", "choices")
+TABLES = ("summary", "test_metrics", "hyperparameters", "comparison", "intervals", "settings", "tail_risks")
+TABLES += ("incomplete", "choices")
 FIGURES = ("comparison", "curves", "risk-cvar90", "tradeoff", "losses", "grid-cvar", "grid-flooding", "grid-softad")
 
 
@@ -38,7 +40,8 @@ def raw():
             last = {name: values[-1] for name, values in record["history"].items()}
             last["test_cvar90"] = last[f"test:{plan['risks']['cvar90']['key']}"]
             if record["examples"]:
-                last["losses"] = safetensors.numpy.load_file(folder / record["examples"]["file"])["loss"]
+                stored = safetensors.numpy.load_file(folder / record["examples"]["file"])
+                last |= {"losses": stored["loss"]}
             seeds.append(None if record["diverged_in"] else last | setting["values"])
         methods.setdefault(setting["method"], []).append(seeds)
     return methods
@@ -78,17 +81,17 @@ def test_summary_and_hyperparameters_agree_with_scipy(small, winners):
     assert [beta["mean"], beta["std"]] == pytest.approx([stats.tmean(betas), stats.tstd(betas)])
 
 
-@pytest.mark.parametrize("metric", ["test_loss", "test_acc", "norm", "test_cvar90"])
-def test_paired_tests_agree_with_scipy(small, winners, metric):
+@pytest.mark.parametrize(("metric", "each"), [("test_loss", "losses"), ("test_acc", None), ("norm", None)])
+def test_the_tests_agree_with_their_definition(small, winners, metric, each):
+    """This store has only the examples' losses, so the accuracy is tested by the seeds alone."""
     rows = table(small, "comparison").query("metric == @metric").set_index("method")
     plain = [last[metric] for last in winners["mean"]]
-    tests = {m: stats.ttest_rel([last[metric] for last in winners[m]], plain) for m in ("cvar", "softad")}
-    smaller, larger = sorted(test.pvalue for test in tests.values())
-    holm = {smaller: min(1, 2 * smaller), larger: min(1, max(2 * smaller, larger))}
-    for method, test in tests.items():
-        expected = [*test.confidence_interval(0.95), test.pvalue, holm[test.pvalue]]
-        assert list(rows.loc[method, ["lower", "upper", "p", "p_holm"]]) == pytest.approx(expected)
-        assert (rows.loc[method, "verdict"] == "unclear") == (holm[test.pvalue] >= 0.05)
+    for method in ("cvar", "softad"):
+        ours, theirs = (np.array([last[each or metric] for last in winners[m]], dtype=float) for m in (method, "mean"))
+        test = stats.ttest_rel(ours, theirs)
+        expected = by_hand.of_means(ours - theirs) if each else [*test.confidence_interval(), test.pvalue]
+        assert list(rows.loc[method, ["lower", "upper", "p"]]) == pytest.approx(expected)
+        assert (rows.loc[method, "verdict"] == "unclear") == (rows.loc[method, "p_holm"] >= 0.05)
     # In six epochs no batch's loss falls to flooding's lowest level, so it trains as the mean does.
     assert [last[metric] for last in winners["flooding"]] == plain
     assert rows.loc["flooding", "verdict"] == "same"
@@ -132,7 +135,8 @@ def test_the_page_says_what_the_seeds_show_and_what_needs_care(small):
     text = Page(small / "report" / "index.html").text
     for sentence in (
         "the setting with the highest validation accuracy at the last epoch is selected",
-        "Higher than plain ERM with SoftAD (by 0.21). Five seeds cannot tell CVaR from plain ERM.",
+        "SoftAD is worse than plain ERM by 0.21 (0.15 to 0.27). The test cannot tell CVaR from plain ERM: the",
+        "SoftAD is worse than plain ERM by 3.9 points (2.4 to 5.5), on this test set.",
         "Flooding equals plain ERM on every seed.",
         "The best score is tied on 3 of 5 seeds. θ = 0.05, the least in the grid, wins on 5 of 5 seeds.",
         "Diverged on at least one seed: θ = 0.5, optimizer.lr = 10³⁰.",

@@ -27,31 +27,38 @@ def test_a_store_of_format_1_opens_whole(tmp_path):
     folder = shutil.copytree(Path(__file__).parents[1] / "stores" / "format-1", tmp_path / "copy")
     done = study.load(folder)
     assert done.status().counts["pending"] == 0
-    assert study.plan(folder / "study.yaml", folder).missing == 0
+    assert study.plan(folder / "study.yaml", folder, set={"threshold": "learned"}).missing == 0
     complete = set(done.trials().query("status == 'complete'")["trial_id"])
     assert {
-        trial_id for trial_id, (_, tensors) in results(folder).items() if "loss" in tensors and len(tensors) > 1
+        trial_id for trial_id, (_, tensors) in results(folder).items() if "test.loss" in tensors and len(tensors) > 1
     } == complete
 
 
-def test_a_store_of_format_2_opens_whole_and_reruns(tmp_path):
-    folder = shutil.copytree(Path(__file__).parents[1] / "stores" / "format-2", tmp_path / "copy")
-    done = study.load(folder)
-    assert study.plan(folder / "study.yaml", folder).missing == 0
-    for name, table in {"summary": done.select().summary, "groups": done.groups()}.items():
-        stored = pd.read_csv(folder / f"{name}.csv").drop(columns="note", errors="ignore")
-        pd.testing.assert_frame_equal(table[stored.columns], stored, check_dtype=False)
+@pytest.mark.parametrize(
+    ("name", "lines"),
+    [("format-2", {"threshold": "learned", "optimizer": "sgd", "select.epoch": "last"}), ("format-3", {})],
+)
+def test_a_later_store_opens_whole_and_reruns(tmp_path, name, lines):
+    folder = shutil.copytree(Path(__file__).parents[1] / "stores" / name, tmp_path / "copy")
+    done, before = study.load(folder), snapshot(folder)
+    assert study.plan(folder / "study.yaml", folder, set=lines).missing == 0
+    tables = {"summary": lambda: done.select().summary, "groups": done.groups, "verdicts": done.verdicts}
+    for file in folder.glob("*.csv"):
+        if table := (tables | {"predictions": lambda: done.predictions(seed=1, method="cvar")}).get(file.stem):
+            stored = pd.read_csv(file).drop(columns=["note", "needs"], errors="ignore")
+            pd.testing.assert_frame_equal(table()[stored.columns], stored, check_dtype=False)
+    assert snapshot(folder) == before
     trial_id = done.select().choices["trial_id"].iloc[-1]
     assert done.rerun(trial_id, data=folder / "people.csv", trust_code=True).difference < 1e-4  # on any processor
 
 
 def test_a_newer_format_is_refused_by_name(tmp_path, command):
     make_store(tmp_path, ONE)
-    (tmp_path / "risksweep.json").write_text('{"format": 3}')
+    (tmp_path / "risksweep.json").write_text('{"format": 4}')
     before = snapshot(tmp_path)
     for arguments in (["status", tmp_path], ["run", "demo", "--dir", tmp_path]):
         ended = command(*arguments)
-        assert (ended.code, "store format 3" in ended.err, "upgrade" in ended.err) == (2, True, True)
+        assert (ended.code, "store format 4" in ended.err, "upgrade" in ended.err) == (2, True, True)
     assert snapshot(tmp_path) == before
 
 
@@ -93,7 +100,7 @@ def test_a_second_driver_is_refused(tmp_path, command):
     store = make_store(tmp_path, ONE)
     with lease.Lease(store, lease.DRIVER):
         plans = snapshot(tmp_path / "plans")
-        ended = command("run", "demo", "--dir", tmp_path)
+        ended = command("run", "demo", "--dir", tmp_path, "--take-over")
         assert (ended.code, "is running the study" in ended.err) == (2, True)
         assert snapshot(tmp_path / "plans") == plans
 

@@ -95,4 +95,4 @@ def test_the_format_is_raised_before_a_record_is_written_and_never_by_reading(tm
     assert snapshot(folder) == before
     monkeypatch.setattr(store.files, "write", lambda *arguments: written.append(arguments))
     add_record(store, store.plan().trials[0].training, history([0.0]))
-    assert (written[0], len(written)) == (("risksweep.json", b'{"format":2}'), 2)
+    assert (written[0], len(written)) == (("risksweep.json", b'{"format":3}'), 2)

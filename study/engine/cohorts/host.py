@@ -1,27 +1,33 @@
 """Detects what a step changes on the host. A CUDA graph would not repeat such a change."""
 
+import builtins
 import copy
 import pickle
 import random
+import sys
 from collections import deque
 from collections.abc import Iterator, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
 
+from study.core import importer
 from study.engine.training import Training
 
 _Container = dict[Any, Any] | list[Any] | deque[Any]
 
 
 class HostState:
-    """A snapshot of the attributes of the members' modules, and of the host's random generators."""
+    """A snapshot of the members' modules, of the user's own objects and globals, and of the random generators."""
 
     def __init__(self, members: Sequence[Training]) -> None:
         modules = [module for member in members for module in (*member.model.modules(), *member.criterion.modules())]
-        seen: set[int] = set()
-        self._kept = [(each, copy.copy(each)) for module in modules for each in _containers(vars(module), seen)]
+        seen = {id(vars(builtins))}
+        files = (sys.modules[type(module).__module__] for module in modules if _is_users(module))
+        spaces = [*map(vars, modules), *map(vars, files)]
+        self._kept = [(each, copy.copy(each)) for space in spaces for each in _containers(space, seen)]
         values = [value for _, kept in self._kept for value in _values(kept)]
         self._generators = [value for value in values if _is_generator(value)]
         arrays = [value for value in values if isinstance(value, np.ndarray) and value.flags.writeable]
@@ -48,10 +54,12 @@ class HostState:
         for array, before in self._arrays:
             array[...] = before
         for live, kept in self._kept:
-            live.clear()
-            if isinstance(live, dict):
+            if isinstance(live, dict):  # never empty meanwhile, as it may be a module's globals
                 live.update(kept)
+                for name in live.keys() - set(kept):
+                    del live[name]
             else:
+                live.clear()
                 live.extend(kept)
 
     def _positions(self) -> bytes:
@@ -65,6 +73,12 @@ def _containers(value: object, seen: set[int]) -> Iterator[_Container]:
         yield value
         for item in _values(value):
             yield from _containers(item, seen)
+    elif isinstance(value, SimpleNamespace) or _is_users(value):
+        yield from _containers(getattr(value, "__dict__", None), seen)
+
+
+def _is_users(value: object) -> bool:
+    return type(value).__module__.startswith(importer.PREFIX)
 
 
 def _values(container: _Container) -> list[Any]:
