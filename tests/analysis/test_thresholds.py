@@ -10,7 +10,7 @@ from scipy import optimize
 
 import criteria
 import study
-from study.reporting.report import findings, result_tables
+from study.reporting.report import result_tables, verdict_words
 from tests.in_process import train
 from tests.reporting.stores import results_of
 from tests.stored import records
@@ -132,7 +132,7 @@ def test_a_record_without_targets_is_judged_by_its_mean_loss(large, tmp_path):
 
 def test_the_report_says_it_beside_the_verdict_and_in_the_tables_for_a_paper(large):
     results = results_of(large)
-    assert "no finding about CVaR, DRO or cubic" in dict(findings.verdicts(results, "prices"))["Test loss"]
+    assert "no finding about CVaR, DRO or cubic" in dict(verdict_words.of_main_metrics(results, "prices"))["Test loss"]
     for table in (result_tables.summary(results), result_tables.comparison(results)):
         assert "CVaR: the learned threshold never reached its quantile" in table.latex()
     flagged = table.data.loc[table.data["note"] != "", "method"]
