@@ -33,9 +33,12 @@ def claimed(plan: Plan, document: Document, store: Store, take_over: bool = Fals
     if _trials(held) == _trials(plan):  # a copy of the study, which leaves the folder to the original
         return replace(plan, origin=held.origin) if other else plan
     has_moved = held.origin and _data(held) & _data(plan)
-    if other is None and (held.name == plan.name or has_moved):
+    # With no file to go by, as for a dict or a store of version 0.1.0, unrelated data shows that it is another study.
+    is_edited = held.name == plan.name and _traits(held) & _traits(plan)
+    if other is None and (is_edited or has_moved):
         return plan
     whose, this = f"the study of {other}" if other else f"the study {held.name!r}", file or document.origin
+    whose += " on other data" * (other is None and held.name == plan.name)
     raise InputError(
         f"{store.location} holds {whose}, and {this} would take its place. Add one of these to the command:\n"
         f"  --dir {shlex.quote(_free_folder(store))}    to keep the two studies apart\n"
@@ -49,8 +52,9 @@ def their_trainings(store: Store, plan: Plan) -> dict[str, set[str]]:
     own = _places(plan, store)
     with contextlib.suppress(InputError):  # a damaged plan hides those before it
         for each in store.plans():
-            file = None if set(_places(each, store)) & set(own) else _existing_file(each, store)
-            if file or each.name != plan.name:
+            is_own = set(_places(each, store)) & set(own)
+            file = None if is_own else _existing_file(each, store)
+            if file or each.name != plan.name or not (is_own or _data(each) & _data(plan)):
                 found.setdefault(str(file or each.name), set()).update(trial.training for trial in each.trials)
     return found
 
@@ -78,6 +82,15 @@ def _trials(plan: Plan) -> tuple[object, ...]:
 
 def _data(plan: Plan) -> set[str]:
     return {setting.specification.data.fingerprint for setting in plan.settings}
+
+
+def _traits(plan: Plan) -> set[object]:
+    """Edited data keeps at least one of these: its numbers, its source, its shape or the name of a column."""
+    found: set[object] = {each["name"] for encoding in plan.encodings.values() for each in encoding["features"]}
+    for data in (setting.specification.data for setting in plan.settings):
+        source = data.parameters.get("function") or data.path or data.name
+        found |= {data.fingerprint, source, (*data.input_shape, data.outputs)}
+    return found
 
 
 def _free_folder(store: Store) -> str:

@@ -111,14 +111,17 @@ def _with_hidden_units(
     """Adds the ties that no heading shows. A split by time is left as it is."""
     if ties.order_by or REPEATED_ROWS in ties.keep_together:
         return ties, sources, found
-    if not ties.keep_together and found.stream is None and (names := list(neighbours.names(ties, known, options))):
-        sample = neighbours.Sample.of(found, sources[TRAIN][1])
+    sample = None
+    if not ties.keep_together and found.stream is None and ties.columns.get(TRAIN):
+        sample, names = neighbours.Sample.of(found, sources[TRAIN][1]), neighbours.names(ties, known, options)
         if key := next(filter(None, (neighbours.hidden_units(sample, ties, name, known) for name in names)), None):
             ties = replace(ties, keep_together=(key,))
             sources, found = _divided(classes, ties, build, options)
     train = found.splits[TRAIN]
     if repeats.are_beyond_chance(train, known, train.extras.get(UNITS)):
         ties = replace(ties, keep_together=(*ties.keep_together, REPEATED_ROWS))
+    elif sample is not None and not ties.keep_together:
+        neighbours.refuse_numbered_units(sample, ties, known, options)
     return ties, sources, found
 
 

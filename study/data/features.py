@@ -15,6 +15,7 @@ class Feature(NamedTuple):
     name: str
     span: slice
     is_category: bool = False
+    marks_gaps: bool = False  # whether the next input is 1 where this number is missing
 
     def of(self, x: Array) -> Array:
         """A number for each row."""
@@ -32,7 +33,8 @@ def of(examples: Examples) -> list[Feature]:
     for each in examples.encoding["features"]:
         count = len(each["categories"] or ())
         width = (1 if each["categories"] is None or count == 2 else count) + each["marks_gaps"]
-        found.append(Feature(each["name"], slice(start, start + (width if count else 1)), is_category=count > 0))
+        span = slice(start, start + (width if count else 1))
+        found.append(Feature(each["name"], span, is_category=count > 0, marks_gaps=each["marks_gaps"] and not count))
         start += width
     return found
 

@@ -72,7 +72,11 @@ def _findings(examples: Examples, features: Sequence[Feature], options: ReadOpti
 
     def finding(feature: Feature, x: Array, y: Array) -> _Finding:
         if examples.classes:
-            return _of_classes(feature.of(x), y, feature.is_category, most_values)
+            found = _of_classes(feature.of(x), y, feature.is_category, most_values)
+            if feature.marks_gaps:  # as a date of death, which only the dead have
+                gaps = _of_classes(x[:, feature.span.stop], y, True, most_values)
+                return max(found, gaps._replace(what=f"{gaps.what}, by where it is missing"), key=lambda f: f.strength)
+            return found
         return max(_of_quantity(feature.of(x), column) for column in y.T[:_MOST_CONFIRMED])
 
     strengths = np.array([finding(each, tried.x, tried.y).strength for each in features])

@@ -15,6 +15,7 @@ from study.core.splits import GROUPS, SPLITS, TEST, TRAIN, VAL, is_further
 from study.data import channels, frames, split_names, ties
 from study.data.examples import Array, Split
 from study.data.options import ReadOptions
+from study.data.study_lines import either
 
 Names = dict[str, dict[str, str]]  # by split, the names that its x, y and perhaps g have in the data
 _INPUTS = re.compile(r"^x|(?<=_)x$")  # as in x_dev, xtest and test_x
@@ -121,6 +122,7 @@ def layout(held: Sequence[str], origin: object, how: str, options: ReadOptions) 
     if unused := [name for name in spare if name not in found.beside]:
         if not options.rerun:
             _refuse_unused_split(unused, names, origin)
+            _refuse_unused_groups(unused, origin, options)
         known = "x_SPLIT and y_SPLIT, and may have g_SPLIT. SPLIT is train, val, test, or begins with val_ or test_"
         log.warning("%s: these arrays are not used: %s. A split needs both %s", origin, ", ".join(unused), known)
     return found
@@ -138,6 +140,16 @@ def _refuse_unused_split(unused: Sequence[str], splits: Collection[str], origin:
             f"{origin}: {' and '.join(names)} look like a split, and would not be read. To use it, call its inputs "
             f"x_{split} and its labels y_{split}. To leave it out, begin the names with _, as in _{names[0]}"
         )
+
+
+def _refuse_unused_groups(unused: Sequence[str], origin: object, options: ReadOptions) -> None:
+    """In scikit-learn, `groups` are the rows that stay together. Here, groups are measured."""
+    for name in unused if options.keep_together is None else ():
+        if name.lower().removesuffix(f"_{TRAIN}") in ("group", "groups"):
+            stem = name.partition("_")[0]
+            lines = {f"keep_together: {stem}": "each stays in one split", "keep_together: false": "it is not needed"}
+            problem = f"{origin}: {name} would not be read. To measure each group, call it g{name[len(stem) :]}"
+            raise InputError(either(problem, lines))
 
 
 def _lacking(names: Mapping[str, Mapping[str, str]]) -> Iterable[str]:

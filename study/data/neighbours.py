@@ -13,12 +13,22 @@ from study.data import ties as tie
 from study.data.examples import Array, Examples
 from study.data.features import Feature
 from study.data.options import ReadOptions
+from study.data.study_lines import list_line
 from study.data.ties import Key, Ties
 
-_DATE = re.compile(r"\d{1,4}[-/.]\d\d?[-/.]\d{2,4}([T ].*)?|(19|20)\d\d-\d\d|.*\b[A-Z][a-z]{2}.*\b(19|20)\d\d\b.*")
+_DATE = re.compile(
+    r"\d{1,4}[-/.](\d\d?|[A-Za-z]{3})[-/.]\d{2,4}([T ].*)?|.*\b[A-Z][a-z]{2}.*\b(19|20)\d\d\b.*"
+    r"|(19|20)\d\d([-/]\d\d|[- ]?[QWM]\d\d?|(0[1-9]|1[0-2])[0-3]\d(\d{4}|\d{6})?)|\d\d?/(19|20)\d\d"
+    r"|1[1-9]\d{8}(\d{3}|\.\d+)?"  # seconds or milliseconds since 1970
+)
 _CLOCK = re.compile(r"date|time|^(day|week|t|ts)$", re.IGNORECASE)  # a feature with such a heading may be the time
 _BIRTH = re.compile(r"birth|born|dob", re.IGNORECASE)
 _FEWEST_PAIRS, _MOST_COLUMNS, _MOST_PARTS, _VALUES_TRIED = 20, 200, 5, 100
+_FEWEST_NAMES = 20
+# The correlations from which two rows count as alike. A feature needs more in one of the two, as it is then refused.
+_LABELS_OF_A_CATEGORY, _LABELS = 0.5, 0.15
+_INPUTS_OF_A_NUMBER, _INPUTS = 0.5, 0.25
+Pairs = tuple[Array, Array]
 
 
 @dataclass(frozen=True)
@@ -91,9 +101,39 @@ def times(ties: Ties, features: Sequence[Feature]) -> Iterator[str]:
 
 def names(ties: Ties, features: Sequence[Feature], options: ReadOptions) -> Iterator[str]:
     """The columns that may name people, whatever their headings are."""
-    numbers = [each.name for each in features if not each.is_category or each.span.stop - each.span.start < 20]
-    others = [*numbers, *times(ties, features), *options.group]
+    first = np.arange(min(_VALUES_TRIED, ties.sizes[TRAIN]))
+
+    def may_name(feature: Feature) -> bool:
+        """A few categories may, if they are numbered, as P01 to P15 are."""
+        if not feature.is_category or (count := feature.span.stop - feature.span.start) < tie.FEWEST_UNITS:
+            return False
+        if count >= _FEWEST_NAMES or feature.name not in ties.columns.get(TRAIN, ()):
+            return count >= _FEWEST_NAMES
+        is_numbered = all(re.fullmatch(r"\D+\d+", str(value)) for value in ties.values(feature.name, first))
+        return is_numbered and not tie.is_listed(feature.name, options.categorical)
+
+    others = [*(each.name for each in features if not may_name(each)), *times(ties, features), *options.group]
     return (name for name in ties.columns.get(TRAIN, ()) if not tie.is_listed(name, others))
+
+
+def refuse_numbered_units(sample: Sample, ties: Ties, features: Sequence[Feature], options: ReadOptions) -> None:
+    """Refuses a feature whose numbers name people: rows with one number are alike, and rows with the next are not.
+
+    That tells it from a measurement, whose neighbouring values go with rows that are nearly as alike.
+    """
+    for feature in (each for each in features if not each.is_category and each.name in ties.columns.get(TRAIN, ())):
+        if not (own := sample.columns == feature.span.start).any() or own.all():
+            continue
+        codes = np.unique(sample.x[:, own.argmax()], return_inverse=True)[1]
+        same, following = _pairs(codes)
+        if codes.max() + 1 < _FEWEST_NAMES or not _share_labels(sample, same, _LABELS):
+            continue
+        x = _unexplained(sample, ~own)
+        is_apart = _likeness(x, *same).mean() - max(0, _likeness(x, *following).mean()) > _INPUTS_OF_A_NUMBER
+        is_open = not tie.is_listed(feature.name, [*options.numeric, *options.group]) and "*" not in options.numeric
+        if is_apart and is_open and not tie.has_fractions(ties.values(feature.name, sample.rows[:_VALUES_TRIED])):
+            measurement = f"{list_line('numeric', [*options.numeric, feature.name])}  # if it is a measurement"
+            raise InputError(f"{_are_alike(ties, feature.name, feature.name)}\n  {measurement}")
 
 
 def hidden_units(sample: Sample, ties: Ties, name: str, features: Sequence[Feature]) -> Key | None:
@@ -107,24 +147,39 @@ def hidden_units(sample: Sample, ties: Ties, name: str, features: Sequence[Featu
         if not _may_be_units(values, pattern):
             continue
         codes = tie.coded(values, pattern)
-        order = _in_order(codes)
-        is_same = codes[order[:-1]] == codes[order[1:]]
-        pairs = order[:-1][is_same], order[1:][is_same]
-        if codes.max() + 1 < tie.FEWEST_UNITS or len(pairs[0]) < _FEWEST_PAIRS or not others.any():
+        pairs, least = _pairs(codes)[0], _LABELS_OF_A_CATEGORY if own.stop else _LABELS
+        if codes.max() + 1 < tie.FEWEST_UNITS or not others.any() or not _share_labels(sample, pairs, least):
             continue
-        error = len(pairs[0]) ** -0.5
-        if _likeness(sample.y, *pairs).mean() < max(0.5, 3 * error):
-            continue
-        # Rows of one class are alike anyway, so only what the label does not explain counts.
-        x = sample.x[:, others]
-        if _likeness(_standard(x - sample.y @ np.linalg.lstsq(sample.y, x, rcond=1e-6)[0]), *pairs).mean() < 0.25:
+        if _likeness(_unexplained(sample, others), *pairs).mean() < _INPUTS:
             continue
         key = name if pattern is None else {"column": name, "pattern": pattern}
         if own.stop:
-            problem = f"rows with one value of {name!r} are alike, as those of one person are"
-            raise InputError(f"{ties.origin}: {problem}. Add one of these to the dataset:\n{tie.both_readings([key])}")
+            raise InputError(_are_alike(ties, name, key))
         return key
     return None
+
+
+def _are_alike(ties: Ties, name: str, key: Key) -> str:
+    problem = f"rows with one value of {name!r} are alike, as those of one person are"
+    return f"{ties.origin}: {problem}. Add one of these to the dataset:\n{tie.both_readings([key])}"
+
+
+def _pairs(codes: Array) -> tuple[Pairs, Pairs]:
+    """Pairs of rows with one code, and pairs with two codes that follow each other."""
+    order = _in_order(codes)
+    is_same = codes[order[:-1]] == codes[order[1:]]
+    return (order[:-1][is_same], order[1:][is_same]), (order[:-1][~is_same], order[1:][~is_same])
+
+
+def _share_labels(sample: Sample, pairs: Pairs, least: float) -> bool:
+    count = len(pairs[0])
+    return count >= _FEWEST_PAIRS and bool(_likeness(sample.y, *pairs).mean() >= max(least, 3 * count**-0.5))
+
+
+def _unexplained(sample: Sample, columns: Array) -> Array:
+    """Rows of one class are alike anyway, so only what the label does not explain counts."""
+    x = sample.x[:, columns]
+    return _standard(x - sample.y @ np.linalg.lstsq(sample.y, x, rcond=1e-6)[0])
 
 
 def _may_be_units(values: Array, pattern: str | None) -> bool:

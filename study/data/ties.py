@@ -16,13 +16,20 @@ from study.data.study_lines import mapping_line, quoted
 
 REPEATED_ROWS, ROW = "repeated_rows", "row"  # what keep_together and order_by may name besides a column
 FEWEST_UNITS = 10  # a column with fewer values is a category, unless its heading says that they are people
+_MOST_KINDS = 20  # under a heading such as `household`, which may also be a size or a kind
 Key = str | Mapping[str, str]  # a column, or a column with the pattern of the part that counts
 Columns = Mapping[str, Mapping[str, Any]]  # NumPy or Arrow arrays, by part and name
 
-_PEOPLE = "patient|subject|subj|participant|person|individual|respondent|speaker|user|customer|client|student|donor"
-_PERSON = re.compile(rf"({_PEOPLE}|household|family|animal|mouse) ?(id|#|no|nr|nbr|num|number|code|name)?|pid|mrn")
-_IDENTIFIER = re.compile(r"(.* )?(id|uuid|guid)|id .*")
-_TIME = re.compile(r"(.* )?(date|time|timestamp|datetime|day|week|month|year|hour|period)|(date|time) .*|t|ts|.* at")
+_PEOPLE = "patient|subject|subj|participant|respondent|speaker|user|mouse|person|individual|donor"
+_PEOPLE_OR_KINDS = "customer|client|student|household|family|animal"  # `animal` may be cat, dog
+_NUMBER = " ?(id ?#?|#|no|nr|nbr|num|number|code|key|name)s?"
+_PERSON = re.compile(rf"({_PEOPLE})({_NUMBER})?|({_PEOPLE_OR_KINDS}|pat|pt){_NUMBER}|(usubj|p)id|mrn")
+_KIND = re.compile(r"(.* )?(category|type|class|status|genre|gender|region|country|state|city) id")
+_IDENTIFIER = re.compile(rf"(.* )?(ids?|uuid|guid)|id .*|{_PEOPLE_OR_KINDS}")
+_TIME = re.compile(
+    r"(.* )?(date|time|timestamp|datetime|day|week|month|quarter|year|hour|period|dt)|(date|time) .*|t|ts|ds|.* at"
+    r"|dates|times|timestamps"
+)
 _GAPS = ("", "?", "-", "na", "n/a", "nan", "nat", "null", "none")
 _ROWS_SAMPLED = 10_000
 
@@ -114,7 +121,7 @@ def arrays_beside(
     for full in held:
         split = max((each for each in splits if full.lower().endswith(f"_{each}")), key=len, default="")
         name = full[: -len(split) - 1] if split else full
-        if is_listed(name, named) or is_identifier(name) or is_time(name):
+        if is_listed(name, named) or is_identifier(name) or is_identifier(name.removesuffix("s")) or is_time(name):
             found.setdefault(split or TRAIN, {})[name] = load(full)
             used.append(full)
     return found, used
@@ -125,7 +132,8 @@ def named_by(options: ReadOptions) -> list[str]:
 
 
 def is_identifier(heading: str) -> bool:
-    return _is_person(heading) or bool(_IDENTIFIER.fullmatch(_words(heading)))
+    words = _words(heading)
+    return _is_person(heading) or bool(_IDENTIFIER.fullmatch(words) and not _KIND.fullmatch(words))
 
 
 def is_time(heading: str) -> bool:
@@ -212,7 +220,7 @@ def _match(found: re.Match[str] | None, text: str, pattern: str) -> str:
 
 def _identifiers(ties: Ties, options: ReadOptions) -> tuple[Key, ...]:
     found = [name for name in ties.columns.get(TRAIN, ()) if is_identifier(name) and _repeats(ties, name, options)]
-    people = [name for name in found if _is_person(name)]
+    people = [name for name in found if _is_person(name) or _may_be_kinds(name)]
     for name in people:
         if is_listed(name, [*options.categorical, *options.numeric]):
             raise InputError(
@@ -241,7 +249,7 @@ def _repeats(ties: Ties, name: str, options: ReadOptions) -> bool:
     if has_fractions(values) or (not _is_person(name) and len(set(values.tolist())) == len(values)):
         return False
     codes = coded(values)
-    if codes.max() + 1 < (3 if _is_person(name) else FEWEST_UNITS):
+    if codes.max() + 1 < (3 if _is_person(name) else _MOST_KINDS if _may_be_kinds(name) else FEWEST_UNITS):
         return False
     if _is_person(name) and codes.max() + 1 == len(codes):
         codes = ties.codes(name)
@@ -271,6 +279,10 @@ def _joined(codes: Sequence[Array]) -> Array:
 
 def _is_person(heading: str) -> bool:
     return bool(_PERSON.fullmatch(_words(heading)))
+
+
+def _may_be_kinds(heading: str) -> bool:
+    return bool(re.fullmatch(_PEOPLE_OR_KINDS, _words(heading)))
 
 
 def _words(heading: str) -> str:

@@ -3,6 +3,8 @@
 import re
 import shutil
 
+import numpy as np
+import pandas as pd
 import pytest
 import yaml
 
@@ -96,3 +98,16 @@ def test_pruning_spares_every_stored_plan_and_the_other_study(first, command):
     assert with_weights() == theirs
     command("prune", store.location, "--keep", "none", "--all-studies")
     assert with_weights() == set()
+
+
+def test_a_dict_on_unrelated_data_is_refused_and_pruning_spares_the_earlier_data(tmp_path, command):
+    def on(columns, seed):
+        frame = pd.DataFrame(np.random.default_rng(seed).normal(size=(40, len(columns))), columns=list(columns))
+        return FILE | {"name": "one", "dataset": frame.assign(label=np.arange(40) % 2)}
+
+    theirs = train(on("abc", 0), tmp_path).trainings()
+    with pytest.raises(study.InputError, match="holds the study 'one' on other data"):
+        study.plan(on("uv", 1), tmp_path)
+    train(on("ab", 2), tmp_path)
+    assert command("prune", tmp_path, "--keep", "none").code == 0
+    assert {path.parent.name for path in tmp_path.glob("trainings/*/*.checkpoint.*")} == theirs

@@ -379,3 +379,72 @@ def test_a_study_of_noise_scores_chance_and_reruns():
     assert scores["kept"] < 0.75 and scores["apart"] > 0.9
     done = study.load("kept")
     assert done.rerun(done.trials()["trial_id"][0]).identical
+
+
+def numbered(frame, heading):
+    return frame.assign(**{heading: frame[heading].str[1:].astype(int) * 37 % 101 + 1000})
+
+
+@pytest.mark.parametrize("heading", ["PATNO", "USUBJID", "patient_key", "Subject ID#", "student"])
+def test_other_headings_of_people_are_kept_together(heading):
+    frame = numbered(people(heading=heading), heading)
+    assert are_apart(Planned(frame).values(frame[heading]))
+
+
+@pytest.mark.parametrize("name", ["subjects", "patient_ids", "groups"])
+def test_an_array_of_people_is_not_passed_over(name):
+    frame = people()
+    arrays = {"x": frame.iloc[:, :6].to_numpy(), "y": frame.label.to_numpy(), name: frame.patient_id.to_numpy(str)}
+    keys = cures(arrays, "groups would not be read")[0] if name == "groups" else {}
+    assert are_apart(Planned(arrays, **keys).values(frame.patient_id))
+
+
+def test_a_feature_that_numbers_people_is_refused_and_a_measurement_is_not():
+    frame = numbered(people(heading="rid"), "rid")
+    frame["label"] += np.random.default_rng(0).normal(0, 0.5, len(frame)).round(2)
+    together, *others = cures(frame, "rows with one value of 'rid' are alike", regression=True)
+    assert are_apart(Planned(frame, regression=True, **together).values(frame.rid))
+    assert [Planned(frame, regression=True, **keys).data.input_shape for keys in others] == [[7], [7]]
+    cars = noise(600).drop(columns="label")
+    cars = cars.add(3 * cars.m0, axis=0).assign(m0=lambda f: (5 * f.m0).round(), label=lambda f: f.pop("m5"))
+    assert "keep_together" not in Planned(cars, regression=True).data.parameters
+
+
+def test_a_few_numbered_people_are_refused_as_a_feature():
+    frame = people(15, 20, heading="who")
+    frame["label"] += np.random.default_rng(0).normal(0, 0.2, len(frame)).round(2)
+    assert cures(frame, "rows with one value of 'who'", regression=True)[0] == {"keep_together": "who"}
+
+
+def test_an_ignored_name_is_kept_together_though_labels_vary_within_it():
+    frame = people(60, 6, heading="who")
+    frame["label"] ^= np.random.default_rng(0).random(len(frame)) < 0.2
+    assert are_apart(Planned(frame, ignore=["who"]).values(frame.who))
+
+
+def test_kinds_and_sizes_under_the_headings_of_identifiers_stay_features(caplog):
+    draws = np.random.default_rng(0)
+    frame = noise().assign(animal=draws.choice(["cat", "dog", "hen"], 200), household=draws.integers(1, 8, 200))
+    assert Planned(frame.assign(income=draws.integers(10**4, 10**6, 200))).data.input_shape == [11]
+    assert not [record for record in caplog.records if record.levelname == "WARNING"]
+    assert Planned(frame.assign(category_id=draws.integers(12, size=200))).data.input_shape == [11]
+
+
+@pytest.mark.parametrize("form", ["%Y%m%d", "%d-%b-%y", "seconds"])
+def test_drift_is_seen_with_dates_in_other_forms(form):
+    frame = drifting()
+    days = frame.pop("day")
+    frame["seen"] = (days - pd.Timestamp(0)).dt.days * 86400 if form == "seconds" else days.dt.strftime(form)
+    found = Planned(frame, ignore=["seen"], **cures(frame, "drifts with 'seen'", ignore=["seen"])[0]).values(days)
+    assert found["train"].max() < found["val"].min() <= found["val"].max() < found["test"].min()
+
+
+def test_gaps_that_give_the_label_are_refused():
+    frame = noise()
+    frame["days_to_death"] = frame.m0.where(frame.label == 1) * 3
+    lines = cures(frame, "days_to_death alone gives the label in every training row", missing="impute")
+    assert [Planned(frame, missing="impute", **keys).data.input_shape for keys in lines[:2]] == [[6], [8]]
+
+
+def test_ages_are_not_taken_for_classes():
+    assert {"regression": True} in cures(noise().assign(label=18 + np.arange(200) % 15), "15 different whole numbers")

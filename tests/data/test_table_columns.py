@@ -111,7 +111,7 @@ ORDINARY = {
     "year": (2000 + np.arange(ROWS) // 12, False),
     "n": (RNG.integers(5, size=ROWS), False),
     "index": (RNG.random(ROWS).round(3), False),
-    "price": (RNG.lognormal(12, 1, ROWS).round(), True),
+    "price": (RNG.lognormal(12, 1, ROWS).round(), False),
     "sorted price": (np.sort(RNG.lognormal(12, 1, ROWS).round()), True),
     "subject": (np.arange(ROWS) // 5, True),
     "shop_id": (RNG.integers(8, size=ROWS), True),
@@ -376,13 +376,18 @@ def test_the_stored_encoding_gives_raw_rows_the_same_features(tmp_path, caplog):
     one = {"size": [0.5], "age": [None], "zip": ["99999"], "wet": [True], "soil": [None]}
     assert encoding.encode_raw(pa.table(one)).x.tolist() == [[0.5, 41, 1, 0, 0, 0, 1, 0, 0, 0, 1]]
     assert "knows no category" in caplog.text
+    with pytest.raises(InputError, match="row 1, column 'wet': 'maybe' is an unseen category: the model knows only"):
+        encoding.encode_raw(pa.table(one | {"wet": ["maybe"]}))
+    soil = encoding.features[-1].categories[0]
+    with pytest.raises(InputError, match=f"'soil': .* is an unseen category: write {soil!r}"):
+        encoding.encode_raw(pa.table(one | {"soil": [soil.swapcase()]}))
     with pytest.raises(InputError, match="one column for each of age"):
         encoding.encode_raw(pa.table(one).drop_columns("age"))
 
 
 def test_plan_says_what_was_read(tmp_path, command):
     table = BASE.rename(columns={"label": "species"}).assign(
-        y=cycle(0, 1), id=range(ROWS), note="x", age=cycle(3, None)
+        y=cycle(0, 1), id=range(ROWS), note="x", age=cycle(3, 3, None)
     )
     text = "Trees\n\n" + table.to_csv(index=False)
     (tmp_path / "trees.csv").write_text(text + text.splitlines()[2] + "\n")

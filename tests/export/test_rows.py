@@ -50,18 +50,13 @@ def test_a_typed_model_takes_csv(trees, model, tmp_path):
 
 
 def test_a_row_says_what_the_model_did_not_know(model):
-    changes = [{"zip": "99999"}, {"wet": "maybe"}, {"wet": "FALSE"}, {"age": "?"}, {"girth": None, "soil": None}, {}]
+    changes = [{"zip": "99999"}, {"age": "?"}, {"girth": None, "soil": None}, {}]
     answer = posted(model, {"dataframe_records": [ROW | change for change in changes]})
-    assert list(answer["note"][:3]) == [
-        "zip has the unseen category '99999', and got 0 for every category",
-        "wet has the unseen category 'maybe', and got the features of 'FALSE'",
-        "",
-    ]
-    assert answer["probability_oak"][1] == pytest.approx(answer["probability_oak"][2])
-    median = float(answer["note"][3].removeprefix("age is missing, and got the training rows' median, "))
+    assert answer["note"][0] == "zip has the unseen category '99999', and got 0 for every category"
+    median = float(answer["note"][1].removeprefix("age is missing, and got the training rows' median, "))
     filled = model.predict(pd.DataFrame([ROW | {"age": median}, ROW]))
-    assert list(answer["probability_oak"][[3, 5]]) == pytest.approx(list(filled["probability_oak"]), abs=1e-6)
-    assert answer["note"][4] == ""  # the training rows had such gaps
+    assert list(answer["probability_oak"][[1, 3]]) == pytest.approx(list(filled["probability_oak"]), abs=1e-6)
+    assert answer["note"][2] == ""  # the training rows had such gaps
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from criteria.tables import from_arrow, numerals
 from study.core.errors import InputError
+from study.data.classes import guess_relabel
 from study.data.examples import Array
 from study.data.study_lines import some
 from study.data.tabular.cells import Cells, category_name
@@ -97,7 +98,7 @@ class Encoding:
         file = TableFile(from_arrow(rows, Path(origin)), mark=self.decimal).recoded(self.recode)
         if lacking := [feature.name for feature in self.features if len(file.find(feature.name)) != 1]:
             raise InputError(f"{origin} must have one column for each of {some(lacking)}, as the training table had")
-        columns = [self._values(feature, Rows(file, np.arange(len(rows)))) for feature in self.features]
+        columns = [self._values(feature, Rows(file, np.arange(len(rows))), are_new=True) for feature in self.features]
         notes: list[list[str]] = [[] for _ in range(len(rows))]
         for feature, values in zip(self.features, columns, strict=True):
             for row in np.flatnonzero(feature.gaps(values) & (not feature.marks_gaps)):
@@ -121,7 +122,7 @@ class Encoding:
                 left += feature.width
         return x
 
-    def _values(self, feature: Feature, rows: Rows) -> Array:
+    def _values(self, feature: Feature, rows: Rows, are_new: bool = False) -> Array:
         """Numbers with NaN in the gaps, or positions among the categories."""
         cells = rows.file.cells(feature.name)
         is_empty = pa.types.is_null(cells.column.type)
@@ -137,7 +138,7 @@ class Encoding:
                 )
             values = numbers.values[rows.positions].astype(np.float32)
         else:
-            values = _positions(feature, cells, rows.positions)
+            values = _positions(feature, cells, rows.positions, are_new)
         gaps = feature.gaps(values)
         if gaps.any() and not self.imputes:
             raise InputError(f"{cells.place(rows.positions[np.argmax(gaps)])}: the value is missing: fill it in")
@@ -149,7 +150,7 @@ class Encoding:
         return values
 
 
-def _positions(feature: Feature, cells: Cells, rows: Array) -> Array:
+def _positions(feature: Feature, cells: Cells, rows: Array, are_new: bool) -> Array:
     categories = feature.categories or ()
     known = {"": _GAP} | {category: position for position, category in enumerate(categories)}
     if not cells.column.is_text:
@@ -163,10 +164,20 @@ def _positions(feature: Feature, cells: Cells, rows: Array) -> Array:
     ]
     positions: Array = np.array(found, np.int16)[codes[rows]]
     if (unknown := np.flatnonzero(positions == _UNKNOWN)).size:
+        for row in rows[unknown[np.unique(codes[rows[unknown]], return_index=True)[1]]] if are_new else ():
+            _refuse_mistaken(feature, distinct[codes[row]], cells.place(row))
         words = some([distinct[code] for code in np.unique(codes[rows[unknown]])], 5)
         place = cells.place(rows[unknown[0]])
         log.warning("%s: the model knows no category %s, so such rows get %s", place, words, feature.substitute)
     return positions
+
+
+def _refuse_mistaken(feature: Feature, word: str, place: str) -> None:
+    """Refuses an unseen category that would be taken for another, or that is a known one in another spelling."""
+    known = feature.categories or ()
+    if (meant := guess_relabel(known, [word]).get(word)) or len(known) == 2:
+        cure = f"write {meant!r}" if meant else f"the model knows only {known[0]!r} and {known[1]!r}: give one of them"
+        raise InputError(f"{place}: {word[:60]!r} is an unseen category: {cure}")
 
 
 def _parsed(category: str, mark: str) -> str:

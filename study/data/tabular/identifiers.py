@@ -97,8 +97,6 @@ def by_values(numbers: Array) -> Finding | None:
         return Finding("the rows are sorted by it", is_certain=False)
     if distinct > _LONGEST_CYCLE and np.mean(steps == 1) >= 0.8:
         return Finding("it counts up from row to row", is_certain=False)
-    if distinct >= 0.95 * count:
-        return Finding("nearly every row has a whole number of its own", is_certain=False)
     return None
 
 

@@ -36,7 +36,8 @@ def divide(files: Mapping[str, TableFile], options: ReadOptions, problems: Probl
     require_meaning(cells.words().distinct, place, options)
     if TRAIN not in rows:
         held = some([word for word in cells.words().distinct if word]) or "nothing"
-        problems.error(f"{place} gives train no row, as it holds {held}: write train in the rows to train on")
+        cure = "write train in the rows to train on, or say under split_values which value means train"
+        problems.error(f"{place} gives train no row, as it holds {held}: {cure}")
         return dict(files)
     given = {name: file for name, file in files.items() if name != TRAIN}
     for name, file in given.items():
