@@ -12,6 +12,8 @@ PARTS = {
     "scaling": "launches",
     "fashion": "launches",
     "digits": "launches",
+    "keeping_outputs": "outputs",
+    "report": "outputs",
     "mlflow": "cluster",
     "slots": "cluster",
 }
