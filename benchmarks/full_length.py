@@ -12,8 +12,8 @@ from pathlib import Path
 from benchmarks.engine import workloads
 from study.core.plan import Goal
 from study.core.specification import Component
-from study.engine import machine
-from study.engine.training import Training
+from study.learners import machine
+from study.learners.training import Training
 
 CRITERIA = [Component("mean"), Component("flooding", {"theta": 0.01}), Component("softad", {"theta": 0.01})]
 METRICS = ("train_loss", "test_loss", "test_acc", "norm")

@@ -20,10 +20,11 @@ import torch
 
 from benchmarks.engine import gpu
 from benchmarks.engine.figures import Figure
+from study.checks import doctor
 from study.data.built_in import idx
-from study.engine import doctor, gpus, machine
+from study.learners import gpus, machine
 
-_TESTS = Path(__file__).resolve().parents[1] / "tests" / "engine"
+_TESTS = Path(__file__).resolve().parents[1] / "tests" / "learners"
 _SUMMARY = "summary.txt"
 _SPARE_SECONDS = 15  # between the last step's own end and its being killed
 

@@ -29,8 +29,8 @@ import search_spaces
 from benchmarks.engine.figures import Figure
 from study.data import readers
 from study.data.resident import Resident
-from study.engine.cohorts.cohort import Cohort
-from study.engine.training import Training
+from study.learners.cohorts.cohort import Cohort
+from study.learners.training import Training
 from study.planning.planner import prepare
 from tests.in_process import train
 

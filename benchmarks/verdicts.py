@@ -25,8 +25,8 @@ from study.core.specification import Component, Data, Risk, Specification
 from study.data.batches import Pass
 from study.data.examples import Examples, Split
 from study.data.resident import Resident
-from study.engine import losses, machine
-from study.engine.training import Training
+from study.learners import losses, machine
+from study.learners.training import Training
 from study.measuring import outputs
 from study.measuring.by_example import ByExample
 from study.measuring.resampling import Resampled

@@ -13,7 +13,7 @@ import torch
 
 from benchmarks.engine import cpu, gpu
 from study.core.errors import InputError
-from study.engine import machine
+from study.learners import machine
 
 
 def main() -> int:

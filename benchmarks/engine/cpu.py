@@ -15,11 +15,11 @@ from benchmarks.engine import workloads
 from benchmarks.engine.figures import Figure
 from benchmarks.engine.workloads import BATCH, MLP, RESNET, SEEDS, PlainLoop, specification
 from study.core.plan import Goal
-from study.core.specification import Component
+from study.core.specification import Component, Options
 from study.core.splits import GROUPS, TEST
-from study.engine.cohorts.cohort import Cohort
-from study.engine.fast import paths, products
-from study.engine.training import Training
+from study.learners.cohorts.cohort import Cohort
+from study.learners.fast import paths, products
+from study.learners.training import Training
 
 CPU = torch.device("cpu")
 GOAL = Goal(epochs=250)
@@ -91,7 +91,7 @@ def bf16(repeats: int, root: Path | None) -> Iterator[Figure]:
 def objectives(repeats: int, root: Path | None) -> Iterator[Figure]:
     data = workloads.real("fashion_mnist", CPU, root)
     grouped = replace(data, splits={name: replace(s, extras={GROUPS: s.y % 4}) for name, s in data.splits.items()})
-    group_dro = specification(MLP, Component("group_dro"), options={"extras": [GROUPS, "group_sizes"]})
+    group_dro = specification(MLP, Component("group_dro"), options=Options(extras=(GROUPS, "group_sizes")))
     cases = [*((specification(MLP, each), data, 1.05) for each in workloads.GRID[5::10]), (group_dro, grouped, 1.1)]
     for other, its_data, target in cases:
         pair = Training(other, SEEDS[0], its_data, GOAL), Training(specification(MLP), SEEDS[0], data, GOAL)

@@ -18,10 +18,10 @@ from benchmarks.engine.workloads import GRID, MLP, RESNET, SEEDS, PlainLoop
 from study.core.plan import Goal
 from study.core.specification import Component, Specification
 from study.data.resident import Resident
-from study.engine.cohorts.batched import BatchedStack
-from study.engine.cohorts.cohort import Cohort
-from study.engine.fast import paths
-from study.engine.training import Training
+from study.learners.cohorts.batched import BatchedStack
+from study.learners.cohorts.cohort import Cohort
+from study.learners.fast import paths
+from study.learners.training import Training
 
 CUDA = torch.device("cuda")
 MOST_OPERATIONS = 70

@@ -11,8 +11,8 @@ import torch
 from benchmarks.engine import workloads
 from benchmarks.engine.cpu import CPU, GOAL
 from benchmarks.engine.workloads import BATCH, MLP, RESNET, SEEDS, specification
-from study.engine import machine
-from study.engine.training import Training
+from study.learners import machine
+from study.learners.training import Training
 
 _ROWS = 20
 

@@ -13,7 +13,7 @@ from study.core.splits import TEST, TRAIN, VAL
 from study.data import readers
 from study.data.noise import noise as noise
 from study.data.resident import Resident
-from study.engine import components
+from study.learners import components
 
 SEEDS = (17716, 961412, 457707, 491380, 1029701)
 BATCH = 200

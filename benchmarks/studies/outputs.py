@@ -20,8 +20,8 @@ from study.core.plan import Goal, Plan, Setting, Trial
 from study.core.records import Record
 from study.core.specification import Component, Data, Risk, Specification, digest
 from study.data.batches import Pass
-from study.engine import machine
 from study.execution import epochs, keeping
+from study.learners import machine
 from study.measuring import outputs, scorer
 from study.measuring.by_example import ByExample
 from study.store.store import Store
@@ -97,7 +97,7 @@ def _store(folder: Path, rows: int) -> Store:
         results = by_example.results(passes, [shared + 0.3 * torch.randn(rows, 2, generator=generator)])
         scores = scorer.Scorer(goal.columns.values()).score(results) | scorer.group_scores(results, goal, 1)
         made_up = synthetic.record(trial.training, 1).history
-        curves = {name: made_up["val_acc"] for name in goal.columns} | made_up
+        curves = dict.fromkeys(goal.columns, made_up["val_acc"]) | made_up
         curves |= {name: [value.item()] * 2 for name, value in scores.items()}
         attempt = "000001-00000000"
         saved = outputs.save(store, trial.training, attempt, 1, outputs.from_tensors(results), goal)

@@ -45,5 +45,5 @@ def _is_mean(criterion: Component) -> bool:
 
 
 def _without_criterion(setting: Setting) -> Specification:
-    options = {name: value for name, value in setting.specification.options.items() if name != "extras"}
+    options = replace(setting.specification.options, extras=())
     return replace(setting.specification, criterion=Component(METHOD), options=options, plugins={})

@@ -82,7 +82,7 @@ def definition(specification: Specification, split: str) -> dict[str, Any]:
         plugin = specification.plugins.get(value) if isinstance(value, str) else None
         return value if plugin is None else [plugin.attribute, plugin.revision]
 
-    loss, is_normalized = specification.loss, bool(specification.options.get("normalize_labels"))
+    loss, is_normalized = specification.loss, specification.options.normalize_labels
     # The training split's labels decide the standard units.
     sizes = {k: v for k, v in specification.data.treatment.items() if k in _SPLIT_SIZES and is_normalized}
     return {

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -89,7 +90,7 @@ def _of_specification(specification: Specification) -> dict[str, Any]:
         part: Component = getattr(specification, name)
         keys |= {name: part.name} | _flat({name: part.parameters})
     keys |= {"batch_size": specification.batch_size, "precision": specification.precision}
-    keys |= _flat({name: value for name, value in specification.options.items() if name != "extras"})
+    keys |= _flat(replace(specification.options, extras=()).to_json())
     return keys | {f"{name} {_CONTENT}": plugin.revision[:_DIGITS] for name, plugin in specification.plugins.items()}
 
 

@@ -109,7 +109,7 @@ def _note(misses: list[_Miss], trials: int, outcomes: Outcomes, goal: Goal) -> s
     history = outcomes[trial.id].history
     finding = "never reached" if _miss(trial, history, goal, goal.epochs) else "had not yet reached"
     cures = "'threshold: exact' or a larger optimizer.lr"
-    if specification.data.regression and not specification.options.get("normalize_labels"):
+    if specification.data.regression and not specification.options.normalize_labels:
         cures = "'threshold: exact', 'normalize_labels: true' or a larger optimizer.lr"
     if worst.target is None:
         finding, where = f"probably {finding}", f"the mean training loss is {_number(worst.mean_loss)}"

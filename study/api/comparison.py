@@ -12,8 +12,8 @@ from study.analysis.comparison.sides import Side
 from study.api.evidence import KeptEvidence
 from study.api.handle import Study, load
 from study.api.readers import StudyReader
-from study.core.credentials import redacted
 from study.core.errors import InputError, choices
+from study.redaction import redacted
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,11 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from study import plugins
 from study.analysis import filters, tables
-from study.core import environment, history, plugins
+from study.core import history
 from study.core.errors import InputError
 from study.core.plan import Goal, Plan, Resources
 from study.core.records import Outcome
+from study.host import environment
 from study.planning.study_file import Overrides, StudyFile, as_input_error, open_study
 from study.reporting.terminal import note
 
@@ -108,8 +110,8 @@ def _planned(
 
 
 def _trained(plan: Plan, examples: Examples, progress: bool) -> pd.DataFrame:
+    from study.checks import preflight
     from study.execution import watched
-    from study.planning import preflight
 
     [trial] = plan.trials
     goal = plan.goal_of(trial)

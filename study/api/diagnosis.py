@@ -13,7 +13,7 @@ from study.core.errors import InputError
 from study.core.plan import Resources
 
 if TYPE_CHECKING:
-    from study.engine.doctor import Findings
+    from study.checks.doctor import Findings
 
 _CHECKS = ["node", "work", "path", "status", "error", "allowed"]
 _RATES = ["node", "work", "batch_size", "together", "examples_per_second", "plain_path", "speedup"]
@@ -45,7 +45,7 @@ def doctor(address: str | None = None, *, seconds: float = 30) -> Diagnosis:
     if not 0 <= seconds <= 3600:
         raise InputError(f"seconds must be from 0 to 3600, and is {seconds}")
 
-    from study.engine.doctor import examine
+    from study.checks.doctor import examine
 
     if address is None:
         log.info("Checking this machine for up to %g s …", seconds)

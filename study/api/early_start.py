@@ -9,9 +9,9 @@ import threading
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from study.core import allocation
 from study.core.errors import StudyError
 from study.core.plan import Resources
+from study.host import allocation
 
 if TYPE_CHECKING:
     from search_spaces.loader import SearchSpace

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from study.api import models
 from study.api.lookup import Lookup
-from study.core.credentials import redacted
 from study.core.errors import InputError, StudyError
 from study.core.plan import Trial
+from study.redaction import redacted
 from study.tracking import address, destination, sync
 
 if TYPE_CHECKING:

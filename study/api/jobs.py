@@ -8,10 +8,10 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from study.core.credentials import holds_password
 from study.core.errors import InputError
 from study.execution import provenance
 from study.planning.study_file import Overrides, StudyFile, as_input_error, open_study
+from study.redaction import holds_password
 from study.tracking import address as tracking_address
 from study.tracking import destination, services
 

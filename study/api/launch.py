@@ -17,13 +17,13 @@ from study.api import early_start, evidence, other_studies, pruning
 from study.api.handle import Study
 from study.api.questions import NewQuestions
 from study.api.readers import StoreReader
-from study.core.credentials import redacted
 from study.core.errors import InputError
 from study.core.plan import Plan
 from study.core.records import Outcome
 from study.measuring.kept import Kept
 from study.planning import missing
 from study.planning.study_file import Overrides, StudyFile, open_study, with_its_data
+from study.redaction import redacted
 from study.store.lease import DRIVER, Lease
 from study.store.store import Store
 from study.store.watcher import Watcher
@@ -159,7 +159,7 @@ def plan(
     if reasons and prepared.plan.resources.gpu != 0:
         _check_for_a_gpu(prepared, reasons, is_certain=prepared.plan.resources.gpu is not None)
 
-    from study.planning.estimate import estimate as measure
+    from study.checks.estimate import estimate as measure
     from study.planning.preview import preview
 
     needs = measure(prepared, reasons, planning) if estimate else None
@@ -223,7 +223,7 @@ def _warn_of_results(plan: Plan, store: Store, by_training: Mapping[str, Outcome
 
 
 def _warn_of_divergence(prepared: Prepared, reasons: Mapping[str, str]) -> None:
-    from study.planning import divergence
+    from study.checks import divergence
 
     for text in divergence.advice(prepared, reasons) if reasons else ():
         log.warning("%s", text)
@@ -231,7 +231,7 @@ def _warn_of_divergence(prepared: Prepared, reasons: Mapping[str, str]) -> None:
 
 def _check_for_a_gpu(prepared: Prepared, reasons: Mapping[str, str], is_certain: bool) -> None:
     """Code that would fail on a GPU is refused if the study is certain to train on one, and is else warned of."""
-    from study.planning import gpu_check
+    from study.checks import gpu_check
 
     for fault in gpu_check.faults(prepared, reasons):
         if is_certain:

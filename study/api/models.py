@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 def model(lookup: Lookup, trial: Trial, kept: Kept, epoch: int) -> "nn.Module":
     import safetensors.torch
 
-    from study.engine import components
+    from study.learners import components
 
     specification, data = trial.specification, trial.specification.data
     used = [specification.model.name, *specification.model.parameters.values()]

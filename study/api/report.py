@@ -7,8 +7,8 @@ from pathlib import Path
 
 from study.api.evidence import KeptEvidence
 from study.api.lookup import Lookup
-from study.core.credentials import redacted
 from study.core.errors import InputError, StudyError
+from study.redaction import redacted
 from study.reporting.report import folder, names, page
 from study.reporting.report.results import Results
 from study.store.store import Store

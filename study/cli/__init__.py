@@ -25,8 +25,8 @@ from study.cli import (
     streams,
     table_commands,
 )
-from study.core.credentials import holds_password, remember
 from study.core.errors import InputError, StudyError
+from study.redaction import holds_password, remember
 from study.reporting.terminal import note
 
 log = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from study.core.errors import InputError, StudyError
-from study.core.plugins import explain, load
+from study.plugins import explain, load
 
 if TYPE_CHECKING:
     from criteria import Criterion
@@ -88,7 +88,7 @@ class CriterionBuilder:
         return self._load(text) if _REFERENCE.fullmatch(text) else _WORDS.get(text.lower(), text)
 
     def _load(self, reference: str) -> Any:
-        from study.planning.code.references import bind
+        from study.plugins.references import bind
 
         self._plugins.append(bind(reference, Path.cwd()))
         return load(self._plugins[-1])

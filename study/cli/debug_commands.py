@@ -7,10 +7,10 @@ from typing import Annotated
 import typer
 
 import study
+from study import plugins
 from study.cli.launch_commands import File, Set
 from study.cli.output import Format, FormatOption, print_table
 from study.cli.table_commands import setting_values
-from study.core import plugins
 from study.reporting.terminal import note
 
 app = typer.Typer()

@@ -11,7 +11,7 @@ import study
 from study.cli import job_commands
 from study.cli.output import Format, FormatOption, print_json, print_table
 from study.cli.result_commands import ToExperiment, TrackingUri, describe_rule, note_failures
-from study.core.credentials import redacted
+from study.redaction import redacted
 from study.reporting.terminal import note
 
 app = typer.Typer()

@@ -10,8 +10,8 @@ from typing import Any, TextIO
 
 import typer
 
-from study.core.credentials import redacted
 from study.core.errors import StudyError
+from study.redaction import redacted
 
 
 class _Stream:

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable
 
-from study.core.credentials import redacted
+from study.redaction import redacted
 
 
 class StudyError(Exception):

@@ -6,11 +6,11 @@ from functools import cached_property
 from typing import Any, Literal, Self
 
 from study.core.columns import MetricColumn, by_name, on_splits
-from study.core.credentials import redacted_file, redacted_values
 from study.core.metrics import GRADIENT_NORM, NORM, REGISTRY, Metric
 from study.core.search import CONFIRM, GRID, Search
 from study.core.specification import Data, Plugin, Specification, sources_of
 from study.core.splits import SPLITS, TRAIN, VAL
+from study.redaction import redacted_file, redacted_values
 
 _OF_A_SEARCH = ("stage", "draw", "round")
 

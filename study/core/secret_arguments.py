@@ -10,10 +10,10 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
-from study.core import credentials
+from study import redaction
 from study.core.code import text_hash
-from study.core.credentials import BLANK
 from study.core.errors import InputError
+from study.redaction import BLANK
 
 _MARKED = re.compile(r"\*\*\*[0-9a-f]{4}")
 _given: dict[str, Mapping[str, Any]] = {}  # the arguments that study files of this process gave, by `_call`
@@ -28,7 +28,7 @@ class Secret(str):
     def __new__(cls, shown: str, value: Any, is_certain: bool) -> Self:
         secret = super().__new__(cls, shown)
         secret.value, secret.is_certain = value, is_certain
-        credentials.remember_value(str(value))  # in each process that gets it
+        redaction.remember_value(str(value))  # in each process that gets it
         return secret
 
     def __getnewargs__(self) -> tuple[str, Any, bool]:  # type: ignore[override]
@@ -75,7 +75,7 @@ def revealed(function: str, revision: str, arguments: Mapping[str, Any]) -> dict
     if _given:
         arguments = _given.get(_call(function, revision, arguments), arguments)
     plain = _changed(arguments, reveal)
-    credentials.remember_all(plain)  # the plugin's error may quote them
+    redaction.remember_all(plain)  # the plugin's error may quote them
     return plain
 
 
@@ -99,11 +99,11 @@ def _changed(arguments: Mapping[str, Any], change: Callable[[tuple[str, ...], An
 def _hide(names: tuple[str, ...], value: Any) -> Any:
     if isinstance(value, Secret) or _is_blanked(names, value):
         return value
-    if credentials.is_secret(names, value):
+    if redaction.is_secret(names, value):
         return Secret(BLANK, value, is_certain=True)
-    if credentials.may_be_secret(names, value):
+    if redaction.may_be_secret(names, value):
         return Secret(BLANK + text_hash(value)[:4], value, is_certain=False)  # so that two settings stay two
-    if isinstance(value, str) and (shown := credentials.redacted_values(value)) != value:
+    if isinstance(value, str) and (shown := redaction.redacted_values(value)) != value:
         return Secret(shown, value, is_certain=False)  # an address, whose host and path may decide the numbers
     return value
 
@@ -112,5 +112,5 @@ def _is_blanked(names: tuple[str, ...], value: Any) -> bool:
     if not isinstance(value, str) or BLANK not in value:
         return False
     if value == BLANK:
-        return credentials.has_secret_name(names)
+        return redaction.has_secret_name(names)
     return bool(_MARKED.fullmatch(value) or re.search(r"[:/]\*\*\*@|://.*[=:]\*\*\*", value))

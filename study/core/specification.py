@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from study.core.code import Code
 from study.core.secret_arguments import hidden
@@ -123,6 +123,40 @@ class Data:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Options:
+    """The single values of a training, under their keys in the study file."""
+
+    balance: Literal["none", "groups", "classes"] = "none"
+    over: Literal["examples", "groups"] = "examples"
+    deterministic: bool = False
+    normalize: bool | Literal["imagenet"] = False
+    normalize_labels: bool = False
+    crop: int = 0
+    flip: bool = False
+    freeze: bool | tuple[str, ...] = False
+    extras: tuple[str, ...] = ()  # what the criterion is given beside the losses. Planning fills it in
+
+    @property
+    def is_of_losses_alone(self) -> bool:
+        """Whether the criterion is given each example's loss, and nothing else."""
+        return self.over == "examples" and not self.extras
+
+    def without_criterion(self) -> Self:
+        """Trainings that agree in these see the same batches."""
+        return replace(self, over="examples", extras=())
+
+    def to_json(self) -> dict[str, Any]:
+        """Defaults are left out."""
+        changed = {name: value for name, value in vars(self).items() if value != getattr(Options, name)}
+        return {name: list(value) if isinstance(value, tuple) else value for name, value in changed.items()}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        values: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in stored.items()}
+        return cls(**values)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Specification:
     data: Data
     model: Component
@@ -131,7 +165,7 @@ class Specification:
     loss: Component = field(default_factory=lambda: Component("cross_entropy"))
     batch_size: int | str = 200  # or "full"
     precision: str = "tf32"
-    options: dict[str, Any] = field(default_factory=dict)  # such as `crop` and `normalize`, without defaults
+    options: Options = Options()
     plugins: dict[str, Plugin] = field(default_factory=dict)  # by reference, as the study file wrote it
 
     @property
@@ -142,14 +176,16 @@ class Specification:
     def to_json(self) -> dict[str, Any]:
         """Plugins' sources are left out: a plan holds each once."""
         parts = {name: dict(vars(part)) if isinstance(part, Component) else part for name, part in vars(self).items()}
-        return parts | {"data": self.data.to_json(), "plugins": plugins_to_json(self.plugins)}
+        parts |= {"data": self.data.to_json(), "options": self.options.to_json()}
+        return parts | {"plugins": plugins_to_json(self.plugins)}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any], sources: Mapping[str, str]) -> Self:
         parts = {name: Component(**stored[name]) for name in ("model", "optimizer", "criterion", "loss")}
         plugins = plugins_from_json(stored["plugins"], sources)
         data = Data.from_json(stored["data"], plugins)
-        return cls(**{**stored, **parts, "data": data, "plugins": plugins})
+        options = Options.from_json(stored.get("options", {}))
+        return cls(**{**stored, **parts, "data": data, "options": options, "plugins": plugins})
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,8 +1,7 @@
 """Random crops and flips of a batch of images, on the device."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -11,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from study.core.errors import InputError
+from study.core.specification import Options
 
 
 @dataclass(frozen=True)
@@ -21,8 +21,8 @@ class Augmentation:
     flip: bool
 
     @classmethod
-    def of(cls, options: Mapping[str, Any], input_shape: tuple[int, ...]) -> Self | None:
-        crop, flip = options.get("crop", 0), options.get("flip", False)
+    def of(cls, options: Options, input_shape: tuple[int, ...]) -> Self | None:
+        crop, flip = options.crop, options.flip
         if not crop and not flip:
             return None
         if len(input_shape) != 3:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from study.core import plugins
+from study import plugins
 from study.core.errors import InputError
 from study.core.specification import Plugin
 from study.data.options import ReadOptions

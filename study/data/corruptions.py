@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.random import RandomState
 
-from study.core import plugins
+from study import plugins
 from study.core.errors import InputError
 from study.core.specification import Plugin
 from study.core.splits import TRAIN, role

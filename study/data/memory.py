@@ -1,7 +1,7 @@
 """Refuses a data set that cannot fit, before it is loaded."""
 
-from study.core import allocation
 from study.core.errors import InputError
+from study.host import allocation
 
 # The driver holds one copy and shares a second with the workers, and reading may need a third for a moment.
 _COPIES = 3

@@ -108,7 +108,7 @@ def names(ties: Ties, features: Sequence[Feature], options: ReadOptions) -> Iter
         if not feature.is_category or (count := feature.span.stop - feature.span.start) < tie.FEWEST_UNITS:
             return False
         if count >= _FEWEST_NAMES or feature.name not in ties.columns.get(TRAIN, ()):
-            return count >= _FEWEST_NAMES
+            return bool(count >= _FEWEST_NAMES)
         is_numbered = all(re.fullmatch(r"\D+\d+", str(value)) for value in ties.values(feature.name, first))
         return is_numbered and not tie.is_listed(feature.name, options.categorical)
 

@@ -58,7 +58,7 @@ class Resident:
         """Trainings that see the same batches from the device share one, and with it any copy of their examples."""
         if self.is_streamed:
             return StreamedSource(self.splits, self.outputs, specification, seed, self.loader_workers)
-        options = {name: value for name, value in specification.options.items() if name not in ("extras", "over")}
+        options = specification.options.without_criterion().to_json()
         key = digest([seed, specification.data.treatment, specification.batch_size, options])
         if (source := self._sources.get(key)) is None:
             source = self._sources[key] = ResidentSource(self.splits, self.outputs, specification, seed)

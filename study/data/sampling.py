@@ -56,7 +56,7 @@ class Sampler(ABC):
         self.training_size = len(train)
         self._batch_size = size if isinstance(size := specification.batch_size, int) else len(train)
         self._chances = None
-        if balance := specification.options.get("balance"):
+        if (balance := specification.options.balance) != "none":
             members = (pool.y if balance == "classes" else pool.extras[GROUPS])[self._train].cpu().numpy()
             weights = 1 / np.bincount(members)[members]
             self._chances = weights / weights.sum()

@@ -10,7 +10,8 @@ from typing import Any, Self
 import safetensors.torch
 import torch
 
-from study.core import history, plugins
+from study import plugins
+from study.core import history
 from study.core.errors import InputError, StudyError
 from study.core.metrics import NORM
 from study.core.plan import Goal, Trial
@@ -18,10 +19,10 @@ from study.core.records import Outcome
 from study.core.specification import Data, Specification
 from study.data.examples import Examples
 from study.data.resident import Resident
-from study.engine import machine
-from study.engine.fast import paths
-from study.engine.training import Training
 from study.execution import keeping, rerun
+from study.learners import machine
+from study.learners.fast import paths
+from study.learners.training import Training
 from study.measuring.outputs import Outputs, from_tensors
 from study.measuring.scorer import CPU
 

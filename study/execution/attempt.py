@@ -12,13 +12,13 @@ from torch import Tensor
 from study.core import history
 from study.core.records import Record, Status, now
 from study.data.resident import Resident
-from study.engine import machine
-from study.engine.cohorts import unit
-from study.engine.fast import paths
-from study.engine.training import Training
 from study.execution import keeping, provenance
 from study.execution.epochs import Curve
 from study.execution.packs import Launch, WorkItem
+from study.learners import machine
+from study.learners.cohorts import unit
+from study.learners.fast import paths
+from study.learners.training import Training
 from study.measuring import outputs
 from study.store.store import Store, next_attempt
 

@@ -7,8 +7,8 @@ import torch
 
 from study.core.history import History, append
 from study.core.records import Status, now
-from study.engine.cohorts.cohort import Cohort
-from study.engine.training import Training
+from study.learners.cohorts.cohort import Cohort
+from study.learners.training import Training
 
 WHILE_EVALUATING = "while the model was evaluated"
 

@@ -9,7 +9,7 @@ from study.core import history
 from study.core.plan import Goal
 from study.core.records import Record, Saved, SavedOutputs
 from study.core.splits import TRAIN
-from study.engine.training import OPTIMIZER, Training
+from study.learners.training import OPTIMIZER, Training
 from study.measuring import outputs
 from study.store.store import Store
 

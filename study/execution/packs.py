@@ -153,7 +153,7 @@ def _groups(
             continue
         import torch  # imported here, so that the types above can be used without it
 
-        from study.engine.cohorts.cohort import CohortKey, cohort_key
+        from study.learners.cohorts.cohort import CohortKey, cohort_key
 
         groups: dict[CohortKey | None, list[WorkItem]] = defaultdict(list)
         for item in same_data:

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from importlib import metadata
 from pathlib import Path
 
-from study.core import installed
 from study.core.specification import Plugin
+from study.plugins import installed
 
 VARIABLE = "RISKSWEEP_COMMIT"  # how a Ray job learns it, since the job runs in a copy without the repository
 

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 import torch
 
-from study.core import allocation, plugins
+from study import plugins
 from study.core.by_group import is_group
 from study.core.errors import InputError, StudyError
 from study.core.history import INDEX, THRESHOLD_TARGET, History
@@ -19,10 +19,11 @@ from study.core.records import Outcome
 from study.data import readers
 from study.data.examples import Examples
 from study.data.resident import Resident
-from study.engine import machine
-from study.engine.fast import paths
-from study.engine.training import Training
 from study.execution import epochs
+from study.host import allocation
+from study.learners import machine
+from study.learners.fast import paths
+from study.learners.training import Training
 
 GPU_TOLERANCE = 0.02  # of epoch 0, and of the norm at epoch 1: relative to the larger of 1 and the stored value
 GPU_ACCURACY_TOLERANCE = 0.2  # at epoch 1. Losses are not compared there: rounding alone moves them too far
@@ -132,7 +133,7 @@ def loader_workers(environment: Mapping[str, Any]) -> int:
 def _promises_bits(trial: Trial, outcome: Outcome) -> bool:
     """Whether a GPU must repeat the trial bit for bit, as it must under `deterministic` on the same kind of card."""
     here = machine.environment(device_for(outcome.environment), 0)["device"]
-    return bool(trial.specification.options.get("deterministic")) and outcome.environment["device"] == here
+    return trial.specification.options.deterministic and outcome.environment["device"] == here
 
 
 def _frame(history: History) -> pd.DataFrame:

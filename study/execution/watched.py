@@ -7,10 +7,10 @@ import torch
 from study.core.plan import Goal, Resources, Trial
 from study.data.examples import Examples
 from study.data.resident import Resident
-from study.engine import machine
-from study.engine.fast import paths
-from study.engine.training import Training
 from study.execution import epochs
+from study.learners import machine
+from study.learners.fast import paths
+from study.learners.training import Training
 
 
 def train(

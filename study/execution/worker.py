@@ -15,21 +15,21 @@ from dataclasses import dataclass
 
 import torch
 
-from study.core import opened
-from study.core.credentials import redacted
 from study.core.errors import StoreError
 from study.core.records import Outcome, Record
 from study.data.resident import Resident
-from study.engine import footprint, gpus, machine
-from study.engine.cohorts.cohort import CohortKey, cohort_key
-from study.engine.cohorts.graphs import CaptureFailed
-from study.engine.training import Training
 from study.execution import epochs
 from study.execution.again import Again, configured
 from study.execution.attempt import PROGRESS_SECONDS, Attempt, give_up
 from study.execution.packs import ATTEMPTS, MEMORY_CURE, Launch, Node, PackResult, WorkItem, even_size
+from study.learners import footprint, gpus, machine
+from study.learners.cohorts.cohort import CohortKey, cohort_key
+from study.learners.cohorts.graphs import CaptureFailed
+from study.learners.training import Training
 from study.measuring.kept import Kept
 from study.measuring.questions import Questions
+from study.plugins import opened
+from study.redaction import redacted
 from study.store import lease
 from study.store.store import Store
 

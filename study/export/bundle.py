@@ -10,7 +10,7 @@ from importlib import metadata
 from pathlib import Path
 
 from study.core.specification import Plugin, Specification, digest
-from study.engine import models
+from study.learners import models
 
 _ROOT = Path(__file__).parents[2]
 _LOADER = "study.export.loader"

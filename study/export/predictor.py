@@ -18,8 +18,8 @@ from torch import Tensor, nn
 from study.core.errors import InputError
 from study.core.specification import Specification, sources_of
 from study.data.batches import each_tensor
-from study.engine import components, evaluation
 from study.export.inputs import KINDS, Inputs, Prepared
+from study.learners import components, evaluation
 
 _DESCRIPTION, _WEIGHTS = "model.json", "weights.safetensors"
 _ITEMS_AT_ONCE = 32  # nothing is known of the memory that a user's model needs for a Dataset's item

@@ -10,19 +10,18 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from study.core import plugins
+from study import plugins
 from study.core.errors import InputError, StudyError
 from study.core.plan import Trial
-from study.core.specification import Component, Data, Specification
+from study.core.specification import Component, Data, Options, Specification
 from study.data import built_in
 from study.data.image_files import SIXTEEN_BITS
 from study.data.tabular.encoding import Encoding
-from study.engine import components
-from study.engine.losses import are_probabilities
 from study.export.inputs import KEEP_WORDS, Arrays, DatasetItems, FrameColumns, ImageFiles, Inputs, Prepared, TableRows
 from study.export.predictor import Predictor, outputs_of
+from study.learners import components
+from study.learners.losses import are_probabilities
 
-_SCALINGS = ("normalize", "normalize_labels")
 log = logging.getLogger(__name__)
 
 
@@ -37,11 +36,11 @@ def inputs_of(specification: Specification, encoding: Mapping[str, Any] | None, 
         raise InputError("--typed is for the columns of a table, and this trial's data is not one: leave it out")
     shape, pad, size = data.input_shape, data.parameters.get("pad"), data.parameters.get("image_size")
     are_built_in_images = data.name in built_in.READERS and len(shape) == 3
-    is_for_bytes = are_built_in_images or specification.options.get("normalize") == "imagenet"
+    is_for_bytes = are_built_in_images or specification.options.normalize == "imagenet"
     pixels = kept.get("pixels", "bytes" if is_for_bytes else None)
     if data.inputs:
         is_own = specification.model.name in specification.plugins
-        keeps_types = is_own and not specification.options.get("normalize")
+        keeps_types = is_own and not specification.options.normalize
         return DatasetItems(tensors=data.inputs, keeps_types=keeps_types, pixels=pixels)
     if data.name != "images":
         dtype, channels_last = "uint8" if are_built_in_images else "float32", bool(data.parameters.get("channels_last"))
@@ -119,7 +118,9 @@ def _for_prediction(specification: Specification) -> Specification:
         model=model,
         optimizer=Component(""),
         criterion=Component(""),
-        options={name: value for name, value in specification.options.items() if name in _SCALINGS},
+        options=Options(
+            normalize=specification.options.normalize, normalize_labels=specification.options.normalize_labels
+        ),
         plugins={reference: plugin for reference, plugin in specification.plugins.items() if reference in used},
     )
 
@@ -134,7 +135,7 @@ def _without_download(specification: Specification) -> list[Specification]:
 
 def _state(specification: Specification, network: nn.Module) -> dict[str, Tensor]:
     """All the tensors of what `components.for_inference` made, even those that a checkpoint leaves out."""
-    before, after = (bool(specification.options.get(name)) for name in _SCALINGS)
+    before, after = bool(specification.options.normalize), specification.options.normalize_labels
     names = [*[components.NORMALIZATION] * before, "model", *[components.LABEL_SCALE] * after]
     return {
         f"{name}.{key}": tensor.clone(memory_format=torch.contiguous_format)  # safetensors refuses tied weights

@@ -16,9 +16,9 @@ from study.core.by_group import EXAMPLES, GroupKey, GroupValues, quantities_to_s
 from study.core.columns import MetricColumn
 from study.core.metrics import REGISTRY, Metric, mean_by
 from study.core.plan import Goal
-from study.core.plugins import resolve
 from study.core.splits import GROUPS
 from study.measuring.by_example import Inputs
+from study.plugins import resolve
 
 CPU = torch.device("cpu")
 

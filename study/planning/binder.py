@@ -13,14 +13,15 @@ from criteria.base import ParameterError
 from search_spaces import schema
 from search_spaces.document import Document, Key
 from search_spaces.grids import rounded
-from study.core import credentials, opened, plugins, secret_arguments
+from study import plugins, redaction
+from study.core import secret_arguments
 from study.core.errors import InputError
 from study.core.specification import Component, Plugin
-from study.planning.code import keywords
 from study.planning.code.given import plugin_of
-from study.planning.code.revisions import Revisions
 from study.planning.code.seen import SeenFiles
 from study.planning.identity import BoundComponent
+from study.plugins import keywords, opened
+from study.plugins.revisions import Revisions
 from study.store.store import Store
 
 Locate = Callable[[str | None], Key]  # from a parameter's name, or None for the component's own name, to its key
@@ -211,7 +212,7 @@ class Binder:
 
     def _refuse_secret_in_source(self, plugin: Plugin) -> None:
         for file, source in plugin.code.files.items() if plugin.code else ():
-            if (line := credentials.line_with_secret(source)) and not self._revisions.has_source(source):
+            if (line := redaction.line_with_secret(source)) and not self._revisions.has_source(source):
                 raise InputError(
                     f"{file}, line {line}, holds a password or a key, and a plugin's source is stored with the study "
                     'and in MLflow. Read it inside the function that needs it, as in os.environ["API_KEY"]'

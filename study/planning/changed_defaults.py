@@ -14,7 +14,7 @@ from search_spaces.loader import SearchSpace
 from study.core.errors import InputError
 from study.core.plan import Plan, Trial
 from study.core.specification import Specification
-from study.engine.training import depends_on_length
+from study.learners.training import depends_on_length
 from study.planning import identity
 from study.planning.defaults import as_lines
 from study.planning.settings import Bound
@@ -110,8 +110,8 @@ def _values(specification: Specification) -> dict[str, Any]:
     data = specification.data
     return {
         "dataset.keep_together": (data.parameters | data.treatment).get("keep_together") or False,
-        "normalize": specification.options.get("normalize", False),
-        "normalize_labels": specification.options.get("normalize_labels", False),
+        "normalize": specification.options.normalize,
+        "normalize_labels": specification.options.normalize_labels,
         "model.name": specification.model.name,
         "optimizer.name": specification.optimizer.name,
         "optimizer.lr": specification.optimizer.parameters.get("lr"),

@@ -21,7 +21,7 @@ from search_spaces.loader import SearchSpace
 from study.core.specification import Data, Specification
 from study.core.splits import TRAIN
 from study.data.examples import Examples
-from study.engine import components
+from study.learners import components
 from study.planning.datasets import BoundData
 from study.planning.identity import BoundComponent
 

@@ -10,11 +10,11 @@ import torch
 import criteria
 from criteria.families.cvar import CVaR
 from criteria.families.dro import DRO
-from study.core import plugins
+from study import plugins
 from study.core.plan import Goal
 from study.core.specification import Component, Plugin, Specification, digest
-from study.engine import components
-from study.engine.training import REVISION, depends_on_length
+from study.learners import components
+from study.learners.training import REVISION, depends_on_length
 
 _UNHASHED_THRESHOLD = "learned"  # the default of the first releases
 _STAND_INS = {"num_groups": 2, "num_examples": 2, "group_sizes": torch.ones(2), "class_sizes": torch.ones(2)}
@@ -73,7 +73,7 @@ def threshold_of(specification: Specification) -> str | None:
         """['"]exact['"]""", f"{source}{criterion.parameters}", re.I
     ):
         return None
-    supplied = {name: _STAND_INS[name] for name in specification.options.get("extras", ()) if name in _STAND_INS}
+    supplied = {name: _STAND_INS[name] for name in specification.options.extras if name in _STAND_INS}
     try:
         built = components.criterion(criterion, specification.plugins, **supplied)
     except Exception:  # the trial step builds it with the real sizes, and reports any error

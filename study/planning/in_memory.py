@@ -48,7 +48,7 @@ class Objects:
         return {"criterion": reference} if is_method else reference
 
     def _reference(self, value: Any, key: Words) -> str:
-        from study.planning.code import definitions, literals
+        from study.plugins import definitions, literals
 
         if callable(value) and (place := literals.home(value)):
             self.code[":".join(place)] = value

@@ -14,7 +14,7 @@ from study.core.records import Outcome, Record
 from study.core.specification import Plugin
 from study.core.splits import TRAIN
 from study.execution.packs import Prepared
-from study.planning.code.revisions import edited_files
+from study.plugins.revisions import edited_files
 from study.store.store import Store
 
 _READING_KEYS: tuple[str, ...] = (

@@ -11,21 +11,13 @@ from search_spaces.document import Document, Key
 from search_spaces.loader import SearchSpace
 from study.analysis import headline
 from study.analysis.rules import RuleError, checked
+from study.checks import metric_check, preflight
 from study.core.errors import InputError, choices
 from study.core.metrics import INPUTS, Metric
 from study.core.plan import Goal, Plan, Resources, Rule, Trial
 from study.core.splits import GROUPS, is_further
 from study.execution.packs import Prepared
-from study.planning import (
-    changed_defaults,
-    defaults,
-    metric_check,
-    preflight,
-    requested,
-    setting_checks,
-    split_checks,
-    without_data,
-)
+from study.planning import changed_defaults, defaults, requested, setting_checks, split_checks, without_data
 from study.planning.binder import Binder
 from study.planning.code.seen import SeenFiles
 from study.planning.datasets import Datasets

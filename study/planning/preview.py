@@ -10,9 +10,9 @@ import pandas as pd
 
 import criteria
 from study.analysis import inline, searches
+from study.checks.estimate import Estimate
 from study.core.plan import Plan, Setting, Trial
-from study.engine import components
-from study.planning.estimate import Estimate
+from study.learners import components
 
 _MOST_VERDICTS = 50  # settings checked for a method, spread over its grid
 
@@ -92,7 +92,7 @@ def preview(
 
 def _verdicts(settings: list[Setting]) -> str:
     specifications = [setting.specification for setting in settings]
-    specifications = [each for each in specifications if not each.options.keys() & {"over", "extras"}]
+    specifications = [each for each in specifications if each.options.is_of_losses_alone]
     sees_more = len(specifications) < len(settings)
     distinct = list({json.dumps(each.criterion.parameters): each for each in specifications}.values())
     found = ["does not apply: it sees more than the losses"] if sees_more else []

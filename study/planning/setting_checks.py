@@ -14,7 +14,7 @@ from study.core.specification import Specification
 from study.core.splits import TRAIN, VAL
 from study.data.conditions import Conditions
 from study.data.examples import Examples
-from study.engine import components
+from study.learners import components
 from study.planning.defaults import as_lines
 
 _TOO_FEW, _ENOUGH = 4, 10  # examples in a batch's tail
@@ -89,7 +89,7 @@ def _described(setting: Setting) -> str:
 
 def _tail(specification: Specification) -> float:
     """The share of a batch that its criterion trains on, if that is built in and solves for a threshold."""
-    if specification.criterion.name in specification.plugins or specification.options.keys() & {"over", "extras"}:
+    if specification.criterion.name in specification.plugins or not specification.options.is_of_losses_alone:
         return math.inf
     parts: Sequence[Any] = list(components.criterion(specification.criterion, specification.plugins).modules())
     solved = (each for each in parts if isinstance(each, ThresholdCriterion) and each.threshold == "exact")

@@ -13,8 +13,8 @@ from search_spaces.recipes import YIELD_TO_PLUGINS
 from search_spaces.validation import check
 from study.core import columns
 from study.core.plan import Goal, Plan, Setting, Trial
-from study.core.specification import Data, Specification
-from study.engine import components
+from study.core.specification import Data, Options, Specification
+from study.learners import components
 from study.planning import extras, identity
 from study.planning.binder import Binder, Locate
 from study.planning.datasets import BoundData, Datasets
@@ -145,7 +145,7 @@ def _grid(
             **{name: part.component for name, part in parts.items()},
             batch_size=point.recipe.steps.batch_size,
             precision=point.recipe.steps.precision,
-            options=options | parts["model"].options | ({"extras": supplied} if supplied else {}),
+            options=Options.from_json(options | parts["model"].options | {"extras": supplied}),
             plugins=plugins | data.shared.plugins,
         )
         edge = any(values[key] in pair for key, pair in ends.items())

@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from study.core.credentials import remember_all
 from study.core.errors import InputError
 from study.core.specification import digest
+from study.redaction import remember_all
 from study.store import inputs
 from study.store.store import Store
 

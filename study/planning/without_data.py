@@ -8,11 +8,11 @@ from typing import Any
 from search_spaces import StudyFileError
 from search_spaces.loader import SearchSpace
 from search_spaces.parser import parse
-from study.core.credentials import redacted_file
 from study.core.errors import InputError
 from study.core.plan import Plan
 from study.core.specification import Plugin
 from study.data import built_in
+from study.redaction import redacted_file
 from study.store.store import Store
 
 _ONLY_MEASURED = ("metrics", "risks", "select", "report", "checkpoint", "resources")

@@ -14,11 +14,11 @@ from urllib.parse import urlsplit
 
 import ray
 
-from study.core import allocation
-from study.core.credentials import one_line, remember
 from study.core.errors import InputError
 from study.core.plan import Resources
-from study.engine import gpus, machine
+from study.host import allocation
+from study.learners import gpus, machine
+from study.redaction import one_line, remember
 from study.scheduling import private_ray, runtime_env
 from study.scheduling.local import ROOM, LocalRay, Needs
 

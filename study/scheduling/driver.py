@@ -13,11 +13,11 @@ import ray
 from ray import tune
 from ray.tune.logger import JsonLoggerCallback
 
-from study.core import environment
 from study.core.errors import StoreError, StudyError
 from study.core.records import Outcome
 from study.execution import packs, provenance, worker
 from study.execution.attempt import give_up
+from study.host import environment
 from study.reporting.progress import Progress
 from study.scheduling import incidents, nodes, private_ray
 from study.scheduling.cluster import Capacity

@@ -15,10 +15,10 @@ import psutil
 import ray
 from ray import tune
 
-from study.core.credentials import one_line
 from study.core.errors import StudyError
 from study.core.records import exception_line
 from study.execution.packs import MEMORY_CURE
+from study.redaction import one_line
 from study.scheduling import cluster, private_ray
 
 _FAILURE = re.compile(r"^Failure # \d+ \(occurred at .*\)\n", re.MULTILINE)  # Tune's heading for each

@@ -10,9 +10,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from study.core import environment
-from study.core.credentials import encoded, one_line, redacted, remember
 from study.core.errors import InputError, StudyError
+from study.host import environment
+from study.redaction import encoded, one_line, redacted, remember
 from study.scheduling import private_ray, runtime_env
 
 _STOP_SECONDS = "90"  # Ray's default of 3 would kill the driver before its trials have saved

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import psutil
 
-from study.core import allocation
 from study.core.plan import Resources
+from study.host import allocation
 from study.scheduling import private_ray
 
 # A resource of the private Ray alone: how many workers fit into the memory that this process was given.

@@ -30,9 +30,9 @@ from ray._private import node, ray_constants, services, utils, worker
 from ray._private.accelerators import AMDGPUAcceleratorManager, NvidiaGPUAcceleratorManager
 from ray.job_config import JobConfig
 
-from study.core import allocation, environment
-from study.core.credentials import one_line
 from study.core.errors import InputError, StudyError
+from study.host import allocation, environment
+from study.redaction import one_line
 
 OLDEST, NEWEST = (2, 53), (2, 61)  # as in pyproject.toml
 _TOKEN_BY_DEFAULT = (2, 61)

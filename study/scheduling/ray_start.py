@@ -5,8 +5,8 @@ import sys
 
 from ray.scripts.scripts import main
 
-from study.core import allocation
 from study.core.errors import InputError
+from study.host import allocation
 from study.scheduling import private_ray
 
 if __name__ == "__main__":

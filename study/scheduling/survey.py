@@ -7,9 +7,10 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from study.core.credentials import one_line
-from study.engine import doctor, machine
-from study.engine.doctor import Findings
+from study.checks import doctor
+from study.checks.doctor import Findings
+from study.learners import machine
+from study.redaction import one_line
 
 _START_SECONDS = 120  # for a first import of torch, which may come from a network disk
 _SPARE_SECONDS = 30  # for a worker's start on a GPU, and the check that is under way when the time is up

@@ -7,9 +7,9 @@ from typing import Any
 import ray
 from ray import tune
 
-from study.core import plugins
-from study.core.credentials import remember_all
+from study import plugins
 from study.execution.packs import Launch, Node, PackResult, WorkItem
+from study.redaction import remember_all
 from study.scheduling import nodes
 from study.store.store import Store
 

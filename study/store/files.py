@@ -13,9 +13,9 @@ from typing import Any, Self, TypeVar
 
 from pyarrow import ArrowException, fs
 
-from study.core import environment
-from study.core.credentials import encoded, holds_password, one_line, remember
 from study.core.errors import DiskFull, InputError, StoreError
+from study.host import environment
+from study.redaction import encoded, holds_password, one_line, remember
 
 Stamp = tuple[int | None, int]  # time and size, which change when a file is rewritten
 T = TypeVar("T")

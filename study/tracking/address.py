@@ -8,8 +8,8 @@ import re
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from study.core.credentials import encoded, redacted, remember
 from study.core.errors import InputError
+from study.redaction import encoded, redacted, remember
 from study.store.files import Linked
 from study.store.store import Store
 from study.tracking import layout, services

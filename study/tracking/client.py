@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import cast
 
-from study.core.credentials import redacted
 from study.core.errors import InputError
+from study.redaction import redacted
 from study.store.store import Store
 from study.tracking import address, database, layout
 from study.tracking.guard import explained, settings

@@ -5,9 +5,9 @@ import os
 import shlex
 from collections.abc import Iterable
 
-from study.core.credentials import redacted
 from study.core.errors import InputError
 from study.core.specification import digest
+from study.redaction import redacted
 from study.store.store import Store
 from study.tracking import address, layout, services
 from study.tracking.experiment import FoundRun

@@ -6,9 +6,9 @@ import os
 import threading
 from collections.abc import Iterator
 
-from study.core import environment
-from study.core.credentials import one_line, remember
 from study.core.errors import StudyError
+from study.host import environment
+from study.redaction import one_line, remember
 from study.tracking import address
 
 _REFUSED = "Connection refused"

@@ -3,11 +3,11 @@
 import shlex
 
 from study.analysis import colours
-from study.core.credentials import redacted
 from study.core.history import last_epoch
 from study.core.metrics import NORM
 from study.core.plan import Plan, Trial
 from study.core.records import Outcome, exception_line
+from study.redaction import redacted
 from study.reporting.formats import printable
 from study.store.store import Store
 from study.tracking import address

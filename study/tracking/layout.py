@@ -11,13 +11,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from study.core.by_group import is_group
-from study.core.credentials import redacted
 from study.core.history import INDEX, History, definitions, group_places, groups_at, last_epoch
 from study.core.plan import Goal, Plan, Trial
 from study.core.records import STATUSES, Outcome, Status
 from study.core.search import ADAPTIVE, CONFIRM, DRAW, GRID
 from study.core.specification import Component, digest
 from study.core.splits import GROUPS
+from study.redaction import redacted
 from study.tracking.services import Service
 
 VERSION = 2  # raise it when runs that exist must be brought up to date
@@ -67,7 +67,7 @@ def parameters(trial: Trial, service: Service) -> dict[str, str]:
             found[name] = part
     data = trial.specification.data
     found |= {"dataset": data.name} | {f"dataset.{name}": value for name, value in data.treatment.items()}
-    found |= trial.specification.options | trial.setting.values
+    found |= trial.specification.options.to_json() | trial.setting.values
     return {key(name): _text(value)[: service.longest_parameter] for name, value in found.items()}
 
 

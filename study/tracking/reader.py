@@ -10,13 +10,13 @@ from typing import Any
 
 from study.analysis import thresholds
 from study.core.by_group import EXAMPLES, GroupKey, GroupValues, is_group
-from study.core.credentials import redacted
 from study.core.errors import InputError
 from study.core.history import History, groups_at, row_at
 from study.core.metrics import NORM
 from study.core.plan import Goal, Plan, Setting, Trial
 from study.core.records import Outcome
 from study.core.specification import Specification, sources_of
+from study.redaction import redacted
 from study.tracking import address, client, layout
 
 

@@ -13,8 +13,8 @@ import time
 from collections.abc import Iterator
 from typing import IO
 
-from study.core.credentials import redacted
 from study.core.errors import InputError, StudyError
+from study.redaction import redacted
 from study.store import lease
 from study.store.store import Store
 from study.tracking import address, client, destination, services, sync

@@ -6,10 +6,11 @@ from dataclasses import replace
 import pytest
 import torch
 
+from study.checks import doctor
 from study.core.specification import Component
-from study.engine import doctor, gpus
-from study.engine.fast import mlp, paths
-from tests.engine.conftest import replayed  # noqa: F401
+from study.learners import gpus
+from study.learners.fast import mlp, paths
+from tests.learners.conftest import replayed  # noqa: F401
 
 SMALL = replace(doctor.WORK[0], name="small", model=Component("mlp", {"hidden": [8]}), methods=2)
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="names the paths of a CPU")

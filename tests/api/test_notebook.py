@@ -18,10 +18,11 @@ from sklearn.datasets import load_iris
 
 import study
 from search_spaces.bundle import bundle
-from study.core import plugins
-from study.planning.code import capture, patches, references, submitted
+from study import plugins
+from study.planning.code import submitted
 from study.planning.planner import prepare
 from study.planning.study_file import open_study, with_its_data
+from study.plugins import capture, patches, references
 from study.store.store import Store
 from tests import in_process
 from tests.export.answers import losses

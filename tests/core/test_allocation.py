@@ -5,7 +5,7 @@ import os
 import psutil
 import pytest
 
-from study.core import allocation, environment
+from study.host import allocation, environment
 
 GIB = 2**30
 

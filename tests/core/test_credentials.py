@@ -12,8 +12,8 @@ import pytest
 import yaml
 
 import study
-from study.core import credentials
-from study.core.credentials import encoded, holds_password, redacted, remember
+from study import redaction
+from study.redaction import encoded, holds_password, redacted, remember
 from study.store.files import Files
 from study.tracking.address import checked
 from tests import in_process
@@ -26,7 +26,7 @@ SIGNS = [*"@:/#?% &=+'\"\\é;", "%2F", "://", "  "]
 
 @pytest.fixture(autouse=True)
 def forgetful(monkeypatch):
-    monkeypatch.setattr(credentials, "_remembered", {})
+    monkeypatch.setattr(redaction, "_remembered", {})
 
 
 def password(rng, signs=SIGNS):
@@ -42,7 +42,7 @@ def shown(words, text):
 def test_a_secret_is_removed_however_it_is_quoted_and_the_rest_stays():
     rng = random.Random(0)
     for _ in range(300):
-        credentials._remembered.clear()
+        redaction._remembered.clear()
         secret, words = password(rng)
         secret = rng.choice([secret, quote(secret, safe="")])
         scheme = rng.choice(["http://", "postgresql+psycopg://", "s3://", "ray://", ""])
@@ -82,7 +82,7 @@ def test_no_command_shows_a_secret(tmp_path, command):
         commands += [["status", f"s3://{login}/x"], ["status", f"{login}/x"], ["status", tmp_path, f"http://{login}"]]
         commands += [["run", f"https://{login}/a.yaml"], ["job", "status", "x", "--address", login]]
         for arguments in commands:
-            credentials._remembered.clear()
+            redaction._remembered.clear()
             ended = command(*arguments)
             assert (ended.code in (1, 2), shown(words, ended.out + ended.err)) == (True, []), (arguments, ended)
             assert "Traceback" not in ended.err
@@ -98,7 +98,7 @@ def test_an_address_that_reads_in_two_ways_is_refused_before_any_request(tmp_pat
         address = form.format(at="domain" if "bob" in form else here)
         reading = ["select", "--experiment=x", "--tracking-uri"]
         for arguments in (["sync", tmp_path, "--tracking-uri"], reading, ["job", "status", "x", "--address"]):
-            credentials._remembered.clear()
+            redaction._remembered.clear()
             ended = command(*arguments, address)
             assert (ended.code, shown(["qx/", "zj", "QXZJ"], ended.out + ended.err)) == (2, []), ended
             assert "%2F" in ended.err
@@ -140,7 +140,7 @@ def test_an_address_is_refused_for_its_form_and_not_for_a_word_that_is_also_a_pa
     harmless = ["http://mlflow:5000", "postgresql://mlflow@db/mlflow", "sqlite:////a:b@c/d", "val:ndcg@10", "a:b@k"]
     assert not any(map(holds_password, harmless))
     assert all(map(holds_password, ["https://a-token@host", "me:x@host", "postgresql://db/x?password=y"]))
-    assert credentials.redacted_values(["ndcg:val@top", "me:x@db/x"]) == ["ndcg:val@top", "me:***@db/x"]
+    assert redaction.redacted_values(["ndcg:val@top", "me:x@db/x"]) == ["ndcg:val@top", "me:***@db/x"]
 
 
 def test_a_password_in_a_study_file_is_in_neither_the_store_nor_mlflow(tmp_path, folder):
@@ -191,4 +191,4 @@ def test_a_text_that_is_no_address_of_mlflow_is_not_repeated():
 
 def test_a_comment_that_cites_an_address_is_stored_as_it_is():
     text = "# from https://example.org, doi:10.1000/182\n# https://example.org is kept by: me@lab\n"
-    assert credentials.redacted_file(text) == text
+    assert redaction.redacted_file(text) == text

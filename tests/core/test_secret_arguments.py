@@ -7,7 +7,8 @@ import pytest
 import yaml
 
 import study
-from study.core import credentials, secret_arguments
+from study import redaction
+from study.core import secret_arguments
 from study.core.specification import Component
 from tests import in_process
 from tests.stored import snapshot
@@ -47,9 +48,9 @@ methods:
 
 @pytest.fixture(autouse=True)
 def new_process(monkeypatch):
-    monkeypatch.setattr(credentials, "_remembered", {})
+    monkeypatch.setattr(redaction, "_remembered", {})
     monkeypatch.setattr(secret_arguments, "_given", {})
-    return lambda: (credentials._remembered.clear(), secret_arguments._given.clear())
+    return lambda: (redaction._remembered.clear(), secret_arguments._given.clear())
 
 
 @pytest.fixture
@@ -94,7 +95,7 @@ def test_a_secret_is_nowhere_and_the_study_trains_goes_on_and_reruns(file, folde
 def test_each_kind_of_secret_is_hidden_and_reaches_a_worker(line):
     arguments = yaml.safe_load(line)
     parameters = pickle.loads(pickle.dumps(Component("./m.py:f", arguments))).parameters
-    shown = json.dumps(parameters) + repr(parameters) + json.dumps(yaml.safe_load(credentials.redacted_file(line)))
+    shown = json.dumps(parameters) + repr(parameters) + json.dumps(yaml.safe_load(redaction.redacted_file(line)))
     assert "qx" not in shown and "4711" not in shown
     assert secret_arguments.revealed("f", "", parameters) == arguments
 
@@ -104,7 +105,7 @@ def test_hyperparameters_with_like_names_stay():
     text += "max_tokens: 512\nmask: '***'\n"
     parameters = Component("./m.py:f", arguments := yaml.safe_load(text)).parameters
     assert json.loads(json.dumps(parameters)) == secret_arguments.revealed("f", "", parameters) == arguments
-    assert credentials.redacted_file(text) == text
+    assert redaction.redacted_file(text) == text
 
 
 def test_settings_that_differ_only_in_a_secret_are_refused_and_so_is_one_in_the_source(file, tmp_path):
@@ -114,7 +115,7 @@ def test_settings_that_differ_only_in_a_secret_are_refused_and_so_is_one_in_the_
     with pytest.raises(study.InputError, match=r"mine\.py, line 1, holds a password or a key") as refused:
         study.plan(file, tmp_path / "out")
     assert "qxzj" not in str(refused.value)
-    assert credentials.line_with_secret("password = 'changeme'\nkey = os.environ['API_KEY']\ntoken = '[CLS]'") is None
+    assert redaction.line_with_secret("password = 'changeme'\nkey = os.environ['API_KEY']\ntoken = '[CLS]'") is None
 
 
 def test_a_secret_that_the_last_release_stored_is_not_shown_and_trains_nothing_again(file, tmp_path, monkeypatch):

@@ -13,9 +13,9 @@ from study.api.by_class import ByClass
 from study.api.comparison import Comparison
 from study.api.diagnosis import Diagnosis
 from study.api.export import Export
+from study.checks.estimate import Estimate
 from study.core.plan import Rule
 from study.execution.rerun import Rerun
-from study.planning.estimate import Estimate
 from study.planning.preview import Preview
 from study.scheduling.jobs import Job
 

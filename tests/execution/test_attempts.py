@@ -8,18 +8,18 @@ import pytest
 import torch
 
 import search_spaces
+from study.checks import overheads
+from study.checks.estimate import estimate
 from study.core.records import Outcome
-from study.engine import machine
-from study.engine.cohorts import graphs
-from study.engine.cohorts.batched import BatchedStack
-from study.engine.cohorts.cohort import Cohort
-from study.engine.fast import paths
-from study.engine.training import Training
 from study.execution import attempt
 from study.execution.rerun import rerun
 from study.execution.worker import DeviceBroken
-from study.planning import overheads
-from study.planning.estimate import estimate
+from study.learners import machine
+from study.learners.cohorts import graphs
+from study.learners.cohorts.batched import BatchedStack
+from study.learners.cohorts.cohort import Cohort
+from study.learners.fast import paths
+from study.learners.training import Training
 from study.planning.planner import prepare
 from study.store.store import Store
 from tests.in_process import run_worker
@@ -76,7 +76,7 @@ def stacks(monkeypatch):
     """Makes the CPU choose stacks, and lists the size of each cohort."""
     sizes, start = [], Cohort.__init__
     monkeypatch.setattr(paths, "choose", lambda *_: ("batched",))
-    monkeypatch.setattr("study.engine.training.choose", paths.choose)
+    monkeypatch.setattr("study.learners.training.choose", paths.choose)
     monkeypatch.setattr(Cohort, "__init__", lambda self, each: sizes.append(len(each)) or start(self, each))
     return sizes
 
@@ -126,7 +126,7 @@ def test_a_gradient_norm_with_a_stretch_missing_is_measured_again(tmp_path):
 
 def test_resume_and_rerun_keep_the_recorded_paths_when_the_rule_changes(tmp_path, monkeypatch):
     with monkeypatch.context() as earlier:
-        earlier.setattr("study.engine.training.choose", lambda *_: ())
+        earlier.setattr("study.learners.training.choose", lambda *_: ())
         Study(tmp_path / "a", epochs=2).run()
         unbroken = Study(tmp_path / "b").run()
     resumed = Study(tmp_path / "a").run()
@@ -173,10 +173,10 @@ def test_running_out_of_memory_in_evaluation_does_not_blame_the_batch(tmp_path, 
 
 @pytest.mark.parametrize("error", [torch.OutOfMemoryError("CUDA out of memory"), RuntimeError("capture invalidated")])
 def test_a_trial_whose_capture_fails_trains_without_the_graph(tmp_path, monkeypatch, caplog, error):
-    monkeypatch.setattr("study.engine.training.choose", lambda *_: ("folded",))
+    monkeypatch.setattr("study.learners.training.choose", lambda *_: ("folded",))
     expected = Study(tmp_path / "plain").run().curve()
     monkeypatch.setattr(paths, "choose", lambda *_: ("folded", "graph"))
-    monkeypatch.setattr("study.engine.training.choose", paths.choose)
+    monkeypatch.setattr("study.learners.training.choose", paths.choose)
     monkeypatch.setattr(graphs, "_without_waiting", contextlib.nullcontext)
     monkeypatch.setattr(graphs, "_record", raising(error))
     study = Study(tmp_path / "graph")
@@ -264,9 +264,9 @@ def test_a_gpus_curve_is_held_to_its_tolerances(tmp_path, metric, epoch, factor,
 
 
 def test_the_estimate_adds_up_what_is_missing(tmp_path, monkeypatch):
-    monkeypatch.setattr("study.planning.estimate._seconds", lambda function, device: 1.0)
-    monkeypatch.setattr("study.planning.estimate._slots", lambda plan, device: 1)
-    monkeypatch.setattr("study.planning.overheads.crowding", lambda cores: 2.0)
+    monkeypatch.setattr("study.checks.estimate._seconds", lambda function, device: 1.0)
+    monkeypatch.setattr("study.checks.estimate._slots", lambda plan, device: 1)
+    monkeypatch.setattr("study.checks.overheads.crowding", lambda cores: 2.0)
     study = Study(tmp_path, methods=FOUR, model={"hidden": 2000}, evaluate_every=2, resources={"gpu": 0}, epochs=3)
     ids = [trial.id for trial in study.plan.trials]
     one, four = estimate(study.prepared, ids[:1]), estimate(study.prepared, ids)

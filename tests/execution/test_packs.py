@@ -8,9 +8,9 @@ import torch
 from study.core.plan import Goal
 from study.core.records import Outcome, Record
 from study.core.specification import Component
-from study.engine.cohorts.cohort import cohort_key
 from study.execution import packs
-from tests.engine.reference import specify
+from study.learners.cohorts.cohort import cohort_key
+from tests.learners.reference import specify
 from tests.stored import SPECIFICATION
 
 CUDA, GOAL = torch.device("cuda"), Goal(epochs=2, gradient_norm=True)

@@ -12,7 +12,7 @@ from sklearn import metrics
 
 import search_spaces
 import study
-from study.engine.cohorts.cohort import Cohort
+from study.learners.cohorts.cohort import Cohort
 from study.measuring import outputs
 from study.planning.planner import prepare
 from study.store.store import Store

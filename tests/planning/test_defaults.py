@@ -134,7 +134,7 @@ def test_codes_for_an_embedding_are_not_standardised():
     options = {
         model: planned(CLASSES | {"dataset": "./tokens.npz", "model": f"./own.py:{model}"})
         .trials[0]
-        .specification.options
+        .specification.options.to_json()
         for model in ("Tokens", "network")
     }
     assert options == {"Tokens": {}, "network": {"normalize": True}}

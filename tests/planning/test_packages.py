@@ -13,10 +13,11 @@ import yaml
 import search_spaces
 import study
 from search_spaces.bundle import bundle
-from study.core import plugins
+from study import plugins
 from study.core.code import text_hash
-from study.planning.code import submitted, syntax
-from study.planning.code.references import bind
+from study.planning.code import submitted
+from study.plugins import syntax
+from study.plugins.references import bind
 from study.store.store import Store
 from tests import in_process
 

@@ -12,7 +12,7 @@ from sklearn import metrics
 import search_spaces
 from search_spaces.parser import parse
 from study.core.specification import Component, Data, Specification
-from study.engine import losses
+from study.learners import losses
 
 FAULTY = """import torch, criteria
 

@@ -7,12 +7,12 @@ import yaml
 
 import search_spaces
 import study
+from study.checks import divergence, preflight
 from study.core import metrics
 from study.data.resident import Resident
-from study.engine import machine
-from study.engine.cohorts.cohort import Cohort
-from study.engine.training import Training
-from study.planning import divergence, preflight
+from study.learners import machine
+from study.learners.cohorts.cohort import Cohort
+from study.learners.training import Training
 from study.planning.planner import prepare
 from tests.in_process import train
 from tests.stored import results

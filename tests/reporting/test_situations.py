@@ -11,7 +11,7 @@ import study
 from search_spaces import paper as protocol
 from study.core.metrics import REGISTRY
 from study.core.plan import Goal, Rule
-from study.core.specification import Component, Data, Plugin
+from study.core.specification import Component, Data, Options, Plugin
 from study.reporting.report import findings, hyperparameters, names, paper, result_tables, trial_tables
 from study.reporting.report.figures import looks
 from study.store.store import Store
@@ -143,7 +143,7 @@ def test_the_papers_values_are_labelled_beside_a_shortened_protocol(tmp_path):
         SPECIFICATION,
         replace(FASHION, model=Component("resnet18")),
         replace(FASHION, batch_size=64),
-        replace(FASHION, options={"flip": True}),
+        replace(FASHION, options=Options(flip=True)),
         replace(FASHION, optimizer=Component("sgd", {"momentum": 0.9, "weight_decay": 0.01})),
         replace(FASHION, data=replace(FASHION.data, treatment={"label_noise": 0.2})),
     ],

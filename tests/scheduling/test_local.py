@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from study.core import allocation
 from study.core.plan import Resources
+from study.host import allocation
 from study.scheduling.local import Needs
 from tests.processes import Family, private_environment
 

@@ -10,9 +10,9 @@ import ray
 from ray._private import resource_and_label_spec, services
 from ray._private.accelerators import tpu
 
-from study.core import allocation, environment
 from study.core.errors import InputError
 from study.core.plan import Resources
+from study.host import allocation, environment
 from study.scheduling import cluster, local, private_ray
 
 GIB = 2**30

@@ -12,10 +12,10 @@ import torch
 from PIL import Image
 
 import study
+from study.checks.estimate import estimate
 from study.core.errors import InputError
 from study.data import readers
 from study.data.streaming import scan, seeding
-from study.planning.estimate import estimate
 from tests.in_process import train
 from tests.streaming.studies import TWO_WORKERS, planned, results, source
 
@@ -229,7 +229,7 @@ def test_another_process_calls_the_function_again_and_notices_other_data(write, 
 
 
 def test_the_estimate_counts_the_reading(returning, monkeypatch):
-    monkeypatch.setattr("study.planning.estimate._SECONDS_MEASURED", 0.001)
+    monkeypatch.setattr("study.checks.estimate._SECONDS_MEASURED", 0.001)
     prepared = planned(returning("Items(lambda i: (time.sleep(0.001) or one * i, i % 2), 20)", epochs=10_000))
     seconds = estimate(prepared, [prepared.plan.trials[0].id]).seconds
     assert seconds > 10_000 * (12 + 20) * 0.001

@@ -4,7 +4,7 @@ from PIL import Image
 
 from study.core.errors import InputError
 from study.data import memory
-from study.engine.cohorts.cohort import cohort_key
+from study.learners.cohorts.cohort import cohort_key
 from study.store.store import Store
 from study.store.watcher import Watcher
 from tests.in_process import run_worker, train

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, IterableDataset, default_collate
 
-from study.core import plugins
+from study import plugins
 from study.core.errors import InputError
 from study.core.specification import Input, Plugin
 from study.core.splits import SPLITS, TEST, TRAIN, is_further

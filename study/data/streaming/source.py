@@ -38,7 +38,7 @@ class StreamedSource(Sampler):
         self._latest: tuple[Tensor, Loaded] | None = None  # SAM fetches each batch twice
         is_own = specification.model.name in specification.plugins
         _refuse_unsuited(self._stream, specification, is_own)
-        self.keeps_types = is_own and not (self._stream.is_as_an_array or specification.options.get("normalize"))
+        self.keeps_types = is_own and not (self._stream.is_as_an_array or specification.options.normalize)
         trained_on = hashlib.sha256(self._stream[self._train].items.data).digest()
         self.cache = self._stream.cache.setdefault((trained_on, self._chunk_rows(len(self._train))), {})
 
@@ -108,9 +108,10 @@ def _refuse_unsuited(stream: Stream, specification: Specification, is_own_model:
     if stream.is_dict and not is_own_model:
         cure = "write a model of your own, as ./file.py:name"
         raise InputError(f"the inputs are dicts, and the model {specification.model.name} takes one tensor: {cure}")
-    if stream.is_dict and (key := next((key for key in ("normalize", "crop", "flip") if options.get(key)), None)):
+    if stream.is_dict and (options.normalize or options.crop or options.flip):
+        key = "normalize" if options.normalize else "crop" if options.crop else "flip"
         raise InputError(f"the inputs are dicts, and {key} is for one tensor: remove it, and do that in the Dataset")
-    if options.get("normalize") == "imagenet" and stream.dtype != np.uint8:
+    if options.normalize == "imagenet" and stream.dtype != np.uint8:
         raise InputError(
             f"normalize: imagenet is for bytes from 0 to 255, and the Dataset gives {stream.dtype}: remove it, and "
             "end the Dataset's transform with Normalize"

@@ -5,7 +5,7 @@ import sys
 from search_spaces.document import Document, Key
 from study.core.errors import InputError
 from study.core.specification import Plugin
-from study.planning.code import capture, patches, references
+from study.plugins import capture, patches, references
 
 
 def plugin_of(reference: str, document: Document, key: Key, warn: references.Warn) -> Plugin:

@@ -11,14 +11,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from study.core import opened
+from study.checks import preflight
 from study.core.code import WRITTEN, Code, file_hash
 from study.core.errors import InputError
 from study.core.plan import Goal, Trial
 from study.core.specification import Plugin, Specification
 from study.data.examples import Examples
-from study.planning import preflight
-from study.planning.code import imports, revisions
+from study.plugins import imports, opened, revisions
 
 _MOST_REPEATS = 2  # a plugin may open other files each time. A worker then refuses those
 _READ_UNSEEN = (*imports.WEIGHTS, ".h5", ".hdf5", ".parquet", ".feather", ".arrow")  # by compiled code

@@ -14,7 +14,7 @@ from search_spaces import schema
 from search_spaces.document import Document, Key
 from study.core.errors import InputError
 from study.core.specification import Plugin, plugins_from_json, plugins_to_json, sources_of
-from study.planning.code import imports, references, revisions
+from study.plugins import imports, references, revisions
 
 _FILE = ".submitted.json"
 _NAME_CODE = ("name", "criterion", "function", "corruption", "dataset", "model", "loss")

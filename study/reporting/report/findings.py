@@ -58,7 +58,8 @@ def baseline(results: Results, task: str) -> str:
     else:
         text = f"Plain ERM is the method “{results.baselines[task]}”."
     own = (t for t in results.trials.values() if (t.setting.task, t.setting.method) == (task, results.baselines[task]))
-    options = {f"“{k}: {v}”" for t in own for k, v in t.specification.options.items() if k in ("balance", "over")}
+    changed = (pair for trial in own for pair in trial.specification.options.to_json().items())
+    options = {f"“{key}: {value}”" for key, value in changed if key in ("balance", "over")}
     if options:
         text += f" Here it trains with {names.listed(sorted(options))}, so its examples do not count equally."
     if results.baselines[task] not in results.chosen(task):

@@ -7,10 +7,10 @@ from typing import Any
 
 from study.core import splits
 from study.core.columns import MetricColumn
-from study.core.credentials import redacted
 from study.core.plan import Setting
 from study.core.records import exception_line
 from study.core.specification import digest
+from study.redaction import redacted
 from study.reporting import formats
 from study.reporting.report import numerals
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 import jinja2
 
-from study.core.credentials import redacted
 from study.core.records import STATUSES
+from study.redaction import redacted
 from study.reporting.report import (
     by_split,
     findings,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from search_spaces import paper
 from search_spaces.grids import rounded
 from study.core.plan import Plan, Rule, Setting
-from study.core.specification import Specification
+from study.core.specification import Options, Specification
 
 SOURCE = "Table 1 of Holland, Criterion Collapse and Loss Distribution Control, ICML 2024"
 _MODELS = {"cifar10": "resnet34", "cifar100": "resnet34", "fashion_mnist": "mlp", "svhn": "resnet18"}
@@ -50,7 +50,7 @@ def _is_papers(specification: Specification) -> bool:
         and (specification.loss.name, specification.optimizer.name) == ("cross_entropy", "sgd")
         and all(value == _STEP[name] if name in _STEP else not value for name, value in step.items())
         and specification.batch_size == _BATCH_SIZE
-        and specification.options.keys() <= {"deterministic"}
+        and specification.options in (Options(), Options(deterministic=True))
         and criterion.get("threshold") != "exact"
         and criterion.get("order", 2) == 2
     )

@@ -1,0 +1,1 @@
+"""Dry runs before a study starts: faults in users' code, divergence, the estimate and the doctor."""

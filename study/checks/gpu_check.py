@@ -1,0 +1,114 @@
+"""Finds, without a GPU, users' code that mixes a tensor on the CPU with those on the GPU.
+
+Such code passes the trial step, which is on a CPU. Here the forward pass is repeated on torch's fake tensors, which
+have a shape and a device but no values. So it ends without a verdict at a line that reads a value, such as `.item()`.
+"""
+
+import contextlib
+import logging
+import re
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
+
+from criteria import Criterion
+from study import plugins
+from study.core.plan import Goal, Trial
+from study.core.specification import Plugin
+from study.data.examples import Examples
+from study.data.resident import Resident
+from study.execution.packs import Prepared
+from study.learners import components, losses, machine
+from study.learners.training import Training
+
+_CPU = torch.device("cpu")
+_MIXED = ("same device", "Device Propagation")  # in the words of torch 2.14, and of 2.11
+_CHOOSES_A_DEVICE = re.compile(r"is_available|device_count|accelerator|^\s*global ", re.MULTILINE)
+_CURE = "make it with device=losses.device or the like, or keep it with register_buffer"
+
+
+def faults(prepared: Prepared, missing: Collection[str]) -> Iterator[str]:
+    """One for each line that would fail on a GPU. Of each method, the first of the `missing` trials is tried."""
+    first: dict[tuple[str, str], Trial] = {}
+    for trial in (each for each in prepared.plan.trials if each.id in missing):
+        first.setdefault((trial.setting.task, trial.setting.method), trial)
+    lines = set()
+    for (task, method), trial in first.items():
+        specification, goal = trial.specification, prepared.plan.goal_of(trial)
+        own = [plugin for name, plugin in specification.plugins.items() if name not in specification.data.plugins]
+        own += [plugin for metric in goal.requested if metric.risk for plugin in metric.plugins.values()]
+        if not own or any(map(_may_differ_on_a_worker, own)):
+            continue
+        for error in _mixed_devices(trial, goal, prepared.examples[specification.data.key]):
+            if (line := plugins.explain(error, own).partition(str(error))[2]) not in lines:
+                lines.add(line)
+                yield f"{task}, {method} would fail on a GPU, as it uses a tensor that is on the CPU: {_CURE}{line}"
+
+
+def _may_differ_on_a_worker(plugin: Plugin) -> bool:
+    """Code that looks for a GPU, or that keeps a tensor from its first call, may have it on the GPU there."""
+    sources = plugin.files.files.values() if plugin.files else ()
+    return any(map(_CHOOSES_A_DEVICE.search, sources))
+
+
+def _mixed_devices(trial: Trial, goal: Goal, examples: Examples) -> list[Exception]:
+    with machine.configured(_CPU, 1, "float32"):
+        try:
+            training = Training(trial.specification, trial.seed, Resident.of(examples, _CPU), goal, paths=())
+            batch, loss = training.batch(training.source.samples(1)[0]), losses.build(trial.specification)
+        except Exception:  # a method is accepted if only some of its settings fail, and their workers report those
+            return []
+        extras = training.extras.of(batch, torch.empty(0))
+        risks = [components.criterion(m.risk.criterion, m.risk.plugins) for m in goal.requested if m.risk]
+
+        def step() -> None:
+            inputs, labels, given = _on_gpu((batch.inputs, batch.labels, dict(extras)))
+            with _moved(training.model), _moved(training.criterion):
+                outputs = training.model(inputs)
+                training.criterion(
+                    loss(outputs, labels), **given | ({"outputs": outputs} if "outputs" in given else {})
+                )
+
+        def measure(risk: Criterion) -> None:
+            with _moved(risk):
+                risk.value(_on_gpu(torch.empty(len(batch.labels), dtype=torch.float64)))
+
+        return list(filter(None, [_tried(step), *(_tried(measure, risk) for risk in risks)]))
+
+
+def _tried(work: Callable[..., None], *arguments: Any) -> Exception | None:
+    from torch._subclasses.fake_tensor import FakeTensorMode  # imported here, as its first use takes seconds
+
+    logger = logging.getLogger(FakeTensorMode.__module__)  # it logs a traceback for each error
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        # Where torch sees a card, its fake tensors take a real context on it, which holds memory until the study ends.
+        with (
+            mock.patch("torch.cuda.is_available", lambda: False),
+            torch.no_grad(),
+            FakeTensorMode(allow_non_fake_inputs=True),
+        ):
+            work(*arguments)
+    except Exception as error:
+        if any(words in str(error) for words in _MIXED):
+            return error
+    finally:
+        logger.disabled = was_disabled
+    return None
+
+
+def _on_gpu(tree: Any) -> Any:
+    return tree_map_only(Tensor, lambda tensor: torch.empty(tensor.shape, dtype=tensor.dtype, device="cuda"), tree)
+
+
+@contextlib.contextmanager
+def _moved(module: nn.Module) -> Iterator[None]:
+    """As by `.to("cuda")`, which moves parameters and buffers alone. It is undone, as a plugin may reuse a layer."""
+    with contextlib.ExitStack() as stack:
+        for tensors in (each for layer in module.modules() for each in (layer._parameters, layer._buffers)):
+            stack.enter_context(mock.patch.dict(tensors, _on_gpu(tensors)))
+        yield

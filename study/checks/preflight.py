@@ -1,0 +1,183 @@
+"""One short step of each method before Ray starts, which finds most faults in a user's model or criterion."""
+
+import contextlib
+import logging
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+
+import torch
+from torch import nn
+
+from study import plugins
+from study.checks import hidden_state, model_outputs
+from study.core.errors import InputError
+from study.core.plan import Goal, Trial
+from study.core.specification import Specification
+from study.core.splits import TRAIN
+from study.data import calls, channels, pixel_scales
+from study.data.examples import Examples
+from study.data.options import ReadOptions
+from study.data.resident import Resident
+from study.learners import components, freezing, machine
+from study.learners.fast.paths import CHANNELS_LAST, choose
+from study.learners.training import Training
+
+_CPU = torch.device("cpu")
+_SECONDS_TO_WARN = 30
+_SETTINGS_TRIED = 3
+log = logging.getLogger(__name__)
+
+
+def try_method(trials: Sequence[Trial], goal: Goal, examples: Mapping[str, Examples]) -> float:
+    """Tries a trial of each of a method's settings that differ in more than numbers. Returns the cost of an epoch.
+
+    Among settings that differ only in numbers, one that works is enough: the others may be a grid's extremes.
+    """
+    alike: dict[str, list[Trial]] = {}
+    for trial in trials:
+        alike.setdefault(_kind(trial.specification), []).append(trial)
+    costs = [_try_some(each[:_SETTINGS_TRIED], goal, examples) for each in alike.values()]
+    return costs[0]
+
+
+def _kind(specification: Specification) -> str:
+    parts = (specification.model, specification.loss, specification.criterion)
+    own = [
+        (part.name, [value for value in part.parameters.values() if isinstance(value, str | bool)])
+        for part in parts
+        if part.name in specification.plugins
+    ]
+    return repr([own, specification.options.normalize == "imagenet" and specification.data.key])
+
+
+def _try_some(trials: Sequence[Trial], goal: Goal, examples: Mapping[str, Examples]) -> float:
+    errors = []
+    for trial in trials:
+        data = examples[trial.specification.data.key]
+        try:
+            return len(data.splits[TRAIN]) * try_step(trial.specification, trial.seed, data, goal)
+        except InputError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def try_step(specification: Specification, seed: int, examples: Examples, goal: Goal) -> int:
+    """Returns the model's number of parameters, or raises an InputError that says what went wrong."""
+    own = [*specification.plugins.values(), *goal.plugins.values()]
+    try:
+        with (
+            machine.configured(_CPU, 1, specification.precision),
+            plugins.without_breakpoints(),
+            _warning_if_slow(list(specification.plugins)),
+        ):
+            build = partial(Training, specification, seed, Resident.of(examples, _CPU), goal)
+            training = build()
+            if specification.options.normalize == "imagenet":
+                _require_bytes(examples)
+            if specification.options.freeze is True and specification.model.name in specification.plugins:
+                log.info("%s: freeze trains %s alone", specification.model.name, freezing.head(training.model)[0])
+            # Built-in parts are known to work, and a large network's step takes seconds on a CPU.
+            if own:
+                _refuse_convolution_of_rows(training)
+                _check(training, goal, build)
+            elif CHANNELS_LAST in choose(specification, _CPU):
+                training.objective(training.source.samples(1)[0][:2])  # some classifiers cannot train on small images
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"a trial step failed: {plugins.explain(error, own)}") from None
+    return sum(parameter.numel() for parameter in training.model.parameters())
+
+
+@contextlib.contextmanager
+def _warning_if_slow(plugins: Sequence[str]) -> Iterator[None]:
+    """No progress is shown yet, so a plugin that hangs would leave the screen empty."""
+    message = "one trial step with %s has not ended after %g s. If it should be quick, press Ctrl-C and check that code"
+    timer = threading.Timer(_SECONDS_TO_WARN, log.warning, (message, ", ".join(plugins), _SECONDS_TO_WARN))
+    if plugins:
+        timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
+def _require_bytes(examples: Examples) -> None:
+    """ImageNet's moments are those of pixels from 0 to 255. Smaller pixels would all become the same black."""
+    values = pixel_scales.some_of(examples.splits[TRAIN].x)
+    lowest, highest = float(values.min()), float(values.max())
+    if highest < pixel_scales.LARGEST_SMALL or lowest < -255 or highest > 2 * 255:
+        raise InputError(
+            f"normalize: imagenet is for pixels from 0 to 255, and these run from {lowest:.3g} to {highest:.3g}: "
+            "multiply pixels from 0 to 1 by 255. If they are standardised already, write normalize: false"
+        )
+
+
+def _check(training: Training, goal: Goal, build: Callable[[], Training]) -> None:
+    parts: dict[str, nn.Module] = {"model": training.model, "criterion": training.criterion}
+    if not any(parameter.requires_grad for parameter in training.model.parameters()):
+        raise InputError("the model has no parameters to train: keep its layers in attributes, or in an nn.ModuleList")
+    for part, module in parts.items():
+        _refuse_unregistered_tensors(part, module)
+    for name, value in training.state().items():
+        if not isinstance(value, torch.Tensor):
+            raise InputError(
+                f"{name} is a {type(value).__name__}, and a checkpoint holds only tensors: make it a buffer"
+            )
+    rows = training.source.samples(1)[0]
+    start = hidden_state.Start.of(training)
+    with calls.seeded(0), model_outputs.checked(training):
+        objective = training.objective(rows)
+    if not isinstance(objective, torch.Tensor) or objective.ndim != 0:
+        given = f"shape {tuple(objective.shape)}" if isinstance(objective, torch.Tensor) else type(objective).__name__
+        raise InputError(f"the criterion must reduce a vector of losses to a tensor of one number, but gave {given}")
+    if not objective.requires_grad:
+        raise InputError("the objective has no gradient: compute it with torch, without .item(), .detach() or numpy")
+    objective.backward()
+    if not objective.isfinite():
+        raise InputError(f"the objective of the first batch is {objective.item()}: look for a log of 0, or an overflow")
+    for part, module in parts.items():
+        for name, parameter in module.named_parameters():
+            if parameter.grad is not None and not parameter.grad.isfinite().all():
+                cure = "look for a root or a logarithm at 0, or an overflow"
+                raise InputError(f"on the first batch the gradient of the {part}'s {name} is not finite: {cure}")
+    for risk in filter(None, (metric.risk for metric in goal.requested)):
+        losses = torch.linspace(0, 1, len(rows), dtype=torch.float64)
+        components.criterion(risk.criterion, risk.plugins).value(losses).reshape(())  # raises unless it is one number
+    hidden_state.refuse(training, start, rows, objective, build)
+    model_outputs.check_in_evaluation(training, rows)
+
+
+def _refuse_convolution_of_rows(training: Training) -> None:
+    """A user's model may move the channels itself. One that does not would take each row of an image for a channel."""
+    data = training.specification.data
+    if not channels.may_be_last(data.name, data.input_shape, ReadOptions(**data.parameters)):
+        return
+
+    def check(_: nn.Module, inputs: tuple[torch.Tensor, ...]) -> None:
+        if inputs and list(inputs[0].shape[1:]) == data.input_shape:
+            raise InputError(channels.refusal("the model's Conv2d", data.input_shape))
+
+    for layer in training.model.modules():
+        if type(layer).forward is nn.Conv2d.forward:  # a subclass may move the channels in its own
+            layer.register_forward_pre_hook(check)
+
+
+def _refuse_unregistered_tensors(part: str, module: nn.Module) -> None:
+    """The optimizer, checkpoints and .to(device) all miss a tensor that is not registered with the module."""
+    registered = {id(parameter) for parameter in module.parameters()}
+    for prefix, child in module.named_modules():
+        for name, value in vars(child).items():
+            if name in ("_parameters", "_buffers", "_modules"):
+                continue
+            held = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value]
+            tensors = [t for item in held for t in (item.parameters() if isinstance(item, nn.Module) else [item])]
+            loose = [t for t in tensors if isinstance(t, torch.Tensor) and t.requires_grad and id(t) not in registered]
+            # weight_norm and similar wrappers keep a tensor that they compute from registered parameters on each call.
+            if loose and not any(own.startswith(f"{name}_") for own, _ in child.named_parameters(recurse=False)):
+                raise InputError(
+                    f"the {part}'s {f'{prefix}.{name}'.lstrip('.')} needs a gradient but is not registered, "
+                    "so it would never be trained, saved or moved to the device: assign nn.Parameter(…) itself, with "
+                    "no .to() after it, and keep several in an nn.ParameterList or nn.ModuleList"
+                )

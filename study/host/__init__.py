@@ -1,0 +1,1 @@
+"""What this process has of its machine: cores, memory and environment variables."""

@@ -1,0 +1,144 @@
+"""The settings of torch that decide a training's rounding, and the record of where it ran."""
+
+import contextlib
+import ctypes
+import functools
+import os
+import platform
+import random
+from collections.abc import Iterator
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from study.core.specification import Specification
+from study.host.environment import changed
+from study.learners import gpus
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+_WORKSPACE = "CUBLAS_WORKSPACE_CONFIG"
+
+
+def keep_freed_memory() -> None:
+    """Stops glibc from returning freed memory to the system. The page faults cost a quarter of a ResNet's step.
+
+    It changes no number. It cannot be undone, so call it in our own processes only.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        library = ctypes.CDLL(None)
+        library.mallopt(_M_MMAP_MAX, 0)  # a mapped block, such as a full batch's activations, is returned at once
+        library.mallopt(_M_TRIM_THRESHOLD, 2**30)
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda" if gpus.usable()[0] else "cpu")
+
+
+def is_broken(device: torch.device) -> bool:
+    """After a failed assertion or an illegal access on a GPU, every later call in the process fails too."""
+    try:
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+    except RuntimeError:
+        return True
+    return False
+
+
+@contextlib.contextmanager
+def configured(device: torch.device, threads: int, precision: str, deterministic: bool = False) -> Iterator[None]:
+    """Sets what a training depends on, whatever the process did before, and puts the caller's settings back."""
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(torch.random.fork_rng(devices=[device] if device.type == "cuda" else []))
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
+        stack.enter_context(torch.enable_grad())
+        stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+        torch.set_default_dtype(torch.float32)
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(threads)
+        stack.enter_context(tf32(device.type == "cuda" and precision != "float32"))
+        cudnn = torch.backends.cudnn
+        stack.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
+        cudnn.benchmark = False  # it would choose kernels by a timing
+        if device.type == "cuda":  # a CPU's kernels are deterministic already, and the switch imports the compiler
+            stack.enter_context(_determinism(deterministic))
+        # The momentum of a dead unit decays into numbers below 1e-38, which many processors handle a hundred times
+        # more slowly. The switch affects only the calling thread, so it is not used with several.
+        if threads == 1 and torch.set_flush_denormal(True):
+            stack.callback(torch.set_flush_denormal, False)
+        yield
+
+
+@contextlib.contextmanager
+def tf32(allowed: bool) -> Iterator[None]:
+    """Through torch's older switches, which also set the newer `fp32_precision`.
+
+    Setting that alone makes the older ones raise an error when they are read, as `torch.compile` does.
+    """
+    backends: Any = torch.backends
+    with contextlib.ExitStack() as stack:
+        for backend in (backends.cuda.matmul, backends.mkldnn.matmul, backends.cudnn.conv, backends.cudnn.rnn):
+            stack.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
+        products, convolutions = "highest", True  # the defaults, for a caller who has set only the newer ones
+        with contextlib.suppress(RuntimeError):
+            products = torch.get_float32_matmul_precision()
+        with contextlib.suppress(RuntimeError):
+            convolutions = backends.cudnn.allow_tf32
+        stack.callback(torch.set_float32_matmul_precision, products)
+        stack.callback(setattr, backends.cudnn, "allow_tf32", convolutions)
+        torch.set_float32_matmul_precision("high" if allowed else "highest")
+        backends.cudnn.allow_tf32 = allowed
+        yield
+
+
+@contextlib.contextmanager
+def _determinism(wanted: bool) -> Iterator[None]:
+    before, warn_only = (
+        torch.are_deterministic_algorithms_enabled(),
+        torch.is_deterministic_algorithms_warn_only_enabled(),
+    )
+    torch.use_deterministic_algorithms(wanted)
+    try:
+        # Always set, because cuBLAS reads it only once and a later training in this process may need it.
+        with changed({_WORKSPACE: os.environ.get(_WORKSPACE, ":4096:8")}):
+            yield
+    finally:
+        torch.use_deterministic_algorithms(before, warn_only=warn_only)
+
+
+def configured_for(
+    specification: Specification, device: torch.device, threads: int
+) -> contextlib.AbstractContextManager[None]:
+    return configured(device, threads, specification.precision, specification.options.deterministic)
+
+
+def environment(device: torch.device, threads: int) -> dict[str, Any]:
+    return {
+        "risksweep": version(),
+        "python": platform.python_version(),
+        "torch": str(torch.__version__),
+        "numpy": np.__version__,
+        "host": platform.node(),
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
+        "processor": processor(),
+        "threads": threads,
+    }
+
+
+@functools.cache
+def processor() -> str:
+    name = platform.processor() or platform.machine()
+    with contextlib.suppress(OSError, StopIteration), Path("/proc/cpuinfo").open() as lines:
+        name = next(line for line in lines if line.startswith("model name")).partition(":")[2].strip()
+    return f"{name} ({torch.backends.cpu.get_cpu_capability()})"
+
+
+@functools.cache
+def version() -> str:
+    try:
+        return metadata.version("risksweep")
+    except metadata.PackageNotFoundError:
+        return "not installed"

@@ -1,0 +1,203 @@
+"""Optimizers on torch's fused kernels.
+
+They call torch.optim's functions and not its classes, whose constructor imports the compiler (seconds, in every
+worker) and whose bookkeeping is a fifth of a small model's step.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, NamedTuple, cast
+
+import torch
+from torch import Tensor
+from torch.optim.adam import adam
+from torch.optim.sgd import sgd
+
+from study.learners.evaluation import total_norm
+
+STEPS = "steps"  # the part of Adam's state that is one count for a whole tensor
+
+
+@dataclass(frozen=True)
+class Tensors:
+    """What an optimizer works on."""
+
+    weights: Sequence[Tensor]
+    others: Sequence[Tensor] = ()  # the criterion's parameters
+    idle: Sequence[Tensor] = ()  # weights whose gradient is zero, and is never computed
+    buffers: Sequence[Tensor] = ()  # what a forward pass changes
+
+
+class Variable(NamedTuple):
+    """A tensor that is stepped, with the optimizer's state for it."""
+
+    tensor: Tensor
+    state: dict[str, Tensor]
+    is_weight: bool
+
+
+class Optimizer:
+    """Steps the model's weights and the criterion's parameters together. Noise and decay go to the weights alone."""
+
+    def __init__(self, tensors: Tensors, *, lr: float, weight_decay: float = 0.0, noise: float = 0.0) -> None:
+        self._idle = list(tensors.idle) if weight_decay or noise else []  # only decay and noise can change them
+        self._weights = [*tensors.weights, *self._idle]
+        self._parameters = [*self._weights, *tensors.others]
+        self._full_lr, self._decay = lr, weight_decay
+        self._deviation = noise / math.sqrt(max(1, sum(weight.numel() for weight in self._weights)))
+        # A tensor on a GPU, because a CUDA graph would freeze a Python number, but reads a tensor at each replay.
+        self._lr: Any = self._weights[0].new_full((), lr).float() if self._weights and self._weights[0].is_cuda else lr
+        self._scaled_decay: Tensor | None = None
+        self._state: dict[str, list[Tensor]] = {}
+
+    def state(self) -> dict[str, Tensor]:
+        """The live tensors: copying into them restores the optimizer."""
+        return {f"{name}.{index}": tensor for name, each in self._state.items() for index, tensor in enumerate(each)}
+
+    def scale_lr(self, scale: float) -> None:
+        if isinstance(self._lr, Tensor):
+            self._lr.fill_(self._full_lr * scale)
+        else:
+            self._lr = self._full_lr * scale
+
+    def scale_decay(self, scale: float) -> None:
+        """For a criterion that scales the whole objective, of which the decay's penalty is a part."""
+        if self._decay:
+            kept = self._weights[0].new_empty(()) if self._scaled_decay is None else self._scaled_decay
+            self._scaled_decay = kept.fill_(self._decay * scale)
+
+    def look_ahead(self, backward: Callable[[], object]) -> None:
+        """Called between the backward pass and `step`. `backward` computes the batch's gradient again."""
+
+    def variable(self, parameter: Tensor) -> Variable:
+        return next(each for each in self._variables if each.tensor is parameter)
+
+    def step(self) -> None:
+        """Applies the gradients, then clears them."""
+        for weight in self._idle:
+            weight.grad = torch.zeros_like(weight)
+        self.apply(self._variables)
+
+    @torch.no_grad()
+    def apply(self, variables: Sequence[Variable]) -> None:
+        """A step with this optimizer's present settings. A stack passes the variables of several trainings."""
+        used = [each for each in variables if each.tensor.grad is not None]
+        weights = [each for each in used if each.is_weight]
+        for weight, *_ in weights if self._deviation else ():
+            cast(Tensor, weight.grad).add_(torch.randn_like(weight), alpha=self._deviation)
+        groups = [(used, 0.0)]
+        if self._scaled_decay is not None:  # the fused kernels take no tensor for it
+            for weight, *_ in weights:
+                cast(Tensor, weight.grad).addcmul_(weight, self._scaled_decay)
+        elif self._decay:
+            groups = [(weights, self._decay), ([each for each in used if not each.is_weight], 0.0)]
+        for group, decay in groups:
+            if group:
+                parameters = [each.tensor for each in group]
+                state = {name: [each.state[name] for each in group] for name in self._state}
+                self._update(parameters, [parameter.grad for parameter in parameters], state, decay)
+        for each in used:
+            each.tensor.grad = None
+
+    @cached_property
+    def _variables(self) -> list[Variable]:
+        return [
+            Variable(parameter, {name: each[index] for name, each in self._state.items()}, index < len(self._weights))
+            for index, parameter in enumerate(self._parameters)
+        ]
+
+    def _zeros(self) -> list[Tensor]:
+        return [torch.zeros_like(parameter) for parameter in self._parameters]
+
+    def _update(self, parameters: list[Tensor], gradients: list[Any], state: dict[str, Any], decay: float) -> None:
+        raise NotImplementedError
+
+
+class Sgd(Optimizer):
+    def __init__(self, tensors: Tensors, *, momentum: float, nesterov: bool = False, **common: float) -> None:
+        super().__init__(tensors, **common)
+        self._momentum, self._nesterov = momentum, nesterov
+        if momentum:
+            self._state["velocity"] = self._zeros()  # zeros give the same first step as torch.optim.SGD
+
+    def _update(self, parameters: list[Tensor], gradients: list[Any], state: dict[str, Any], decay: float) -> None:
+        sgd(
+            parameters,
+            gradients,
+            state.get("velocity") or [None] * len(parameters),
+            fused=True,
+            lr=self._lr,
+            momentum=self._momentum,
+            weight_decay=decay,
+            dampening=0.0,
+            nesterov=self._nesterov,
+            maximize=False,
+        )
+
+
+class Sam(Sgd):
+    """Sharpness-aware minimisation: SGD with the gradient taken `rho` uphill of the weights."""
+
+    def __init__(self, tensors: Tensors, *, rho: float, **sgd: Any) -> None:
+        super().__init__(tensors, **sgd)
+        self._rho, self._buffers = rho, tensors.buffers
+
+    @torch.no_grad()
+    def look_ahead(self, backward: Callable[[], object]) -> None:
+        moved = [(weight, weight.grad) for weight in self._weights if weight.grad is not None]
+        # Running statistics must see each batch once, at the true weights, so they are restored too.
+        kept = [(tensor, tensor.clone()) for tensor in (*(weight for weight, _ in moved), *self._buffers)]
+        reach = self._rho / (total_norm(gradient for _, gradient in moved) + 1e-12)
+        for weight, gradient in moved:
+            weight.addcmul_(gradient, reach)
+        for parameter in self._parameters:
+            parameter.grad = None
+        with torch.enable_grad():
+            backward()
+        for tensor, before in kept:
+            tensor.copy_(before)
+
+
+class Adam(Optimizer):
+    def __init__(
+        self, tensors: Tensors, *, beta1: float, beta2: float, eps: float, decoupled: bool = False, **common: float
+    ) -> None:
+        super().__init__(tensors, **common)
+        self._settings: dict[str, Any] = {
+            "beta1": beta1,
+            "beta2": beta2,
+            "eps": eps,
+            "decoupled_weight_decay": decoupled,
+        }
+        steps = [torch.zeros((), device=parameter.device) for parameter in self._parameters]
+        self._state = {"mean": self._zeros(), "square": self._zeros(), STEPS: steps}
+
+    def scale_decay(self, scale: float) -> None:
+        if not self._settings["decoupled_weight_decay"]:
+            super().scale_decay(scale)
+
+    def _update(self, parameters: list[Tensor], gradients: list[Any], state: dict[str, Any], decay: float) -> None:
+        adam(
+            parameters,
+            gradients,
+            state["mean"],
+            state["square"],
+            [],
+            state[STEPS],
+            fused=True,
+            lr=self._lr,
+            weight_decay=decay,
+            amsgrad=False,
+            maximize=False,
+            **self._settings,
+        )
+
+
+OPTIMIZERS: dict[str, Callable[..., Optimizer]] = {
+    "sgd": Sgd,
+    "sam": Sam,
+    "adam": Adam,
+    "adamw": partial(Adam, decoupled=True),
+}
