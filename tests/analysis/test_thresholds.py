@@ -135,7 +135,7 @@ def test_the_report_says_it_beside_the_verdict_and_in_the_tables_for_a_paper(lar
     assert "no finding about CVaR, DRO or cubic" in dict(verdict_words.of_main_metrics(results, "prices"))["Test loss"]
     for table in (result_tables.summary(results), result_tables.comparison(results)):
         assert "CVaR: the learned threshold never reached its quantile" in table.latex()
-    flagged = table.data.loc[table.data["note"] != "", "method"]
+    flagged = table.data.loc[table.data["note"].str.contains("threshold"), "method"]
     assert set(flagged) == {"cvar", "dro", "cubic"}
 
 

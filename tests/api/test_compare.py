@@ -82,7 +82,8 @@ def test_the_numbers_are_selections_and_scipys(wines, baseline):
         rows = found.summary[found.summary["study"] == label].drop(columns="study").reset_index(drop=True)
         pd.testing.assert_frame_equal(rows, own.headline, check_dtype=False)
     rows = found.differences.query("metric == 'test_loss'").set_index("method")
-    before, after = (study.load(each).predictions(split="test").set_index(["method", "seed", "row"]) for each in wines)
+    tables = (study.load(each).predictions(split="test") for each in wines)
+    before, after = (table.set_index(["method", "seed", "row"]).sort_index() for table in tables)
     for method in ["mean", "tilted"] if baseline else ["mean"]:  # they have one setting, which every rule selects
         gaps = (after.loc[method, "loss"] - before.loc["mean", "loss"]).dropna().unstack()
         assert list(rows.loc[method, ["n", "lower", "upper", "p"]]) == pytest.approx([3, *by_hand.of_means(gaps)])
@@ -196,7 +197,7 @@ def test_a_verdict_on_a_threshold_that_never_arrived_says_so(tmp_path):
     found = study.compare(
         exact, trained(tmp_path / "b", methods={"cvar": {"beta": 0.9, "threshold": "learned"}}, **keys)
     )
-    assert set(found.differences["note"]) == {"in b, a learned threshold never arrived"}
+    assert found.differences["note"].str.endswith("in b, a learned threshold never arrived").all()
 
 
 def test_a_key_of_the_only_shared_method_is_not_said_of_all(tmp_path):

@@ -97,7 +97,7 @@ def test_evaluate_says_where_weights_are_lacking_and_retrains_only_on_request(fi
     refusals = {
         "select={metric: val_margin, epoch: 2}": "4 of 4 trials have neither that nor",
         "select={metric: val_margin, epoch: best}": "best epoch by val_margin",
-        "epochs=5": "no complete trial of this file, but 4 not trained",
+        "epochs=5": r"no complete trial of this file, but 2 not trained \(more epochs\), 2 not trained \(weights",
         "batch_size=9": r"4 not trained \(batch_size changed\)",
     }
     for change, message in refusals.items():

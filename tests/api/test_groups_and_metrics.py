@@ -122,7 +122,8 @@ def test_metrics_are_measured_on_each_split_and_any_of_them_selects(file, caplog
     assert "test_far_worst_group_acc will be empty, because test_far has no groups" in caplog.text
     trials = opened.trials()
     for row in trials.itertuples():
-        outputs = opened.model(row.trial_id, trust_code=True)(torch.tensor(data["x_test"]).float()).detach().double()
+        model = opened.model(row.trial_id, epoch=row.epoch, trust_code=True)
+        outputs = model(torch.tensor(data["x_test"]).float()).detach().double()
         hits = outputs.argmax(1).numpy() == data["y_test"]
         assert row.test_worst_group_acc == min(hits[data["g_test"] == group].mean() for group in "abc")
         assert row.test_auc == pytest.approx(roc_auc_score(data["y_test"], outputs.softmax(1), multi_class="ovr"))
@@ -130,7 +131,7 @@ def test_metrics_are_measured_on_each_split_and_any_of_them_selects(file, caplog
         assert (row.val_spread, row.test_spread, row.test_far_spread) == (2, 3, -1)
     assert trials["test_far_worst_group_acc"].isna().all()
     for metric, best in (("val_worst_group_acc", "idxmax"), ("val_top2", "idxmax"), ("val_spread", "idxmin")):
-        chosen = opened.select(metric=metric).choices["trial_id"][0]
+        chosen = opened.select(metric=metric, epoch="last").choices["trial_id"][0]
         assert chosen == trials["trial_id"][getattr(trials[metric], best)()]
     assert opened.rerun(trials["trial_id"][1], trust_code=True).identical
     plain = done(file | {"metrics": [], "select": {}}, "plain").trials()

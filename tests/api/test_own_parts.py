@@ -92,10 +92,10 @@ def test_the_loaded_models_give_the_tables_numbers(done):
 
 
 def test_selection_on_a_class_metric(done):
-    trials = done.trials().groupby(["task", "method", "seed"], sort=False)
-    assert done.select().choices["val_balanced_acc"].tolist() == trials["val_balanced_acc"].max().tolist()
+    epochs = done.history().groupby(["task", "method", "seed"], sort=False)
+    assert done.select().choices["val_balanced_acc"].tolist() == epochs["val_balanced_acc"].max().tolist()
     least = done.select("val_calibration_error").choices["val_calibration_error"]
-    assert least.tolist() == trials["val_calibration_error"].min().tolist()
+    assert least.tolist() == epochs["val_calibration_error"].min().tolist()
 
 
 def test_weights_that_are_gone_are_trained_again_with_a_word(done, tmp_path, caplog):
@@ -107,7 +107,8 @@ def test_weights_that_are_gone_are_trained_again_with_a_word(done, tmp_path, cap
     pruned = study.load(shutil.copytree(done.dir, tmp_path / "pruned"))
     pruned.prune("none")
     torch.testing.assert_close(pruned.model(trial, trust_code=True).state_dict(), stored, rtol=0, atol=0)
-    assert "no stored weights at epoch 5, so it is trained again" in caplog.text
+    best = done.history().query("trial_id == @trial").sort_values(["val_balanced_acc", "epoch"], ascending=[False, True])
+    assert f"no stored weights at epoch {best['epoch'].iloc[0]}, so it is trained again" in caplog.text
 
     early = torch.nn.utils.parameters_to_vector(done.model(trial, epoch=2, trust_code=True).parameters())
     assert early.norm().item() == pytest.approx(
@@ -120,7 +121,7 @@ def test_weights_that_are_gone_are_trained_again_with_a_word(done, tmp_path, cap
 def test_assess_retrains_lost_losses_only_if_trusted(done, tmp_path, command):
     copy = shutil.copytree(done.dir, tmp_path / "copy")
     before = command("criteria", "assess", copy, "--format", "csv")
-    for path in copy.glob("trainings/*/*.test.safetensors"):
+    for path in copy.glob("trainings/*/*.outputs.safetensors"):
         path.unlink()
     assert command("criteria", "assess", copy).code == 2
     after = command("criteria", "assess", copy, "--format", "csv", "--trust-code", "--data", tmp_path)

@@ -150,7 +150,8 @@ def test_a_risk_can_be_added_later_and_selected_on(packed, tmp_path):
     done = study.run(SMALL | changes, folder, progress=False)
     history, trials, choices = done.history(), done.trials(), done.select().choices
     for split in ("train", "val", "test"):
-        assert history[f"{split}_mean"].tolist() == pytest.approx(history[f"{split}_loss"].tolist(), rel=1e-12)
+        assert trials[f"{split}_mean"].tolist() == pytest.approx(trials[f"{split}_loss"].tolist(), rel=1e-12)
+    assert set(history.dropna(subset="val_tail")["epoch"]) == set(trials["epoch"])
     assert choices["val_tail"].tolist() == trials.groupby("seed", sort=False)["val_tail"].min().tolist()
     worst_tenths = [sorted(losses.tolist())[-36:] for losses in done.test_losses().values()]
     assert choices["test_tail"].tolist() == pytest.approx([sum(tail) / 36 for tail in worst_tenths], rel=1e-9)

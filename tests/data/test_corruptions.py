@@ -111,7 +111,7 @@ def test_one_training_is_measured_on_every_corruption_and_keeps_its_weights(file
     train(file({}), "plain")
     train(file(splits), "out")
     [(history, tensors)], [(wider_history, wider_tensors)] = (results(each).values() for each in ("plain", "out"))
-    assert tensors == wider_tensors and history.items() < wider_history.items()
+    assert tensors.items() < wider_tensors.items() and history.items() < wider_history.items()
     assert Store("out").plan().settings[0].specification.data.corruptions == {
         "test_dull_1": ("contrast", 1),
         "test_dull_5": ("contrast", 5),
@@ -128,7 +128,7 @@ def test_one_training_is_measured_on_every_corruption_and_keeps_its_weights(file
         loss = functional.cross_entropy(done.model(row.trial_id)(x.float()), torch.arange(10) % 2)
         assert row[f"{name}_loss"] == pytest.approx(loss.item(), rel=1e-3)
     (tmp_path / "mine.py").write_text(CODE.replace("+=", "-="))
-    assert study.plan(file(splits), "out").methods["why"][0].startswith("other splits")
+    assert (study.plan(file(splits), "out").missing, study.plan(file(splits), "out").to_measure) == (0, 1)
     with pytest.raises(study.InputError, match="trust"):
         done.rerun(row.trial_id)
     assert done.rerun(row.trial_id, trust_code=True).identical  # from the stored source

@@ -28,7 +28,7 @@ def old(tmp_path):
 def plan(folder, task, keys=""):
     start = (folder / "study.yaml").read_text().partition("tasks:")[0] + OLD_DEFAULTS
     (folder / "one.yaml").write_text(f"{start}tasks: [{{name: {task}, dataset: {{path: ./{DATA[task]}, {keys}}}}}]")
-    return study.plan(folder / "one.yaml", folder)
+    return study.plan(folder / "one.yaml", folder, take_over=True)
 
 
 @pytest.mark.parametrize("task", DATA)

@@ -81,7 +81,7 @@ def test_all_of_train_trains_and_val_is_measured_as_given(file, function, tmp_pa
     train(file(PLAIN | VAL, function, normalize=True), tmp_path / "out")
     done = study.load(tmp_path / "out")
     row = done.trials().iloc[0]
-    model = done.model(row.trial_id, trust_code=True)
+    model = done.model(row.trial_id, epoch=row.epoch, trust_code=True)
     assert model[0].mean.numpy() == pytest.approx(X[:60].mean(0), abs=1e-6)
     for split, rows in {"train": slice(60), "val": slice(90, 120)}.items():
         found = model(torch.tensor(X[rows])).detach().double().softmax(1).numpy()
@@ -91,22 +91,20 @@ def test_all_of_train_trains_and_val_is_measured_as_given(file, function, tmp_pa
     assert done.classes().classes["examples"].tolist() == [10, 10, 10]
 
 
-def test_another_validation_split_changes_no_weight_and_never_shows_the_old_metrics(file, tmp_path):
-    noisy = {"label_noise": 0.2, "imbalance": 2}
-    train(file(PLAIN | VAL, dataset=noisy), tmp_path / "out")
-    before, old = results(tmp_path / "out"), study.load(tmp_path / "out").trials()
-    other = file(PLAIN | {"x_val": X[100:], "y_val": Y[100:]}, dataset=noisy)
+def test_another_validation_split_is_measured_without_training_and_never_shows_the_old_metrics(file, tmp_path):
+    keys = {"dataset": {"label_noise": 0.2, "imbalance": 2}, "select": {"epoch": "last"}}
+    train(file(PLAIN | VAL, **keys), tmp_path / "out")
+    old = study.load(tmp_path / "out").trials()
+    other = file(PLAIN | {"x_val": X[100:], "y_val": Y[100:]}, **keys)
     with pytest.raises(study.InputError, match="not the data that this trial was measured on"):
         study.load(tmp_path / "out").rerun(old.trial_id[0])
-    assert study.plan(other, tmp_path / "out", estimate=True).methods["why"][0].startswith("other splits")
+    assert study.plan(other, tmp_path / "out").missing == 0
+    assert "needs val_acc in every epoch" in study.plan(other | {"select": {}}, tmp_path / "out").methods["why"][0]
     Store(tmp_path / "out").save_plan(prepare(search_spaces.load(other)).plan)
     assert study.load(tmp_path / "out").trials()["val_loss"].isna().all()
-    train(other, tmp_path / "out")
-    new = study.load(tmp_path / "out").trials()
-    assert new.val_loss[0] != old.val_loss[0] and new[["trial_id", "train_loss"]].equals(
-        old[["trial_id", "train_loss"]]
-    )
-    assert [tensors for _, tensors in results(tmp_path / "out").values()] == [tensors for _, tensors in before.values()]
+    new, fresh = (study.load(train(other, tmp_path / name).location).trials() for name in ("out", "fresh"))
+    assert new.equals(fresh) and new.val_loss[0] != old.val_loss[0]
+    assert new[["trial_id", "train_loss", "norm"]].equals(old[["trial_id", "train_loss", "norm"]])
 
 
 def test_conditions_apply_to_a_given_validation_split_as_to_a_drawn_one(file):

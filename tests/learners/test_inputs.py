@@ -8,6 +8,7 @@ from torchvision.transforms.v2 import functional as transforms
 
 from study.core.errors import InputError
 from study.core.plan import Goal
+from study.core.specification import Options
 from study.data.augmentation import Augmentation
 from study.data.examples import Split
 from study.data.resident import Resident
@@ -80,4 +81,4 @@ def test_the_model_for_inference_gives_the_stored_loss_on_raw_inputs(digits, nor
 )
 def test_augmentation_that_makes_no_sense_is_refused(options, shape, message):
     with pytest.raises(InputError, match=message):
-        Augmentation.of(options, shape)
+        Augmentation.of(Options(**options), shape)

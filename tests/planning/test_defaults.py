@@ -126,7 +126,7 @@ def test_the_line_that_names_the_defaults_is_the_same_study_when_written(caplog)
 def test_a_partial_file_gets_the_rest(keys, model, optimizer, lr, scaled):
     found = planned(PRICES | keys).trials[0].specification
     assert (found.model.name, found.optimizer.name, found.optimizer.parameters["lr"]) == (model, optimizer, lr)
-    assert found.options.keys() == scaled
+    assert found.options.to_json().keys() == scaled
 
 
 def test_codes_for_an_embedding_are_not_standardised():

@@ -71,7 +71,7 @@ def test_groups_and_splits_have_their_tables_figures_and_paired_tests(file, tmp_
         found, wanted = tests.loc["<script>&", metric], stats.ttest_rel(slow, plain)
         assert (found["p"], found["lower"]) == pytest.approx((wanted.pvalue, wanted.confidence_interval().low))
         clear = "better" if sign * wanted.statistic > 0 else "worse"
-        assert found["verdict"] == (clear if wanted.pvalue < 0.05 else "unclear")
+        assert found["p_holm"] > found["p"] and found["verdict"] == (clear if found["p_holm"] < 0.05 else "unclear")
     small = tables["groups"].query("split == 'test' and method == 'mean' and note.notna()")
     assert small[["n", "examples"]].to_numpy().tolist() == [[2, 5], [1, 5]]
 
@@ -84,7 +84,7 @@ def test_groups_and_splits_have_their_tables_figures_and_paired_tests(file, tmp_
     assert {"groups", "worst-group", "severity-acc", "severity-worst_group_acc", "splits-acc", "tradeoff"} <= figures
     assert "splits-worst_group_acc" not in figures
     heading = (page.parent / "tables/summary.tex").read_text().splitlines()[2]
-    assert heading == r"Method & Seeds & Test accuracy (\%) & Test worst-group accuracy (\%) \\"
+    assert heading == r"Method & Seeds & Epoch & Test accuracy (\%) & Test worst-group accuracy (\%) \\"
     text = Page(page)
     assert ("<script>&" in text.text, "script" in text.tags) == (True, False)
     assert "'=1+1" in set(tables["groups"]["group"])

@@ -85,7 +85,7 @@ def test_built_in_names_are_whole_and_titles_stay_apart(tmp_path, monkeypatch):
     with canvas.styled():
         figures = [f for kind in (grids, differences, tradeoff, curves) for f in kind.draw(results, "digits", found)]
         means = intervals.Panel.of_means(results.selection.summary, "task", column)
-        tests = intervals.Panel.of_tests(results.comparison, "task", column)
+        tests = intervals.Panel.of_tests(results.tests.main, "task", column, results.baseline)
         figures.append(intervals.figure({"digits": "a group with a long name"}, [means, tests, means], found))
         for figure in figures:
             figure.set_dpi(50)

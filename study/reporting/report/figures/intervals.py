@@ -51,7 +51,7 @@ def figure(labels: Mapping[str, str], panels: Sequence[Panel], looks: Looks) -> 
     methods = list(dict.fromkeys(method for panel in panels for method in panel.points["method"]))
     rows = {key: place for place, key in enumerate(labels)}
     lines = max(len(label.splitlines()) for label in labels.values())
-    row_height = max(0.3, 0.18 * lines, 0.1 + 0.075 * len(methods))
+    row_height = max(0.3, 0.22 * lines, 0.1 + 0.075 * len(methods))
     height = 0.5 + 0.18 * max(panel.title.count("\n") for panel in panels) + len(rows) * row_height
     drawn, all_axes = canvas.panels(len(panels), len(panels), height=height)
     for place, (axes, panel) in enumerate(zip(all_axes, panels, strict=True)):
@@ -59,6 +59,8 @@ def figure(labels: Mapping[str, str], panels: Sequence[Panel], looks: Looks) -> 
             axes.axhspan(row - 0.5, row + 0.5, color="#f5f6f8", linewidth=0, zorder=0)
         if panel.is_difference:
             axes.axvline(0, color="black", linewidth=0.7)
+            if (panel.points[["centre", "lower", "upper"]].abs().fillna(0) < 1e-12).all(axis=None):
+                axes.set_xlim(-1, 1)  # or the axis would show the rounding errors
         for method, points in panel.points[panel.points["at"].isin(rows)].groupby("method", sort=False):
             look = looks[str(method)]
             y = points["at"].map(rows) + 0.8 * ((methods.index(method) + 0.5) / len(methods) - 0.5)
