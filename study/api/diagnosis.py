@@ -29,12 +29,14 @@ class Diagnosis:
         checks: A row for each fast path that a kind of training would take, with its `error` against the plain path.
         rates: The examples a second that each kind trains on, on one core or one card, beside the plain path's.
         problems: What is wrong, in words. It is empty if nothing is.
+        unchecked: How many of the checks had no time left.
     """
 
     nodes: pd.DataFrame
     checks: pd.DataFrame
     rates: pd.DataFrame
     problems: tuple[str, ...]
+    unchecked: int
 
 
 def doctor(address: str | None = None, *, seconds: float = 30) -> Diagnosis:
@@ -45,7 +47,7 @@ def doctor(address: str | None = None, *, seconds: float = 30) -> Diagnosis:
     if not 0 <= seconds <= 3600:
         raise InputError(f"seconds must be from 0 to 3600, and is {seconds}")
 
-    from study.checks.doctor import examine
+    from study.checks.doctor import NO_TIME, examine
 
     if address is None:
         log.info("Checking this machine for up to %g s …", seconds)
@@ -68,6 +70,7 @@ def doctor(address: str | None = None, *, seconds: float = 30) -> Diagnosis:
         checks=pd.DataFrame(rows("checks"), columns=_CHECKS),
         rates=pd.DataFrame(rows("rates"), columns=_RATES),
         problems=tuple(problems),
+        unchecked=sum(row["status"] == NO_TIME for row in rows("checks")),
     )
 
 

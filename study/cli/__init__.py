@@ -13,32 +13,17 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from study.cli import (
-    compare_commands,
-    criteria_commands,
-    debug_commands,
-    doctor_commands,
-    export_commands,
-    launch_commands,
-    result_commands,
-    start_commands,
-    streams,
-    table_commands,
-)
+from study.cli import cluster_commands, criteria_commands, launch_commands, output, result_commands, table_commands
 from study.core.errors import InputError, StudyError
 from study.redaction import holds_password, remember
 from study.reporting.terminal import note
 
 log = logging.getLogger(__name__)
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.add_typer(start_commands.app)
 app.add_typer(launch_commands.app)
-app.add_typer(debug_commands.app)
 app.add_typer(result_commands.app)
 app.add_typer(table_commands.app)
-app.add_typer(compare_commands.app)
-app.add_typer(export_commands.app)
-app.add_typer(doctor_commands.app)
+app.add_typer(cluster_commands.app)
 app.add_typer(criteria_commands.app, name="criteria")
 
 
@@ -94,7 +79,7 @@ def main(arguments: list[str] | None = None) -> NoReturn:
     # SIGINT is set too, because a shell script starts a background command with SIGINT ignored.
     before = {number: signal.signal(number, signal.default_int_handler) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
-        with streams.guarded():
+        with output.guarded():
             status = _run(sys.argv[1:] if arguments is None else arguments)
     finally:
         logger.setLevel(level)
@@ -116,7 +101,7 @@ def _run(arguments: list[str]) -> str | int | None:
             app(arguments, prog_name="study")
         except SystemExit as ended:
             status = ended.code
-        streams.check_output()
+        output.check_output()
     except StudyError as error:
         log.error("%s", error)
         return 2 if isinstance(error, InputError) else 1

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from study.cli.criterion_arguments import CriterionBuilder, parse_risk, spelled
-from study.cli.output import Format, FormatOption, print_table
-from study.cli.result_commands import Data, TrustCode
+from study.cli.options import Data, FormatOption, TrustCode
+from study.cli.output import Format, print_table
 from study.reporting.terminal import note
 
 if TYPE_CHECKING:

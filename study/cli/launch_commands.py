@@ -1,41 +1,59 @@
-"""The commands that start from a study file."""
+"""The commands that write a study file, or start from one."""
 
+import bdb
 import datetime
 import shlex
+import traceback
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import study
-from study.cli import job_commands
-from study.cli.output import Format, FormatOption, print_json, print_table
-from study.cli.result_commands import ToExperiment, TrackingUri, describe_rule, note_failures
-from study.redaction import redacted
+from study import plugins
+from study.cli.options import (
+    Curves,
+    File,
+    FormatOption,
+    Set,
+    TakeOver,
+    ToDir,
+    ToExperiment,
+    TrackingUri,
+    setting_values,
+)
+from study.cli.output import Format, print_json, print_table
+from study.cli.result_commands import describe_rule
 from study.reporting.terminal import note
 
-app = typer.Typer()
-app.add_typer(job_commands.app, name="job")
+if TYPE_CHECKING:
+    from study.analysis.status import StudyStatus
 
-File = Annotated[str, typer.Argument(metavar="FILE_OR_PRESET", help="A study file, or a preset such as demo.")]
-Dir = Annotated[
-    str | None, typer.Option("--dir", metavar="DIR", help="The study's folder.", show_default="studies/NAME")
-]
-Set = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a key of the file. Repeatable.")
-]
-TakeOver = Annotated[
-    bool, typer.Option("--take-over", help="Go on with the study in this folder, although another file wrote it.")
-]
-Curves = Annotated[
-    bool, typer.Option("--curves", help="Train again to fill the curves of metrics that were added later.")
-]
+app = typer.Typer()
+_FAILURES_SHOWN = 5
+
+
+@app.command()
+def init(folder: Annotated[str, typer.Argument(metavar="[FOLDER]", help="Where to write.")] = ".") -> None:
+    """Write a commented study file and a plugin to start from. Nothing is overwritten."""
+    from study.api import scaffold
+
+    paths = scaffold.init(folder)
+    note(f"Wrote {', '.join(map(str, paths))}.\nNext: study run {shlex.quote(str(paths[0]))}")
+
+
+@app.command()
+def schema() -> None:
+    """Print the study file's JSON Schema, which gives editors completion."""
+    from study.api import scaffold
+
+    print_json(scaffold.schema())
 
 
 @app.command()
 def run(
     file: File,
-    dir: Dir = None,
+    dir: ToDir = None,
     set: Set = None,
     address: Annotated[str | None, typer.Option(metavar="RAY", help="A Ray cluster, instead of this machine.")] = None,
     tracking_uri: TrackingUri = None,
@@ -66,7 +84,7 @@ def run(
         print()
         print_table(chosen.hyperparameters, format)
     status = done.status()
-    note_failures(status)
+    _note_failures(status)
     if tracking_uri is None:
         note(f"\nTo browse the runs: study ui {_shortest(done.dir)}")
     if status.counts["complete"] + status.counts["diverged"] < status.trials:
@@ -76,7 +94,7 @@ def run(
 @app.command()
 def plan(
     file: File,
-    dir: Dir = None,
+    dir: ToDir = None,
     set: Set = None,
     curves: Curves = False,
     take_over: TakeOver = False,
@@ -110,7 +128,7 @@ def plan(
 @app.command()
 def evaluate(
     file: File,
-    dir: Dir = None,
+    dir: ToDir = None,
     all: Annotated[bool, typer.Option("--all", help="Every complete trial, at its last epoch.")] = False,
     set: Set = None,
     retrain: Annotated[
@@ -123,33 +141,44 @@ def evaluate(
 
 
 @app.command()
-def submit(
+def debug(
     file: File,
-    address: job_commands.Dashboard,
-    dir: Dir = None,
+    method: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The method.", show_default="the first of your own")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="Any seed.", show_default="the file's first")] = None,
+    setting: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="A hyperparameter's value. Repeatable.")
+    ] = None,
+    task: Annotated[str | None, typer.Option(metavar="NAME", help="The task.", show_default="the first")] = None,
     set: Set = None,
-    tracking_uri: TrackingUri = None,
-    experiment: ToExperiment = None,
-    curves: Curves = False,
-    take_over: TakeOver = False,
-    follow: Annotated[bool, typer.Option("--follow", help="Print the job's output until it ends.")] = False,
+    pdb: Annotated[bool, typer.Option("--pdb", help="Open the debugger where an exception is raised.")] = False,
+    format: FormatOption = Format.table,
 ) -> None:
-    """Run the study on a cluster, as a Ray job that outlives this terminal. Prints the job's id."""
-    job = study.submit(
-        file,
-        dir,
-        address=address,
-        set=set or (),
-        tracking_uri=tracking_uri,
-        experiment=experiment,
-        curves=curves,
-        take_over=take_over,
-    )
-    print(job.id, flush=True)
-    for verb in ("follow", "stop"):
-        note(f"To {verb} it: " + shlex.join(["study", "job", verb, job.id, "--address", redacted(address)]))
-    if follow:
-        job_commands.print_until_ended(job)
+    """Train one trial in this process, with the code as it is now, so that breakpoint() works. Stores nothing."""
+    try:
+        history = study.debug(file, method=method, seed=seed, setting=setting_values(setting), task=task, set=set or ())
+    except bdb.BdbQuit:
+        raise typer.Exit(130) from None
+    except study.StudyError:
+        raise
+    except Exception as error:
+        own = plugins.users_traceback(error)
+        shown = own or (None if isinstance(error, SyntaxError) else error.__traceback__)
+        note("".join(traceback.format_exception(type(error), error, shown)).rstrip())
+        if pdb:
+            from pdb import post_mortem
+
+            post_mortem(own or error.__traceback__)
+        raise typer.Exit(1) from None
+    print_table(history, format)
+
+
+def _note_failures(found: "StudyStatus") -> None:
+    if found.counts["failed"]:
+        causes = found.failures["cause"].value_counts()[:_FAILURES_SHOWN]
+        note("".join(f"\n{count} failed: {cause}" for cause, count in causes.items()))
+        note("'study status DIR --tracebacks' says more. The next run tries them again.")
 
 
 def _shortest(location: str) -> str:

@@ -1,12 +1,21 @@
-"""Tables, which alone go to standard output."""
+"""What a command prints. Tables alone go to standard output, either stream may be full, and neither shows a secret."""
 
 from __future__ import annotations
 
+import contextlib
+import errno
+import io
 import json
+import os
+import sys
+from collections.abc import Callable, Iterator
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 import typer
+
+from study.core.errors import StudyError
+from study.redaction import redacted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,9 +33,6 @@ class Format(StrEnum):
         return self not in (Format.csv, Format.json)
 
 
-FormatOption = Annotated[Format, typer.Option("--format", case_sensitive=False, help="CSV and JSON keep every digit.")]
-
-
 def print_table(frame: pd.DataFrame, format: Format) -> None:
     from study.reporting.formats import render
 
@@ -38,3 +44,57 @@ def print_json(fields: dict[str, Any]) -> None:
     from study.reporting.formats import records
 
     print(json.dumps(fields, indent=1, default=records))
+
+
+class _Stream:
+    """After an error it discards what is written, so that the command can finish its work and give its true status."""
+
+    def __init__(self, stream: TextIO | None, clean: Callable[[str], str]) -> None:
+        self.error: OSError | None = None
+        self._clean, self._is_closed = clean, stream is None  # Python has no stream for what the shell closed with >&-
+        self._stream = stream or io.StringIO()
+        if isinstance(getattr(stream, "buffer", None), io.RawIOBase):
+            # Under PYTHONUNBUFFERED, Python would not notice that a full disk took only a part of the text.
+            self._stream = os.fdopen(self._stream.fileno(), "w", encoding=self._stream.encoding, closefd=False)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        encoding = self._stream.encoding or "utf-8"
+        printable = self._clean(str.encode(text, encoding, "backslashreplace").decode(encoding))
+        try:
+            if self._is_closed and text:
+                raise OSError(errno.EBADF, "it is closed")
+            self._stream.write(printable)
+            self._stream.flush()
+        except OSError as error:
+            self.error = self.error or error
+            # Otherwise flushing the buffer at exit would fail again, and change the exit status.
+            with contextlib.suppress(OSError), open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+                os.dup2(nowhere.fileno(), self._stream.fileno())
+        return len(text)
+
+
+@contextlib.contextmanager
+def guarded() -> Iterator[None]:
+    """Tables are not redacted: they hold no secret, and a password of digits could match a part of a number."""
+    before = sys.stdout, sys.stderr
+    sys.stdout, sys.stderr = _Stream(sys.stdout, str), _Stream(sys.stderr, redacted)
+    try:
+        yield
+    finally:
+        sys.stdout, sys.stderr = before
+
+
+def check_output() -> None:
+    """Raises if output was lost. A reader that has had enough, as `head` has, is no fault."""
+    error = getattr(sys.stdout, "error", None)
+    if error is not None and not isinstance(error, BrokenPipeError):
+        raise StudyError(f"cannot write to standard output ({error.strerror}): send it somewhere else, or make room")
+
+
+def exit_if_output_ended() -> None:
+    """For a command that would go on printing for ever."""
+    if getattr(sys.stdout, "error", None) is not None:
+        raise typer.Exit

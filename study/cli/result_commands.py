@@ -12,36 +12,31 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import study
-from study.cli import streams
-from study.cli.output import Format, FormatOption, print_json, print_table
+from study.cli import output
+from study.cli.options import (
+    Data,
+    Dir,
+    Epoch,
+    Experiment,
+    FormatOption,
+    Metric,
+    OptionalDir,
+    Per,
+    Prefer,
+    Retrain,
+    ToExperiment,
+    TrackingUri,
+    TrustCode,
+    Within,
+)
+from study.cli.output import Format, print_json, print_table
 from study.reporting.formats import printable
 from study.reporting.terminal import note
 
 if TYPE_CHECKING:
-    from study.analysis.status import StudyStatus
     from study.core.plan import Rule
 
 app = typer.Typer()
-
-Dir = Annotated[str, typer.Argument(metavar="DIR", help="The study's folder.")]
-OptionalDir = Annotated[str | None, typer.Argument(metavar="[DIR]", help="The study's folder.")]
-TrackingUri = Annotated[str | None, typer.Option(metavar="URI", help="MLflow's address.", show_default="DIR/mlflow.db")]
-Experiment = Annotated[str | None, typer.Option(metavar="NAME", help="With --tracking-uri, in place of DIR.")]
-ToExperiment = Annotated[
-    str | None,
-    typer.Option(metavar="NAME", help="The MLflow experiment. It is remembered.", show_default="the study's name"),
-]
-Data = Annotated[str | None, typer.Option(metavar="PATH", help="Where the data set is now, if it has moved.")]
-TrustCode = Annotated[bool, typer.Option("--trust-code", help="Let the plugins stored with the study run.")]
-Retrain = Annotated[
-    bool, typer.Option("--retrain", help="Compute or train again the selected trials' outputs that are not stored.")
-]
-Metric = Annotated[str | None, typer.Option(metavar="M", help="A validation metric, such as val_acc.")]
-Epoch = Annotated[str | None, typer.Option(metavar="E", help="last, best, or an epoch's number.")]
-Per = Annotated[str | None, typer.Option(metavar="P", help="seed: a setting for each seed. mean: one for all.")]
-Within = Annotated[float | None, typer.Option(help="Scores this close to the best are tied with it.")]
-Prefer = Annotated[str | None, typer.Option(metavar="M", help="What decides a tie: norm, or a validation metric.")]
-_FAILURES_SHOWN = 5
 
 
 class Table(StrEnum):
@@ -136,6 +131,31 @@ def report(
 
 
 @app.command()
+def export(
+    dir: Dir,
+    trial_id: Annotated[str, typer.Argument(metavar="TRIAL_ID", help="The id of a trial, or of its MLflow run.")],
+    out: Annotated[str, typer.Option(metavar="FOLDER", help="Where to. It must be new or empty.")],
+    register: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Also put it in MLflow's model registry, linked to its run.")
+    ] = None,
+    epoch: Annotated[
+        int | None, typer.Option(metavar="N", help="Whose weights.", show_default="the one that selection reports")
+    ] = None,
+    typed: Annotated[
+        bool, typer.Option("--typed", help="Give a table's columns types, which CSV requests and Spark need.")
+    ] = False,
+    data: Data = None,
+    trust_code: TrustCode = False,
+    tracking_uri: TrackingUri = None,
+) -> None:
+    """Write a trial as an MLflow model, which takes raw rows or images and loads without risksweep."""
+    done = study.load(dir, tracking_uri=tracking_uri)
+    model = done.export(trial_id, out, register=register, epoch=epoch, typed=typed, data=data, trust_code=trust_code)
+    note(f"Exported the weights of epoch {model.epoch} to {model.folder}. It takes {model.takes}.")
+    print(model.uri)
+
+
+@app.command()
 def ui(
     dir: Dir,
     port: Annotated[
@@ -149,7 +169,7 @@ def ui(
     note("Starting MLflow…")
     with done.ui(port) as link:
         print(link, flush=True)
-        streams.check_output()
+        output.check_output()
         for task, curves in link.curves.items():
             note(f"\nCurves of {printable(task)}, each in its method's colour:\n{curves}")
         if link.summary:
@@ -189,13 +209,6 @@ def describe_rule(rule: Rule) -> str:
         else ""
     )
     return f"Selected by {rule.metric} at {epoch}, {per}.{ties}"
-
-
-def note_failures(found: StudyStatus) -> None:
-    if found.counts["failed"]:
-        causes = found.failures["cause"].value_counts()[:_FAILURES_SHOWN]
-        note("".join(f"\n{count} failed: {cause}" for cause, count in causes.items()))
-        note("'study status DIR --tracebacks' says more. The next run tries them again.")
 
 
 def _open(link: str) -> None:

@@ -1,16 +1,16 @@
-"""The commands that list trials, epochs, classes, groups, verdicts and predictions."""
+"""The commands that list trials, epochs, classes, groups, verdicts and predictions, or compare studies."""
 
 from enum import StrEnum
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import study
-from study.cli.output import Format, FormatOption, print_table
-from study.cli.result_commands import (
+from study.cli.options import (
     Data,
     Epoch,
     Experiment,
+    FormatOption,
     Metric,
     OptionalDir,
     Per,
@@ -19,8 +19,13 @@ from study.cli.result_commands import (
     TrackingUri,
     TrustCode,
     Within,
+    setting_values,
 )
+from study.cli.output import Format, print_json, print_table
 from study.reporting.terminal import note
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 app = typer.Typer()
 
@@ -38,6 +43,12 @@ class Table(StrEnum):
 class Tests(StrEnum):
     comparison = "comparison"
     intervals = "intervals"
+
+
+class Compared(StrEnum):
+    files = "files"
+    summary = "summary"
+    differences = "differences"
 
 
 @app.command()
@@ -155,17 +166,69 @@ def groups(
     print_table(done.groups(metric, epoch, per, within=within, prefer=prefer, data=data, trust_code=trust_code), format)
 
 
-def setting_values(pairs: list[str] | None) -> dict[str, list[str]]:
-    values: dict[str, list[str]] = {}
-    for pair in pairs or []:
-        name, _, text = (part.strip() for part in pair.partition("="))
-        if not name or not text:
-            raise study.InputError(f"--setting {pair}: write KEY=VALUE, as in --setting beta=0.5")
-        values.setdefault(name, []).append(text)
-    return values
+@app.command()
+def compare(
+    dirs: Annotated[list[str], typer.Argument(metavar="DIR DIR...", help="The later ones are set against the first.")],
+    table: Annotated[
+        Compared | None, typer.Option(case_sensitive=False, help="Which table to print.", show_default="all three")
+    ] = None,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="METHOD", help="Set every method against this one of the first study.")
+    ] = None,
+    metric: Metric = None,
+    epoch: Epoch = None,
+    per: Per = None,
+    within: Within = None,
+    prefer: Prefer = None,
+    trust_code: TrustCode = False,
+    format: FormatOption = Format.table,
+) -> None:
+    """What differs between studies' files, and their selected results side by side, paired by seed."""
+    if table is None and format is Format.csv:
+        raise study.InputError("a CSV file holds one table: add --table files, summary or differences")
+    found = study.compare(
+        *dirs,
+        baseline=baseline,
+        metric=metric,
+        epoch=epoch,
+        per=per,
+        within=within,
+        prefer=prefer,
+        trust_code=trust_code,
+    )
+    if table is None and format is Format.json:
+        print_json(vars(found))
+        return
+    first = found.files.columns[-len(dirs)]
+    headings = {
+        Compared.files: "What differs between the files:",
+        Compared.summary: "The selected trials:",
+        Compared.differences: f"Each minus {baseline or 'the same method'} in {first}, paired by seed:",
+    }
+    for place, name in enumerate([table] if table else Compared):
+        if place:
+            print(flush=True)
+        if name is Compared.files and found.files.empty and format.is_for_reading:
+            note("The files do not differ, and nor do their data and code.")
+            continue
+        note(headings[name])
+        rows = getattr(found, name)
+        print_table(_briefly(rows) if name is Compared.differences and format.is_for_reading else rows, format)
 
 
-def _print(rows: Any, format: Format) -> None:
+def _briefly(rows: "pd.DataFrame") -> "pd.DataFrame":
+    """One row for a method that cannot be compared in any metric, for one reason."""
+    keys = ["task", "method", "study"]
+    by_method = rows.groupby(keys)
+    is_void = (by_method["n"].transform("max") == 0) & (by_method["note"].transform("nunique") == 1)
+    return (
+        rows.assign(metric=rows["metric"].mask(is_void, "all"))
+        .drop_duplicates([*keys, "metric"])
+        .drop(columns=["primary", "basis", "needs"])
+    )
+
+
+def _print(rows: "pd.DataFrame", format: Format) -> None:
     print_table(rows, format)
     if rows.empty:
         note("No row meets all the conditions, or none has been trained yet.")
