@@ -13,7 +13,7 @@ from benchmarks.engine import workloads
 from study.core.plan import Goal
 from study.core.specification import Component
 from study.learners import machine
-from study.learners.training import Training
+from study.learners.gradient import GradientLearner
 
 CRITERIA = [Component("mean"), Component("flooding", {"theta": 0.01}), Component("softad", {"theta": 0.01})]
 METRICS = ("train_loss", "test_loss", "test_acc", "norm")
@@ -33,7 +33,7 @@ def main() -> None:
     for criterion in CRITERIA:
         with machine.configured(device, 1, "tf32"):
             start = time.process_time()
-            training = Training(workloads.specification(workloads.MLP, criterion), options.seed, data, goal)
+            training = GradientLearner(workloads.specification(workloads.MLP, criterion), options.seed, data, goal)
             while training.epoch < goal.epochs:
                 training.train_epoch()
                 if goal.evaluates(training.epoch):

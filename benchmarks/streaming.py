@@ -30,7 +30,7 @@ from benchmarks.engine.figures import Figure
 from study.data import readers
 from study.data.resident import Resident
 from study.learners.cohorts.cohort import Cohort
-from study.learners.training import Training
+from study.learners.gradient import GradientLearner
 from study.planning.planner import prepare
 from tests.in_process import train
 
@@ -111,7 +111,9 @@ def _study_file(folder: Path, dataset: Any) -> Path:
 def _times(folder: Path, workers: int, rounds: int) -> Iterator[Figure]:
     prepared = prepare(search_spaces.load(_study_file(folder, "./mine.py:files")))
     [trial], [examples] = prepared.plan.trials, prepared.examples.values()
-    training = Training(trial.specification, 0, Resident.of(examples, torch.device("cpu"), workers), prepared.plan.goal)
+    training = GradientLearner(
+        trial.specification, 0, Resident.of(examples, torch.device("cpu"), workers), prepared.plan.goal
+    )
     with chdir(folder):
         mine = runpy.run_path("mine.py")
         datasets, model = mine["files"](), mine["network"](examples.input_shape, examples.outputs)

@@ -26,7 +26,7 @@ from study.data.batches import Pass
 from study.data.examples import Examples, Split
 from study.data.resident import Resident
 from study.learners import losses, machine
-from study.learners.training import Training
+from study.learners.gradient import GradientLearner
 from study.measuring import outputs
 from study.measuring.by_example import ByExample
 from study.measuring.resampling import Resampled
@@ -71,7 +71,7 @@ def trained_pool(models: int, population: int = POPULATION) -> list[list[Results
     by_example, pool = ByExample(losses.build(SPECIFICATION), 2), [[] for _ in views]
     for seed in range(models):
         with machine.configured(CPU, 1, "float32"):
-            training = Training(SPECIFICATION, seed, data, Goal(epochs=8))
+            training = GradientLearner(SPECIFICATION, seed, data, Goal(epochs=8))
             for _ in range(8):
                 training.train_epoch()
             for view, results in zip(views, pool, strict=True):

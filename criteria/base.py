@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from criteria.slopes import Slopes, of_the_mean
+
 
 class ParameterError(ValueError):
     """A parameter is missing, unknown or out of range. `parameter` is its name, if a single one is at fault."""
@@ -42,6 +44,7 @@ class Criterion(nn.Module):
     monotone: bool = False
     convex: bool = False
     is_mean: bool = False
+    _computes_cross_entropy = False  # from the outputs, so that it would ignore another loss
 
     def __init__(self) -> None:
         # Without this, a subclass with no constructor would show nn.Module's (*args, **kwargs) as its parameters.
@@ -79,6 +82,26 @@ class Criterion(nn.Module):
     def describe(self) -> str:
         """A few words that say what is measured, such as "mean of the worst 10%"."""
         return type(self).__name__
+
+    def _slopes(self) -> Slopes | None:
+        """The gradient in closed form, if there is one. See `slopes_of`."""
+        return None
+
+    def _scale(self, epoch: int) -> float | None:
+        """What the whole objective is multiplied by in an epoch, if anything. Weight decay is then scaled too."""
+        return None
+
+
+def is_built_in(criterion: Criterion) -> bool:
+    """False for a user's subclass of a built-in criterion, which may have changed its formula."""
+    return type(criterion).__module__.startswith("criteria.families.")
+
+
+def slopes_of(criterion: Criterion) -> Slopes | None:
+    """None for a criterion whose gradient must come from autograd."""
+    if not is_built_in(criterion):
+        return None
+    return Slopes(of_the_mean) if criterion.is_mean else criterion._slopes()
 
 
 def require_examples(losses: Tensor) -> None:

@@ -3,7 +3,7 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
@@ -25,12 +25,8 @@ class Point:
     parameters: dict[str, Any]
     recipe: Recipe
     keys: tuple[str, ...]  # the method's hyperparameters: the parameters and the keys of the recipe that it names
-
-    def with_recipe_keys(self, document: Document, names: list[str]) -> "Point":
-        """Moves some of the `parameters` to the recipe, once it is known that the criterion does not take them."""
-        layers = self.recipe.layers.overridden_by({n: self.parameters[n] for n in names}, ("methods", self.method))
-        parameters = {name: value for name, value in self.parameters.items() if name not in names}
-        return replace(self, parameters=parameters, recipe=recipes.resolve(document, layers))
+    learner: str | None = None  # one that takes the `parameters`, in place of the default learner's criterion
+    after: int = 0  # the epochs of its parent, if it has one
 
 
 @dataclass(frozen=True)
@@ -42,6 +38,8 @@ class Method:
     written: dict[str, Any]
     shared: tuple[str, ...]
     inherited: dict[str, Any]  # the criterion's parameters that the top of the file gives. They are no hyperparameters
+    learner: str | None = None
+    after: int = 0
 
     def parent(self, name: str) -> Key:
         """The place in the file that has the key."""
@@ -85,16 +83,14 @@ def points(
         values = dict(zip(method.written, combination, strict=True))
         # Whole sections go first, so that `optimizer.lr` changes `optimizer` whichever is written first.
         changes = {name: values[name] for name in sorted(values, key=len) if recipes.is_recipe_key(name)}
-        if schema.is_reference(method.criterion):
-            own = set(recipes.YIELD_TO_PLUGINS) - set(method.shared)
-            changes = {name: value for name, value in changes.items() if name not in own}
         if repr(changes) not in resolved:
             changed = layers
             for name, value in changes.items():
                 changed = changed.overridden_by({name: value}, method.parent(name))
             resolved[repr(changes)] = recipes.resolve(document, changed)
         parameters = method.inherited | {name: value for name, value in values.items() if name not in changes}
-        yield Point(task, method.label, method.criterion, parameters, resolved[repr(changes)], tuple(values))
+        recipe, keys = resolved[repr(changes)], tuple(values)
+        yield Point(task, method.label, method.criterion, parameters, recipe, keys, method.learner, method.after)
 
 
 def methods(document: Document, file: schema.StudyFile) -> Iterator[Method]:
@@ -106,7 +102,12 @@ def methods(document: Document, file: schema.StudyFile) -> Iterator[Method]:
         raise document.error((*SPACE, name), f"{problem}: {choices(name, valid)}")
     for label, keys in file.methods.items():
         at, written = ("methods", label), dict(keys or {})
-        criterion = written.pop("criterion", label)
+        learner, after = written.pop("learner", None), _after(document, at, written.pop("after", None))
+        if learner is not None and (not isinstance(learner, str) or "criterion" in written):
+            raise document.error(
+                (*at, "learner"), "must be one name, as in ./file.py:Name, with no criterion beside it"
+            )
+        criterion = written.pop("criterion", "mean" if learner else label)
         if not isinstance(criterion, str):
             raise document.error((*at, "criterion"), "must be one name: give each criterion a method of its own")
         _check_keys(document, at, written)
@@ -115,7 +116,17 @@ def methods(document: Document, file: schema.StudyFile) -> Iterator[Method]:
         shared = {name: axis for name, axis in space.items() if name not in written}
         inherits = "threshold" in file.model_fields_set and schema.spelling(criterion) in WITH_THRESHOLD
         inherited = {"threshold": file.threshold} if inherits else {}
-        yield Method(label, criterion, left_out | written | shared, tuple(shared), inherited)
+        yield Method(label, criterion, left_out | written | shared, tuple(shared), inherited, learner, after)
+
+
+def _after(document: Document, at: Key, written: Any) -> int:
+    match written:
+        case None:
+            return 0
+        case {"epochs": int(epochs), **others} if epochs > 0 and not others and not isinstance(epochs, bool):
+            return epochs
+    problem = "give the epochs of plain training that come first, as in after: {epochs: 2}"
+    raise document.error((*at, "after"), f"{problem}. If it is an argument of your criterion, rename that")
 
 
 def _check_keys(document: Document, at: Key, written: dict[str, Any]) -> None:

@@ -9,8 +9,6 @@ from search_spaces import schema
 from search_spaces.document import Document, Key, choices
 from search_spaces.validation import check
 
-# In a method, a user's criterion gets these keys if it has an argument of that name, as it did before they existed.
-YIELD_TO_PLUGINS = ("balance", "over", "normalize_labels")
 _FUNCTION = re.compile(r".+\.py(:.*)?|[A-Za-z_][\w.]+:[\w.]+")
 _PATH = re.compile(r".*[/\\].*|.+\.[A-Za-z]\w*")
 
@@ -44,7 +42,7 @@ class Layers:
         return self.places.get(".".join(map(str, key[:2]))) or self.places.get(str(key[0])) or key
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Recipe:
     """What a training needs besides its criterion and seed. `layers` has only the keys that were written."""
 

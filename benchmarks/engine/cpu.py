@@ -19,7 +19,7 @@ from study.core.specification import Component, Options
 from study.core.splits import GROUPS, TEST
 from study.learners.cohorts.cohort import Cohort
 from study.learners.fast import paths, products
-from study.learners.training import Training
+from study.learners.gradient import GradientLearner
 
 CPU = torch.device("cpu")
 GOAL = Goal(epochs=250)
@@ -66,7 +66,10 @@ def floor(flop: float, rates: list[dict[str, float]]) -> tuple[str, float]:
 
 def mlp(repeats: int, root: Path | None) -> Iterator[Figure]:
     data = workloads.real("fashion_mnist", CPU, root)
-    engine, plain = Training(specification(MLP), SEEDS[0], data, GOAL), PlainLoop(specification(MLP), SEEDS[0], data)
+    engine, plain = (
+        GradientLearner(specification(MLP), SEEDS[0], data, GOAL),
+        PlainLoop(specification(MLP), SEEDS[0], data),
+    )
     rates: list[dict[str, float]] = []
     work = {"rates": lambda: rates.append(product_rates()), "engine": partial(_epoch, engine)}
     alone = partial(_products_alone, paths.ONEDNN in engine.paths)
@@ -80,7 +83,7 @@ def mlp(repeats: int, root: Path | None) -> Iterator[Figure]:
 
 def bf16(repeats: int, root: Path | None) -> Iterator[Figure]:
     data = workloads.real("fashion_mnist", CPU, root)
-    pair = [Training(specification(MLP, precision=each), SEEDS[0], data, GOAL) for each in ("bf16", "float32")]
+    pair = [GradientLearner(specification(MLP, precision=each), SEEDS[0], data, GOAL) for each in ("bf16", "float32")]
     flags = Path("/proc/cpuinfo").read_text().split() if Path("/proc/cpuinfo").exists() else []
     has_it = any(flag.endswith("bf16") for flag in flags)
     ours, theirs = _steps_in_turns(*pair, 40 * repeats)
@@ -94,7 +97,10 @@ def objectives(repeats: int, root: Path | None) -> Iterator[Figure]:
     group_dro = specification(MLP, Component("group_dro"), options=Options(extras=(GROUPS, "group_sizes")))
     cases = [*((specification(MLP, each), data, 1.05) for each in workloads.GRID[5::10]), (group_dro, grouped, 1.1)]
     for other, its_data, target in cases:
-        pair = Training(other, SEEDS[0], its_data, GOAL), Training(specification(MLP), SEEDS[0], data, GOAL)
+        pair = (
+            GradientLearner(other, SEEDS[0], its_data, GOAL),
+            GradientLearner(specification(MLP), SEEDS[0], data, GOAL),
+        )
         ours, mean = _steps_in_turns(*pair, 40 * repeats)
         yield Figure(f"Fashion-MNIST step, {other.criterion.name}", ours, "mean", mean, at_most=target)
 
@@ -103,7 +109,7 @@ def digits(repeats: int, _root: Path | None) -> Iterator[Figure]:
     data = workloads.noise((64,), 1437, 360, CPU)  # the sizes of digits, which a bare image has no scikit-learn for
     small = [specification(Component("mlp", {"hidden": [128]}), criterion) for criterion in workloads.GRID[5::10]]
     sides = {
-        "engine": [Training(each, SEEDS[0], data, GOAL) for each in small],
+        "engine": [GradientLearner(each, SEEDS[0], data, GOAL) for each in small],
         "plain": [PlainLoop(each, SEEDS[0], data) for each in small],
     }
     seconds = best({name: lambda side=side: list(map(_epoch, side)) for name, side in sides.items()}, 5 * repeats)
@@ -118,7 +124,7 @@ def together(repeats: int, _root: Path | None) -> Iterator[Figure]:
     for width in (128, 32):
         small = [specification(Component("mlp", {"hidden": [width]}), criterion) for criterion in criteria]
         stacked, alone, direct = (
-            [Training(each, SEEDS[0], data, GOAL, (paths.FOLDED, path)) for each in small]
+            [GradientLearner(each, SEEDS[0], data, GOAL, (paths.FOLDED, path)) for each in small]
             for path in (paths.BATCHED, paths.BATCHED, paths.DIRECT)
         )
         sides = {"stacked": [stacked], "alone": [[each] for each in alone], "direct": [[each] for each in direct]}
@@ -133,7 +139,7 @@ def together(repeats: int, _root: Path | None) -> Iterator[Figure]:
 
 def resnet(repeats: int, _root: Path | None) -> Iterator[Figure]:
     data = workloads.noise((3, 32, 32), 1000, 2 * BATCH, CPU)
-    engine = Training(specification(RESNET), SEEDS[0], data, GOAL)
+    engine = GradientLearner(specification(RESNET), SEEDS[0], data, GOAL)
     plain = PlainLoop(specification(RESNET), SEEDS[0], data)
     batch, sides = engine.source.samples(1)[0], {"engine": engine, "plain": plain}
     rates: list[dict[str, float]] = []
@@ -142,7 +148,9 @@ def resnet(repeats: int, _root: Path | None) -> Iterator[Figure]:
     name = "ResNet-34 step, 200 of 32×32"
     # The products that remain under `small_maps`. `winograd` saves more, and pays for that in transforms.
     with FlopCounterMode(display=False) as counted:
-        Training(specification(RESNET), SEEDS[0], data, GOAL, (paths.CHANNELS_LAST, paths.SMALL_MAPS)).step(batch)
+        GradientLearner(specification(RESNET), SEEDS[0], data, GOAL, (paths.CHANNELS_LAST, paths.SMALL_MAPS)).step(
+            batch
+        )
     yield Figure(name, seconds["engine"], *floor(counted.get_total_flops(), rates), at_most=1.5)
     yield Figure(name, seconds["engine"], "stock model", seconds["plain"], speedup=2)
     x = data.splits[TEST].x
@@ -150,7 +158,7 @@ def resnet(repeats: int, _root: Path | None) -> Iterator[Figure]:
     yield Figure("ResNet-34 evaluation of 200", seconds["engine"] / 2, "stock model", seconds["plain"] / 2, speedup=2)
 
 
-def _steps_in_turns(ours: Training, other: Training, count: int) -> tuple[float, float]:
+def _steps_in_turns(ours: GradientLearner, other: GradientLearner, count: int) -> tuple[float, float]:
     """Pairs of steps on one batch, as the machine's drift over an epoch is larger than the difference sought."""
     batches = other.source.samples(1)[:count]
     times = [best({"ours": partial(ours.step, batch), "other": partial(other.step, batch)}, 1) for batch in batches]
@@ -171,13 +179,13 @@ def _products_alone(by_onednn: bool) -> None:
         layer(x)
 
 
-def _cohorts_epoch(cohorts: list[tuple[Cohort, list[Training]]]) -> None:
+def _cohorts_epoch(cohorts: list[tuple[Cohort, list[GradientLearner]]]) -> None:
     for cohort, members in cohorts:
         cohort.train_epoch()
         cohort.evaluate(members)
 
 
-def _epoch(side: Training | PlainLoop) -> None:
+def _epoch(side: GradientLearner | PlainLoop) -> None:
     side.train_epoch()
     side.evaluate()
 

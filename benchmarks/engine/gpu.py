@@ -21,7 +21,7 @@ from study.data.resident import Resident
 from study.learners.cohorts.batched import BatchedStack
 from study.learners.cohorts.cohort import Cohort
 from study.learners.fast import paths
-from study.learners.training import Training
+from study.learners.gradient import GradientLearner
 
 CUDA = torch.device("cuda")
 MOST_OPERATIONS = 70
@@ -48,10 +48,10 @@ class Work:
             return workloads.real("fashion_mnist", self.device, self.root)
         return workloads.noise((1, 28, 28), *self.fashion_sizes, self.device)
 
-    def trainings(self, grid: Sequence[Specification], seed: int, data: Resident) -> list[Training]:
+    def trainings(self, grid: Sequence[Specification], seed: int, data: Resident) -> list[GradientLearner]:
         """On a GPU's paths. A CPU can run all but the graph."""
         chosen = [path for path in paths.choose(grid[0], CUDA) if path != paths.GRAPH or self.device.type == "cuda"]
-        return [Training(each, seed, data, Goal(epochs=self.epochs), chosen) for each in grid]
+        return [GradientLearner(each, seed, data, Goal(epochs=self.epochs), chosen) for each in grid]
 
 
 SMALL = Work(

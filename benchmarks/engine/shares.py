@@ -12,7 +12,7 @@ from benchmarks.engine import workloads
 from benchmarks.engine.cpu import CPU, GOAL
 from benchmarks.engine.workloads import BATCH, MLP, RESNET, SEEDS, specification
 from study.learners import machine
-from study.learners.training import Training
+from study.learners.gradient import GradientLearner
 
 _ROWS = 20
 
@@ -33,9 +33,9 @@ def main() -> None:
     machine.keep_freed_memory()
     print(machine.processor())
     with machine.configured(CPU, 1, "tf32"):
-        mlp = Training(specification(MLP), SEEDS[0], workloads.noise((1, 28, 28), 60_000, 10_000, CPU), GOAL)
+        mlp = GradientLearner(specification(MLP), SEEDS[0], workloads.noise((1, 28, 28), 60_000, 10_000, CPU), GOAL)
         print_shares("Fashion-MNIST model-epoch", lambda: (mlp.train_epoch(), mlp.evaluate()))
-        resnet = Training(specification(RESNET), SEEDS[0], workloads.noise((3, 32, 32), 1000, BATCH, CPU), GOAL)
+        resnet = GradientLearner(specification(RESNET), SEEDS[0], workloads.noise((3, 32, 32), 1000, BATCH, CPU), GOAL)
         print_shares("ResNet-34 step", lambda: resnet.step(resnet.source.samples(1)[0]))
 
 

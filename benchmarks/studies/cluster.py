@@ -12,7 +12,8 @@ from benchmarks.studies.waiting import wait_pack
 from study.core.records import Outcome
 from study.execution.packs import Prepared
 from study.reporting.progress import Progress
-from study.scheduling import cluster, driver, private_ray
+from study.scheduling import cluster, private_ray, tuner
+from study.scheduling.dispatcher import Dispatcher
 from study.store.lease import DRIVER, Lease
 from study.store.store import Store
 from study.store.watcher import Watcher
@@ -38,7 +39,7 @@ def slots(folder: Path) -> None:
     ):
         began = time.time()
         wait, capacity = functools.partial(wait_pack, seconds=_SECONDS_A_TRIAL), cluster.capacity(plan.resources)
-        driver.train(prepared, Watcher(store, plan), lease, capacity, Progress(shown=False), wait)
+        Dispatcher(prepared, Watcher(store, plan), lease, Progress(shown=False)).run(tuner.TuneWorkers(capacity, wait))
         trained = time.time()
     lag, wall = time.time() - trained, trained - began
     done = sum(outcome.is_finished for outcome in Watcher(store, plan).outcomes().values())

@@ -16,14 +16,14 @@ from study.store.watcher import Watcher
 
 
 def use_plan_of(finished: str) -> None:
-    prepare, plan = launch._prepare, replace(Store.open(finished).plan(), search=None)
+    prepare, plan = launch.prepare, replace(Store.open(finished).plan(), search=None)
 
     def with_whole_plan(*arguments: Any) -> tuple[Any, Watcher]:
         prepared, watcher = prepare(*arguments)
         watcher.follow(plan)
-        return replace(prepared, plan=plan, advance=None), watcher
+        return replace(prepared, plan=plan, stages=None), watcher
 
-    launch._prepare = with_whole_plan
+    launch.prepare = with_whole_plan
 
 
 if __name__ == "__main__":

@@ -82,6 +82,7 @@ class LogitAdjusted(Criterion):
     """
 
     shift: Tensor | None
+    _computes_cross_entropy = True
 
     def __init__(self, tau: float = 1.0, *, class_sizes: Sequence[int] | Tensor | None = None) -> None:
         super().__init__()

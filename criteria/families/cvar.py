@@ -2,12 +2,14 @@
 
 import math
 
+import torch
 from torch import Tensor
 
 from criteria.families.exact import percent
 from criteria.families.rank_sums import distortion_risk
-from criteria.families.threshold import Threshold, ThresholdCriterion
+from criteria.families.threshold import Threshold, ThresholdCriterion, with_threshold
 from criteria.parameters import within
+from criteria.slopes import Slopes
 
 
 class CVaR(ThresholdCriterion):
@@ -45,8 +47,24 @@ class CVaR(ThresholdCriterion):
     def _risk(self, losses: Tensor, mass: Tensor | None) -> Tensor:
         return distortion_risk(lambda tail: (tail / (1 - self.beta)).clamp(max=1), losses, mass)
 
+    def _slopes(self) -> Slopes | None:
+        if self.threshold == "learned":
+            return Slopes(_learned_slopes, {"theta": self.theta, "tail": self.tail})
+        return Slopes(_exact_slopes, {"tail": self.tail}, only_in_stacks=True) if self.threshold == "exact" else None
+
     def _holder(self, bound: float) -> tuple[float, float]:
         return bound / (1 - self.beta), 1.0
 
     def _describe(self) -> str:
         return f"mean of the worst {percent(1 - self.beta)}"
+
+
+def _learned_slopes(losses: Tensor, theta: Tensor, tail: float | Tensor) -> Tensor:
+    return with_threshold(theta, (losses > theta.unsqueeze(-1)) * (tail * losses.shape[-1]) ** -1)
+
+
+def _exact_slopes(losses: Tensor, tail: float | Tensor) -> Tensor:
+    """The worst losses count in full, and the one on the boundary of the tail in part."""
+    in_the_tail = tail * losses.shape[-1]
+    ranked = (in_the_tail - torch.arange(losses.shape[-1], device=losses.device)).clamp_(0, 1).div_(in_the_tail)
+    return torch.empty_like(losses).scatter_(-1, losses.argsort(-1, descending=True), ranked)

@@ -7,8 +7,9 @@ from torch import Tensor
 
 from criteria.families.empirical import log_expect_exp, widest_dtype, worst_first
 from criteria.families.solvers import bisect, worst_case_risk
-from criteria.families.threshold import Threshold, ThresholdCriterion
+from criteria.families.threshold import Threshold, ThresholdCriterion, with_threshold
 from criteria.parameters import within
+from criteria.slopes import Slopes
 
 
 class DRO(ThresholdCriterion):
@@ -94,6 +95,13 @@ class DRO(ThresholdCriterion):
         risk = log_depth.exp() * (self._log_factor + log_norm).expm1()
         return risk.clamp(max=0), (logs / (self.order - 1)).exp()
 
+    def _slopes(self) -> Slopes | None:
+        if self.order != 2 or self.threshold == "frozen":
+            return None
+        if self.threshold == "learned":
+            return Slopes(_learned_slopes, {"theta": self.theta, "spread": 1 + 2 * self.radius})
+        return Slopes(_exact_slopes, {"radius": self.radius}, only_in_stacks=True)
+
     def _describe(self) -> str:
         divergence = "χ²" if self.order == 2 else f"Cressie-Read (order {self.order:g})"
         return f"worst mean within a {divergence} divergence of {self.radius:g}"
@@ -125,3 +133,27 @@ def chi2_risk(radius: float, losses: Tensor, mass: Tensor | None) -> Tensor:
     pull = centred * weights
     tilt = (slack / (pull * centred).sum(-1, keepdim=True)).sqrt_().nan_to_num_(0, 0)  # 0 if only the maxima are left
     return (weights.addcmul(pull, tilt).to(losses.dtype) * losses).sum(-1)
+
+
+def _learned_slopes(losses: Tensor, theta: Tensor, spread: float | Tensor) -> Tensor:
+    """`spread` is 1 + 2ε."""
+    excess = (losses - theta.unsqueeze(-1)).relu_()
+    length = torch.linalg.vector_norm(excess, dim=-1, keepdim=True).clamp_(min=torch.finfo(losses.dtype).tiny)
+    return with_threshold(theta, excess.div_(length).mul_((spread / losses.shape[-1]) ** 0.5))
+
+
+def _exact_slopes(losses: Tensor, radius: float | Tensor) -> Tensor:
+    """On the k worst losses, with mean m and variance v, the worst weights are (1 + (L − m)√(slack / v)) / k.
+
+    The right k is the largest at which none of them is negative.
+    """
+    ranked = losses.double().sort(-1, descending=True).values
+    size, centred = losses.shape[-1], ranked - ranked[..., :1]
+    counts = torch.arange(1, size + 1, dtype=torch.float64, device=losses.device)
+    means = centred.cumsum(-1) / counts
+    variances = (centred.square().cumsum(-1) / counts - means.square()).relu_()
+    slacks = ((counts + counts * radius * 2) / size - 1).relu_()
+    last = ((means - centred).square() * slacks <= variances).sum(-1, keepdim=True).sub_(1).clamp_(min=0)
+    tilt = (slacks / variances).gather(-1, last).sqrt_().nan_to_num_(0, 0)  # 0 if only the maxima are left
+    weights = 1 + (losses - ranked[..., :1] - means.gather(-1, last)) * tilt
+    return (weights * (losses >= ranked.gather(-1, last)) / (last + 1)).to(losses.dtype)

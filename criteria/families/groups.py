@@ -6,10 +6,11 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from criteria.base import Criterion, ParameterError
+from criteria.base import Criterion, ParameterError, is_built_in
 from criteria.families.empirical import widest_dtype
 from criteria.families.exact import ExactCriterion
 from criteria.parameters import whole, within
+from criteria.slopes import Slopes
 
 _NO_WEIGHT = -1e30  # a finite logarithm of 0
 
@@ -25,6 +26,12 @@ def group_means(values: Tensor, groups: Tensor, num_groups: int | None) -> tuple
     sums = wide.new_zeros(*wide.shape[:-1], size).index_add(-1, groups, wide)
     present = counts.sign()
     return sums / counts.clamp(min=1), present / present.sum()
+
+
+def _spread(by_group: Tensor, groups: Tensor) -> Tensor:
+    """From the slopes of the groups' mean losses to those of the examples."""
+    counts = by_group.new_zeros(by_group.shape[-1]).index_add_(0, groups, by_group.new_ones(len(groups)))
+    return (by_group / counts).index_select(-1, groups)
 
 
 class GroupDRO(Criterion):
@@ -76,6 +83,16 @@ class GroupDRO(Criterion):
     def describe(self) -> str:
         return "groups' mean losses, weighted towards the worst group"
 
+    def _slopes(self) -> Slopes:
+        arguments = {"log_q": self.log_q, "bonus": self.bonus, "step": self.step}
+        return Slopes(_group_dro_slopes, arguments, extras=("groups",), only_in_stacks=True)
+
+
+def _group_dro_slopes(losses: Tensor, groups: Tensor, log_q: Tensor, bonus: Tensor, step: float | Tensor) -> Tensor:
+    means = group_means(losses, groups, log_q.shape[-1])[0].float()
+    log_q.copy_(means.add_(bonus).mul_(step).add_(log_q).log_softmax(-1))
+    return _spread(log_q.exp(), groups)
+
 
 class GroupPenalty(Criterion):
     """(the mean of the groups' mean losses + w · a penalty) / max(1, w), where w is 1 until the warm-up has ended."""
@@ -85,8 +102,7 @@ class GroupPenalty(Criterion):
         self.penalty, self.warmup = within("penalty", penalty, "[0, inf)"), whole("warmup", warmup)
         self.num_groups = num_groups
 
-    def scale(self, epoch: int) -> float:
-        """What the objective is multiplied by in an epoch. Weight decay is part of it, and must be scaled too."""
+    def _scale(self, epoch: int) -> float:
         return 1 / max(1.0, self.penalty) if epoch > self.warmup else 1.0
 
     def _penalized(self, mean: Tensor, penalty: Tensor, epoch: Tensor | int | None) -> Tensor:
@@ -121,6 +137,19 @@ class VREx(GroupPenalty):
 
     def describe(self) -> str:
         return f"mean of the groups' losses + {self.penalty:g} × their variance"
+
+    def _slopes(self) -> Slopes:
+        arguments = {"penalty": self.penalty, "warmup": float(self.warmup), "num_groups": self.num_groups}
+        return Slopes(_vrex_slopes, arguments, extras=("groups", "epoch"), only_in_stacks=True)
+
+
+def _vrex_slopes(
+    losses: Tensor, groups: Tensor, epoch: Tensor, penalty: float | Tensor, warmup: float | Tensor, num_groups: int
+) -> Tensor:
+    means, mass = group_means(losses, groups, num_groups)
+    weight = torch.where(epoch > warmup, penalty, 1.0)
+    deviations = means - (mass * means).sum(-1, keepdim=True)
+    return _spread((mass * (1 + 2 * weight * deviations) / weight.clamp(min=1)).float(), groups)
 
 
 class IRM(GroupPenalty):
@@ -160,8 +189,7 @@ class OverGroups(Criterion):
     @property
     def selects(self) -> bool:
         """Whether the criterion takes no weights, and so gets a vector whose length depends on the batch."""
-        is_ours = type(self.criterion).__module__.startswith(__package__)
-        return not (is_ours and isinstance(self.criterion, ExactCriterion))
+        return not (is_built_in(self.criterion) and isinstance(self.criterion, ExactCriterion))
 
     def forward(  # type: ignore[override]
         self, losses: Tensor, groups: Tensor, epoch: Tensor | None = None, count: int | None = None

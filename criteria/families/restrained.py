@@ -10,6 +10,7 @@ from criteria.families.empirical import expect
 from criteria.families.exact import ExactCriterion, label
 from criteria.families.functions import Elementwise, probe, sample_points, slope
 from criteria.parameters import one_of, within
+from criteria.slopes import Slopes
 
 Penalty = Literal["absolute", "quadratic", "huber", "logcosh"]
 
@@ -61,11 +62,18 @@ class Flooding(ExactCriterion):
     def _risk(self, losses: Tensor, mass: Tensor | None) -> Tensor:
         return (expect(losses, mass) - self.theta).abs() + self.theta
 
+    def _slopes(self) -> Slopes:
+        return Slopes(_flooding_slopes, {"theta": self.theta})
+
     def _holder(self, bound: float) -> tuple[float, float]:
         return bound, 1.0
 
     def _describe(self) -> str:
         return f"mean, flooded at {self.theta:g}"
+
+
+def _flooding_slopes(losses: Tensor, theta: float | Tensor) -> Tensor:
+    return losses.mean(-1, keepdim=True).sub_(theta).sign_().div_(losses.shape[-1]).expand_as(losses)
 
 
 class SoftAD(ExactCriterion):
@@ -92,11 +100,19 @@ class SoftAD(ExactCriterion):
             return expect(_huber(losses - self.theta), mass) + self.theta
         return expect(_huber((losses - self.theta) / self.sigma), mass) * self.sigma**2 + self.theta
 
+    def _slopes(self) -> Slopes:
+        return Slopes(_softad_slopes, {"theta": self.theta, "sigma": self.sigma})
+
     def _holder(self, bound: float) -> tuple[float, float]:
         return self.sigma**2 * _variation(_huber, -self.theta / self.sigma, (bound - self.theta) / self.sigma), 1.0
 
     def _describe(self) -> str:
         return f"soft distance of the losses from {self.theta:g}"
+
+
+def _softad_slopes(losses: Tensor, theta: float | Tensor, sigma: float | Tensor) -> Tensor:
+    distance, sigma = losses - theta, torch.as_tensor(sigma, device=losses.device)
+    return distance.div_(torch.hypot(distance, sigma)).mul_(sigma / losses.shape[-1])
 
 
 class _Restrained(ExactCriterion):

@@ -50,3 +50,9 @@ class ThresholdCriterion(ExactCriterion):
 
     def _penalty(self, excess: Tensor) -> Tensor:
         raise NotImplementedError
+
+
+def with_threshold(theta: Tensor, slopes: Tensor) -> Tensor:
+    """Returns the slopes of the losses, after setting the gradient of a learned θ from them."""
+    theta.grad = 1 - slopes.sum(-1)
+    return slopes

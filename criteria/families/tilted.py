@@ -7,6 +7,7 @@ from torch import Tensor
 from criteria.families.empirical import log_expect_exp, widest_dtype
 from criteria.families.exact import ExactCriterion
 from criteria.parameters import within
+from criteria.slopes import Slopes
 
 
 class Tilted(ExactCriterion):
@@ -40,6 +41,9 @@ class Tilted(ExactCriterion):
         pivot = self._dominant(losses)
         return (pivot + log_expect_exp((losses - pivot) * self.gamma, mass) / self.gamma).squeeze(-1)
 
+    def _slopes(self) -> Slopes:
+        return Slopes(_slopes, {"gamma": self.gamma})
+
     def _dominant(self, losses: Tensor) -> Tensor:
         return losses.amax(-1, keepdim=True) if self.gamma > 0 else losses.amin(-1, keepdim=True)
 
@@ -51,3 +55,7 @@ class Tilted(ExactCriterion):
 
     def _describe(self) -> str:
         return f"mean tilted towards the {'worst' if self.gamma > 0 else 'best'} losses by {abs(self.gamma):g}"
+
+
+def _slopes(losses: Tensor, gamma: float | Tensor) -> Tensor:
+    return (losses * gamma).softmax(-1)

@@ -90,9 +90,11 @@ def _methods(criteria: Mapping[str, tuple[str, Sequence[str]]]) -> dict[str, Sch
     generator |= dict.fromkeys(DISTRIBUTIONS, pair)
     shared = dict.fromkeys(Recipe.model_fields, _AXIS)
     own = {name: dict.fromkeys(parameters, _AXIS) for name, (_, parameters) in criteria.items()}
+    epochs = {"type": "integer", "minimum": 1, "description": "Of plain training, from which the method goes on."}
+    after = {"type": "object", "properties": {"epochs": epochs}, "required": ["epochs"], "additionalProperties": False}
     method = {
         "type": ["object", "null"],
-        "properties": {"criterion": {"anyOf": [{"enum": list(criteria)}, _REFERENCE]}, **shared},
+        "properties": {"criterion": {"anyOf": [{"enum": list(criteria)}, _REFERENCE]}, "after": after, **shared},
         "additionalProperties": _AXIS,
         "allOf": [
             {

@@ -28,7 +28,7 @@ MEAN_AT: dict[str, dict[str, float]] = {
 def has_mean_method(plan: Plan, task: str) -> bool:
     """Whether the task has the method `mean`. That may have a grid of its own, such as one of step sizes."""
     settings = [setting for setting in plan.settings if (setting.task, setting.method) == (task, METHOD)]
-    return bool(settings) and all(_is_mean(setting.specification.criterion) for setting in settings)
+    return bool(settings) and all(_is_mean(setting.specification) for setting in settings)
 
 
 def plain_setting(plan: Plan, task: str) -> Setting | None:
@@ -37,13 +37,17 @@ def plain_setting(plan: Plan, task: str) -> Setting | None:
     # A plan does not store the task's own model and optimizer. A setting that changes only its criterion has them.
     unchanged = (s for s in settings if s.values.keys() <= s.specification.criterion.parameters.keys())
     of_task = next(map(_without_criterion, unchanged), None)
-    return next((s for s in settings if _is_mean(s.specification.criterion) and _without_criterion(s) == of_task), None)
+    return next((s for s in settings if _is_mean(s.specification) and _without_criterion(s) == of_task), None)
 
 
-def _is_mean(criterion: Component) -> bool:
-    return criterion.name in MEAN_AT and MEAN_AT[criterion.name].items() <= criterion.parameters.items()
+def _is_mean(specification: Specification) -> bool:
+    criterion = specification.criterion
+    is_default = specification.learner is None and specification.parent is None
+    return is_default and criterion.name in MEAN_AT and MEAN_AT[criterion.name].items() <= criterion.parameters.items()
 
 
 def _without_criterion(setting: Setting) -> Specification:
     options = replace(setting.specification.options, extras=())
-    return replace(setting.specification, criterion=Component(METHOD), options=options, plugins={})
+    return replace(
+        setting.specification, criterion=Component(METHOD), options=options, plugins={}, learner=None, parent=None
+    )

@@ -60,7 +60,7 @@ def added_later(outcomes: Outcomes, chosen: pd.DataFrame) -> tuple[set[str], dic
 
 def gaps(plan: Plan, outcomes: Outcomes, rule: Rule) -> dict[tuple[str, str], str]:
     """A note for each task and method with complete trials that lack an epoch that the rule looks at."""
-    if not plan.goal.allows_gaps or rule.epoch == "last":
+    if plan.goal.needs != "stored" or rule.epoch == "last":
         return {}
     found: dict[tuple[str, str], list[tuple[Trial, list[int]]]] = defaultdict(list)
     for trial in (trial for trial in plan.trials if outcomes[trial.id].status == "complete"):

@@ -27,10 +27,10 @@ def by_trial(plan: Plan, split: str) -> dict[str, str]:
     tasks: dict[str, list[Setting]] = defaultdict(list)
     for setting in plan.settings:
         tasks[setting.task].append(setting)
-    names: dict[int, str] = {}
+    names: dict[Setting, str] = {}
     for settings in tasks.values():
-        names |= zip(map(id, settings), _names([each.specification for each in settings], split), strict=True)
-    return {trial.id: names[id(trial.setting)] for trial in plan.trials}
+        names |= zip(settings, _names([each.specification for each in settings], split), strict=True)
+    return {trial.id: names[trial.setting] for trial in plan.trials}
 
 
 def selected_among(plan: Plan, rule: Rule) -> dict[tuple[str, str], str]:

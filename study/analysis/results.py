@@ -150,8 +150,8 @@ class Results:
 
     def setting_losses(self, split: str) -> "pd.Series[str]":
         """The name of the loss of each row of `settings`."""
-        names = {id(trial.setting): self.loss_names(split)[trial.id] for trial in self.plan.trials}
-        return pd.Series([names[id(setting)] for setting in self.plan.settings])
+        names = {trial.setting: self.loss_names(split)[trial.id] for trial in self.plan.trials}
+        return pd.Series([names[setting] for setting in self.plan.settings])
 
     @cached_property
     def unreached_thresholds(self) -> dict[tuple[str, str], str]:

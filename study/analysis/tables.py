@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -47,21 +46,21 @@ def history(plan: Plan, outcomes: Outcomes, only: Sequence[Trial] | None = None)
 
 
 def evaluated_history(plan: Plan, outcomes: Outcomes) -> pd.DataFrame:
-    """What selection and the report see: the epochs that the plan evaluates, even if it allows gaps."""
-    return history(replace(plan, goal=replace(plan.goal, allows_gaps=False)), outcomes)
+    """What selection and the report see: the epochs that the plan evaluates and no others."""
+    return history(plan.needing("tables"), outcomes)
 
 
 def grid(plan: Plan) -> pd.DataFrame:
     """By trial id: the `position` of each trial's setting in the plan, and whether it lies on its grid's `edge`."""
-    positions = {id(setting): position for position, setting in enumerate(plan.settings)}
-    rows = [(trial.id, positions[id(trial.setting)], trial.setting.edge) for trial in plan.trials]
+    positions = {setting: position for position, setting in enumerate(plan.settings)}
+    rows = [(trial.id, positions[trial.setting], trial.setting.edge) for trial in plan.trials]
     return pd.DataFrame(rows, columns=["trial_id", "position", "edge"]).set_index("trial_id")
 
 
 def _shown_rows(goal: Goal, outcome: Outcome) -> NDArray[np.intp]:
-    """A history may have epochs that only an earlier version of the study file evaluated. Format 1 showed them."""
+    """A history may have epochs that only an earlier version of the study file evaluated."""
     epochs = np.array(outcome.history.get("epoch", []), dtype=int)
-    return np.flatnonzero(epochs <= goal.epochs if goal.allows_gaps else np.isin(epochs, goal.evaluated_epochs))
+    return np.flatnonzero(epochs <= goal.epochs if goal.needs == "stored" else np.isin(epochs, goal.evaluated_epochs))
 
 
 def _metrics(plan: Plan, outcomes: Outcomes, wanted: Sequence[Trial]) -> list[str]:

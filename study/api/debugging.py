@@ -79,7 +79,7 @@ def _planned(
     from study.planning.settings import Settings
 
     file, points = space.file, space.points
-    own = (point.method for point in points if schema.is_reference(point.criterion))
+    own = (point.method for point in points if schema.is_reference(point.learner or point.criterion))
     method = filters.closest("method", method or next(own, points[0].method), {p.method: None for p in points})
     task = filters.closest("task", task or points[0].task, {point.task: None for point in points})
     alone = file.resources.model_copy(update={"loader_workers": 0})  # a debugger cannot stop in another process
@@ -87,7 +87,7 @@ def _planned(
     space = replace(space, file=file.model_copy(update={"seeds": seeds, "resources": alone}), search=None)
     binder = Binder(space.document)
     metrics = (*requested.risks(space, binder), *requested.named(space, binder))
-    datasets = Datasets(space, binder, None)
+    datasets = Datasets(space, binder)
     settings = Settings(space, binder, datasets)
     bound = settings.bind([point for point in points if (point.task, point.method) == (task, method)])
     goal = Goal(
@@ -111,26 +111,26 @@ def _planned(
 
 def _trained(plan: Plan, examples: Examples, progress: bool) -> pd.DataFrame:
     from study.checks import preflight
-    from study.execution import watched
+    from study.execution import rerun
 
     [trial] = plan.trials
     goal = plan.goal_of(trial)
 
     def show(curve: Curve) -> None:
-        row = history.row_at(curve.history, curve.training.epoch) if curve.history else {}
+        row = history.row_at(curve.history, curve.learner.epoch) if curve.history else {}
         values = [
             f"{name} {row[name]:.4g}" for name in ("train_loss", "val_loss", "val_acc") if row.get(name) is not None
         ]
         if progress and values:
-            note(f"epoch {curve.training.epoch}: {', '.join(values)}")
+            note(f"epoch {curve.learner.epoch}: {', '.join(values)}")
         if curve.status == "diverged":
-            log.warning("The trial diverged in epoch %d: a loss or a weight is not finite.", curve.training.epoch)
+            log.warning("The trial diverged in epoch %d: a loss or a weight is not finite.", curve.learner.epoch)
 
     if progress:
         values = [f"{name}={value}" for name, value in trial.setting.values.items()]
         note(", ".join([trial.setting.task, " ".join([trial.setting.method, *values]), f"seed {trial.seed}"]))
     try:
-        curve = watched.train(trial, goal, examples, plan.resources, show)
+        curve = rerun.for_a_debugger(trial, goal, examples, plan.resources, show)
     except Exception as error:
         if not isinstance(error, bdb.BdbQuit) and not plugins.users_traceback(error):
             preflight.try_step(trial.specification, trial.seed, examples, goal)  # it may know what the code got wrong

@@ -11,6 +11,7 @@ import pandas as pd
 
 from study.core.errors import InputError
 from study.core.plan import Resources
+from study.scheduling import runtime_env
 
 if TYPE_CHECKING:
     from study.checks.doctor import Findings
@@ -53,6 +54,8 @@ def doctor(address: str | None = None, *, seconds: float = 30) -> Diagnosis:
         log.info("Checking this machine for up to %g s …", seconds)
         found, problems = {"local": examine(seconds)}, []
     else:
+        runtime_env.import_ray_to_join()
+
         from study.scheduling import cluster, nodes, survey
 
         cluster.check(address, Resources())

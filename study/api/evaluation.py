@@ -25,7 +25,7 @@ from study.store.store import Store
 from study.store.watcher import Watcher
 
 if TYPE_CHECKING:
-    from study.execution.packs import Prepared
+    from study.planning.planned import Planned
 
 _RETRAIN = "add --retrain (in Python, retrain=True), which trains them again in this process and keeps their weights"
 _OTHER_RULE = "Or choose a rule with --set select.metric=… and select.epoch=…, or measure every trial with --all"
@@ -59,12 +59,11 @@ def evaluate(
 
     from study.planning.planner import prepare
 
-    # Without the store, which would leave out the splits that an earlier release did not read.
-    prepared = prepare(space, draws_from=store)
+    prepared = prepare(space, store)
     trained = _Trained(prepared, store, retrain)
     prepared = _with_later_stages(prepared, store, trained)
     # Stored curves may lack epochs that the file now evaluates.
-    plan = replace(prepared.plan, goal=replace(prepared.plan.goal, allows_gaps=True))
+    plan = prepared.plan.needing("stored")
     plan = plan.only(_complete(prepared, store, trained))
     epochs = dict.fromkeys((trial.id for trial in plan.trials), plan.goal.epochs) if all else _selected(plan, trained)
     trials = {trial.id: trial for trial in plan.trials}
@@ -77,10 +76,10 @@ def evaluate(
 class _Trained:
     """What a store holds of a plan's trainings, whichever metrics, splits and groups they were measured on."""
 
-    def __init__(self, prepared: Prepared, store: Store, retrain: bool) -> None:
+    def __init__(self, prepared: Planned, store: Store, retrain: bool) -> None:
         # Under this plan a training counts if it reached the last epoch, whatever it lacks.
         plan = prepared.plan
-        self._plan = replace(plan, rule=Rule(), goal=replace(plan.goal, gradient_norm=False, allows_gaps=True))
+        self._plan = replace(plan, rule=Rule(), goal=replace(plan.goal, gradient_norm=False, needs="stored"))
         self._goal, self._questions, self._retrain = plan.goal, NewQuestions(prepared, store), retrain
         self._asked: dict[str, Questions | None] = {}
         self._rows: dict[tuple[str, int], dict[str, Any]] = {}
@@ -112,27 +111,25 @@ class _Trained:
         return self._asked[trial.training]
 
 
-def _with_later_stages(prepared: Prepared, store: Store, trained: _Trained) -> Prepared:
+def _with_later_stages(prepared: Planned, store: Store, trained: _Trained) -> Planned:
     """Follows a search under the rule that it ran with, since another would propose settings that were not trained."""
-    if prepared.advance is None:
+    if prepared.stages is None:
         return prepared
     plan, rule = prepared.plan, replace(store.plan().rule, per="mean")
     if {rule.metric, rule.prefer or rule.metric} <= plan.goal.columns.keys():
         plan = replace(plan, rule=rule)
-    while (grown := prepared.advance(plan, {t.training: trained.stored(t) for t in plan.trials})) is not plan:
+    while (grown := prepared.stages.advance(plan, {t.training: trained.stored(t) for t in plan.trials})) is not plan:
         plan = grown
     return replace(prepared, plan=replace(plan, rule=prepared.plan.rule))
 
 
-def _complete(prepared: Prepared, store: Store, trained: _Trained) -> list[Trial]:
+def _complete(prepared: Planned, store: Store, trained: _Trained) -> list[Trial]:
     plan = prepared.plan
     statuses = {trial.id: trained.stored(trial).status for trial in plan.trials}
     if others := [trial for trial in plan.trials if statuses[trial.id] != "complete"]:
         reasons = missing.reasons(prepared, store, Watcher(store, plan).outcomes())
         counts = Counter(
-            "diverged"
-            if statuses[trial.id] == "diverged"
-            else f"not trained ({reasons[trial.id].removesuffix(missing.FROM_THE_START)})"
+            "diverged" if statuses[trial.id] == "diverged" else f"not trained ({reasons[trial.id].text})"
             for trial in others
         )
         why = ", ".join(f"{count} {state}" for state, count in counts.items())

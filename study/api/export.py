@@ -84,13 +84,16 @@ def _with_its_data(lookup: Lookup, trial: Trial) -> tuple[Trial, list[str], Any]
 
 
 def _write(predictor: "Predictor", answer: "pd.DataFrame", folder: Path, origin: dict[str, Any]) -> None:
-    from study.export import bundle, inputs
+    from study.export import inputs
+    from study.learners.models import is_torchvision
+    from study.plugins import bundle
     from study.tracking import model
 
-    code = bundle.of(predictor.specification)
+    own, name = predictor.specification.plugins.values(), predictor.specification.model.name
+    code = bundle.of("study.export.loader", own, ["torchvision"] if not own and is_torchvision(name) else [])
     try:
-        with tempfile.TemporaryDirectory() as name:
-            scratch = Path(name)
+        with tempfile.TemporaryDirectory() as temporary:
+            scratch = Path(temporary)
             predictor.save(scratch / "predictor")
             model.save(
                 scratch / "model",

@@ -8,17 +8,20 @@ import os
 import shlex
 import time
 from collections import Counter
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Protocol
 
 from study.analysis import searches, selection
-from study.api import early_start, evidence, other_studies, pruning
+from study.api import evidence, on_ray, other_studies, pruning
 from study.api.handle import Study
+from study.api.lookup import Lookup
 from study.api.questions import NewQuestions
 from study.api.readers import StoreReader
 from study.core.errors import InputError
-from study.core.plan import Plan
+from study.core.plan import Plan, Resources
 from study.core.records import Outcome
 from study.measuring.kept import Kept
 from study.planning import missing
@@ -33,9 +36,10 @@ from study.tracking.writer import Process, Writer, started_early
 
 if TYPE_CHECKING:
     from search_spaces.loader import SearchSpace
-    from study.execution.packs import Prepared
+    from study.planning.missing import Reason
+    from study.planning.planned import Planned
     from study.planning.preview import Preview
-    from study.scheduling.local import LocalRay
+    from study.scheduling.dispatcher import Workers
 
 log = logging.getLogger(__name__)
 
@@ -77,64 +81,78 @@ def run(
     with with_its_data(space, store), contextlib.ExitStack() as early:
         # Only a new study is known to have work before it is planned.
         writer = early.enter_context(started_early(store, tracking_uri)) if is_new else None
-        ray = early.enter_context(early_start.ray_for(space)) if is_new and address is None else None
-        return _run(
-            *_prepare(space, store, curves, take_over), address, tracking_uri, experiment, progress, writer, ray
-        )
+        ray = early.enter_context(on_ray.started_early(space)) if is_new and address is None else None
+        mirror = partial(_mirrored, store, tracking_uri, experiment, writer)
+        planned, watcher = prepare(space, store, curves, take_over)
+        launch(planned, watcher, on_ray.OnRay(address, ray), mirror, progress)
+    return Study(StoreReader(store), tracking_uri, trusted=True)
 
 
-def _run(
-    prepared: Prepared,
+class Machines(Protocol):
+    """Where a launch trains."""
+
+    def described(self, resources: Resources) -> str:
+        """In words. It refuses what can be known to fail before they are started."""
+
+    def started(
+        self, planned: Planned, reasons: Mapping[str, Reason], lease: Lease
+    ) -> AbstractContextManager[Workers]: ...
+
+
+def launch(
+    planned: Planned,
     watcher: Watcher,
-    address: str | None,
-    tracking_uri: str | None,
-    experiment: str | None,
+    machines: Machines,
+    mirror: Callable[[Plan, Mapping[str, Outcome], bool], AbstractContextManager[object]],
     progress: bool,
-    writer: Process | None,
-    ray: LocalRay | None,
-) -> Study:
+) -> None:
+    """Measures what is new, and trains what is missing. `mirror` gets the plan, its outcomes and whether any trains."""
     from study.reporting.progress import Progress
+    from study.scheduling.dispatcher import Dispatcher
 
-    store = watcher.store
-    uri = tracking_address.of_store(store, tracking_uri)
-    prepared = _measured(prepared, watcher)
-    reasons = _reasons(prepared, watcher)
-    if reasons:
-        from study.scheduling import cluster, driver, local, nodes
+    store, planned = watcher.store, _measured(planned, watcher)
+    reasons = _reasons(planned, watcher)
+    _announce(planned.plan, store, reasons, machines.described(planned.plan.resources) if reasons else "")
+    _warn_of_divergence(planned, reasons)
 
-        cluster.check(address, prepared.plan.resources, ray)
-    _announce(prepared.plan, store, reasons, cluster.place(address, prepared.plan.resources, ray) if reasons else "")
-    _warn_of_divergence(prepared, reasons)
-    sync = ["study", "sync", store.location, *(["--tracking-uri", redacted(uri)] if tracking_uri else [])]
+    def next_plan(retry_while: Callable[[], bool]) -> Plan:
+        nonlocal planned
+        planned = planned.caught_up(watcher, retry_while)
+        return planned.plan
+
     with contextlib.ExitStack() as held, contextlib.ExitStack() as training:
         held.enter_context(store.created())
         lease = held.enter_context(Lease(store, DRIVER))
         if reasons:
             shown = training.enter_context(Progress(progress))
-            needs = local.Needs(
-                resources=prepared.plan.resources,
-                trainings=len(reasons),
-                data_bytes=sum(each.nbytes for each in prepared.examples.values()),
-            )
-            training.enter_context(cluster.connected(address, store.location, needs, ray))
-            capacity = cluster.capacity(prepared.plan.resources)
-            if address is not None and (devices := cluster.devices(capacity.request)):
-                log.info("The cluster has %s for it.", devices)
-            if "GPU" in capacity.request:
-                _check_for_a_gpu(prepared, reasons, is_certain=True)
-            nodes.check_all(capacity.nodes, store.location, lease.token)
-        store.save_plan(prepared.plan)
-        destination.remember(store, uri, prepared.plan.name, experiment)
-        if reasons or not state.is_up_to_date(store, uri, prepared.plan, watcher.outcomes()):
-            held.enter_context(Writer(store, uri, shlex.join(sync), writer))
+            workers = training.enter_context(machines.started(planned, reasons, lease))
+        store.save_plan(planned.plan)
+        held.enter_context(mirror(planned.plan, watcher.outcomes(), bool(reasons)))
         if reasons:
-            prepared = driver.train(prepared, watcher, lease, capacity, shown)
-        done = Study(StoreReader(store), tracking_uri, trusted=True)
-        evidence.store_own_samplings(done._lookup(None, True), prepared.plan, watcher.outcomes())
-        if prepared.plan.keep != "all":
-            pruning.prune(store, prepared.plan.keep, beyond_plan=False)
-    _warn_of_results(prepared.plan, store, watcher.outcomes())
-    return done
+            Dispatcher(planned, watcher, lease, shown, next_plan).run(workers)
+        lookup = Lookup(source=StoreReader(store), tracking_uri=None, moved_data=None, is_trusted=True)
+        evidence.store_own_samplings(lookup, planned.plan, watcher.outcomes())
+        if planned.plan.keep != "all":
+            pruning.prune(store, planned.plan.keep, beyond_plan=False)
+    _warn_of_results(planned.plan, store, watcher.outcomes())
+
+
+def _mirrored(
+    store: Store,
+    tracking_uri: str | None,
+    experiment: str | None,
+    early: Process | None,
+    plan: Plan,
+    outcomes: Mapping[str, Outcome],
+    trains: bool,
+) -> AbstractContextManager[object]:
+    """Keeps MLflow in step meanwhile, unless it is already and nothing trains."""
+    uri = tracking_address.of_store(store, tracking_uri)
+    destination.remember(store, uri, plan.name, experiment)
+    if not trains and state.is_up_to_date(store, uri, plan, outcomes):
+        return contextlib.nullcontext()
+    sync = ["study", "sync", store.location, *(["--tracking-uri", redacted(uri)] if tracking_uri else [])]
+    return Writer(store, uri, shlex.join(sync), early)
 
 
 def plan(
@@ -151,54 +169,52 @@ def plan(
     With `estimate`, a few steps are timed, and the result has the time, memory and disk that the study will take.
     """
     began = time.perf_counter()
-    prepared, watcher = _prepare(*open_study(file, dir, set), curves, take_over)
+    planned, watcher = prepare(*open_study(file, dir, set), curves, take_over)
     store, planning = watcher.store, time.perf_counter() - began
-    to_measure = NewQuestions(prepared, store).answerable(prepared.plan, watcher.outcomes()).keys()
-    reasons = _reasons(prepared, watcher, to_measure)
-    _warn_of_divergence(prepared, reasons)
-    if reasons and prepared.plan.resources.gpu != 0:
-        _check_for_a_gpu(prepared, reasons, is_certain=prepared.plan.resources.gpu is not None)
+    to_measure = NewQuestions(planned, store).answerable(planned.plan, watcher.outcomes()).keys()
+    reasons = _reasons(planned, watcher, to_measure)
+    _warn_of_divergence(planned, reasons)
+    if reasons and planned.plan.resources.gpu != 0:
+        on_ray.check_for_a_gpu(planned, reasons, is_certain=planned.plan.resources.gpu is not None)
 
     from study.checks.estimate import estimate as measure
     from study.planning.preview import preview
 
-    needs = measure(prepared, reasons, planning) if estimate else None
-    return preview(prepared.plan, store.location, reasons, to_measure, needs)
+    needs = measure(planned, reasons, planning) if estimate else None
+    return preview(planned.plan, store.location, reasons, to_measure, needs)
 
 
-def _prepare(space: SearchSpace, store: Store, curves: bool, take_over: bool) -> tuple[Prepared, Watcher]:
+def prepare(space: SearchSpace, store: Store, curves: bool, take_over: bool) -> tuple[Planned, Watcher]:
     store.exists()  # refuses a wrong folder before torch is imported
 
-    from study.planning.planner import prepare
+    from study.planning import planner
 
-    prepared = missing.with_stored_rules(prepare(space, store), store)
-    prepared = replace(prepared, plan=other_studies.claimed(prepared.plan, space.document, store, take_over))
+    planned = planner.prepare(space, store)
+    planned = replace(planned, plan=other_studies.claimed(planned.plan, space.document, store, take_over))
     # A search goes on by its rule's scores, whatever else is still to be measured.
-    plan = prepared.caught_up(Watcher(store, prepared.plan.needing("selection"))).plan
-    prepared = replace(prepared, plan=plan.needing("curves" if curves else "tables"))
-    return prepared, Watcher(store, prepared.plan)
+    plan = planned.caught_up(Watcher(store, planned.plan.needing("selection"))).plan
+    planned = replace(planned, plan=plan.needing("curves" if curves else "tables"))
+    return planned, Watcher(store, planned.plan)
 
 
-def _measured(prepared: Prepared, watcher: Watcher) -> Prepared:
+def _measured(planned: Planned, watcher: Watcher) -> Planned:
     """Answers the file's new questions about finished trainings. It only adds to their records."""
-    questions = NewQuestions(prepared, watcher.store)
-    if not (due := questions.answerable(prepared.plan, watcher.outcomes())):
-        return prepared
-    _reasons(prepared, watcher, due.keys())  # refuses a study that needs data which is gone, before it is changed
+    questions = NewQuestions(planned, watcher.store)
+    if not (due := questions.answerable(planned.plan, watcher.outcomes())):
+        return planned
+    _reasons(planned, watcher, due.keys())  # refuses a study that needs data which is gone, before it is changed
     log.info("Measuring what is new on %d finished trainings. Only its curves will have gaps.", len(due))
     with Lease(watcher.store, DRIVER):
-        return questions.answer(prepared, watcher)
+        return questions.answer(planned, watcher)
 
 
-def _reasons(prepared: Prepared, watcher: Watcher, measured: Container[str] = ()) -> dict[str, str]:
+def _reasons(planned: Planned, watcher: Watcher, measured: Container[str] = ()) -> dict[str, Reason]:
     """Why each missing trial has to be trained. The trainings that can be `measured` do not."""
-    plan = prepared.plan.only(trial for trial in prepared.plan.trials if trial.training not in measured)
-    reasons = missing.reasons(replace(prepared, plan=plan), watcher.store, watcher.outcomes())
-    if reasons and prepared.missing_data:
-        why = "; ".join(dict.fromkeys(reasons.values()))
-        raise InputError(
-            f"{len(reasons)} trials have to be trained ({why}), and {prepared.missing_data} does not exist"
-        )
+    plan = planned.plan.only(trial for trial in planned.plan.trials if trial.training not in measured)
+    reasons = missing.reasons(replace(planned, plan=plan), watcher.store, watcher.outcomes())
+    if reasons and planned.missing_data:
+        why = "; ".join(dict.fromkeys(map(str, reasons.values())))
+        raise InputError(f"{len(reasons)} trials have to be trained ({why}), and {planned.missing_data} does not exist")
     return reasons
 
 
@@ -222,24 +238,14 @@ def _warn_of_results(plan: Plan, store: Store, by_training: Mapping[str, Outcome
         )
 
 
-def _warn_of_divergence(prepared: Prepared, reasons: Mapping[str, str]) -> None:
+def _warn_of_divergence(planned: Planned, reasons: Mapping[str, Reason]) -> None:
     from study.checks import divergence
 
-    for text in divergence.advice(prepared, reasons) if reasons else ():
+    for text in divergence.advice(planned, reasons) if reasons else ():
         log.warning("%s", text)
 
 
-def _check_for_a_gpu(prepared: Prepared, reasons: Mapping[str, str], is_certain: bool) -> None:
-    """Code that would fail on a GPU is refused if the study is certain to train on one, and is else warned of."""
-    from study.checks import gpu_check
-
-    for fault in gpu_check.faults(prepared, reasons):
-        if is_certain:
-            raise InputError(fault)
-        log.warning("%s", fault)
-
-
-def _announce(plan: Plan, store: Store, reasons: Mapping[str, str], place: str) -> None:
+def _announce(plan: Plan, store: Store, reasons: Mapping[str, Reason], place: str) -> None:
     trainings = len({trial.training for trial in plan.trials if trial.id in reasons})
     later = sum(plan.unplanned.values())
     count, trials = len(reasons) + later, len(plan.trials) + later
@@ -247,5 +253,5 @@ def _announce(plan: Plan, store: Store, reasons: Mapping[str, str], place: str) 
     todo += f" on {place}" if place else ""
     log.info("%s: %d trials of %d epochs in %s; %s", plan.name, trials, plan.goal.epochs, store.location, todo)
     for reason, count in Counter(reasons.values()).items():
-        if reason.endswith(missing.FROM_THE_START):
+        if reason.is_from_the_start:
             log.warning("%d trials are trained again: %s", count, reason)

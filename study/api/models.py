@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from study.api.lookup import Lookup
+from study.core.errors import InputError
 from study.core.plan import Trial
 from study.measuring.kept import Kept
 
@@ -16,6 +17,10 @@ def model(lookup: Lookup, trial: Trial, kept: Kept, epoch: int) -> "nn.Module":
     from study.learners import components
 
     specification, data = trial.specification, trial.specification.data
+    if specification.learner is not None:
+        raise InputError(
+            f"{trial.id} was trained by {specification.learner.name}, so it has no torch model: see 'study predictions'"
+        )
     used = [specification.model.name, *specification.model.parameters.values()]
     if any(isinstance(each, str) and each in specification.plugins for each in used):
         lookup.require_trust(trial)

@@ -55,7 +55,7 @@ def their_trainings(store: Store, plan: Plan) -> dict[str, set[str]]:
             is_own = set(_places(each, store)) & set(own)
             file = None if is_own else _existing_file(each, store)
             if file or each.name != plan.name or not (is_own or _data(each) & _data(plan)):
-                found.setdefault(str(file or each.name), set()).update(trial.training for trial in each.trials)
+                found.setdefault(str(file or each.name), set()).update(each.goals)
     return found
 
 

@@ -20,8 +20,9 @@ def prune(store: Store, keep: str, beyond_plan: bool, all_studies: bool = False)
     outcomes = StoreReader(store).outcomes(plan, full_history=True)
     selected = set(selection.select(plan, outcomes, plan.rule).choices["trial_id"]) if keep == "selected" else set()
     kept = {t.training for t in plan.trials if t.id in selected or not outcomes[t.id].is_finished}
+    kept |= {t.parent for t in plan.trials if t.parent and not outcomes[t.id].is_finished}
     if keep == "all":
-        kept |= {trial.training for earlier in store.plans() for trial in earlier.trials}
+        kept |= {training for earlier in store.plans() for training in earlier.goals}
     for name, theirs in ({} if all_studies or keep == "all" else other_studies.their_trainings(store, plan)).items():
         kept |= theirs
         log.warning(
@@ -29,5 +30,5 @@ def prune(store: Store, keep: str, beyond_plan: bool, all_studies: bool = False)
             "--all-studies (in Python, all_studies=True).",
             *(store.location, name, plan.name),
         )
-    trainings = store.trainings() if beyond_plan else {trial.training for trial in plan.trials}
+    trainings = store.trainings() if beyond_plan else set(plan.goals)
     return sum(store.drop_checkpoints(training) for training in trainings - kept)

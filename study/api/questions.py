@@ -16,7 +16,7 @@ from study.store.store import Store
 from study.store.watcher import Watcher
 
 if TYPE_CHECKING:
-    from study.execution.packs import Prepared
+    from study.planning.planned import Planned
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 class NewQuestions:
     """For a prepared study. Without its data, only what the stored outputs give is answered."""
 
-    def __init__(self, prepared: "Prepared", store: Store) -> None:
+    def __init__(self, prepared: "Planned", store: Store) -> None:
         from study.execution.again import Placed
 
         self._prepared, self._store = prepared, store
@@ -43,7 +43,7 @@ class NewQuestions:
                 found[training] = asked
         return found
 
-    def answer(self, prepared: "Prepared", watcher: Watcher) -> "Prepared":
+    def answer(self, prepared: "Planned", watcher: Watcher) -> "Planned":
         """Measures all that can be, and follows a search through the stages that this completes.
 
         The caller holds the driver's lease. What needs a GPU that this machine lacks is left to the workers.
@@ -103,7 +103,7 @@ class NewQuestions:
 
         recipe, is_new = self._prepared.recipes.get(trial.training), trial.specification.data.key not in self._planned
         keys = ("", *self._prepared.examples, *self._planned) if recipe else ()
-        alike = (identity.training_id(str(recipe), trial.seed, key) for key in keys)
+        alike = (identity.training_id(str(recipe), trial.replicate, key) for key in keys)
         for training in (each for each in dict.fromkeys([trial.training, *alike]) if each in self._trainings):
             for record in reversed(self._store.records(training)):
                 # A task that was planned with the other gets curves of its own, whichever of them was trained first.

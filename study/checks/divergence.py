@@ -11,15 +11,13 @@ import yaml
 from torch import Tensor
 
 from search_spaces import schema
+from study.checks import dry_run
 from study.core.plan import Trial
 from study.core.specification import Specification
 from study.core.splits import TRAIN
-from study.data.resident import Resident
 from study.execution.packs import Prepared
-from study.learners import machine
-from study.learners.training import Training
+from study.learners.gradient import GradientLearner
 
-_CPU = torch.device("cpu")
 _STEPS, _STEPS_TO_CONFIRM, _STEPS_BETWEEN_LOOKS = 20, 60, 5
 # A loss that is this many times the first has blown up. Sound trainings on raw pixels reach tens of thousands.
 _BLOWN_UP = 1e6
@@ -66,7 +64,8 @@ def _can_be_tried(trial: Trial, prepared: Prepared) -> bool:
     specification = trial.specification
     examples = len(prepared.examples[specification.data.key].splits[TRAIN])
     parameters = prepared.costs[trial.setting.task, trial.setting.method] / examples
-    return specification.criterion.name not in specification.plugins and parameters <= _MOST_PARAMETERS
+    is_built_in = specification.learner is None and specification.criterion.name not in specification.plugins
+    return is_built_in and parameters <= _MOST_PARAMETERS
 
 
 def _extremes(trials: Sequence[Trial]) -> list[Trial]:
@@ -111,10 +110,10 @@ def _growth(
     """
     specification, goal = changed or trial.specification, prepared.plan.goal_of(trial)
     found: list[float] = []
-    with machine.configured(_CPU, 1, specification.precision):
+    examples = prepared.examples[specification.data.key]
+    with dry_run.configured(replace(specification, precision="float32"), trial.seed, examples, goal) as dry:
         try:
-            data = Resident.of(prepared.examples[specification.data.key], _CPU)
-            training = Training(replace(specification, precision="float32"), trial.seed, data, goal)
+            training = dry.default_learner()
             steps, first = min(steps, goal.epochs * training.source.steps), training.source.samples(1)[0]
             start = abs(_mean_loss(training, first))
             for step, sample in enumerate(itertools.islice(_samples(training), steps), 1):
@@ -130,14 +129,14 @@ def _growth(
     return found
 
 
-def _samples(training: Training) -> Iterator[Tensor]:
+def _samples(training: GradientLearner) -> Iterator[Tensor]:
     while True:
         training.begin_epoch()
         yield from training.source.samples(training.epoch)
 
 
 @torch.no_grad()
-def _mean_loss(training: Training, sample: Tensor) -> float:
+def _mean_loss(training: GradientLearner, sample: Tensor) -> float:
     batch = training.batch(sample)
     return training.loss(training.model(batch.inputs), batch.labels).double().mean().item()
 

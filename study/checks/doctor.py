@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from study.checks import dry_run
 from study.core.plan import Goal
 from study.core.specification import Component, Data, Options, Specification
 from study.core.splits import TEST
@@ -22,7 +23,7 @@ from study.learners import gpus, machine
 from study.learners.cohorts.checks import PathRejected
 from study.learners.cohorts.cohort import Cohort, cohort_key
 from study.learners.fast import paths
-from study.learners.training import Training
+from study.learners.gradient import GradientLearner
 from study.redaction import one_line
 
 OK, WRONG, NO_TIME = "ok", "WRONG", "not checked: out of time"
@@ -180,12 +181,13 @@ def _rates(work: Work, device: torch.device) -> dict[str, Any]:
 @contextlib.contextmanager
 def _cohort(
     work: Work, device: torch.device, chosen: Sequence[str], members: int, steps: int
-) -> Iterator[tuple[Cohort, list[Training]]]:
+) -> Iterator[tuple[Cohort, list[GradientLearner]]]:
     data = noise(work.shape, steps * work.batch_size * 5 // 4, 8, device)  # a fifth is for validation
-    with machine.configured(device, 1, work.precision):
-        trainings = [Training(each, 0, data, Goal(epochs=1), chosen) for each in work.specifications(members)]
+    first, *_ = specifications = work.specifications(members)
+    with dry_run.configured(first, 0, data, Goal(epochs=1), device) as dry:
+        trainings = [replace(dry, specification=each).default_learner(chosen) for each in specifications]
         yield Cohort(trainings), trainings
 
 
-def _weights(training: Training) -> Tensor:
+def _weights(training: GradientLearner) -> Tensor:
     return torch.cat([weight.detach().flatten() for weight in training.model.parameters()])

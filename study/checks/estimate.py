@@ -1,23 +1,27 @@
 """The time, memory and disk that a study's missing trials will take, from a few steps of each kind of training."""
 
+import functools
 import itertools
 import math
+import subprocess
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import psutil
 import torch
 
-from study.checks import overheads
+from study.checks import dry_run
 from study.core.plan import Goal, Plan, Trial
 from study.core.specification import Component, digest
 from study.data.resident import Resident
 from study.execution.packs import Prepared
 from study.host import allocation
 from study.learners import footprint, machine
-from study.learners.training import Training
+from study.learners.gradient import GradientLearner
 from study.measuring.outputs import LIMIT_BYTES
 
 _SECONDS_MEASURED = 0.3  # for each figure, or one call where that is longer
@@ -26,6 +30,9 @@ _SECONDS_PER_RUN, _SECONDS_PER_VALUE = 0.003, 1 / 40_000  # of one core, for MLf
 _RAY_BYTES = 500_000_000
 _BYTES_PER_VALUE = 235 + 20  # of one metric in one epoch: in MLflow's SQLite, and in the store
 _BYTES_PER_EXAMPLE = 13  # of a validation or test split, beside its outputs
+# The start of Ray, its workers and MLflow is mostly imports. Fitted with `python -m benchmarks.studies estimate`.
+_IMPORTS_PER_START = 4
+_SIDE, _PRODUCTS = 512, 30
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,10 +78,10 @@ def estimate(prepared: Prepared, missing_trial_ids: Collection[str], planning_se
     values = len(trials) * _evaluations(plan.goal) * len(plan.goal.columns)
     tracking = len(trials) * _SECONDS_PER_RUN + values * _SECONDS_PER_VALUE
     if device.type == "cpu":  # the writer has no core of its own
-        work = (work + tracking) * overheads.crowding(slots * plan.resources.threads)
+        work = (work + tracking) * _crowding(slots * plan.resources.threads)
     busy = max(work / slots, tracking, *(each.seconds for each, _ in measured))
     return Estimate(
-        seconds=planning_seconds + overheads.start_seconds() + busy,
+        seconds=planning_seconds + _start_seconds() + busy,
         memory_bytes=_RAY_BYTES + process + 2 * data + slots * (process + step),
         disk_bytes=stored + values * _BYTES_PER_VALUE,
         assumptions=_assumptions(plan, device, slots),
@@ -101,10 +108,18 @@ def _kind(trial: Trial) -> str:
 def _measure(prepared: Prepared, trial: Trial, device: torch.device) -> _Measured:
     specification, goal = trial.specification, prepared.plan.goal_of(trial)
     data = Resident.of(prepared.examples[specification.data.key], device)
-    with machine.configured_for(specification, device, prepared.plan.resources.threads):
-        training = Training(specification, trial.seed, data, goal)
-        needs, samples = footprint.measure(training), training.source.samples(1)
-        epoch = _seconds(lambda: training.step(samples[0]), device) * sum(map(len, samples)) / len(samples[0])
+    with dry_run.configured(specification, trial.seed, data, goal, device, prepared.plan.resources.threads) as dry:
+        training = dry.learner()
+        samples = training.source.samples(1)
+        if isinstance(training, GradientLearner):
+            needs, step = footprint.measure(training), functools.partial(training.step, samples[0])
+            epoch = _seconds(step, device) * sum(map(len, samples)) / len(samples[0])
+        else:
+            epoch, state = (
+                _seconds(training.train_epoch, device),
+                sum(each.nbytes for each in training.state().values()),
+            )
+            needs = footprint.Footprint(state=state, gradients=state, activations=0)
         passes = training.source.passes()
         chunk, rows = next(iter(passes[0].chunks(training.chunk_rows))), sum(len(each.labels) for each in passes)
         chunks = rows / len(training.outputs(lambda _: [chunk])[0])
@@ -159,8 +174,37 @@ def _assumptions(plan: Plan, device: torch.device, slots: int) -> tuple[str, ...
     ]
     if device.type == "cuda":
         found.append("the time is an upper bound, measured without stacks and graphs; the memory is the host's")
+    if any(trial.parent for trial in plan.trials):
+        found.append("the epochs under after are not counted")
     if plan.unplanned:
         found.append("a search's later settings take as long as its earlier ones")
     if plan.keep != "all":
         found.append("the disk is at its peak, before weights are pruned")
     return tuple(found)
+
+
+@functools.cache
+def _start_seconds() -> float:
+    began = time.perf_counter()
+    subprocess.run([sys.executable, "-P", "-c", "import os, torch; os._exit(0)"], capture_output=True, check=False)
+    return _IMPORTS_PER_START * (time.perf_counter() - began)
+
+
+def _crowding(cores: int) -> float:
+    """How many times as long arithmetic takes with this many cores busy. Two logical cores often share one."""
+    with machine.configured(torch.device("cpu"), 1, "float32"), ThreadPoolExecutor(cores) as pool:
+
+        def seconds(count: int) -> float:
+            began = time.perf_counter()
+            list(pool.map(_multiply, range(count)))
+            return time.perf_counter() - began
+
+        alone, together = zip(*((seconds(1), seconds(cores)) for _ in range(3)), strict=True)
+    return max(1.0, min(together) / min(alone))
+
+
+def _multiply(_: int) -> None:
+    torch.set_num_threads(1)  # which holds for the calling thread
+    square, out = torch.ones(_SIDE, _SIDE), torch.empty(_SIDE, _SIDE)
+    for _ in range(_PRODUCTS):
+        torch.mm(square, square, out=out)

@@ -17,15 +17,13 @@ from torch.utils._pytree import tree_map_only
 
 from criteria import Criterion
 from study import plugins
+from study.checks import dry_run
 from study.core.plan import Goal, Trial
 from study.core.specification import Plugin
 from study.data.examples import Examples
-from study.data.resident import Resident
 from study.execution.packs import Prepared
-from study.learners import components, losses, machine
-from study.learners.training import Training
+from study.learners import components, losses
 
-_CPU = torch.device("cpu")
 _MIXED = ("same device", "Device Propagation")  # in the words of torch 2.14, and of 2.11
 _CHOOSES_A_DEVICE = re.compile(r"is_available|device_count|accelerator|^\s*global ", re.MULTILINE)
 _CURE = "make it with device=losses.device or the like, or keep it with register_buffer"
@@ -41,7 +39,7 @@ def faults(prepared: Prepared, missing: Collection[str]) -> Iterator[str]:
         specification, goal = trial.specification, prepared.plan.goal_of(trial)
         own = [plugin for name, plugin in specification.plugins.items() if name not in specification.data.plugins]
         own += [plugin for metric in goal.requested if metric.risk for plugin in metric.plugins.values()]
-        if not own or any(map(_may_differ_on_a_worker, own)):
+        if not own or specification.learner or any(map(_may_differ_on_a_worker, own)):
             continue
         for error in _mixed_devices(trial, goal, prepared.examples[specification.data.key]):
             if (line := plugins.explain(error, own).partition(str(error))[2]) not in lines:
@@ -56,9 +54,9 @@ def _may_differ_on_a_worker(plugin: Plugin) -> bool:
 
 
 def _mixed_devices(trial: Trial, goal: Goal, examples: Examples) -> list[Exception]:
-    with machine.configured(_CPU, 1, "float32"):
+    with dry_run.configured(trial.specification, trial.seed, examples, goal) as dry:
         try:
-            training = Training(trial.specification, trial.seed, Resident.of(examples, _CPU), goal, paths=())
+            training = dry.default_learner(paths=())
             batch, loss = training.batch(training.source.samples(1)[0]), losses.build(trial.specification)
         except Exception:  # a method is accepted if only some of its settings fail, and their workers report those
             return []

@@ -21,7 +21,7 @@ from torch import Tensor, nn
 from study.core.errors import InputError
 from study.core.specification import Specification
 from study.data import calls
-from study.learners.training import Training
+from study.learners.gradient import GradientLearner
 
 _TORCHS_OWN = frozenset(vars(nn.Module()))
 _ADDING = ("append", "extend", "add")
@@ -37,11 +37,13 @@ class Start(NamedTuple):
     unsaved: dict[str, Any]
 
     @classmethod
-    def of(cls, training: Training) -> Self:
+    def of(cls, training: GradientLearner) -> Self:
         return cls(_saved(training), _unsaved(training))
 
 
-def refuse(training: Training, start: Start, rows: Tensor, objective: Tensor, build: Callable[[], Training]) -> None:
+def refuse(
+    training: GradientLearner, start: Start, rows: Tensor, objective: Tensor, build: Callable[[], GradientLearner]
+) -> None:
     """`training` has got `objective` for the sample `rows`, under the seed 0. `build` makes it anew."""
     changed = {name for name, value in _unsaved(training).items() if start.unsaved.get(name, "absent") != value}
     if changed and (names := _deciding(changed, build)):
@@ -57,7 +59,7 @@ def refuse(training: Training, start: Start, rows: Tensor, objective: Tensor, bu
         raise InputError(f"{problem}, {_LOST}: {_CURE}")
 
 
-def _deciding(changed: Collection[str], build: Callable[[], Training]) -> list[str]:
+def _deciding(changed: Collection[str], build: Callable[[], GradientLearner]) -> list[str]:
     """Those of the attributes that carry something from one step to the next."""
     going_on, fresh = build(), build()
     examples = torch.cat(going_on.source.samples(1))
@@ -79,7 +81,7 @@ def _deciding(changed: Collection[str], build: Callable[[], Training]) -> list[s
     return used or ([] if is_resumed_alike else sorted(read))
 
 
-def _objective(training: Training, rows: Tensor) -> Tensor:
+def _objective(training: GradientLearner, rows: Tensor) -> Tensor:
     with calls.seeded(0):
         return training.objective(rows).detach()
 
@@ -88,11 +90,11 @@ def _is_same(one: Tensor, other: Tensor) -> bool:
     return torch.allclose(one, other, rtol=1e-6, atol=0, equal_nan=True)
 
 
-def _saved(training: Training) -> dict[str, Tensor]:
+def _saved(training: GradientLearner) -> dict[str, Tensor]:
     return {name: tensor.detach().clone() for name, tensor in training.state().items()}
 
 
-def _attributes(training: Training) -> Iterator[tuple[str, dict[str, Any], str]]:
+def _attributes(training: GradientLearner) -> Iterator[tuple[str, dict[str, Any], str]]:
     """Each attribute of a module that is not saved: its name in messages, the dict that holds it, and its key there."""
     for part, root in (("model", training.model), ("criterion", training.criterion)):
         for prefix, module in root.named_modules(prefix=part):
@@ -101,7 +103,7 @@ def _attributes(training: Training) -> Iterator[tuple[str, dict[str, Any], str]]
             yield from ((f"{prefix}.{key}", module._buffers, key) for key in unsaved)
 
 
-def _unsaved(training: Training) -> dict[str, Any]:
+def _unsaved(training: GradientLearner) -> dict[str, Any]:
     registered = {id(module) for root in (training.model, training.criterion) for module in root.modules()}
     storages = {tensor.untyped_storage().data_ptr() for tensor in training.state().values()}
     packages = {
@@ -141,7 +143,7 @@ def _generator_state(value: Any) -> Any:
 
 
 @contextlib.contextmanager
-def _watched(training: Training, names: Collection[str]) -> Iterator[set[str]]:
+def _watched(training: GradientLearner, names: Collection[str]) -> Iterator[set[str]]:
     """Gives those of the attributes that are read meanwhile, before anything is assigned to them.
 
     They are taken out of their modules, so that reading one calls `__getattr__`, which puts it back.

@@ -7,15 +7,15 @@ import torch
 from torch import Tensor, nn
 
 from study.core.errors import InputError
+from study.learners.gradient import GradientLearner
 from study.learners.losses import Loss, are_probabilities
-from study.learners.training import Training
 
 _SQUASHING = {"SoftmaxBackward0": "softmax", "SigmoidBackward0": "sigmoid"}  # by their names in autograd
 _RESHAPING = ("View", "UnsafeView", "Reshape", "Squeeze", "ToCopy", "Clone", "Slice", "Select", "Alias")
 
 
 @contextlib.contextmanager
-def checked(training: Training) -> Iterator[None]:
+def checked(training: GradientLearner) -> Iterator[None]:
     """Checks what the model gives meanwhile, before the loss gets it."""
     if (
         training.specification.model.name not in training.specification.plugins
@@ -32,7 +32,7 @@ def checked(training: Training) -> Iterator[None]:
         yield
 
 
-def check_in_evaluation(training: Training, rows: Tensor) -> None:
+def check_in_evaluation(training: GradientLearner, rows: Tensor) -> None:
     """Some models add the softmax only outside training, which is where they are measured."""
     if training.specification.model.name in training.specification.plugins:
         inputs = training.batch(rows).inputs
@@ -40,7 +40,7 @@ def check_in_evaluation(training: Training, rows: Tensor) -> None:
             training.model.eval()(inputs)
 
 
-def _check(outputs: Tensor, training: Training) -> None:
+def _check(outputs: Tensor, training: GradientLearner) -> None:
     classes, width = training.specification.data.outputs, outputs.shape[1]
     if width != classes:
         raise InputError(

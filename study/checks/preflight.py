@@ -1,29 +1,27 @@
-"""One short step of each method before Ray starts, which finds most faults in a user's model or criterion."""
+"""One short step of each method, and each metric once, before Ray starts. That finds most faults in a user's code."""
 
 import contextlib
 import logging
+import math
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
 
 import torch
 from torch import nn
 
-from study import plugins
-from study.checks import hidden_state, model_outputs
+from study.checks import dry_run, hidden_state, model_outputs
 from study.core.errors import InputError
-from study.core.plan import Goal, Trial
+from study.core.plan import Goal, Rule, Trial
 from study.core.specification import Specification
-from study.core.splits import TRAIN
+from study.core.splits import GROUPS, TRAIN
 from study.data import calls, channels, pixel_scales
 from study.data.examples import Examples
 from study.data.options import ReadOptions
-from study.data.resident import Resident
-from study.learners import components, freezing, machine
+from study.learners import components, freezing
 from study.learners.fast.paths import CHANNELS_LAST, choose
-from study.learners.training import Training
+from study.learners.gradient import GradientLearner
+from study.learners.learner import Learner
 
-_CPU = torch.device("cpu")
 _SECONDS_TO_WARN = 30
 _SETTINGS_TRIED = 3
 log = logging.getLogger(__name__)
@@ -42,7 +40,7 @@ def try_method(trials: Sequence[Trial], goal: Goal, examples: Mapping[str, Examp
 
 
 def _kind(specification: Specification) -> str:
-    parts = (specification.model, specification.loss, specification.criterion)
+    parts = (specification.model, specification.loss, specification.learner or specification.criterion)
     own = [
         (part.name, [value for value in part.parameters.values() if isinstance(value, str | bool)])
         for part in parts
@@ -63,31 +61,76 @@ def _try_some(trials: Sequence[Trial], goal: Goal, examples: Mapping[str, Exampl
 
 
 def try_step(specification: Specification, seed: int, examples: Examples, goal: Goal) -> int:
-    """Returns the model's number of parameters, or raises an InputError that says what went wrong."""
-    own = [*specification.plugins.values(), *goal.plugins.values()]
-    try:
-        with (
-            machine.configured(_CPU, 1, specification.precision),
-            plugins.without_breakpoints(),
-            _warning_if_slow(list(specification.plugins)),
-        ):
-            build = partial(Training, specification, seed, Resident.of(examples, _CPU), goal)
-            training = build()
-            if specification.options.normalize == "imagenet":
-                _require_bytes(examples)
-            if specification.options.freeze is True and specification.model.name in specification.plugins:
-                log.info("%s: freeze trains %s alone", specification.model.name, freezing.head(training.model)[0])
-            # Built-in parts are known to work, and a large network's step takes seconds on a CPU.
-            if own:
-                _refuse_convolution_of_rows(training)
-                _check(training, goal, build)
-            elif CHANNELS_LAST in choose(specification, _CPU):
-                training.objective(training.source.samples(1)[0][:2])  # some classifiers cannot train on small images
-    except InputError:
-        raise
-    except Exception as error:
-        raise InputError(f"a trial step failed: {plugins.explain(error, own)}") from None
-    return sum(parameter.numel() for parameter in training.model.parameters())
+    """Returns the learner's number of parameters, or raises an InputError that says what went wrong."""
+    with (
+        dry_run.explained("a trial step", specification, goal),
+        dry_run.configured(specification, seed, examples, goal) as dry,
+        _warning_if_slow(list(specification.plugins)),
+    ):
+        learner = dry.learner()
+        if specification.options.normalize == "imagenet":
+            _require_bytes(examples)
+        _require_tensors(learner)
+        if not isinstance(learner, GradientLearner):  # its epoch is all one step, which may take long
+            _scores_of_random_outputs(learner)
+            return max(1, sum(tensor.numel() for tensor in learner.weights().values()))
+        if specification.options.freeze is True and specification.model.name in specification.plugins:
+            log.info("%s: freeze trains %s alone", specification.model.name, freezing.head(learner.model)[0])
+        # Built-in parts are known to work, and a large network's step takes seconds on a CPU.
+        if specification.plugins or goal.plugins:
+            _refuse_convolution_of_rows(learner)
+            _check(learner, goal, dry.default_learner)
+        elif CHANNELS_LAST in choose(specification, learner.device):
+            learner.objective(learner.source.samples(1)[0][:2])  # some classifiers cannot train on small images
+    return sum(parameter.numel() for parameter in learner.model.parameters())
+
+
+def check_metrics(
+    task: str, specification: Specification, seed: int, examples: Examples, goal: Goal, rule: Rule
+) -> None:
+    """Refuses a metric that fails, and a rule that would find no score. Warns of other columns that will be empty."""
+    goal = goal.on(specification.data)
+    columns = {name: c for name, c in goal.columns.items() if c.split and c.metric.on_request and not c.metric.risk}
+    for name in filter(None, (rule.metric, rule.prefer)):
+        if name not in goal.columns:
+            raise InputError(f"the task {task} lacks the split of {name}, so nothing could be selected: add the split")
+    if not columns:
+        return
+    with (
+        dry_run.explained("a trial evaluation", specification, goal),
+        dry_run.configured(specification, seed, examples, goal) as dry,
+    ):
+        scores = _scores_of_random_outputs(dry.learner())
+    empty: dict[str, list[str]] = {}
+    for name, column in columns.items():
+        if name not in scores or math.isnan(scores[name]):
+            why = f"{column.split} has no {GROUPS}" if name not in scores else _why_undefined(column.metric.undefined)
+            if name in (rule.metric, rule.prefer):
+                raise InputError(f"on the task {task} nothing can be selected by {name}, because {why}")
+            empty.setdefault(why, []).append(name)
+    for why, names in empty.items():
+        log.warning("%s: %s will be empty, because %s", task, ", ".join(names), why)
+
+
+def _why_undefined(condition: str) -> str:
+    return f"it is undefined {condition}" if condition else "its function gave NaN on these labels and random outputs"
+
+
+@torch.no_grad()
+def _scores_of_random_outputs(learner: Learner) -> dict[str, float]:
+    """On the real labels and groups. The outputs have the shape of the learner's own."""
+    passes = learner.source.passes()
+    [example] = learner.outputs(lambda _: [next(iter(passes[0].chunks(2)))])
+    outputs = [torch.randn(len(each.labels), *example.shape[1:]).abs() for each in passes]
+    return {name: score.item() for name, score in learner.scores(passes, outputs).by_column.items()}
+
+
+def _require_tensors(learner: Learner) -> None:
+    for name, value in learner.state().items():
+        if not isinstance(value, torch.Tensor):
+            raise InputError(
+                f"{name} is a {type(value).__name__}, and a checkpoint holds only tensors: make it a buffer"
+            )
 
 
 @contextlib.contextmanager
@@ -114,17 +157,12 @@ def _require_bytes(examples: Examples) -> None:
         )
 
 
-def _check(training: Training, goal: Goal, build: Callable[[], Training]) -> None:
+def _check(training: GradientLearner, goal: Goal, build: Callable[[], GradientLearner]) -> None:
     parts: dict[str, nn.Module] = {"model": training.model, "criterion": training.criterion}
     if not any(parameter.requires_grad for parameter in training.model.parameters()):
         raise InputError("the model has no parameters to train: keep its layers in attributes, or in an nn.ModuleList")
     for part, module in parts.items():
         _refuse_unregistered_tensors(part, module)
-    for name, value in training.state().items():
-        if not isinstance(value, torch.Tensor):
-            raise InputError(
-                f"{name} is a {type(value).__name__}, and a checkpoint holds only tensors: make it a buffer"
-            )
     rows = training.source.samples(1)[0]
     start = hidden_state.Start.of(training)
     with calls.seeded(0), model_outputs.checked(training):
@@ -149,7 +187,7 @@ def _check(training: Training, goal: Goal, build: Callable[[], Training]) -> Non
     model_outputs.check_in_evaluation(training, rows)
 
 
-def _refuse_convolution_of_rows(training: Training) -> None:
+def _refuse_convolution_of_rows(training: GradientLearner) -> None:
     """A user's model may move the channels itself. One that does not would take each row of an image for a channel."""
     data = training.specification.data
     if not channels.may_be_last(data.name, data.input_shape, ReadOptions(**data.parameters)):

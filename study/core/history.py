@@ -23,12 +23,12 @@ INDEX = ("epoch", "time")
 # For each stored key that was added to a trained history, the epochs in which it was never measured. A split's results
 # by group count as one key.
 Gaps = dict[str, list[int]]
-# Where a learned threshold belongs, on the training split's losses. It is in no table, and format 1 did not store it.
+# Where a learned threshold belongs, on the training split's losses. It is in no table.
 THRESHOLD_TARGET = "threshold_target"
+# Every evaluated epoch of every learner has this column. Attempts that agree in it have the same numbers.
+WITNESS = "train_loss"
 
 _GROUPS = ":group."
-# Earlier releases read a stored metric's direction and unit from these last words, so no risk's label may end in one.
-RESERVED_ENDINGS = ("loss", "acc", "error")
 
 
 def append(history: History, row: Mapping[str, Any]) -> None:
@@ -168,10 +168,6 @@ def definitions(history: History, goal: Goal) -> dict[str, str]:
 def group_places(goal: Goal) -> dict[str, str]:
     """For each split that has groups, a text that changes when its examples or their groups do."""
     return {split: _place(split, goal, with_groups=True) for split in goal.grouped_splits}
-
-
-def has_reserved_ending(label: str) -> bool:
-    return label.rpartition("_")[2] in RESERVED_ENDINGS
 
 
 def _stored_key(column: MetricColumn, goal: Goal) -> str:

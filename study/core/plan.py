@@ -1,17 +1,20 @@
 """A study with every name bound and every trial identified. Tables and reruns need nothing else of the study file."""
 
+import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from study.core.columns import MetricColumn, by_name, on_splits
 from study.core.metrics import GRADIENT_NORM, NORM, REGISTRY, Metric
 from study.core.search import CONFIRM, GRID, Search
-from study.core.specification import Data, Plugin, Specification, sources_of
+from study.core.specification import Data, Parent, Plugin, Specification, sources_of
 from study.core.splits import SPLITS, TRAIN, VAL
 from study.redaction import redacted_file, redacted_values
 
+FORMAT = 3  # of a store, and of a plan. `store/migrations` reads the earlier ones
+Needs = Literal["stored", "selection", "tables", "curves"]
 _OF_A_SEARCH = ("stage", "draw", "round")
 
 
@@ -59,7 +62,7 @@ class Goal:
         rule: The plan's. A training keeps the weights and the outputs of the epoch that it selects.
         needs: How much must have been measured. A metric that is added later has gaps in its curve. For the "tables"
             it must be there at the last and the selected epoch, and for the "curves" in every epoch. A "selection"
-            needs only the rule's own columns.
+            needs only the rule's own columns. "stored" is as "tables", and takes whichever epochs were evaluated.
     """
 
     epochs: int
@@ -68,9 +71,7 @@ class Goal:
     every: int = 1  # epochs between evaluations
     gradient_norm: bool = False
     rule: Rule = Rule()
-    needs: Literal["selection", "tables", "curves"] = "tables"
-    # In store format 1 a training was finished even if it lacked evaluated epochs. Its plans keep that rule.
-    allows_gaps: bool = False
+    needs: Needs = "tables"
     split_fingerprints: dict[str, str] = field(default_factory=dict)  # see `Data.splits`
     group_fingerprints: dict[str, str] = field(default_factory=dict)  # see `Data.groups`
     numbering: str = ""  # see `Data.numbering`
@@ -86,6 +87,11 @@ class Goal:
                 numbering=data.numbering,
             )
         return self._on[key]
+
+    @classmethod
+    def of_parent(cls, parent: Parent) -> "Goal":
+        """No table shows a parent, so it is evaluated only at its ends."""
+        return cls(epochs=parent.epochs, every=parent.epochs).on(parent.specification.data)
 
     @cached_property
     def _on(self) -> dict[str, "Goal"]:
@@ -155,20 +161,41 @@ class Setting:
     draw: int | None = None  # from 0, through a method's draws and then its adaptive settings
     round: int | None = None  # from 1, of an adaptive setting
 
+    def __hash__(self) -> int:
+        return hash((self.task, self.method, self.stage, self.draw, repr(self.values)))
+
+
+class Replicate(NamedTuple):
+    """One repetition of every setting. The seed decides the random numbers, and the fold which examples are tested."""
+
+    seed: int
+    fold: int = 0
+
 
 @dataclass(frozen=True, kw_only=True)
 class Trial:
     id: str
     training: str  # a hash of all that decides its numbers, so two trials may share it
     seed: int
+    fold: int = 0
     setting: Setting
-    data: Data | None = None  # its seed's own, under `per_seed`. The setting's then only describes what they share
+    data: Data | None = None  # its replicate's own, as under `per_seed`. The setting's then describes what they share
+    parent: str | None = None  # the training of its specification's parent
+
+    @property
+    def replicate(self) -> Replicate:
+        return Replicate(self.seed, self.fold)
+
+    @property
+    def place(self) -> tuple[str, str, str, Replicate]:
+        """Where the study file has it. This stays the same when an edit makes it another training."""
+        return self.setting.task, self.setting.method, json.dumps(self.setting.values, sort_keys=True), self.replicate
 
     @property
     def specification(self) -> Specification:
         """What is trained. Use this one, and not the setting's, wherever the data matters."""
         shared = self.setting.specification
-        return shared if self.data is None else replace(shared, data=self.data)
+        return shared if self.data is None else shared.on(self.data)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -199,7 +226,7 @@ class Plan:
     def only(self, trials: Iterable[Trial]) -> Self:
         return replace(self, trials=tuple(trials))
 
-    def needing(self, needs: Literal["selection", "tables", "curves"]) -> Self:
+    def needing(self, needs: Needs) -> Self:
         """The same plan, under which more or less must have been measured. This is not stored."""
         return replace(self, goal=replace(self.goal, needs=needs))
 
@@ -223,8 +250,15 @@ class Plan:
         return self.goal.on(trial.specification.data)
 
     @cached_property
+    def goals(self) -> dict[str, Goal]:
+        """By training, parents included."""
+        parents = ((trial.parent, trial.specification.parent) for trial in self.trials if trial.parent)
+        own = {trial.training: self.goal_of(trial) for trial in self.trials}
+        return own | {training: Goal.of_parent(parent) for training, parent in parents if parent}
+
+    @cached_property
     def settings(self) -> list[Setting]:
-        return list({id(trial.setting): trial.setting for trial in self.trials}.values())
+        return list(dict.fromkeys(trial.setting for trial in self.trials))
 
     @cached_property
     def hyperparameters(self) -> list[str]:
@@ -243,22 +277,23 @@ class Plan:
 
     def to_json(self) -> dict[str, Any]:
         left_out = () if self.search else _OF_A_SEARCH
-        settings: dict[int, dict[str, Any]] = {
-            id(setting): {name: value for name, value in vars(setting).items() if name not in left_out}
+        settings: dict[Setting, dict[str, Any]] = {
+            setting: {name: value for name, value in vars(setting).items() if name not in left_out}
             | {"specification": setting.specification.to_json(), "trials": []}
             for setting in self.settings
         }
         for trial in self.trials:
-            settings[id(trial.setting)]["trials"].append(
+            settings[trial.setting]["trials"].append(
                 {"id": trial.id, "training": trial.training, "seed": trial.seed}
+                | {name: value for name in ("fold", "parent") if (value := getattr(trial, name))}
                 | ({"data": trial.data.to_json()} if trial.data else {})
             )
         return {
+            "format": FORMAT,
             "name": self.name,
             "epochs": self.goal.epochs,
             "evaluate_every": self.goal.every,
             "gradient_norm": self.goal.gradient_norm,
-            **({} if self.goal.allows_gaps else {"allows_gaps": False}),
             "risks": {metric.name: metric.to_json() for metric in self.goal.requested},
             **({"further_splits": list(self.goal.further_splits)} if self.goal.further_splits else {}),
             "rule": {name: value for name, value in vars(self.rule).items() if value or name != "prefer_epoch"},
@@ -297,7 +332,6 @@ class Plan:
                 further_splits=tuple(stored.get("further_splits", ())),
                 every=stored["evaluate_every"],
                 gradient_norm=stored["gradient_norm"],
-                allows_gaps=stored.get("allows_gaps", True),
             ),
             trials=tuple(trials),
             rule=Rule(**stored["rule"]),

@@ -48,7 +48,6 @@ class Record:
     weights: tuple[Saved, ...] = ()  # of other epochs, such as the selected one, without the optimizer's state
     outputs: tuple[SavedOutputs, ...] = ()
     gaps: Gaps = field(default_factory=dict)
-    examples: Saved | None = None  # what formats 1 and 2 kept in place of `outputs`
     reached: int | None = None  # the last epoch trained, which may not have been evaluated
     diverged_in: int | None = None
     found_by_evaluation: bool = False  # the weights were still finite, so only an evaluation shows the divergence
@@ -82,7 +81,7 @@ class Record:
         lacks_groups = goal.needs == "curves" and self.groups_with_gaps(goal)
         if lacks_groups or (goal.needed_in_every_epoch and goal.needed_in_every_epoch & self.with_gaps(goal)):
             return False
-        return goal.allows_gaps or not missing_epochs(self.history, goal, until)
+        return goal.needs == "stored" or not missing_epochs(self.history, goal, until)
 
     def is_trained(self, goal: Goal) -> bool:
         """Whether all that the goal still needs can be measured on weights or outputs."""
@@ -97,7 +96,7 @@ class Record:
             doubtful = goal.needed_at_kept_epochs & self.with_gaps(goal)
             lacks = doubtful and any(doubtful & self.unmeasured(goal, epoch) for epoch in self.kept_epochs(goal))
             return None if lacks else "complete"
-        if goal.allows_gaps:
+        if goal.needs == "stored":
             return "diverged"
         if self.found_by_evaluation and not goal.evaluates(self.diverged_in):
             return None
@@ -111,15 +110,14 @@ class Record:
 
     def to_json(self) -> dict[str, Any]:
         files = {name: list(map(asdict, getattr(self, name))) for name in ("checkpoints", "weights", "outputs")}
-        return vars(self) | files | {"examples": self.examples and asdict(self.examples)}
+        return vars(self) | files
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         files = {
             "checkpoints": tuple(Saved(**saved) for saved in stored["checkpoints"]),
-            "weights": tuple(Saved(**saved) for saved in stored.get("weights", ())),
-            "outputs": tuple(SavedOutputs(**saved) for saved in stored.get("outputs", ())),
-            "examples": stored["examples"] and Saved(**stored["examples"]),
+            "weights": tuple(Saved(**saved) for saved in stored["weights"]),
+            "outputs": tuple(SavedOutputs(**saved) for saved in stored["outputs"]),
         }
         return cls(**{**stored, **files})
 

@@ -31,7 +31,7 @@ class Plugin:
 
 @dataclass(frozen=True)
 class Component:
-    """A model, loss, optimizer or criterion. The name, and any parameter, may be the reference of a plugin."""
+    """A model, loss, optimizer, criterion or learner. The name, and any parameter, may be the reference of a plugin."""
 
     name: str
     parameters: dict[str, Any] = field(default_factory=dict)
@@ -72,11 +72,11 @@ class Data:
     outputs: int = 0
     inputs: tuple[Input, ...] = ()
     streamed: bool = False
-    rules: int = 1  # the version of the rules that a user's data was read by: see `ReadOptions.rules`
+    read_by: str = ""  # the earlier release that read a user's data, if one did. It may have read it differently
     splits: dict[str, str] = field(default_factory=dict)
     groups: dict[str, str] = field(default_factory=dict)
     variant: str = ""
-    numbering: str = ""  # a hash of the examples' rows and units, which stored outputs carry. Empty in formats 1 and 2
+    numbering: str = ""  # a hash of the examples' rows and units, which stored outputs carry
     decided: tuple[str, ...] = ()  # the keys of `parameters` that the reader chose, and the study file does not have
     remarks: tuple[str, ...] = ()  # what a reader of the results must know about the data, such as a possible leak
     plugin: Plugin | None = None  # the function that makes it, which is stored with the specification's plugins
@@ -103,8 +103,8 @@ class Data:
         return bool(self.parameters.get("regression"))
 
     def to_json(self) -> dict[str, Any]:
-        """What format 1 lacked is left out at its default."""
-        added = {"rules": 1, "splits": {}, "groups": {}, "variant": "", "inputs": [], "streamed": False}
+        """Most data sets lack most fields, which are then left out."""
+        added = {"read_by": "", "splits": {}, "groups": {}, "variant": "", "inputs": [], "streamed": False}
         added |= {"numbering": "", "decided": [], "remarks": []}
         stored = {name: value for name, value in vars(self).items() if name not in ("plugin", "corruption_plugins")}
         stored["inputs"] = [[name, dtype, list(shape)] for name, dtype, shape in self.inputs]
@@ -156,8 +156,17 @@ class Options:
         return cls(**values)
 
 
+class Parent(NamedTuple):
+    """An earlier training on the same examples, which a training starts from or learns from."""
+
+    specification: "Specification"
+    epochs: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class Specification:
+    """A `learner` of None is the default one, which follows the criterion's gradient."""
+
     data: Data
     model: Component
     optimizer: Component
@@ -167,6 +176,13 @@ class Specification:
     precision: str = "tf32"
     options: Options = Options()
     plugins: dict[str, Plugin] = field(default_factory=dict)  # by reference, as the study file wrote it
+    learner: Component | None = None
+    parent: Parent | None = None
+
+    def on(self, data: Data) -> Self:
+        """With its parent, on other data."""
+        parent = self.parent and Parent(self.parent.specification.on(data), self.parent.epochs)
+        return replace(self, data=data, parent=parent)
 
     @property
     def trained_plugins(self) -> dict[str, Plugin]:
@@ -177,11 +193,17 @@ class Specification:
         """Plugins' sources are left out: a plan holds each once."""
         parts = {name: dict(vars(part)) if isinstance(part, Component) else part for name, part in vars(self).items()}
         parts |= {"data": self.data.to_json(), "options": self.options.to_json()}
-        return parts | {"plugins": plugins_to_json(self.plugins)}
+        if self.parent is not None:
+            parts["parent"] = {"specification": self.parent.specification.to_json(), "epochs": self.parent.epochs}
+        parts["plugins"] = plugins_to_json(self.plugins)
+        return {name: part for name, part in parts.items() if part is not None}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any], sources: Mapping[str, str]) -> Self:
-        parts = {name: Component(**stored[name]) for name in ("model", "optimizer", "criterion", "loss")}
+        named = ("model", "optimizer", "criterion", "loss", "learner")
+        parts: dict[str, Any] = {name: Component(**stored[name]) for name in named if name in stored}
+        if parent := stored.get("parent"):
+            parts["parent"] = Parent(cls.from_json(parent["specification"], sources), parent["epochs"])
         plugins = plugins_from_json(stored["plugins"], sources)
         data = Data.from_json(stored["data"], plugins)
         options = Options.from_json(stored.get("options", {}))

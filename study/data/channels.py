@@ -6,7 +6,6 @@ from study.core.errors import InputError
 from study.data.examples import Array
 from study.data.options import ReadOptions
 
-CORRECTION = "the images have their channels last"
 _GREY_OR_COLOUR = (1, 3)
 _RGBA = 4
 
@@ -25,7 +24,7 @@ def moved_first(images: Array, place: str, options: ReadOptions) -> Array:
 
 def may_be_last(name: str, shape: Sequence[int], options: ReadOptions) -> bool:
     """Whether examples from the reader `name` look like (height, width, channels), and the study file does not say."""
-    return name in ("npz", "function") and options.rules > 1 and options.channels_last is None and _seem_last(shape)
+    return name in ("npz", "function") and options.channels_last is None and _seem_last(shape)
 
 
 def refusal(user: str, shape: Sequence[int]) -> str:

@@ -49,8 +49,8 @@ class Examples:
     """`splits` has `train`, `test` and any further ones. Unless it has `val`, each seed takes that out of `train`.
 
     Inputs are uint8 or float32, and labels are positions in `classes`. In regression there are no classes, and labels
-    are float32, with a column for each quantity. `corrections` says in a few words each how these examples differ from
-    what rules 1 read from the same file. Inputs that are not in memory are a `Stream`, and may have any type.
+    are float32, with a column for each quantity.
+    Inputs that are not in memory are a `Stream`, and may have any type.
 
     A split's extra `groups`, if it has one, holds int64 positions in `groups`. Those that `train` has come first.
     """
@@ -58,7 +58,6 @@ class Examples:
     splits: Mapping[str, Split[Array]]
     classes: tuple[str, ...]
     groups: tuple[str, ...] = ()
-    corrections: tuple[str, ...] = ()
     encoding: Mapping[str, Any] | None = None  # how a table's columns became `x`: see `tabular.Encoding`
     columns: tuple[str, ...] = ()  # the names of the columns of an array `x`, if it has any
     decided: Mapping[str, Any] = field(default_factory=dict)  # what the reader chose, as keys of `dataset`

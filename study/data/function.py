@@ -38,9 +38,6 @@ def read(plugin: Plugin, folder: Path | None, given: Mapping[str, Path], options
 
 def _named(result: Any, options: ReadOptions) -> dict[str, Any]:
     if isinstance(result, Mapping):
-        for names in (_NAMES, ("x", "y")) if options.rules == 1 else ():
-            if all(name in result for name in names):
-                return {name: result[name] for name in names}
         return {str(name): value for name, value in result.items() if value is not None}
     if not isinstance(result, tuple | list):
         given = "nothing" if result is None else f"a {type(result).__name__}"

@@ -27,7 +27,6 @@ class Header(NamedTuple):
     size: tuple[int, int]  # height and width, the right way up
     is_grey: bool
     is_deep: bool  # whether it has over 8 bits for each channel
-    is_sideways_tiff: bool
 
 
 def is_image(path: Path) -> bool:
@@ -55,7 +54,7 @@ def header(path: Path) -> Header | None:
             on_its_side = Image.Image.getexif(image).get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
             is_tiff = image.format == "TIFF"  # Pillow gives its size the right way up already
             size = image.size if on_its_side and not is_tiff else (image.height, image.width)
-            return Header(size, image.mode in _GREY, _is_deep(image), on_its_side and is_tiff)
+            return Header(size, image.mode in _GREY, _is_deep(image))
     except Exception:  # damage makes Pillow's decoders raise almost anything
         return None
 

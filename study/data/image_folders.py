@@ -49,7 +49,7 @@ def find(path: Path, given: Mapping[str, Path], options: ReadOptions) -> tuple[l
         if len(loose) == len(images):
             raise InputError(f"{folder} has no folder with images that can be read: {LAYOUT}")
     images = [image for each in found.values() for image in each if image.label is not None]
-    if options.rules > 1:
+    if not options.rerun:
         _refuse_overlap(images)
     return images, label
 

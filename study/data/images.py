@@ -39,8 +39,6 @@ def read(path: Path, given: Mapping[str, Path], options: ReadOptions) -> Example
             raise InputError(f"{given.get(name, path)} has no image for {name} that can be read: give that split some")
     # The other splits are only measured, so they must not decide what the model sees.
     deciding = [each for name in (TRAIN, TEST) for image in splits.get(name, ()) if (each := headers[image.path])]
-    if options.rules < 3:  # these swapped the sides of such a file
-        deciding = [each._replace(size=each.size[::-1]) if each.is_sideways_tiff else each for each in deciding]
     shape = (1 if all(each.is_grey for each in deciding) else 3, *(options.image_size or _common_size(deciding, path)))
     if shape[0] == 1 and not all(each.is_grey for each in headers.values() if each):
         log.warning("%s: the images to train on are grey, so those in colour are made grey too", path)
@@ -59,11 +57,9 @@ def read(path: Path, given: Mapping[str, Path], options: ReadOptions) -> Example
         )
     examples = own.examples(arrays, path, options, label)
     decided: dict[str, Any] = {"image_size": list(shape[1:])} if options.pad and not options.image_size else {}
-    corrections = ["a TIFF on its side is now upright"] * any(each.is_sideways_tiff for each in deciding)
     if pixel_range and not options.pixel_range:
         decided["pixel_range"] = list(pixel_range)
-        corrections.append("images of over 8 bits now have their own scale (it was pixel_range: [0, 65535])")
-    return replace(examples, decided={**examples.decided, **decided}, corrections=(*examples.corrections, *corrections))
+    return replace(examples, decided={**examples.decided, **decided})
 
 
 def _pixel_range(

@@ -34,7 +34,6 @@ class Loaded:
     splits: Mapping[str, Split[Array]]
     columns: Mapping[str, Mapping[str, Sequence[str] | None]] = field(default_factory=dict)
     beside: Mapping[str, Mapping[str, Array]] = field(default_factory=dict)
-    corrections: tuple[str, ...] = ()
 
     def columns_by_name(self, origin: object) -> "Loaded":
         """With every split's columns in the order of train's."""
@@ -52,15 +51,14 @@ class Loaded:
         if not moved:
             return self
         log.info("%s: the columns of %s are taken by name, in the order of train's", origin, ", ".join(moved))
-        return replace(self, splits=splits, corrections=(*self.corrections, "a data frame's columns now go by name"))
+        return replace(self, splits=splits)
 
 
 @dataclass(frozen=True)
 class Layout:
-    """Which arrays are read, and how that differs from rules 1."""
+    """Which arrays are read."""
 
     names: Names
-    corrections: tuple[str, ...] = ()
     beside: Sequence[str] = ()
 
     @property
@@ -89,7 +87,7 @@ class Layout:
                 fits = split in found and values.shape == found[split].x.shape[:1]
                 if fits or ties.is_listed(name, ties.named_by(options)):
                     beside.setdefault(split, {})[name] = values
-        return Loaded(found, columns if options.rules > 2 else {}, beside, self.corrections)
+        return Loaded(found, columns, beside)
 
 
 def layout(held: Sequence[str], origin: object, how: str, options: ReadOptions) -> Layout:
@@ -104,19 +102,14 @@ def layout(held: Sequence[str], origin: object, how: str, options: ReadOptions) 
                 raise InputError(f"{origin} has both {other} and {name}, which mean the same: remove one")
     # An array such as y_test_predicted is no split.
     names = {split: parts for split, parts in names.items() if not is_further(split) or parts.keys() >= {"x", "y"}}
-    corrections = []
     plain = names.pop("", {})
     if plain.keys() & {"x", "y"} and not names.get(TRAIN, {}).keys() & {"x", "y"}:
         names[TRAIN] = plain | names.get(TRAIN, {})
-        if TEST in names:
-            corrections.append("x and y are to train on, and x_test and y_test to test on")
-    if VAL in names:
-        corrections.append("x_val and y_val are the validation split")
     if TRAIN not in names and len(names) == 1:  # a file of one split, whatever that is called in it
-        names, corrections = {TRAIN: names.popitem()[1]}, []
+        names = {TRAIN: names.popitem()[1]}
     if lacking := list(_lacking(names)):
         raise InputError(f"{origin} lacks {', '.join(lacking)} (it has {', '.join(held[:12]) or 'nothing'}): {how}")
-    found = Layout(names, tuple(corrections))
+    found = Layout(names)
     spare = [name for name in held if name not in found.used]
     found = replace(found, beside=ties.arrays_beside(spare, lambda _: np.empty(0), {*names, *SPLITS}, options)[1])
     if unused := [name for name in spare if name not in found.beside]:

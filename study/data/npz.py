@@ -2,7 +2,7 @@
 
 import zipfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from study.data import frames, named_arrays, own, pixel_scales
 from study.data.examples import Array, Examples, Split
 from study.data.memory import require_room
 from study.data.named_arrays import Loaded
-from study.data.options import RULES, ReadOptions
+from study.data.options import ReadOptions
 
 _HOW = "save it with numpy.savez(path, x_train=…, y_train=…, x_test=…, y_test=…), or with x=… and y=… alone"
 
@@ -30,10 +30,8 @@ def examples(loaded: Loaded, given: Mapping[str, Path], origin: object, options:
     names = columns if frames.are_named(columns) and len(set(columns)) == len(columns) else ()
     found = own.examples(loaded.splits, origin, options, names=names, beside=loaded.beside)
     if names:
-        found = replace(found, encoding={"columns": list(found.columns)})
-    else:
-        found = pixel_scales.recorded(found, origin, options)
-    return replace(found, corrections=(*found.corrections, *loaded.corrections))
+        return replace(found, encoding={"columns": list(found.columns)})
+    return pixel_scales.recorded(found, origin, options)
 
 
 def with_files(
@@ -49,7 +47,7 @@ def _with_files(loaded: Loaded, given: Mapping[str, Path], origin: object, optio
         if name in loaded.splits:
             key = {TEST: "the key test", VAL: "the key validation"}.get(name, f"{name} from splits")
             raise InputError(f"{origin} has a split {name} of its own: remove {key}")
-        held = _loaded(path, options if name == TEST else replace(options, rules=RULES))
+        held = _loaded(path, options)
         if len(held.splits) > 1:
             problem = f"{path} holds the splits {', '.join(held.splits)}, and is given as {name}"
             raise InputError(f"{problem}: save only one in it")
@@ -63,8 +61,7 @@ def _loaded(path: Path, options: ReadOptions) -> Loaded:
     try:
         with zipfile.ZipFile(path) as archive:
             sizes = {info.filename.removesuffix(".npy"): info.file_size for info in archive.infolist()}
-        held = _read_by_rules_1(list(sizes)) if options.rules == 1 else list(sizes)
-        layout = named_arrays.layout(held, path, _HOW, options)
+        layout = named_arrays.layout(list(sizes), path, _HOW, options)
         require_room(sum(sizes[name] for name in layout.used), path)
         with np.load(path, allow_pickle=False) as arrays:
 
@@ -75,12 +72,6 @@ def _loaded(path: Path, options: ReadOptions) -> Loaded:
             return layout.loaded(lambda name: _array(arrays, name, path), columns_of, path, options)
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise InputError(f"{path} is cut off, or is not an .npz file ({error}): {_HOW}") from None
-
-
-def _read_by_rules_1(held: Sequence[str]) -> list[str]:
-    spelled = {name.lower(): name for name in held}
-    by_split = [spelled[name] for name in ("x_train", "y_train", "x_test", "y_test") if name in spelled]
-    return by_split or [spelled[name] for name in "xy" if name in spelled]
 
 
 def _array(arrays: np.lib.npyio.NpzFile, name: str, path: Path) -> Array:

@@ -7,18 +7,11 @@ from typing import Any, Literal
 
 from study.core.splits import VAL
 
-RULES = 3
-
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
-    """The keys of `Data.parameters`, which the study file's schema describes, and the version of the rules.
+    """The keys of `Data.parameters`, which the study file's schema describes."""
 
-    Rules 1 and 2 misread some files. They are used only to find the data of a study that was stored under them, so that
-    it still reruns with its own numbers. A file that they read correctly gives the same examples under every version.
-    """
-
-    rules: int = RULES
     rerun: bool = False  # whether a stored study's data is being found again: then nothing is guessed or doubted
     pad: int | None = None
     regression: bool | None = None  # None if the study file does not say

@@ -48,7 +48,7 @@ def examples(
         return replace(to_examples(splits, origin, bool(options.regression)), columns=columns)
 
     found, lines = division.examples({name: split.y for name, split in parts.items()}, tied, build, origin, options)
-    if not (options.regression or holds_out or options.rules == 1):
+    if not (options.regression or holds_out or options.rerun):
         classes.require_shared_class(found, origin, options)
     describe(found, origin, options, holds_out=holds_out, label=label, details=lines)
     return found

@@ -55,8 +55,6 @@ def read(
         raise InputError(
             f"{error.filename or path} cannot be read ({error.strerror or error}): check its path and permissions"
         ) from None
-    if options.channels_last:
-        examples = replace(examples, corrections=(*examples.corrections, channels.CORRECTION))
     for split, keys in options.splits.items():
         if not keys and split not in examples.splits:
             raise InputError(f"the data has no split {split}: under splits, give its file or its corruption")
@@ -87,12 +85,20 @@ def find_again(data: Data, path: Path | None = None, loader_workers: int = 0) ->
         raise InputError(f"the data is no longer at {data.path}: {cure}")
     if path is not None and data.name == FUNCTION and not path.is_dir():
         path = path.parent
+    earlier = data.read_by and (
+        f". If it is the same data, then {data.read_by}, which stored this trial, read it differently. The trial keeps "
+        "its results, and that release repeats it"
+    )
     try:
-        options = ReadOptions(**data.parameters, rules=data.rules, rerun=True, loader_workers=loader_workers)
+        options = ReadOptions(**data.parameters, rerun=True, loader_workers=loader_workers)
         examples = _read_again(data, path, options, is_moved)
     except InputError as error:
         if path is None and data.name == FUNCTION:
             raise InputError(f"{error}\nIt was run in {data.path}, which is gone: {cure}") from None
+        if earlier:
+            raise InputError(
+                f"{error}\nIt cannot be read as the data that this trial was trained on{earlier}"
+            ) from None
         raise
     # The data may have gained splits and groups since, which do no harm.
     is_measured_alike = (
@@ -104,7 +110,7 @@ def find_again(data: Data, path: Path | None = None, loader_workers: int = 0) ->
             cure = "if it draws random numbers, seed them; if it reads files, give their original folder with --data"
         origin = data.parameters.get(FUNCTION) or path or data.name
         raise InputError(
-            f"{origin} is not the data that this trial was {'trained' if is_other else 'measured'} on: {cure}"
+            f"{origin} is not the data that this trial was {'trained' if is_other else 'measured'} on: {cure}{earlier}"
         )
     return examples
 

@@ -13,16 +13,15 @@ import torch
 from study import plugins
 from study.core import history
 from study.core.errors import InputError, StudyError
-from study.core.metrics import NORM
 from study.core.plan import Goal, Trial
 from study.core.records import Outcome
 from study.core.specification import Data, Specification
 from study.data.examples import Examples
 from study.data.resident import Resident
 from study.execution import keeping, rerun
-from study.learners import machine
+from study.learners import factory, machine
 from study.learners.fast import paths
-from study.learners.training import Training
+from study.learners.learner import Learner
 from study.measuring.outputs import Outputs, from_tensors
 from study.measuring.scorer import CPU
 
@@ -67,22 +66,22 @@ class Again:
         return cls(specification=specification, seed=trial.seed, goal=goal, environment=environment, data=resident)
 
     def labelling(self) -> Outputs:
-        with self._training() as training:
-            return from_tensors(training.by_example.labelling(training.source.passes()))
+        with self._learner() as learner:
+            return from_tensors(learner.by_example.labelling(learner.source.passes()))
 
     def outputs(self, weights: bytes, epoch: int) -> Outputs:
-        with self._training() as training:
-            training.restore(safetensors.torch.load(weights), epoch)
-            if training.evaluate() is None:
+        with self._learner() as learner:
+            learner.restore(safetensors.torch.load(weights), epoch)
+            if learner.evaluate() is None:
                 raise StudyError("its stored weights give a loss that is not finite here: see 'study rerun'")
-            return from_tensors(training.results())
+            return from_tensors(learner.results())
 
     @contextlib.contextmanager
-    def _training(self) -> Iterator[Training]:
+    def _learner(self) -> Iterator[Learner]:
         data, specification = self.data(), self.specification
         with configured(specification, self.environment, data.device):
             chosen = paths.reused(self.environment, specification, data.device)
-            yield Training(specification, self.seed, data, replace(self.goal, requested=()), chosen)
+            yield factory.build(specification, self.seed, data, replace(self.goal, requested=()), chosen)
 
 
 def configured(
@@ -120,7 +119,7 @@ def trained(trial: Trial, goal: Goal, outcome: Outcome, data: Placed, epoch: int
     curve = rerun.retrain(trial, replace(goal, requested=()), outcome, examples, until=epoch)
     if curve.status == "diverged":
         raise StudyError(f"{trial.id} diverged when it was trained again: 'study rerun' shows where the curves differ")
-    if curve.history[NORM.name][-1] != stored[NORM.name]:
+    if curve.history[history.WITNESS][-1] != stored[history.WITNESS]:
         log.warning("%s did not come out bit for bit as stored: 'study rerun' shows by how much", trial.id)
-    with configured(trial.specification, outcome.environment, curve.training.device):
-        return safetensors.torch.save(keeping.weights(curve.training)), from_tensors(curve.training.results())
+    with configured(trial.specification, outcome.environment, curve.learner.device):
+        return safetensors.torch.save(keeping.copied(curve.learner.weights())), from_tensors(curve.learner.results())

@@ -12,13 +12,12 @@ from torch import Tensor
 from study.core import history
 from study.core.records import Record, Status, now
 from study.data.resident import Resident
-from study.execution import keeping, provenance
+from study.execution import keeping, parents, provenance
 from study.execution.epochs import Curve
 from study.execution.packs import Launch, WorkItem
-from study.learners import machine
-from study.learners.cohorts import unit
+from study.learners import factory, machine
 from study.learners.fast import paths
-from study.learners.training import Training
+from study.learners.learner import Learner
 from study.measuring import outputs
 from study.store.store import Store, next_attempt
 
@@ -33,14 +32,14 @@ class Attempt:
         self, store: Store, launch: Launch, item: WorkItem, data: Resident, earlier: Sequence[Record], node: str
     ) -> None:
         self._store, self._launch, self._item, self._data = store, launch, item, data
-        self._goal = launch.goal.on(item.specification.data)
+        self._goal = item.goal(launch.goal)
         self._written_at = self._write_seconds = 0.0
         self._history: history.History = {}
         self._gaps: history.Gaps = {}
         self._selected = keeping.SelectedEpoch(store, item.training, self._goal)
         self._threads = launch.threads
         self._paths: tuple[str, ...] | None = None
-        self._training: Training | None = None
+        self._learner: Learner | None = None
         self._checkpoint = self._resume(earlier)
         taken = (record.environment.get("paths") for record in earlier if record.launch == launch.token)
         self._lost_graph = any(each and paths.GRAPH not in each.split() for each in taken)
@@ -64,37 +63,41 @@ class Attempt:
         return machine.configured_for(self._item.specification, self._data.device, self._threads)
 
     def begin(self, cohort_size: int) -> Curve:
-        """Builds the training, at its checkpoint if it has one. `cohort_size` attempts will train together."""
-        item, goal = self._item, self._goal
-        training = self._training = Training(item.specification, item.seed, self._data, goal, self._paths)
-        if self._lost_graph and paths.GRAPH in paths.choose(item.specification, training.device):
-            unit.drop(training, paths.GRAPH, "an earlier attempt could not capture its step, or ran out of memory")
+        """Builds the learner, at its checkpoint if it has one. `cohort_size` attempts will train together."""
+        item, goal, parent = self._item, self._goal, None
+        if item.parent and (earlier := item.specification.parent) and self._checkpoint is None:
+            parent, recorded = parents.from_store(self._store, item.parent, earlier, item.seed, self._data)
+            self._record = replace(self._record, environment=self._record.environment | recorded)
+        learner = self._learner = factory.build(item.specification, item.seed, self._data, goal, self._paths, parent)
+        if self._lost_graph and paths.GRAPH in paths.choose(item.specification, learner.device):
+            learner.drop_path(paths.GRAPH, "an earlier attempt could not capture its step, or ran out of memory")
         if self._checkpoint is not None:
             state, epoch, record = self._checkpoint
-            training.restore(state, epoch)
-            self._selected.resume(training, self._history, record)
+            learner.restore(state, epoch)
+            self._selected.resume(learner, self._history, record)
+            self._record = replace(self._record, environment=self._record.environment | parents.recorded(record))
             self._checkpoint = None
         self._saved_at = time.monotonic()
         return Curve(
-            training=training,
+            learner=learner,
             last=goal.epochs,
             evaluates=goal.evaluates,
             history=self._history,
-            after_epoch=lambda status: self._after_epoch(training, status, cohort_size),
+            after_epoch=lambda status: self._after_epoch(learner, status, cohort_size),
         )
 
     def give_up_graph(self) -> bool:
         """If the training has a CUDA graph, ends this attempt so that the next one goes on without it."""
-        if self._training is None or paths.GRAPH not in self._training.paths:
+        if self._learner is None or paths.GRAPH not in self._learner.paths:
             return False
-        self._training.paths = tuple(path for path in self._training.paths if path != paths.GRAPH)
+        self._learner.paths = tuple(path for path in self._learner.paths if path != paths.GRAPH)
         self.write("pending")
         return True
 
     def write(self, status: Status, **changes: Any) -> None:
-        if self._training is not None:  # a fast path may have been dropped since the last write
-            changes["environment"] = self._record.environment | paths.to_environment(self._training.paths)
-            changes["reached"] = self._training.epoch
+        if self._learner is not None:  # a fast path may have been dropped since the last write
+            changes["environment"] = self._record.environment | paths.to_environment(self._learner.paths)
+            changes["reached"] = self._learner.epoch
         stored = history.to_stored(self._history, self._goal)
         self._record = replace(self._record, status=status, updated=now(), history=stored, gaps=self._gaps, **changes)
         began = time.monotonic()
@@ -102,34 +105,34 @@ class Attempt:
         self._written_at = time.monotonic()
         self._write_seconds = self._written_at - began
 
-    def _after_epoch(self, training: Training, status: Status, cohort_size: int) -> None:
+    def _after_epoch(self, learner: Learner, status: Status, cohort_size: int) -> None:
         if status == "diverged":
-            found = {"diverged_in": training.epoch, "found_by_evaluation": training.is_finite()}
+            found = {"diverged_in": learner.epoch, "found_by_evaluation": learner.is_finite()}
             self.write(status, **found, checkpoints=(), weights=())
-            self._store.drop_checkpoints(self._item.training, (self._record.attempt, training.epoch))
+            self._store.drop_checkpoints(self._item.training, (self._record.attempt, learner.epoch))
             return
-        self._selected.notice(training, self._history)
+        self._selected.notice(learner, self._history)
         if status == "complete":
-            self._save_checkpoint(training, status)
-        elif training.epoch:
+            self._save_checkpoint(learner, status)
+        elif learner.epoch:
             clock, pause = time.monotonic(), max(PROGRESS_SECONDS, cohort_size * self._write_seconds / _PROGRESS_SHARE)
             if status == "pending" or clock - self._saved_at >= self._launch.checkpoint_seconds:
-                self._save_checkpoint(training, status)
+                self._save_checkpoint(learner, status)
             elif clock - self._written_at >= pause:
                 self.write(status)
 
-    def _save_checkpoint(self, training: Training, status: Status) -> None:
+    def _save_checkpoint(self, learner: Learner, status: Status) -> None:
         """Writes the files, then the record that names them, then deletes old ones. Until the end, two stay."""
         store, name, attempt, selected = self._store, self._item.training, self._record.attempt, self._selected
-        content = safetensors.torch.save(keeping.copied(training.state()))
-        latest = store.save_tensors(name, attempt, training.epoch, "checkpoint", content)
+        content = safetensors.torch.save(keeping.copied(learner.state()))
+        latest = store.save_tensors(name, attempt, learner.epoch, "checkpoint", content)
         kept = (latest,) if status == "complete" else (*self._record.checkpoints[-1:], latest)
         replaced, results = selected.save(attempt), selected.outputs
         if status == "complete":
-            results += (outputs.save(store, name, attempt, training.epoch, keeping.held_out(training), self._goal),)
+            results += (outputs.save(store, name, attempt, learner.epoch, keeping.held_out(learner), self._goal),)
         self.write(status, checkpoints=kept, weights=selected.weights, outputs=results)
         if status == "complete" or len(kept) > 1:
-            store.drop_checkpoints(name, (attempt, training.epoch), (*kept, *selected.weights))
+            store.drop_checkpoints(name, (attempt, learner.epoch), (*kept, *selected.weights))
         for saved in replaced:
             store.drop(name, saved)
         self._saved_at = time.monotonic()

@@ -7,15 +7,15 @@ import torch
 
 from study.core.history import History, append
 from study.core.records import Status, now
-from study.learners.cohorts.cohort import Cohort
-from study.learners.training import Training
+from study.learners import factory
+from study.learners.learner import Learner
 
 WHILE_EVALUATING = "while the model was evaluated"
 
 
 @dataclass(kw_only=True, eq=False)
 class Curve:
-    """A training on its way to the epoch `last`, and its metrics so far, under the tables' column names.
+    """A learner on its way to the epoch `last`, and its metrics so far, under the tables' column names.
 
     Attributes:
         evaluates: Says whether an epoch is evaluated.
@@ -23,7 +23,7 @@ class Curve:
         after_epoch: Called with the status after each epoch, once the history is up to date.
     """
 
-    training: Training
+    learner: Learner
     last: int
     evaluates: Callable[[int], bool]
     history: History = field(default_factory=dict)
@@ -33,27 +33,27 @@ class Curve:
 
 def train(curves: Sequence[Curve], go_on: Callable[[], bool] = lambda: True) -> None:
     """Trains a cohort until every curve has ended. `go_on` is asked once an epoch. Call it in `machine.configured`."""
-    cohort = Cohort([curve.training for curve in curves])
+    cohort = factory.together([curve.learner for curve in curves])
     # A new training is evaluated at epoch 0.
     _end_epoch(cohort, [curve for curve in curves if not curve.history], go_on=True)
     while running := [curve for curve in curves if curve.status == "running"]:
-        cohort.train_epoch({curve.training for curve in running})
+        cohort.train_epoch([curve.learner for curve in running])
         _end_epoch(cohort, running, go_on())
 
 
-def _end_epoch(cohort: Cohort, curves: Sequence[Curve], go_on: bool) -> None:
-    due = [curve for curve in curves if curve.evaluates(curve.training.epoch)]
+def _end_epoch(cohort: factory.Together, curves: Sequence[Curve], go_on: bool) -> None:
+    due = [curve for curve in curves if curve.evaluates(curve.learner.epoch)]
     try:
-        evaluated = cohort.evaluate([curve.training for curve in due])
+        evaluated = cohort.evaluate([curve.learner for curve in due])
     except torch.OutOfMemoryError as error:
         error.add_note(WHILE_EVALUATING)
         raise
     for curve in curves:
-        training = curve.training
-        if (metrics := evaluated.get(training)) is not None:
-            append(curve.history, {"epoch": training.epoch, "time": now(), **metrics})
-        elif training in evaluated or not training.is_finite():
+        learner = curve.learner
+        if (metrics := evaluated.get(learner)) is not None:
+            append(curve.history, {"epoch": learner.epoch, "time": now(), **metrics})
+        elif learner in evaluated or not learner.is_finite():
             curve.status = "diverged"
-        if curve.status == "running" and (training.epoch == curve.last or not go_on):
-            curve.status = "complete" if training.epoch == curve.last else "pending"
+        if curve.status == "running" and (learner.epoch == curve.last or not go_on):
+            curve.status = "complete" if learner.epoch == curve.last else "pending"
         curve.after_epoch(curve.status)

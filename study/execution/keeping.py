@@ -9,7 +9,7 @@ from study.core import history
 from study.core.plan import Goal
 from study.core.records import Record, Saved, SavedOutputs
 from study.core.splits import TRAIN
-from study.learners.training import OPTIMIZER, Training
+from study.learners.learner import Learner
 from study.measuring import outputs
 from study.store.store import Store
 
@@ -27,8 +27,8 @@ class SelectedEpoch:
         self._held_outputs: outputs.Outputs | None = None
         self._is_provisional = False  # whether no finished attempt names the stored outputs
 
-    def resume(self, training: Training, curves: history.History, record: Record) -> None:
-        """Takes over what `record` kept up to the checkpoint that the training was restored from."""
+    def resume(self, learner: Learner, curves: history.History, record: Record) -> None:
+        """Takes over what `record` kept up to the checkpoint that the learner was restored from."""
         goal, self._epoch = self._goal, history.selected_epoch(curves, self._goal)
         if goal.rule.epoch == "best" and self._epoch is not None:
             self._score = history.score(curves, goal, curves["epoch"].index(self._epoch))
@@ -36,12 +36,12 @@ class SelectedEpoch:
         self.outputs = tuple(saved for saved in record.outputs if saved.epoch == self._epoch)
         is_its_own = all(saved.file.startswith(record.attempt) for saved in self.outputs)
         self._is_provisional = is_its_own and record.status != "complete"
-        if self._epoch == training.epoch and not self.weights:  # that checkpoint will be deleted
-            self._held_weights = weights(training)
+        if self._epoch == learner.epoch and not self.weights:  # that checkpoint will be deleted
+            self._held_weights = copied(learner.weights())
 
-    def notice(self, training: Training, curves: history.History) -> None:
+    def notice(self, learner: Learner, curves: history.History) -> None:
         """Call it after each epoch with finite numbers."""
-        goal, epoch = self._goal, training.epoch
+        goal, epoch = self._goal, learner.epoch
         if history.last_epoch(curves) != epoch:
             return
         if goal.rule.epoch == "best" and (score := history.score(curves, goal, -1)) is not None:
@@ -52,8 +52,8 @@ class SelectedEpoch:
             return
         self._epoch = epoch
         is_last = epoch == goal.epochs  # which is stored in any case
-        self._held_weights = None if is_last else weights(training)
-        self._held_outputs = None if is_last else held_out(training)
+        self._held_weights = None if is_last else copied(learner.weights())
+        self._held_outputs = None if is_last else held_out(learner)
 
     def save(self, attempt: str) -> list[Saved]:
         """Stores what is held. Returns the outputs that this replaces, to be deleted once no record names them."""
@@ -71,14 +71,9 @@ class SelectedEpoch:
         return replaced
 
 
-def weights(training: Training) -> dict[str, Tensor]:
-    """All that gives its outputs, on the CPU. They are not enough to resume from."""
-    return copied({name: tensor for name, tensor in training.state().items() if not name.startswith(f"{OPTIMIZER}.")})
-
-
-def held_out(training: Training) -> outputs.Outputs:
+def held_out(learner: Learner) -> outputs.Outputs:
     """The latest evaluation's results on the validation and test splits."""
-    return outputs.from_tensors(training.results(without=TRAIN))
+    return outputs.from_tensors(learner.results(without=TRAIN))
 
 
 def copied(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

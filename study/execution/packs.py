@@ -4,14 +4,17 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from study.core.plan import Goal, Plan
+from study.core.plan import Goal, Plan, Trial
 from study.core.records import Outcome
-from study.core.specification import Specification
+from study.core.specification import Parent, Specification
 from study.data.examples import Examples
-from study.store.watcher import Watcher
+
+if TYPE_CHECKING:
+    from study.learners.cohorts.cohort import CohortKey
 
 ATTEMPTS = 3  # for each training in each launch
 MEMORY_CURE = "raise resources.cpu so that fewer trials run at once, lower batch_size, or free some memory"
@@ -28,22 +31,7 @@ class Prepared:
     examples: dict[str, Examples]  # by `Data.key`
     costs: dict[tuple[str, str], float]  # of one epoch, by task and method: examples times parameters
     folder: Path  # of the study file
-    missing_data: str = ""  # a path that is gone. The stored plan then stands for the data, and there are no examples
     has_tasks: bool = False  # whether that file lists tasks
-    recipes: dict[str, str] = field(default_factory=dict)  # by training, its identity without the seed
-    changed_defaults: dict[str, str] = field(default_factory=dict)  # by trial id, which default made it a new training
-    # Of a search: from outcomes by training to the plan with its next stages, or to the same plan if none is due.
-    advance: Callable[[Plan, Mapping[str, Outcome]], Plan] | None = None
-
-    def caught_up(self, watcher: Watcher, retry_while: Callable[[], bool] | None = None) -> "Prepared":
-        """With every stage of a search that follows from what the store has finished. The watcher follows along."""
-        plan = self.plan
-        while self.advance and plan.unplanned:
-            before, plan = plan, self.advance(plan, watcher.outcomes(retry_while))
-            if plan is before:
-                break
-            watcher.follow(plan)
-        return self if plan is self.plan else replace(self, plan=plan)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,9 +43,16 @@ class WorkItem:
     seed: int
     epoch_cost: float
     epochs_done: int  # including epoch 0, which costs an evaluation
+    parent: str | None = None  # the training that it starts from
+    parent_epochs: int | None = None  # if it is itself a parent
+
+    def goal(self, of_the_study: Goal) -> Goal:
+        if self.parent_epochs is None:
+            return of_the_study.on(self.specification.data)
+        return Goal.of_parent(Parent(self.specification, self.parent_epochs))
 
     def cost(self, goal: Goal) -> float:
-        return self.epoch_cost * max(1, goal.epochs + 1 - self.epochs_done)
+        return self.epoch_cost * max(1, (self.parent_epochs or goal.epochs) + 1 - self.epochs_done)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,20 +87,27 @@ class PackResult:
 
 
 def missing(plan: Plan, outcomes: Mapping[str, Outcome], costs: Mapping[tuple[str, str], float]) -> list[WorkItem]:
-    """Each unfinished training once. The most expensive come first, so that the cheap ones fill the gaps at the end."""
+    """Each unfinished training once, and the unfinished parents of those.
+
+    Parents come first, and then the most expensive, so that the cheap ones fill the gaps at the end.
+    """
     items: dict[str, WorkItem] = {}
     seeds = {seed: index for index, seed in enumerate(dict.fromkeys(trial.seed for trial in plan.trials))}
+
+    def add(trial: Trial, training: str, **own: Any) -> None:
+        if training not in items and not outcomes[training].is_finished:
+            done = epochs_done(outcomes[training], plan.goals[training])
+            cost = costs[trial.setting.task, trial.setting.method]
+            items[training] = WorkItem(training=training, seed=trial.seed, epoch_cost=cost, epochs_done=done, **own)
+
     for trial in plan.trials:
-        if trial.training not in items and not (outcome := outcomes[trial.training]).is_finished:
-            items[trial.training] = WorkItem(
-                training=trial.training,
-                specification=trial.specification,
-                seed=trial.seed,
-                epoch_cost=costs[trial.setting.task, trial.setting.method],
-                epochs_done=epochs_done(outcome, plan.goal_of(trial)),
-            )
+        add(trial, trial.training, specification=trial.specification, parent=trial.parent)
+        if trial.training in items and trial.parent and (parent := trial.specification.parent):
+            add(trial, trial.parent, specification=parent.specification, parent_epochs=parent.epochs)
     # Seed by seed, so that a study that is stopped halfway can already compare every method.
-    return sorted(items.values(), key=lambda i: (-i.epoch_cost, i.specification.data.key, seeds[i.seed]))
+    return sorted(
+        items.values(), key=lambda i: (not i.parent_epochs, -i.epoch_cost, i.specification.data.key, seeds[i.seed])
+    )
 
 
 def epochs_done(outcome: Outcome, goal: Goal) -> int:
@@ -138,6 +140,15 @@ def cut(items: Sequence[WorkItem], goal: Goal, slots: int, gpu: bool = False) ->
     return packs
 
 
+def cohort_key_of(item: WorkItem, device: str) -> "CohortKey | None":
+    """A parent trains alone, because a cohort shares one number of epochs."""
+    import torch  # imported here, so that the types above can be used without it
+
+    from study.learners.cohorts.cohort import cohort_key
+
+    return None if item.parent_epochs else cohort_key(item.specification, item.seed, torch.device(device))
+
+
 def even_size(count: int, most: int) -> int:
     """The size that cuts `count` into as few parts as `most` does, with no small remainder."""
     return math.ceil(count / math.ceil(count / most))
@@ -151,12 +162,8 @@ def _groups(
         if not gpu:
             yield list(same_data), None
             continue
-        import torch  # imported here, so that the types above can be used without it
-
-        from study.learners.cohorts.cohort import CohortKey, cohort_key
-
         groups: dict[CohortKey | None, list[WorkItem]] = defaultdict(list)
         for item in same_data:
-            groups[cohort_key(item.specification, item.seed, torch.device("cuda"))].append(item)
+            groups[cohort_key_of(item, "cuda")].append(item)
         for key, group in groups.items():
             yield group, (min(key.least, len(group) // slots), key.most) if key else None

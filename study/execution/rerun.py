@@ -1,7 +1,7 @@
-"""Trains one trial again in this process, without Ray or a store, and compares it with what was stored."""
+"""Trains one trial in this process, without Ray or a store: to compare it with what was stored, or to debug it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,16 +14,15 @@ from study.core.by_group import is_group
 from study.core.errors import InputError, StudyError
 from study.core.history import INDEX, THRESHOLD_TARGET, History
 from study.core.metrics import NORM
-from study.core.plan import Goal, Trial
+from study.core.plan import Goal, Resources, Trial
 from study.core.records import Outcome
 from study.data import readers
 from study.data.examples import Examples
 from study.data.resident import Resident
-from study.execution import epochs
+from study.execution import epochs, parents
 from study.host import allocation
-from study.learners import machine
+from study.learners import factory, machine
 from study.learners.fast import paths
-from study.learners.training import Training
 
 GPU_TOLERANCE = 0.02  # of epoch 0, and of the norm at epoch 1: relative to the larger of 1 and the stored value
 GPU_ACCURACY_TOLERANCE = 0.2  # at epoch 1. Losses are not compared there: rounding alone moves them too far
@@ -68,15 +67,32 @@ def retrain(
         return epoch in stored or epoch == last or is_later
 
     try:
+        parent = specification.parent and parents.trained(specification.parent, trial.seed, resident, environment)
         with machine.configured_for(specification, device, int(environment.get("threads", 1))):
             chosen = paths.reused(environment, specification, device) if stored or "paths" in environment else None
-            training = Training(specification, trial.seed, resident, goal, chosen)
-            curve = epochs.Curve(training=training, last=last, evaluates=evaluates)
+            learner = factory.build(specification, trial.seed, resident, goal, chosen, parent)
+            curve = epochs.Curve(learner=learner, last=last, evaluates=evaluates)
             epochs.train([curve])
     except StudyError:
         raise
     except Exception as error:
         raise StudyError(f"{trial.id} failed: {plugins.explain(error, specification.plugins.values())}") from error
+    return curve
+
+
+def for_a_debugger(
+    trial: Trial, goal: Goal, examples: Examples, resources: Resources, after_epoch: Callable[[epochs.Curve], None]
+) -> epochs.Curve:
+    """Trains as a worker would, but each step runs the user's Python, which a replayed CUDA graph would not."""
+    specification = trial.specification
+    data = Resident.of(examples, torch.device("cpu") if resources.gpu == 0 else machine.best_device())
+    parent = specification.parent and parents.trained(specification.parent, trial.seed, data, {})
+    with machine.configured_for(specification, data.device, resources.threads):
+        learner = factory.build(specification, trial.seed, data, goal, parent=parent)
+        learner.paths = tuple(path for path in learner.paths if path not in (paths.GRAPH, paths.BATCHED))
+        curve = epochs.Curve(learner=learner, last=goal.epochs, evaluates=goal.evaluates)
+        curve.after_epoch = lambda _: after_epoch(curve)
+        epochs.train([curve])
     return curve
 
 
@@ -101,7 +117,7 @@ def rerun(trial: Trial, goal: Goal, outcome: Outcome, data: Path | None) -> Reru
     is_loose = outcome.environment.get("device", "cpu") != "cpu" and not _promises_bits(trial, outcome)
     close = is_loose and _within_tolerance(old.loc[:1], gaps.loc[:1], goal)
     repeated = (
-        f" It diverged again, in epoch {curve.training.epoch}." if outcome.status == curve.status == "diverged" else ""
+        f" It diverged again, in epoch {curve.learner.epoch}." if outcome.status == curve.status == "diverged" else ""
     )
     return Rerun(
         trial_id=trial.id,

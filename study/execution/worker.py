@@ -21,11 +21,11 @@ from study.data.resident import Resident
 from study.execution import epochs
 from study.execution.again import Again, configured
 from study.execution.attempt import PROGRESS_SECONDS, Attempt, give_up
-from study.execution.packs import ATTEMPTS, MEMORY_CURE, Launch, Node, PackResult, WorkItem, even_size
+from study.execution.packs import ATTEMPTS, MEMORY_CURE, Launch, Node, PackResult, WorkItem, cohort_key_of, even_size
 from study.learners import footprint, gpus, machine
-from study.learners.cohorts.cohort import CohortKey, cohort_key
+from study.learners.cohorts.cohort import CohortKey
 from study.learners.cohorts.graphs import CaptureFailed
-from study.learners.training import Training
+from study.learners.gradient import GradientLearner
 from study.measuring.kept import Kept
 from study.measuring.questions import Questions
 from study.plugins import opened
@@ -95,7 +95,7 @@ class Worker:
     def _cohorts(self, items: Sequence[WorkItem]) -> Iterator[Sequence[WorkItem]]:
         groups: dict[CohortKey, list[WorkItem]] = defaultdict(list)
         for item in items:
-            if (key := cohort_key(item.specification, item.seed, self.data.device)) is None:
+            if (key := cohort_key_of(item, self.data.device.type)) is None:
                 yield [item]
             else:
                 groups[key].append(item)
@@ -108,7 +108,7 @@ class Worker:
         try:
             with machine.configured_for(item.specification, self.data.device, self.launch.threads):
                 # It lives until the free memory is read, so that any copy of its seed's examples is counted.
-                training = Training(item.specification, item.seed, self.data, self.launch.goal)
+                training = GradientLearner(item.specification, item.seed, self.data, self.launch.goal)
                 needs = footprint.measure(training)
         except Exception:  # its own attempt will raise the same error, and record it
             return 1
@@ -137,7 +137,7 @@ class Worker:
 
     def _records_if_unfinished(self, item: WorkItem) -> list[Record] | None:
         """The training's records, if it needs another attempt and has one left."""
-        records, goal = self.store.records(item.training), self.launch.goal.on(item.specification.data)
+        records, goal = self.store.records(item.training), item.goal(self.launch.goal)
         if any(record.final_status(goal) for record in records) or self._measured(item, records):
             return None
         if self._failures(records) < ATTEMPTS:
@@ -149,7 +149,7 @@ class Worker:
 
     def _measured(self, item: WorkItem, records: Sequence[Record]) -> bool:
         """Completes a training that lacks only what its weights and outputs give, such as a metric that is new."""
-        specification, goal = item.specification, self.launch.goal.on(item.specification.data)
+        specification, goal = item.specification, item.goal(self.launch.goal)
         if (record := next((each for each in reversed(records) if each.is_trained(goal)), None)) is None:
             return False
         environment, outcome = record.environment, Outcome.of([record], goal)

@@ -15,7 +15,6 @@ from study.core.errors import InputError, StudyError
 from study.core.plan import Trial
 from study.core.specification import Component, Data, Options, Specification
 from study.data import built_in
-from study.data.image_files import SIXTEEN_BITS
 from study.data.tabular.encoding import Encoding
 from study.export.inputs import KEEP_WORDS, Arrays, DatasetItems, FrameColumns, ImageFiles, Inputs, Prepared, TableRows
 from study.export.predictor import Predictor, outputs_of
@@ -48,7 +47,7 @@ def inputs_of(specification: Specification, encoding: Mapping[str, Any] | None, 
     if pad and not size:
         cure = "run its file again, which trains nothing and stores that size"
         raise InputError(f"the study does not say what size its images had before pad: {cure}")
-    pixel_range = data.parameters.get("pixel_range", SIXTEEN_BITS if data.rules < 3 else None)
+    pixel_range = data.parameters.get("pixel_range")
     return ImageFiles(shape=[shape[0], *(size or shape[1:])], pad=pad, pixel_range=pixel_range)
 
 

@@ -1,8 +1,9 @@
 """Gives a criterion the extras that it names, such as each example's group.
 
-A specification lists them in `options["extras"]`, so that a stored training gets what it got then.
+A specification lists them in `options.extras`, so that a stored training gets what it got then.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,11 +14,16 @@ from criteria import Criterion
 from criteria.extras import OF_A_BATCH, OF_THE_DATA
 from criteria.families.groups import OverGroups
 from criteria.families.moments import Mean
+from criteria.families.threshold import ThresholdCriterion
+from study.core.columns import LEARNED
+from study.core.history import THRESHOLD_TARGET
 from study.core.metrics import mean_by
 from study.core.specification import Specification
 from study.core.splits import GROUPS, TRAIN
 from study.data.batches import Batch, BatchSource
 from study.learners import components
+
+_TARGET_EXAMPLES = 10_000  # enough to say whether a threshold has arrived, and quick to sort
 
 
 class Extras:
@@ -72,9 +78,15 @@ class Extras:
         groups = self._examples.extras[GROUPS][rows].cpu()
         return [len(batch.unique()) for batch in groups.split([len(sample) for sample in samples])]
 
-    def as_the_criterion_sees(self, losses: Tensor) -> Tensor:
-        """The training split's losses, or under `over: groups` its groups' means."""
-        return mean_by(losses, self._places, self._present)[1] if self._over_groups else losses
+    def learned_by(self, criterion: Criterion, training_losses: Tensor) -> dict[str, Tensor]:
+        """The criterion's single parameters as metrics, and where a learned threshold belongs on these losses."""
+        named = criterion.criterion if isinstance(criterion, OverGroups) else criterion
+        single = ((name, parameter) for name, parameter in named.named_parameters() if parameter.numel() == 1)
+        found = {LEARNED + name: parameter.double().reshape(()) for name, parameter in single}
+        if isinstance(named, ThresholdCriterion) and LEARNED + "theta" in found:
+            seen = mean_by(training_losses, self._places, self._present)[1] if self._over_groups else training_losses
+            found[THRESHOLD_TARGET] = named.best_threshold(seen[:: math.ceil(len(seen) / _TARGET_EXAMPLES)])
+        return found
 
     def _of_the_data(self, name: str) -> Any:
         """The sizes count this seed's training split."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from study.learners.training import Training
+from study.learners.gradient import GradientLearner
 
 _COPIES = 5  # of the state: the original, its gradients, and three more while a fast path is checked
 _HEADROOM = 0.7  # the rest is for evaluation, the libraries' workspaces and fragmentation
@@ -29,7 +29,7 @@ class Footprint:
         return max(1, int(_HEADROOM * free_bytes / (_COPIES * self.state + 4 * self.activations)))
 
 
-def measure(training: Training) -> Footprint:
+def measure(training: GradientLearner) -> Footprint:
     """Runs two tiny batches, which change running statistics, so give it a training that will not be used again."""
     sample = training.source.samples(1)[0]
     two, four = (_saved_bytes(training, sample[torch.arange(size) % len(sample)]) for size in (2, 4))
@@ -47,7 +47,7 @@ def free_bytes(device: torch.device, share: float) -> float:
     return min(free, min(1.0, share) * total - torch.cuda.memory_reserved(device))
 
 
-def _saved_bytes(training: Training, sample: Tensor) -> int:
+def _saved_bytes(training: GradientLearner, sample: Tensor) -> int:
     weights = {parameter.untyped_storage().data_ptr() for parameter in training.model.parameters()}
     saved: dict[int, int] = {}
 

@@ -1,14 +1,14 @@
-"""Optimizers on torch's fused kernels.
+"""Optimizers on torch's fused kernels, and the schedule of their step size.
 
 They call torch.optim's functions and not its classes, whose constructor imports the compiler (seconds, in every
 worker) and whose bookkeeping is a fifth of a small model's step.
 """
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any, NamedTuple, cast
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, NamedTuple, Self, cast
 
 import torch
 from torch import Tensor
@@ -18,6 +18,35 @@ from torch.optim.sgd import sgd
 from study.learners.evaluation import total_norm
 
 STEPS = "steps"  # the part of Adam's state that is one count for a whole tensor
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How the step size changes from epoch to epoch. The fields are keys of the study file's `optimizer`."""
+
+    schedule: str = "constant"
+    warmup: int = 0
+    milestones: Sequence[int] = ()
+    factor: float = 0.1
+
+    @classmethod
+    def take(cls, parameters: Mapping[str, Any]) -> tuple[Self, dict[str, Any]]:
+        """The schedule in an optimizer's parameters, and the rest of them."""
+        rest = dict(parameters)
+        return cls(**{field.name: rest.pop(field.name) for field in fields(cls) if field.name in rest}), rest
+
+    @property
+    def depends_on_length(self) -> bool:
+        return self.schedule in ("cosine", "linear")
+
+    def scale(self, epoch: int, epochs: int) -> float:
+        """The share of the full step size in an epoch, counted from 1. It is never zero."""
+        if epoch <= self.warmup:
+            return epoch / (self.warmup + 1)
+        if self.depends_on_length:
+            done = (epoch - 1 - self.warmup) / max(1, epochs - self.warmup)
+            return (1 + math.cos(math.pi * done)) / 2 if self.schedule == "cosine" else 1 - done
+        return self.factor ** sum(epoch > milestone for milestone in self.milestones)
 
 
 @dataclass(frozen=True)
@@ -40,6 +69,8 @@ class Variable(NamedTuple):
 
 class Optimizer:
     """Steps the model's weights and the criterion's parameters together. Noise and decay go to the weights alone."""
+
+    calls_backward = False  # whether its step takes further gradients
 
     def __init__(self, tensors: Tensors, *, lr: float, weight_decay: float = 0.0, noise: float = 0.0) -> None:
         self._idle = list(tensors.idle) if weight_decay or noise else []  # only decay and noise can change them
@@ -68,14 +99,11 @@ class Optimizer:
             kept = self._weights[0].new_empty(()) if self._scaled_decay is None else self._scaled_decay
             self._scaled_decay = kept.fill_(self._decay * scale)
 
-    def look_ahead(self, backward: Callable[[], object]) -> None:
-        """Called between the backward pass and `step`. `backward` computes the batch's gradient again."""
-
     def variable(self, parameter: Tensor) -> Variable:
         return next(each for each in self._variables if each.tensor is parameter)
 
-    def step(self) -> None:
-        """Applies the gradients, then clears them."""
+    def step(self, backward: Callable[[], object]) -> None:
+        """Applies the gradients, then clears them. `backward` computes the batch's gradient again."""
         for weight in self._idle:
             weight.grad = torch.zeros_like(weight)
         self.apply(self._variables)
@@ -140,12 +168,18 @@ class Sgd(Optimizer):
 class Sam(Sgd):
     """Sharpness-aware minimisation: SGD with the gradient taken `rho` uphill of the weights."""
 
+    calls_backward = True
+
     def __init__(self, tensors: Tensors, *, rho: float, **sgd: Any) -> None:
         super().__init__(tensors, **sgd)
         self._rho, self._buffers = rho, tensors.buffers
 
+    def step(self, backward: Callable[[], object]) -> None:
+        self._look_ahead(backward)
+        super().step(backward)
+
     @torch.no_grad()
-    def look_ahead(self, backward: Callable[[], object]) -> None:
+    def _look_ahead(self, backward: Callable[[], object]) -> None:
         moved = [(weight, weight.grad) for weight in self._weights if weight.grad is not None]
         # Running statistics must see each batch once, at the true weights, so they are restored too.
         kept = [(tensor, tensor.clone()) for tensor in (*(weight for weight, _ in moved), *self._buffers)]
@@ -161,21 +195,21 @@ class Sam(Sgd):
 
 
 class Adam(Optimizer):
-    def __init__(
-        self, tensors: Tensors, *, beta1: float, beta2: float, eps: float, decoupled: bool = False, **common: float
-    ) -> None:
+    _is_decoupled = False
+
+    def __init__(self, tensors: Tensors, *, beta1: float, beta2: float, eps: float, **common: float) -> None:
         super().__init__(tensors, **common)
         self._settings: dict[str, Any] = {
             "beta1": beta1,
             "beta2": beta2,
             "eps": eps,
-            "decoupled_weight_decay": decoupled,
+            "decoupled_weight_decay": self._is_decoupled,
         }
         steps = [torch.zeros((), device=parameter.device) for parameter in self._parameters]
         self._state = {"mean": self._zeros(), "square": self._zeros(), STEPS: steps}
 
     def scale_decay(self, scale: float) -> None:
-        if not self._settings["decoupled_weight_decay"]:
+        if not self._is_decoupled:
             super().scale_decay(scale)
 
     def _update(self, parameters: list[Tensor], gradients: list[Any], state: dict[str, Any], decay: float) -> None:
@@ -195,9 +229,8 @@ class Adam(Optimizer):
         )
 
 
-OPTIMIZERS: dict[str, Callable[..., Optimizer]] = {
-    "sgd": Sgd,
-    "sam": Sam,
-    "adam": Adam,
-    "adamw": partial(Adam, decoupled=True),
-}
+class AdamW(Adam):
+    _is_decoupled = True
+
+
+OPTIMIZERS: dict[str, type[Optimizer]] = {"sgd": Sgd, "sam": Sam, "adam": Adam, "adamw": AdamW}

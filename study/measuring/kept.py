@@ -9,13 +9,11 @@ from typing import Any, Protocol
 
 from study.core import history
 from study.core.errors import InputError, StoreError
-from study.core.metrics import NORM
 from study.core.plan import Goal
 from study.core.records import Outcome, Record, Saved, SavedOutputs, now
 from study.core.splits import GROUPS, ROWS, UNITS
 from study.measuring import outputs as files
 from study.measuring.outputs import LABELLING, Outputs
-from study.store.migrations import per_example
 from study.store.store import Store, next_attempt
 
 Wanted = Mapping[str, Collection[str]]  # by split, the names of the inputs
@@ -56,7 +54,7 @@ class Kept:
         return selected if self.outcome.status == "complete" and selected is not None else self.goal.epochs
 
     def weights(self, epoch: int) -> bytes:
-        """A safetensors file with the tensors of `Training.state`, perhaps without the optimizer's."""
+        """A safetensors file with the tensors of `Learner.weights`, or of its whole `state`."""
         return self._stored_weights(epoch) or self._trained_again(epoch)[0]
 
     def has_weights(self, epoch: int) -> bool:
@@ -66,7 +64,7 @@ class Kept:
     def has_outputs(self, epoch: int) -> bool:
         """Whether a record names any."""
         records = self._agreeing(epoch)
-        return any(saved and saved.epoch == epoch for record in records for saved in (*record.outputs, record.examples))
+        return any(saved.epoch == epoch for record in records for saved in record.outputs)
 
     def stored_outputs(self, epoch: int) -> Outputs:
         """For those of the goal's splits that the store has. Rows, groups and units are left out if they are stale."""
@@ -83,8 +81,7 @@ class Kept:
                     current[split] = inputs
                 elif split in alike:
                     stale.setdefault(split, {name: each for name, each in inputs.items() if name not in _MAY_CHANGE})
-        older = (per_example.as_outputs(self.store, self.training, record, epoch) for record in records)
-        return stale | current or next(filter(None, older), {})
+        return stale | current
 
     def outputs(self, epoch: int, wanted: Wanted, keep: bool = True) -> Outputs:
         """From the store, or else from the data, the weights or a new training. Only then may the study's code run.
@@ -134,9 +131,9 @@ class Kept:
 
     def _agreeing(self, epoch: int) -> list[Record]:
         """The attempts with the outcome's own numbers at an epoch, which on a GPU not all have. The latest first."""
-        norm = history.row_at(self.outcome.history, epoch).get(NORM.name)
+        witness = history.row_at(self.outcome.history, epoch).get(history.WITNESS)
         records = [*filter(None, [self.outcome.record]), *reversed(self._records)]
-        return [record for record in records if history.row_at(record.history, epoch).get(NORM.name) == norm]
+        return [record for record in records if history.row_at(record.history, epoch).get(history.WITNESS) == witness]
 
     @cached_property
     def _records(self) -> list[Record]:
@@ -188,7 +185,7 @@ class Kept:
 
 def adopt(store: Store, source: str, record: Record, target: str) -> Record:
     """Copies an attempt to a training that has the same weights, and is measured differently. The record goes last."""
-    for saved in filter(None, (*record.checkpoints, *record.weights, *record.outputs, record.examples)):
+    for saved in (*record.checkpoints, *record.weights, *record.outputs):
         if (content := store.tensors(source, saved)) is not None:
             store.files.write(f"trainings/{target}/{saved.file}", content)
     record = replace(record, attempt=next_attempt(store.records(target)), updated=now())

@@ -10,6 +10,7 @@ from study.core.plan import Goal
 from study.core.records import SavedOutputs
 from study.core.specification import digest
 from study.core.splits import GROUPS, ROWS, TRAIN, UNITS
+from study.store import migrations
 from study.store.store import Store
 
 # By split, the inputs of its metrics as arrays, and the numbers of classes and groups as ints.
@@ -66,7 +67,7 @@ def load(store: Store, training: str, saved: SavedOutputs) -> Outputs:
     """Nothing, if the file is gone or damaged."""
     found: Outputs = {}
     content = store.tensors(training, saved)
-    for key, array in ({} if content is None else safetensors.numpy.load(content)).items():
+    for key, array in ({} if content is None else migrations.outputs(safetensors.numpy.load(content))).items():
         split, _, name = key.partition(".")
         whole = array.astype(np.int64) if array.dtype.kind in "iu" else array
         found.setdefault(split, {})[name] = whole if whole.ndim else int(whole)

@@ -10,7 +10,6 @@ from study.analysis.crossed import Sampling
 from study.analysis.evidence import Quantity
 from study.core import history
 from study.core.errors import StoreError
-from study.core.metrics import NORM
 from study.core.specification import digest
 from study.measuring import outputs, resampling
 from study.measuring.kept import Kept, Wanted
@@ -45,10 +44,10 @@ def of(
 
 
 def _name(kept: Kept, epoch: int, quantity: Quantity) -> str:
-    """The norm identifies the weights."""
-    split, norm = str(quantity.column.split), history.row_at(kept.outcome.history, epoch).get(NORM.name)
+    """The witness identifies the weights."""
+    split, witness = str(quantity.column.split), history.row_at(kept.outcome.history, epoch).get(history.WITNESS)
     metric = quantity.column.metric
-    key = digest([resampling.VERSION, norm, split, outputs.stamp(kept.goal, split), metric.key, metric.better])
+    key = digest([resampling.VERSION, witness, split, outputs.stamp(kept.goal, split), metric.key, metric.better])
     return f"trainings/{kept.training}/{epoch}.{key}.resampled.json"
 
 

@@ -3,7 +3,7 @@
 import inspect
 import json
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -17,10 +17,11 @@ from study import plugins, redaction
 from study.core import secret_arguments
 from study.core.errors import InputError
 from study.core.specification import Component, Plugin
+from study.learners.learner import Learner
 from study.planning.code.given import plugin_of
 from study.planning.code.seen import SeenFiles
 from study.planning.identity import BoundComponent
-from study.plugins import keywords, opened
+from study.plugins import opened, syntax
 from study.plugins.revisions import Revisions
 from study.store.store import Store
 
@@ -98,18 +99,25 @@ class Binder:
         declared = self._arguments(reference, key)
         return argument in declared or any(each.kind is each.VAR_KEYWORD for each in declared.values())
 
-    def claims(self, reference: str, name: str, key: Key) -> bool:
-        """Whether a user's function gets a key that the study has a meaning for too."""
-        if name in self._arguments(reference, key) or not self.takes(reference, name, key):
-            return name in self._arguments(reference, key)
-        if (wanted := keywords.wants(self._load(reference, key), name)) is None:
-            raise self._document.error(
-                key,
-                f"{name} is a key of the study, and {reference} may take it too, as it passes its **kwargs on. If the "
-                f"key is its own, add the argument {name}=None to it. If the study is to apply the key, name the "
-                "function's other arguments, and remove **kwargs",
-            )
-        return wanted
+    def refuse_clashes(self, reference: str, ours: Iterable[str], locate: Locate) -> None:
+        """`ours` are keys that stand beside a user's function, and that the study applies itself."""
+        for name in (each for each in ours if self.takes(reference, each, locate(None))):
+            if (wanted := syntax.takes_keyword(self._load(reference, locate(None)), name)) is not False:
+                problem = "has an argument of that name" if wanted else "may take it too, as it passes its **kwargs on"
+                own = f"If the key is its own, rename it in both places, as in own_{name}"
+                other = "rename the argument" if wanted else "name the function's arguments, and remove **kwargs"
+                raise self._document.error(
+                    locate(name),
+                    f"{name} is a key of the study, and {reference} {problem}. {own}. If the study is to apply the "
+                    f"key, {other}",
+                )
+
+    def learner(self, reference: str, written: dict[str, Any], locate: Locate) -> BoundComponent:
+        """Its keys are the arguments of its `setup`."""
+        kind = self._load(reference, locate("learner")) if schema.is_reference(reference) else None
+        if not (isinstance(kind, type) and issubclass(kind, Learner)):
+            raise self._document.error(locate("learner"), f"{reference} must name a subclass of Learner")
+        return self._bind(reference, kind.setup, rounded(written), locate, ("self",))[0]
 
     def _warn(self, text: str) -> None:
         if text not in self._warned:
@@ -146,7 +154,9 @@ class Binder:
             raise self._document.error(locate(error.parameter), str(error)) from None
         except Exception as error:
             raise self._document.error(locate(None), plugins.explain(error, bound.plugins.values())) from None
-        return replace(bound, is_mean=built.is_mean and not is_own)
+        return replace(
+            bound, is_mean=built.is_mean and not is_own, computes_cross_entropy=built._computes_cross_entropy
+        )
 
     def _of_the_data(self, name: str, cls: type, written: dict[str, Any], locate: Locate) -> dict[str, bool]:
         """What the engine gives a criterion's constructor, and whether each is required."""

@@ -1,7 +1,6 @@
 """Says which defaults have changed since a study was stored, and which lines keep its trials."""
 
 import contextlib
-import json
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,9 +11,9 @@ from search_spaces import schema
 from search_spaces.expansion import Point
 from search_spaces.loader import SearchSpace
 from study.core.errors import InputError
-from study.core.plan import Plan, Trial
+from study.core.plan import Plan
 from study.core.specification import Specification
-from study.learners.training import depends_on_length
+from study.learners.gradient import depends_on_length
 from study.planning import identity
 from study.planning.defaults import as_lines
 from study.planning.settings import Bound
@@ -32,13 +31,13 @@ def reasons(plan: Plan, store: Store | None, space: SearchSpace, bound: Sequence
         stored = store.plan() if store else None
     if stored is None:
         return {}
-    before = {_place(trial): trial for trial in stored.trials}
+    before = {trial.place: trial for trial in stored.trials}
     points = {(each.point.task, each.point.method): each.point for each in bound}
     of_the_study = _of_the_study(stored, plan, space)
     lines: dict[str, dict[str, Any]] = defaultdict(dict, {_TOP: dict(of_the_study)})
     found = {}
     for trial in plan.trials:
-        if (old := before.get(_place(trial))) is None or old.training == trial.training:
+        if (old := before.get(trial.place)) is None or old.training == trial.training:
             continue
         point = points[trial.setting.task, trial.setting.method]
         keys = _of_a_training(old.specification, trial.specification, point)
@@ -57,10 +56,6 @@ def reasons(plan: Plan, store: Store | None, space: SearchSpace, bound: Sequence
         problem = f"This study was stored with values that were the defaults before {_VERSION}"
         log.warning("%s. To keep its trials and tables, %s", problem, "\nand ".join(parts))
     return found
-
-
-def _place(trial: Trial) -> tuple[Any, ...]:
-    return trial.setting.task, trial.setting.method, json.dumps(trial.setting.values, sort_keys=True), trial.seed
 
 
 def _are_alike(old: Specification, new: Specification) -> bool:

@@ -13,7 +13,7 @@ from study.core.errors import choices
 from study.core.specification import Data
 from study.core.splits import TEST, TRAIN, VAL, role
 from study.data import built_in, corruptions, readers
-from study.data.options import RULES, ReadOptions
+from study.data.options import ReadOptions
 from study.planning.binder import Binder
 
 _ONLY_FOR = {
@@ -39,6 +39,10 @@ class DataKeys:
         is_function = isinstance(dataset, schema.DataFunction)
         return self.place("name" if is_function else "root" if dataset.name else "path")
 
+    @property
+    def _is_built_in(self) -> bool:
+        return isinstance(self.recipe.dataset, schema.DataFiles) and self.recipe.dataset.name is not None
+
     def place(self, name: str) -> Key:
         return self.recipe.layers.place("dataset", name)
 
@@ -63,16 +67,13 @@ class DataKeys:
         for name in parameters:
             if kind not in _ONLY_FOR.get(name, (kind,)):
                 raise self.document.error(self.place(name), f"{name} does not apply to {dataset.path}: remove it")
-        return Data(name=kind, fingerprint="", path=str(path), parameters=parameters, rules=RULES)
+        return Data(name=kind, fingerprint="", path=str(path), parameters=parameters)
 
     def _function(self) -> tuple[Data, schema.Layout]:
         dataset = self.recipe.dataset
         written, reference = dict(dataset.model_extra or {}), str(dataset.name)
-        ours = {
-            name: written.pop(name)
-            for name in schema.Layout.model_fields
-            if name in written and not self.binder.claims(reference, name, self.key)
-        }
+        ours = {name: written.pop(name) for name in schema.Layout.model_fields if name in written}
+        self.binder.refuse_clashes(reference, ours, lambda name: self.place(name or "name"))
         layout = check(self.document, schema.Layout, ours, lambda at: self.place(str(at[0])))
         if layout.per_seed and not self.binder.takes(reference, "seed", self.key):
             raise self.document.error(self.place("per_seed"), f"{reference} has no argument seed: give it one")
@@ -86,14 +87,13 @@ class DataKeys:
             path=str(self.document.path(self.key, ".")),
             parameters=_read_options(dataset, schema.DataFunction)
             | {readers.FUNCTION: reference, "arguments": arguments},
-            rules=RULES,
             plugin=bound.plugins[reference],
         )
         return data, layout
 
     def _with_paths(self, data: Data) -> Data:
         """Paths become relative to the user's data, so that all can move together."""
-        parameters, own = dict(data.parameters), Path(data.path) if data.path and data.rules > 1 else None
+        parameters, own = dict(data.parameters), Path(data.path) if data.path and not self._is_built_in else None
         folder = own if own is None or own.is_dir() else own.parent
         taken = {own: TRAIN} if own and data.plugin is None else {}
 

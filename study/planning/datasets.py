@@ -1,10 +1,8 @@
 """Reads each of a study's data sets once."""
 
-import contextlib
 import json
 import logging
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +11,14 @@ from search_spaces.loader import SearchSpace
 from search_spaces.recipes import Recipe
 from study.core.errors import InputError
 from study.core.specification import Data, digest
-from study.core.splits import TRAIN, VAL, is_further
-from study.data import built_in, channels, readers
+from study.core.splits import TRAIN, VAL
+from study.data import channels, readers
 from study.data.conditions import Conditions
 from study.data.examples import TIMES, Examples
 from study.data.memory import require_room
 from study.data.options import ReadOptions
 from study.planning.binder import Binder
 from study.planning.data_keys import DataKeys
-from study.store.store import Store
 
 _SMALLEST_SUBSET = 10
 log = logging.getLogger(__name__)
@@ -36,23 +33,23 @@ class BoundData:
 
 
 class Datasets:
-    """`examples` holds all that has been read, by `Data.key`. `store` is the study's, if it has one yet."""
+    """`examples` holds all that has been read, by `Data.key`."""
 
-    def __init__(self, space: SearchSpace, binder: Binder, store: Store | None) -> None:
+    def __init__(self, space: SearchSpace, binder: Binder) -> None:
         self.examples: dict[str, Examples] = {}
-        self._file, self._document, self._binder, self._store = space.file, space.document, binder, store
+        self._file, self._document, self._binder = space.file, space.document, binder
         self._seeds = [*space.file.seeds, *(space.search.confirmation_seeds if space.search else ())]
         self._read: dict[str, Data] = {}
-        self._bound: dict[int, tuple[Recipe, BoundData]] = {}  # the recipe is held, so that its id is not reused
+        self._bound: dict[Recipe, BoundData] = {}
 
     def bind(self, recipe: Recipe) -> BoundData:
-        if id(recipe) not in self._bound:  # the settings of a grid share their recipe
+        if recipe not in self._bound:  # the settings of a grid share their recipe
             keys = DataKeys(recipe, self._document, self._binder)
             try:
-                self._bound[id(recipe)] = recipe, self._bind(recipe, *keys.bound())
+                self._bound[recipe] = self._bind(recipe, *keys.bound())
             except InputError as error:
                 raise self._document.error(keys.key, str(error)) from None
-        return self._bound[id(recipe)][1]
+        return self._bound[recipe]
 
     def further_splits(self) -> tuple[str, ...]:
         """Those that any of the data sets has."""
@@ -94,7 +91,6 @@ class Datasets:
             options = ReadOptions(**data.parameters, loader_workers=self._file.resources.loader_workers)
             examples = readers.read(data.name, path, options, data.plugin, data.corruption_plugins)
             fingerprint = examples.fingerprint()
-            examples = self._without_unasked_splits(examples, fingerprint, options)
             for remark in examples.remarks:
                 if not any(remark in each.remarks for each in self.examples.values()):
                     log.warning("%s", remark)
@@ -116,30 +112,6 @@ class Datasets:
             )
             self.examples[self._read[known].key] = examples
         return self._read[known]
-
-    def _without_unasked_splits(self, examples: Examples, fingerprint: str, options: ReadOptions) -> Examples:
-        """Rules 1 passed over the arrays of further splits. To measure them, a study without weights trains again."""
-        found = [name for name in examples.splits if is_further(name)]
-        selects_on = [f"{name}" for name in (self._file.select.metric, self._file.select.prefer)]
-        is_asked = options.splits or any(column.startswith(f"{name}_") for column in selects_on for name in found)
-        if not found or is_asked or fingerprint not in self._read_by_rules_1:
-            return examples
-        log.warning(
-            "this study was stored before further splits were read, so it is not measured on those in its data. "
-            "To measure them, add to the dataset: splits: [%s]",
-            ", ".join(found),
-        )
-        return replace(examples, splits={name: split for name, split in examples.splits.items() if name not in found})
-
-    @cached_property
-    def _read_by_rules_1(self) -> set[str]:
-        """The fingerprints of the data that the store's plans read in that way."""
-        found: set[str] = set()
-        with contextlib.suppress(InputError):  # a damaged plan is about to be replaced
-            for plan in self._store.plans() if self._store else ():
-                own = (each.specification.data for each in plan.settings)
-                found |= {data.fingerprint for data in own if data.rules == 1 and data.name not in built_in.READERS}
-        return found
 
     def _validation(self, recipe: Recipe, data: Data, share: float | None, rows: int) -> dict[str, float]:
         key = recipe.layers.place("dataset", "validation")

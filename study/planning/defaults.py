@@ -51,14 +51,14 @@ def is_table(data: Data) -> bool:
 class Defaults:
     def __init__(self, document: Document, examples: Mapping[str, Examples]) -> None:
         self._document, self._examples = document, examples
-        self._recipes: dict[int, tuple[recipes.Recipe, recipes.Recipe]] = {}  # the first is held, to keep its id unique
+        self._recipes: dict[recipes.Recipe, recipes.Recipe] = {}
 
     def filled(self, point: Point, parts: Mapping[str, BoundComponent], bound: BoundData) -> Point:
         """The point with its data's defaults, or the same point if these are the paper's."""
         data, recipe = _first(bound), point.recipe
         if not (_has_own_defaults(data) or _is_pretrained(recipe)):
             return point
-        if id(recipe) not in self._recipes:  # the settings of a grid share their recipe
+        if recipe not in self._recipes:  # the settings of a grid share their recipe
             keys = _optimizer(recipe) if _has_own_defaults(data) else {}
             if _is_pretrained(recipe) and self._examples[data.key].splits[TRAIN].x.dtype == np.uint8:
                 keys["normalize"] = "imagenet"  # which torchvision's weights expect
@@ -68,8 +68,8 @@ class Defaults:
             # A user's loss may need the labels as they are, as a Poisson loss needs counts.
             if data.regression and not isinstance(recipe.loss, schema.Plugged):
                 keys["normalize_labels"] = True
-            self._recipes[id(recipe)] = recipe, recipes.resolve(self._document, recipe.layers, keys)
-        return replace(point, recipe=self._recipes[id(recipe)][1])
+            self._recipes[recipe] = recipes.resolve(self._document, recipe.layers, keys)
+        return replace(point, recipe=self._recipes[recipe])
 
 
 def for_the_study(space: SearchSpace, bound: Sequence[Bound], examples: Mapping[str, Examples]) -> SearchSpace:
@@ -88,7 +88,7 @@ def for_the_study(space: SearchSpace, bound: Sequence[Bound], examples: Mapping[
             taken |= {f"select.{key}": value for key, value in select.items()}
             file = file.model_copy(update={"select": file.select.model_copy(update=select)})
     by_task: dict[str, dict[str, Any]] = {}
-    for each in {id(each.point.recipe): each for each in bound}.values():
+    for each in {each.point.recipe: each for each in bound}.values():
         keys = by_task.setdefault(each.point.task, {})
         sections = {key.partition(".")[0] for key in keys}  # the first method to leave a section out speaks for all
         keys |= {key: value for key, value in _taken(each).items() if key.partition(".")[0] not in sections}

@@ -22,8 +22,10 @@ def supplied(point: Point, criterion: BoundComponent, data: Data, document: Docu
             raise document.error(place(key), f"on the task {point.task}, {_GIVE_GROUPS}")
     if steps.balance == "classes" and data.regression:
         raise document.error(place("balance"), "regression has no classes: balance groups, or remove it")
-    if criterion.component.name == "logit_adjusted" and point.recipe.value("loss") != "cross_entropy":
-        raise document.error(at, "logit_adjusted computes the plain cross-entropy itself: remove the other loss")
+    if criterion.computes_cross_entropy and point.recipe.value("loss") != "cross_entropy":
+        raise document.error(
+            at, f"{criterion.component.name} computes the plain cross-entropy itself: remove the other loss"
+        )
     if criterion.is_mean:
         return []
     for name, is_required in criterion.extras.items():

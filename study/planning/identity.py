@@ -11,11 +11,12 @@ import criteria
 from criteria.families.cvar import CVaR
 from criteria.families.dro import DRO
 from study import plugins
-from study.core.plan import Goal
+from study.core.plan import Goal, Replicate
 from study.core.specification import Component, Plugin, Specification, digest
 from study.learners import components
-from study.learners.training import REVISION, depends_on_length
+from study.learners.gradient import depends_on_length
 
+_REVISION = 1  # It never changes. New arithmetic is a new fast path, which a training records.
 _UNHASHED_THRESHOLD = "learned"  # the default of the first releases
 _STAND_INS = {"num_groups": 2, "num_examples": 2, "group_sizes": torch.ones(2), "class_sizes": torch.ones(2)}
 
@@ -28,6 +29,7 @@ class BoundComponent:
     changed: dict[str, Any]
     plugins: dict[str, Plugin] = field(default_factory=dict)
     is_mean: bool = False
+    computes_cross_entropy: bool = False  # so that it would ignore another loss
     extras: dict[str, bool] = field(default_factory=dict)  # what it asks the engine for, and whether each is required
     options: dict[str, Any] = field(default_factory=dict)  # its keys that the engine applies. They are in `changed` too
 
@@ -51,7 +53,7 @@ def recipe_id(
     payloads = {name: part.identity_payload for name, part in parts.items()}
     data = [specification.data.fingerprint, specification.data.treatment]
     length = {"epochs": goal.epochs} if depends_on_length(specification) else {}
-    return digest({"revision": REVISION, "data": data, **payloads, **options, **length}, 32)
+    return digest({"revision": _REVISION, "data": data, **payloads, **options, **length}, 32)
 
 
 def risk_key(risk: BoundComponent, written: Mapping[str, Any]) -> str:
@@ -97,9 +99,14 @@ def _with_threshold(criterion: BoundComponent, threshold: str | None) -> BoundCo
     )
 
 
-def training_id(recipe: str, seed: int, measured_on: str = "") -> str:
+def parent_id(recipe: str, epochs: int) -> str:
+    """A parent's recipe. It differs from that of a trial which trains alike, because that one's weights move on."""
+    return digest(["parent", recipe, epochs], 32)
+
+
+def training_id(recipe: str, replicate: Replicate, measured_on: str = "") -> str:
     """`measured_on` is the `Data.key` of a task that trains as an earlier one does, and is measured differently."""
-    return digest([recipe + measured_on, seed], 20)
+    return digest([recipe + measured_on, *(replicate if replicate.fold else [replicate.seed])], 20)
 
 
 def trial_id(training: str, task: str, method: str, values: dict[str, Any]) -> str:

@@ -1,10 +1,8 @@
 """What a plan still has to train, and why."""
 
 import contextlib
-import json
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
 from study.core import history
 from study.core.errors import InputError
@@ -13,7 +11,7 @@ from study.core.plan import Goal, Plan, Trial
 from study.core.records import Outcome, Record
 from study.core.specification import Plugin
 from study.core.splits import TRAIN
-from study.execution.packs import Prepared
+from study.planning.planned import Planned
 from study.plugins.revisions import edited_files
 from study.store.store import Store
 
@@ -28,21 +26,22 @@ _READING_KEYS: tuple[str, ...] = (
     "split_column",
 )
 _READING_KEYS += ("keep_together", "order_by", "recode", "split_values")
-FROM_THE_START = ", so from the start"  # ends each reason for which finished epochs are trained again
 
 
-def with_stored_rules(prepared: Prepared, store: Store) -> Prepared:
-    """A study that allows gaps goes on allowing them until its file asks for other epochs."""
-    goal, before = prepared.plan.goal, _stored_plan(store)
-    if before is None or not before.goal.allows_gaps or before.goal.evaluated_epochs != goal.evaluated_epochs:
-        return prepared
-    return replace(prepared, plan=replace(prepared.plan, goal=replace(goal, allows_gaps=True)))
+class Reason(NamedTuple):
+    """Why a trial is missing."""
+
+    text: str
+    is_from_the_start: bool = False  # whether finished epochs are trained again
+
+    def __str__(self) -> str:
+        return f"{self.text}, so from the start" if self.is_from_the_start else self.text
 
 
-def reasons(prepared: Prepared, store: Store, outcomes: Mapping[str, Outcome]) -> dict[str, str]:
+def reasons(prepared: Planned, store: Store, outcomes: Mapping[str, Outcome]) -> dict[str, Reason]:
     """By trial id, for the missing trials alone. `outcomes` are by training."""
     plan, stored = prepared.plan, _stored_plan(store)
-    before = {_place(trial): trial for trial in stored.trials} if stored else {}
+    before = {trial.place: trial for trial in stored.trials} if stored else {}
     files = store.training_files()
 
     def can_resume(trial: Trial, records: Iterable[Record]) -> bool:
@@ -57,13 +56,13 @@ def reasons(prepared: Prepared, store: Store, outcomes: Mapping[str, Outcome]) -
             continue
         if outcome.record is None:
             default = prepared.changed_defaults.get(trial.id)
-            found[trial.id] = default or _change(before.get(_place(trial)), trial, prepared)
+            found[trial.id] = Reason(default or _change(before.get(trial.place), trial, prepared))
         elif outcome.status != "pending":
-            found[trial.id] = "failed before" if outcome.status == "failed" else "running now"
+            found[trial.id] = Reason("failed before" if outcome.status == "failed" else "running now")
         elif can_resume(trial, [outcome.record]) or can_resume(trial, store.records(trial.training)):
-            found[trial.id] = _why_resumed(outcome.record, plan.goal, stored)
+            found[trial.id] = Reason(_why_resumed(outcome.record, plan.goal, stored))
         elif why := _why_not_measured(outcome.record, plan.goal_of(trial)):
-            found[trial.id] = (f"{edited}: {why}" if edited else why) + FROM_THE_START
+            found[trial.id] = Reason(f"{edited}: {why}" if edited else why, is_from_the_start=True)
         else:
             found[trial.id] = _why_from_the_start(outcome.record, plan.goal, stored)
     return found
@@ -97,21 +96,17 @@ def _why_resumed(record: Record, goal: Goal, stored: Plan | None) -> str:
     return "evaluate_every changed" if stored.goal.every != goal.every else "more epochs"
 
 
-def _why_from_the_start(record: Record, goal: Goal, stored: Plan | None) -> str:
+def _why_from_the_start(record: Record, goal: Goal, stored: Plan | None) -> Reason:
     trained = record.diverged_in - 1 if record.diverged_in else max(record.reached or 0, record.epoch or 0)
     if record.history and (lacking := history.missing_epochs(record.history, goal, trained)):
         changed = "evaluate_every changed: " if stored and stored.goal.every != goal.every else ""
-        return f"{changed}epoch {lacking[0]} was not evaluated{FROM_THE_START}"
+        return Reason(f"{changed}epoch {lacking[0]} was not evaluated", True)
     if record.status == "diverged":
-        return f"it diverged in the evaluation of epoch {record.diverged_in}, which is now left out{FROM_THE_START}"
-    return "weights are gone" + FROM_THE_START if record.status == "complete" else "interrupted"
+        return Reason(f"it diverged in the evaluation of epoch {record.diverged_in}, which is now left out", True)
+    return Reason("weights are gone", True) if record.status == "complete" else Reason("interrupted")
 
 
-def _place(trial: Trial) -> tuple[Any, ...]:
-    return trial.setting.task, trial.setting.method, json.dumps(trial.setting.values, sort_keys=True), trial.seed
-
-
-def _edits(references: Iterable[str], old: Mapping[str, Plugin], new: Mapping[str, Plugin], prepared: Prepared) -> str:
+def _edits(references: Iterable[str], old: Mapping[str, Plugin], new: Mapping[str, Plugin], prepared: Planned) -> str:
     """Which files of these plugins were edited, if any."""
     edited = [name for name in references if name in old and old[name].revision != new[name].revision]
     changed = (edited_files(name, old[name], new[name], prepared.folder) for name in edited)
@@ -119,7 +114,7 @@ def _edits(references: Iterable[str], old: Mapping[str, Plugin], new: Mapping[st
     return f"{' and '.join(files)} {'was' if len(files) == 1 else 'were'} edited" if files else ""
 
 
-def _change(before: Trial | None, now: Trial, prepared: Prepared) -> str:
+def _change(before: Trial | None, now: Trial, prepared: Planned) -> str:
     if before is None or before.training == now.training:
         return "new"
     old, new = before.specification, now.specification
@@ -128,13 +123,12 @@ def _change(before: Trial | None, now: Trial, prepared: Prepared) -> str:
     if edited := _edits((name for name in new.plugins if name not in passed_over), old.plugins, new.plugins, prepared):
         return edited
     if old.data.fingerprint != new.data.fingerprint:
-        corrections = prepared.examples[new.data.key].corrections
-        if old.data.rules < new.data.rules and corrections:
-            return f"an earlier version misread the data: {', and '.join(corrections)}"
         was, now_read = old.data.parameters, new.data.parameters
         written = [key for key in _READING_KEYS if key not in (*old.data.decided, *new.data.decided)]
         if keys := [key for key in written if was.get(key) != now_read.get(key)]:
             return f"the data is read differently: {', '.join(f'dataset.{key}' for key in keys)} changed"
+        if old.data.read_by:
+            return f"the data changed, or {old.data.read_by} read it differently: see the changelog"
         return "the data changed"
     before_keys, now_keys = old.data.treatment, new.data.treatment
     if keys := [f"dataset.{key}" for key in before_keys | now_keys if before_keys.get(key) != now_keys.get(key)]:

@@ -11,17 +11,17 @@ from search_spaces.document import Document, Key
 from search_spaces.loader import SearchSpace
 from study.analysis import headline
 from study.analysis.rules import RuleError, checked
-from study.checks import metric_check, preflight
+from study.checks import preflight
 from study.core.errors import InputError, choices
 from study.core.metrics import INPUTS, Metric
 from study.core.plan import Goal, Plan, Resources, Rule, Trial
 from study.core.splits import GROUPS, is_further
-from study.execution.packs import Prepared
 from study.planning import changed_defaults, defaults, requested, setting_checks, split_checks, without_data
 from study.planning.binder import Binder
 from study.planning.code.seen import SeenFiles
 from study.planning.datasets import Datasets
-from study.planning.settings import Settings, with_own_keys
+from study.planning.planned import Planned
+from study.planning.settings import Settings
 from study.planning.stages import Stages
 from study.planning.study_file import as_input_error
 from study.store.store import Store
@@ -30,28 +30,23 @@ log = logging.getLogger(__name__)
 
 
 @as_input_error()
-def prepare(
-    space: SearchSpace, store: Store | None = None, draws_from: Store | None = None, seen: SeenFiles | None = None
-) -> Prepared:
-    """Binds the names, reads the data, gives each trial its identity, and tries a step of each method.
-
-    `draws_from` stands in for `store` only as the place of a search's stored draws and proposals.
-    """
+def prepare(space: SearchSpace, store: Store | None = None, seen: SeenFiles | None = None) -> Planned:
+    """Binds the names, reads the data, gives each trial its identity, and tries a step of each method."""
     file, document = space.file, space.document
     seen = seen or SeenFiles()
-    binder = Binder(document, store or draws_from, seen)
+    binder = Binder(document, store, seen)
     # Names first, so that a misspelling is reported without waiting for a download.
     metrics = (*requested.risks(space, binder), *requested.named(space, binder))
-    datasets = Datasets(space, binder, store)
+    datasets = Datasets(space, binder)
     settings = Settings(space, binder, datasets)
-    stages = Stages(space.search, settings, store or draws_from) if space.search else None
+    stages = Stages(space.search, settings, store) if space.search else None
     named = settings.named(stages.written.first_points() if stages and stages.written.keys.draws else space.points)
     _rule(space, Goal(epochs=file.epochs, requested=metrics, every=file.evaluate_every), before_the_data=True)
     plugins = (plugin for _, parts in named for part in parts.values() for plugin in part.plugins.values())
     try:
         bound = settings.read(named)
     except (InputError, StudyFileError):
-        if (found := without_data.stand_in(space, store or draws_from, plugins)) is None:
+        if (found := without_data.stand_in(space, store, plugins)) is None:
             raise
         return _without_data(space, *found, metrics)
     space = defaults.for_the_study(space, bound, datasets.examples)
@@ -76,20 +71,20 @@ def prepare(
         costs[labels] = _try(made[:: len(file.seeds)], goal, datasets, document)
     _check_metrics(trials, datasets, goal, asked["rule"], document)
     if seen.found_more(trials, goal, datasets.examples):  # they count in the identities
-        return prepare(space, store, draws_from, seen)
+        return prepare(space, store, seen)
     plan = Plan(goal=goal, trials=tuple(trials), **asked)
     plan = stages.start(plan, bound) if stages else settings.with_data(plan)
     setting_checks.check(plan, datasets.examples, document)
     split_checks.describe(plan, datasets.examples)
-    return Prepared(
+    return Planned(
         plan=plan,
         examples=datasets.examples,
         costs=costs,
         recipes=settings.recipes,
         folder=document.folder,
         has_tasks=bool(file.tasks),
-        changed_defaults=changed_defaults.reasons(plan, store or draws_from, space, bound),
-        advance=stages.advance if stages else None,
+        changed_defaults=changed_defaults.reasons(plan, store, space, bound),
+        stages=stages,
     )
 
 
@@ -97,12 +92,12 @@ def prepare(
 def check_names(space: SearchSpace) -> None:
     """Checks the criteria and the metrics alone, for a study whose data may be on a cluster."""
     binder = Binder(space.document)
-    for point in (with_own_keys(each, binder, space.document) for each in space.points):
-        binder.criterion(point.criterion, point.parameters, ("methods", point.method))
+    for point in space.points:
+        binder.criterion(point.criterion, {} if point.learner else point.parameters, ("methods", point.method))
     requested.named(space, binder)
 
 
-def _without_data(space: SearchSpace, stored: Plan, path: str, metrics: tuple[Metric, ...]) -> Prepared:
+def _without_data(space: SearchSpace, stored: Plan, path: str, metrics: tuple[Metric, ...]) -> Planned:
     # The defaults of the rule depend on the data.
     select = space.file.select.model_copy(update=vars(stored.rule) | space.file.select.model_dump(exclude_unset=True))
     space = replace(space, file=space.file.model_copy(update={"select": select}))
@@ -111,7 +106,7 @@ def _without_data(space: SearchSpace, stored: Plan, path: str, metrics: tuple[Me
     if plan.search and (plan.unplanned or plan.rule != stored.rule):
         raise InputError(f"{path} does not exist, and the search needs it to go on, or to follow another rule")
     log.info("%s does not exist, so the study goes by what it stored of that data.", path)
-    return Prepared(plan=plan, examples={}, costs={}, folder=space.document.folder, missing_data=path)
+    return Planned(plan=plan, examples={}, costs={}, folder=space.document.folder, missing_data=path)
 
 
 def _asked(space: SearchSpace, goal: Goal) -> dict[str, Any]:
@@ -188,7 +183,7 @@ def _check_metrics(trials: Sequence[Trial], datasets: Datasets, goal: Goal, rule
     for task, trial in first.items():
         examples = datasets.examples[trial.specification.data.key]
         try:
-            metric_check.check(task, trial.specification, trial.seed, examples, goal, rule)
+            preflight.check_metrics(task, trial.specification, trial.seed, examples, goal, rule)
         except InputError as error:
             raise document.error(("metrics",) if goal.requested else ("select",), str(error)) from None
 

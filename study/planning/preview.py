@@ -13,6 +13,7 @@ from study.analysis import inline, searches
 from study.checks.estimate import Estimate
 from study.core.plan import Plan, Setting, Trial
 from study.learners import components
+from study.planning.missing import Reason
 
 _MOST_VERDICTS = 50  # settings checked for a method, spread over its grid
 
@@ -51,15 +52,15 @@ class Preview:
 
 
 def preview(
-    plan: Plan, location: str, reasons: Mapping[str, str], to_measure: Container[str], estimate: Estimate | None
+    plan: Plan, location: str, reasons: Mapping[str, Reason], to_measure: Container[str], estimate: Estimate | None
 ) -> Preview:
     groups: dict[tuple[str, str], list[Trial]] = defaultdict(list)
     for trial in plan.trials:
         groups[trial.setting.task, trial.setting.method].append(trial)
     rows, verdicts, unplanned, budgets = [], {}, plan.unplanned, searches.budgets(plan)
     for (task, method), trials in groups.items():
-        settings = list({id(trial.setting): trial.setting for trial in trials}.values())
-        why = Counter(reasons[trial.id] for trial in trials if trial.id in reasons)
+        settings = list(dict.fromkeys(trial.setting for trial in trials))
+        why = Counter(str(reasons[trial.id]) for trial in trials if trial.id in reasons)
         if later := unplanned.get((task, method), 0):
             why["later stages"] = later
         if method not in verdicts:
@@ -92,7 +93,7 @@ def preview(
 
 def _verdicts(settings: list[Setting]) -> str:
     specifications = [setting.specification for setting in settings]
-    specifications = [each for each in specifications if each.options.is_of_losses_alone]
+    specifications = [each for each in specifications if each.options.is_of_losses_alone and not each.learner]
     sees_more = len(specifications) < len(settings)
     distinct = list({json.dumps(each.criterion.parameters): each for each in specifications}.values())
     found = ["does not apply: it sees more than the losses"] if sees_more else []

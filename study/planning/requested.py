@@ -9,7 +9,7 @@ from search_spaces.document import Document, Key
 from search_spaces.grids import rounded
 from search_spaces.loader import SearchSpace
 from search_spaces.validation import check
-from study.core import history, metrics
+from study.core import metrics
 from study.core.errors import choices
 from study.core.metrics import Metric
 from study.core.specification import Risk, digest
@@ -22,11 +22,10 @@ _NAME = re.compile(r"[a-z][a-z0-9_]*")
 def risks(space: SearchSpace, binder: Binder) -> Iterator[Metric]:
     for label, written in space.file.risks.items():
         at, parameters = ("risks", label), rounded(written or {})
-        if not _NAME.fullmatch(label) or history.has_reserved_ending(label):
-            ends = ", ".join(history.RESERVED_ENDINGS)
-            raise space.document.error(
-                at, f"a risk's label takes a-z, 0-9 and _, as in cvar90, and cannot end in {ends}"
-            )
+        if not _NAME.fullmatch(label):
+            raise space.document.error(at, "a risk's label takes a-z, 0-9 and _, as in cvar90")
+        if label in metrics.REGISTRY:
+            raise space.document.error(at, f"{label} is a built-in metric: give the risk another label")
         bound = binder.criterion(str(parameters.pop("criterion", label)), parameters, at)
         if needed := [name for name, is_required in bound.extras.items() if is_required]:
             cure = "measure it under metrics, as worst_group_loss or a function of your own"

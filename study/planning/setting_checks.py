@@ -63,7 +63,7 @@ def _is_fixed(written: Any) -> bool:
 def _warn_of_thin_tails(plan: Plan, examples: Mapping[str, Examples], document: Document) -> None:
     """A threshold that is solved on a batch sees nothing beyond the batch's worst example."""
     thin: dict[str, list[tuple[float, Trial]]] = defaultdict(list)
-    for trial in {id(trial.setting): trial for trial in plan.trials}.values():
+    for trial in {trial.setting: trial for trial in plan.trials}.values():
         size = trial.specification.batch_size
         if isinstance(size, int) and size < _training_rows(trial, examples):
             tail = _tail(trial.specification)

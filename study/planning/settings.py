@@ -6,14 +6,13 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from search_spaces import schema
-from search_spaces.document import Document
+from search_spaces.document import Document, Key
 from search_spaces.expansion import Point
 from search_spaces.loader import SearchSpace
-from search_spaces.recipes import YIELD_TO_PLUGINS
 from search_spaces.validation import check
 from study.core import columns
-from study.core.plan import Goal, Plan, Setting, Trial
-from study.core.specification import Data, Options, Specification
+from study.core.plan import Goal, Plan, Replicate, Setting, Trial
+from study.core.specification import Component, Data, Options, Parent, Specification
 from study.learners import components
 from study.planning import extras, identity
 from study.planning.binder import Binder, Locate
@@ -21,7 +20,9 @@ from study.planning.datasets import BoundData, Datasets
 from study.planning.defaults import Defaults
 from study.planning.identity import BoundComponent
 
-Parts = dict[str, BoundComponent]  # a setting's criterion, model, loss and optimizer
+Parts = dict[str, BoundComponent]  # a setting's criterion, model, loss and optimizer, and any learner
+# A user's criterion may have been written before the study had these keys.
+_MAY_CLASH = ("balance", "over", "normalize_labels")
 
 
 class Bound(NamedTuple):
@@ -31,17 +32,24 @@ class Bound(NamedTuple):
     values: dict[str, Any]  # its hyperparameters, with their declared types
 
 
+class _Recipes(NamedTuple):
+    """The identities of a replicate's training and of any parent, without the replicate, and any data of its own."""
+
+    own: str
+    parents: str | None
+    data: Data | None
+
+
 class Settings:
     def __init__(self, space: SearchSpace, binder: Binder, datasets: Datasets) -> None:
         self.seeds = space.file.seeds
-        self.recipes: dict[str, str] = {}  # by training, its identity without the seed
+        self.recipes: dict[str, str] = {}  # by training, its identity without the replicate
         self._document, self._binder, self._datasets = space.document, binder, datasets
         self._defaults = Defaults(space.document, datasets.examples)
         self._plain_keys: dict[str, str] = {}  # by fingerprint
 
     def named(self, points: Sequence[Point]) -> list[tuple[Point, Parts]]:
         """Binds the names alone, which needs no data."""
-        points = [with_own_keys(point, self._binder, self._document) for point in points]
         return [(point, _parts(point, self._binder, self._document)) for point in points]
 
     def read(self, named: Sequence[tuple[Point, Parts]]) -> list[Bound]:
@@ -61,13 +69,22 @@ class Settings:
         """Of one method on one task, by default on the file's seeds. Read the data of all tasks first."""
         trials = []
         for setting, recipes in _grid(bound, goal, seeds or self.seeds, self._document):
-            for seed, (recipe, own) in recipes.items():
-                training = identity.training_id(recipe, seed, self._measured_on(own or setting.specification.data))
+            for replicate, (recipe, parents, own) in recipes.items():
+                measured_on = self._measured_on(own or setting.specification.data)
+                training = identity.training_id(recipe, replicate, measured_on)
                 self.recipes[training] = recipe
-                trial = identity.trial_id(
-                    identity.training_id(recipe, seed), setting.task, setting.method, setting.values
+                plain = identity.training_id(recipe, replicate)
+                trials.append(
+                    Trial(
+                        id=identity.trial_id(plain, setting.task, setting.method, setting.values),
+                        training=training,
+                        seed=replicate.seed,
+                        fold=replicate.fold,
+                        setting=setting,
+                        data=own,
+                        parent=parents and identity.training_id(parents, replicate, measured_on),
+                    )
                 )
-                trials.append(Trial(id=trial, training=training, seed=seed, setting=setting, data=own))
         return trials
 
     def with_data(self, plan: Plan) -> Plan:
@@ -90,20 +107,21 @@ class Settings:
         return "" if data.key == self._plain_keys[data.fingerprint] else data.key
 
 
-def with_own_keys(point: Point, binder: Binder, document: Document) -> Point:
-    """Moves a key such as `balance` to the recipe, unless the user's criterion has an argument of that name."""
-    at = ("methods", point.method, "criterion")
-    keys = [key for key in YIELD_TO_PLUGINS if key in point.parameters and not binder.claims(point.criterion, key, at)]
-    return point.with_recipe_keys(document, keys) if keys else point
-
-
 def _parts(point: Point, binder: Binder, document: Document) -> Parts:
     at, place = ("methods", point.method), point.recipe.layers.place
     for name in filter(columns.is_reserved, point.parameters):
         cure = "rename the parameter, or if it is meant for the whole study, move it out of the method"
         raise document.error((*at, name), f"{name!r} is reserved for a column of the tables: {cure}")
-    return {
-        "criterion": binder.criterion(point.criterion, point.parameters, at),
+
+    def in_the_method(key: str | None) -> Key:
+        return (*at, key) if key else at
+
+    if schema.is_reference(point.criterion):
+        ours = [key for key in _MAY_CLASH if key in point.keys and place(key)[:2] == at] + ["after"] * bool(point.after)
+        binder.refuse_clashes(point.criterion, ours, lambda key: (*at, key or "criterion"))
+    own = {"learner": binder.learner(point.learner, point.parameters, in_the_method)} if point.learner else {}
+    return own | {
+        "criterion": binder.criterion(point.criterion, {} if own else point.parameters, at),
         "model": _model(point.recipe.model, lambda key: place("model", key or "name"), binder, document),
         "loss": binder.loss(point.recipe.loss, lambda key: place("loss", key or "name")),
         "optimizer": binder.section(point.recipe.optimizer, lambda key: place("optimizer", key or "name")),
@@ -111,12 +129,12 @@ def _parts(point: Point, binder: Binder, document: Document) -> Parts:
 
 
 def _model(section: schema.Section, locate: Locate, binder: Binder, document: Document) -> BoundComponent:
-    """The engine applies `freeze`, unless the user's function has an argument of that name."""
+    """The learner applies `freeze`, so the model's function does not get it."""
     keys = section.model_dump()
-    if "freeze" not in keys or (
-        isinstance(section, schema.Plugged) and binder.claims(section.name, "freeze", locate(None))
-    ):
+    if "freeze" not in keys:
         return binder.section(section, locate, components.SUPPLIED)
+    if isinstance(section, schema.Plugged):
+        binder.refuse_clashes(section.name, ["freeze"], locate)
     ours = check(document, schema.Freeze, {"freeze": keys.pop("freeze")}, lambda _: locate("freeze"))
     bound = binder.section(type(section)(**keys), locate, components.SUPPLIED)
     bound.component.parameters.pop("freeze", None)
@@ -126,8 +144,8 @@ def _model(section: schema.Section, locate: Locate, binder: Binder, document: Do
 
 def _grid(
     points: Sequence[Bound], goal: Goal, seeds: Sequence[int], document: Document
-) -> list[tuple[Setting, dict[int, tuple[str, Data | None]]]]:
-    """One method's distinct settings on one task. For each seed they have their recipe's identity, and any own data."""
+) -> list[tuple[Setting, dict[Replicate, _Recipes]]]:
+    """One method's distinct settings on one task."""
     distinct: dict[str, Bound] = {}
     for each in points:
         distinct.setdefault(json.dumps(each.values), each)
@@ -137,31 +155,57 @@ def _grid(
     ends = {key: (min(axis), max(axis)) for key, axis in axes.items() if len(axis) > 1}
     grid = []
     for point, parts, data, values in distinct.values():
-        plugins = {reference: plugin for part in parts.values() for reference, plugin in part.plugins.items()}
         supplied = extras.supplied(point, parts["criterion"], data.by_seed.get(seeds[0], data.shared), document)
-        options = point.recipe.steps.model_dump(exclude_defaults=True, exclude={"batch_size", "precision"})
-        specification = Specification(
-            data=data.shared,
-            **{name: part.component for name, part in parts.items()},
-            batch_size=point.recipe.steps.batch_size,
-            precision=point.recipe.steps.precision,
-            options=Options.from_json(options | parts["model"].options | {"extras": supplied}),
-            plugins=plugins | data.shared.plugins,
-        )
+        specification = _specification(point, parts, data.shared, supplied)
+        parent = _parent(point, parts)
+        if parent is not None:
+            specification = replace(specification, parent=Parent(_specification(*parent, data.shared, []), point.after))
         edge = any(values[key] in pair for key, pair in ends.items())
         setting = Setting(task=point.task, method=point.method, values=values, edge=edge, specification=specification)
-        changed = point.recipe.steps.model_dump(exclude_defaults=True)
         identities = {}
         for seed, own in (data.by_seed or {seeds[0]: data.shared}).items():
-            seen = extras.identity_payload(point, parts["criterion"], supplied, own)
-            identities[seed] = identity.recipe_id(replace(specification, data=own), parts, changed | seen, goal)
-        recipes = {seed: (identities.get(seed, identities[seeds[0]]), data.by_seed.get(seed)) for seed in seeds}
-        grid.append((setting, recipes))
+            parents = parent and identity.parent_id(_recipe(*parent, own, [], Goal(epochs=point.after)), point.after)
+            recipe = _recipe(point, parts, own, supplied, goal, parents)
+            identities[seed] = _Recipes(recipe, parents, data.by_seed.get(seed))
+        grid.append((setting, {Replicate(seed): identities.get(seed, identities[seeds[0]]) for seed in seeds}))
     return grid
 
 
+def _specification(point: Point, parts: Parts, data: Data, supplied: list[str]) -> Specification:
+    steps, named = point.recipe.steps, dict[str, Any]((name, part.component) for name, part in parts.items())
+    options = steps.model_dump(exclude_defaults=True, exclude={"batch_size", "precision"})
+    return Specification(
+        data=data,
+        **named,
+        batch_size=steps.batch_size,
+        precision=steps.precision,
+        options=Options.from_json(options | parts["model"].options | {"extras": supplied}),
+        plugins={reference: plugin for part in parts.values() for reference, plugin in part.plugins.items()}
+        | data.plugins,
+    )
+
+
+def _recipe(point: Point, parts: Parts, data: Data, supplied: list[str], goal: Goal, parent: str | None = None) -> str:
+    options = point.recipe.steps.model_dump(exclude_defaults=True) | ({"parent": parent} if parent else {})
+    options |= extras.identity_payload(point, parts["criterion"], supplied, data)
+    return identity.recipe_id(_specification(point, parts, data, supplied), parts, options, goal)
+
+
+def _parent(point: Point, parts: Parts) -> tuple[Point, Parts] | None:
+    """Under `after`, the default learner trains the mean loss with the method's recipe."""
+    if not point.after:
+        return None
+    recipe = replace(point.recipe, steps=point.recipe.steps.model_copy(update={"over": "examples"}))
+    mean = BoundComponent(Component("mean"), {}, is_mean=True)
+    return replace(point, recipe=recipe), {name: parts[name] for name in parts if name != "learner"} | {
+        "criterion": mean
+    }
+
+
 def _value(key: str, point: Point, parts: Parts) -> Any:
-    section, _, name = ("criterion", "", key) if key in point.parameters else key.partition(".")
+    section, _, name = (
+        ("learner" if point.learner else "criterion", "", key) if key in point.parameters else key.partition(".")
+    )
     if section in parts and name in parts[section].component.parameters:
         return parts[section].component.parameters[name]
     return point.recipe.value(key)

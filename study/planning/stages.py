@@ -128,14 +128,12 @@ class Stages:
             method.trials += [replace(trial, setting=setting) for trial in trials]
 
     def _labelled(self, trials: Sequence[Trial], stage: str, first: int, round: int | None = None) -> list[Trial]:
-        settings: dict[int, Setting] = {}
+        settings: dict[Setting, Setting] = {}
         for setting in (trial.setting for trial in trials):
-            if id(setting) not in settings:
+            if setting not in settings:
                 edge = any(axis.is_edge(setting.values[name]) for name, axis in self._axes[setting.method].items())
-                settings[id(setting)] = replace(
-                    setting, stage=stage, draw=first + len(settings), round=round, edge=edge
-                )
-        return [replace(trial, setting=settings[id(trial.setting)]) for trial in trials]
+                settings[setting] = replace(setting, stage=stage, draw=first + len(settings), round=round, edge=edge)
+        return [replace(trial, setting=settings[trial.setting]) for trial in trials]
 
     def _unplanned(self, method: _Method) -> Unplanned:
         settings = self.written.budget(method.label) - len(method.places) if self._keys.draws else 0
@@ -180,7 +178,7 @@ def _scores(plan: Plan, outcomes: Mapping[str, Outcome]) -> list[float]:
     """Of each setting, under the plan's rule."""
     found, by_setting = selection.scores(plan, outcomes), defaultdict(list)
     for trial in plan.trials:
-        by_setting[id(trial.setting)].append(found.get(trial.id, math.nan))
+        by_setting[trial.setting].append(found.get(trial.id, math.nan))
     return list(map(proposals.mean_score, by_setting.values()))
 
 

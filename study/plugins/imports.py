@@ -4,7 +4,7 @@ import glob
 import importlib
 import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,15 +42,26 @@ def of_module(name: str, folder: Path, first: Sequence[Path] = ()) -> Followed |
     return search.result(path)
 
 
+def of_ours(modules: Iterable[str], root: Path) -> tuple[dict[str, str], set[str]]:
+    """Our own files under `root` that importing these modules runs, and the other top-level names that they import."""
+    search = _Search([root], (), is_ours=True)
+    for module in modules:
+        search.follow(syntax.Import(tuple(module.split("."))), root)
+    files, others = search.reached()
+    return {file.relative_to(root).as_posix(): source for file, source in files.items()}, others
+
+
 def unsent(files: Sequence[Path], root: Path) -> dict[str, str]:
     """As `Code.seen` has them."""
     return {Path(os.path.relpath(file, root)).as_posix(): file_hash(file) for file in files}
 
 
 class _Search:
-    def __init__(self, roots: Sequence[Path], ancestors: Sequence[Path]) -> None:
+    """If the code `is_ours`, imports inside functions are not followed, as they put off what is rarely needed."""
+
+    def __init__(self, roots: Sequence[Path], ancestors: Sequence[Path], is_ours: bool = False) -> None:
         importlib.invalidate_caches()
-        self._roots, self._ancestors = roots, ancestors
+        self._roots, self._ancestors, self._is_ours = roots, ancestors, is_ours
         self._files: dict[Path, str] = {}
         self._reads: dict[Path, str] = {}
         self._waiting: list[tuple[syntax.Import, Path]] = []
@@ -62,9 +73,14 @@ class _Search:
         self._warnings: list[str] = []
         self._unsent: list[Path] = []  # files that count, and are neither stored nor listed
 
-    def result(self, entry: Path) -> Followed:
+    def reached(self) -> tuple[dict[Path, str], set[str]]:
+        """The source of each file, and the top-level names that lead to none of them."""
         for wanted, importer in self._waiting:  # which grows meanwhile
             self.follow(wanted, importer)
+        return self._files, {name for name, place in self._tops.items() if place is None}
+
+    def result(self, entry: Path) -> Followed:
+        self.reached()
         names = {name: place for name, place in self._tops.items() if place and name in self._used}
         root = Path(os.path.commonpath([*(file.parent for file in self._files), *self._bases, *_folders(names)]))
         code = Code(
@@ -81,7 +97,7 @@ class _Search:
             return
         self._files[path] = _read(path) if source is None else source
         try:
-            scan = syntax.scan(self._files[path])
+            scan = syntax.scan(self._files[path], top_level=self._is_ours)
         except ValueError as error:
             raise InputError(f"{path}, {error}") from None
         self._waiting += [(wanted, path) for wanted in scan.imports]
@@ -118,6 +134,8 @@ class _Search:
 
     def _top(self, name: str) -> Path | None:
         """A library comes before a neighbour, so that a file may be called anything."""
+        if self._is_ours:
+            return self._roots[0] / name if name in installed.OURS else None
         found = installed.find(name)
         beside = list(filter(None, (_child(root, name) for root in self._roots)))
         if found is not None and found.path is None:

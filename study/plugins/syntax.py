@@ -2,7 +2,9 @@
 
 import ast
 import functools
+import inspect
 import itertools
+import textwrap
 import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -39,10 +41,10 @@ def parsed(source: str) -> ast.Module | None:
         return None
 
 
-def scan(source: str) -> Scan:
+def scan(source: str, top_level: bool = False) -> Scan:
     """Raises a ValueError if the file's list of imports or of files is not a plain list of names."""
-    found = Scan([], [])
-    for node in _reachable(parsed(source) or ast.Module([], [])):
+    found, tree = Scan([], []), parsed(source) or ast.Module([], [])
+    for node in tree.body if top_level else _reachable(tree):
         match node:
             case ast.Import(names=names):
                 found.imports.extend(_import(alias.name) for alias in names)
@@ -139,3 +141,31 @@ def _joined(node: ast.JoinedStr) -> list[ast.expr]:
         elif text := "".join(str(part.value) for part in run if isinstance(part, ast.Constant)):
             parts.append(ast.Constant(text))
     return parts
+
+
+def takes_keyword(function: Any, key: str) -> bool | None:
+    """True if it names the key, False if it would drop it, and None if it passes its `**kwargs` on to other code."""
+    constructors = [vars(cls)["__init__"] for cls in getattr(function, "__mro__", ()) if "__init__" in vars(cls)]
+    for each in constructors or [function]:
+        if each is object.__init__ or getattr(each, "__module__", None) == "torch.nn.modules.module":
+            return False
+        parameters = inspect.signature(each).parameters
+        if key in parameters:
+            return True
+        rest = next((name for name, one in parameters.items() if one.kind is one.VAR_KEYWORD), None)
+        if rest is None:
+            return False
+        try:
+            nodes = list(ast.walk(ast.parse(textwrap.dedent(inspect.getsource(each)))))
+        except (OSError, TypeError, SyntaxError):
+            return None
+        if any(isinstance(node, ast.Constant) and node.value == key for node in nodes):  # as in kwargs.get("balance")
+            return True
+        uses = [node for node in nodes if isinstance(node, ast.Name) and node.id == rest]
+        calls = (node for node in nodes if isinstance(node, ast.Call) and ast.unparse(node.func).endswith(".__init__"))
+        to_its_base = [keyword.value for call in calls for keyword in call.keywords if keyword.arg is None]
+        if not uses:
+            return False
+        if any(use not in to_its_base for use in uses):
+            return None
+    return False

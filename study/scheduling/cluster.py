@@ -3,26 +3,26 @@
 import contextlib
 import logging
 import math
-import os
 import platform
 import re
 import socket
+import tempfile
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import ray
 
 from study.core.errors import InputError
 from study.core.plan import Resources
-from study.host import allocation
+from study.host import allocation, environment
 from study.learners import gpus, machine
 from study.redaction import one_line, remember
-from study.scheduling import private_ray, runtime_env
+from study.scheduling import connection, private_ray, runtime_env
 from study.scheduling.local import ROOM, LocalRay, Needs
 
-_IN_A_JOB = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 # KubeRay and Ray's cluster launcher put each node in a group. Ray does not tell a driver what else they could start.
 _GROUP = "ray.io/node-group"
 _CARD = "accelerator_type:"  # and the model, as in "accelerator_type:H100"
@@ -41,10 +41,11 @@ class Capacity:
 def check(address: str | None, resources: Resources, early: LocalRay | None = None) -> None:
     """Refuses what can be known to fail before Ray is started or joined."""
     allocation.refuse_windows()
-    private_ray.check_version()
+    connection.check_version()
     if address is not None:
         _check_address(address)
     elif early or not ray.is_initialized():
+        private_ray.check()
         names, fault = gpus.usable()
         if fault and resources.gpu and resources.gpu > len(names):
             raise InputError(f"resources: a pack asks for {resources.gpu:g} GPU, but {fault}")
@@ -108,7 +109,7 @@ def connected(address: str | None, store: str, needs: Needs, early: LocalRay | N
     elif ray.is_initialized() and not early:
         yield
     else:
-        with early or LocalRay() as local:
+        with early or LocalRay() as local, private_ray.tune_takes_ready_workers():
             # Counted by torch, because Ray would include a card that this torch cannot use.
             local.start(replace(needs, gpus=len(gpus.usable()[0])))
             yield
@@ -119,12 +120,14 @@ def joined(address: str, store: str = "") -> Iterator[None]:
     """The nodes get this package, and the credentials that the `store` needs."""
     if ray.is_initialized():
         raise InputError("this process is already connected to Ray: leave out the address, or call ray.shutdown()")
-    # A job already has its runtime environment, and Ray refuses a second. Its owner may count on Ray's uv hook.
-    in_a_job = _IN_A_JOB in os.environ
-    sent = None if in_a_job else runtime_env.of_store(store)
-    with private_ray.authentication(), contextlib.ExitStack() as stack:
+    with tempfile.TemporaryDirectory() as empty, contextlib.ExitStack() as stack:
+        # Without a working folder, Ray would put ours first on the workers' path, where a study.py hides this package.
+        Path(empty, "README").write_text("The working folder of risksweep's workers.\n")
+        # A job already has its runtime environment, and Ray refuses a second.
+        sent = None if runtime_env.is_in_a_job() else runtime_env.of_store(store) | {"working_dir": empty}
+        stack.enter_context(environment.changed(runtime_env.to_join()))
         try:
-            stack.enter_context(private_ray.connected(address, uv_hook=in_a_job, runtime_env=sent))
+            stack.enter_context(connection.connected(address, runtime_env=sent))
         except Exception as error:
             raise InputError(f"the Ray cluster at {address} cannot be joined{_why(error)}") from None
         yield
@@ -136,8 +139,8 @@ def _why(error: Exception) -> str:
             f": it has Ray {theirs['ray']} and Python {theirs['python']}, and this process has {ray.__version__} and "
             f"{platform.python_version()}. With that Python, pip install 'ray[default,tune]=={theirs['ray']}'"
         )
-    cure = "check --address and RAY_AUTH_TOKEN, and that the cluster has this Python and this Ray"
-    return f" ({one_line(error, 500)}): {cure}"
+    token = "RAY_AUTH_TOKEN, which must be set before Ray is imported"
+    return f" ({one_line(error, 500)}): check --address and {token}, and that the cluster has this Python and this Ray"
 
 
 def capacity(resources: Resources) -> Capacity:
@@ -162,7 +165,7 @@ def capacity(resources: Resources) -> Capacity:
         log.warning("This process may use %.1f GB of memory, so it starts %d of %d workers.", given, room, now)
         request, now = request | {ROOM: 1}, room
     # A node that this process did not start may have other libraries and mounts, even on this machine.
-    own = ray.get_runtime_context().get_node_id() if private_ray.GCS in private_ray.own_node() else None
+    own = ray.get_runtime_context().get_node_id() if connection.GCS in connection.own_node() else None
     return Capacity(
         request,
         max(now, _ASSUMED_SLOTS if can_grow else 0),

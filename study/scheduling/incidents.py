@@ -13,13 +13,12 @@ from typing import Any
 
 import psutil
 import ray
-from ray import tune
 
 from study.core.errors import StudyError
 from study.core.records import exception_line
 from study.execution.packs import MEMORY_CURE
 from study.redaction import one_line
-from study.scheduling import cluster, private_ray
+from study.scheduling import cluster, connection
 
 _FAILURE = re.compile(r"^Failure # \d+ \(occurred at .*\)\n", re.MULTILINE)  # Tune's heading for each
 _MEMORY = re.compile(r"(?s)running low on memory(?:.*? was (?P<used>[\d.]+GB)(?: used)? / (?P<limit>[\d.]+GB))?")
@@ -29,7 +28,7 @@ _NO_NODE_SECONDS, _BUSY_SECONDS = 30.0, 300.0  # between reminders that nothing 
 log = logging.getLogger(__name__)
 
 
-class Incidents(tune.Callback):
+class Incidents:
     """Warns of lost nodes, of workers that Ray killed for memory, and of a wait for a node. Tune says nothing of these.
 
     `request` is what a pack asks for, and `cause` is that of the latest failure of a pack.
@@ -41,15 +40,21 @@ class Incidents(tune.Callback):
         self._living: set[str] = set()
         self._next_look = 0.0
         self._has_warned = False
+        self._failed: list[Any] = []
 
-    def on_trial_start(self, iteration: int, trials: list[Any], trial: Any, **_: Any) -> None:
-        self._idle_since = time.monotonic()
+    def failed(self, trial: Any) -> None:
+        """Tune writes the cause into the trial's folder only afterwards, so it is read at the next `look`."""
+        self._failed.append(trial)
 
-    def on_trial_recover(self, iteration: int, trials: list[Any], trial: Any, **_: Any) -> None:
-        self.on_trial_error(iteration, trials, trial)
+    def look(self, is_training: bool) -> None:
+        while self._failed:
+            self._read_cause(self._failed.pop(0))
+        if is_training:
+            self._idle_since = time.monotonic()
+        self._look_at_the_nodes()
 
-    def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **_: Any) -> None:
-        with contextlib.suppress(OSError):
+    def _read_cause(self, trial: Any) -> None:
+        with contextlib.suppress(OSError, TypeError):  # it has no such file
             latest = _FAILURE.split(Path(trial.error_file).read_text(encoding="utf-8", errors="replace"))[-1]
             if (memory := _MEMORY.search(latest)) is None:
                 self.cause = one_line(exception_line(latest))
@@ -60,7 +65,7 @@ class Incidents(tune.Callback):
                 log.warning("%s. Its trials are tried again.", self.cause)
             self._has_warned = True
 
-    def on_step_end(self, iteration: int, trials: list[Any], **_: Any) -> None:
+    def _look_at_the_nodes(self) -> None:
         if time.monotonic() < self._next_look or _lost_head():  # a call to a dead head never returns
             return
         self._next_look, nodes = time.monotonic() + _NODES_SECONDS, ray.nodes()
@@ -74,14 +79,7 @@ class Incidents(tune.Callback):
                     one_line(node["DeathReasonMessage"] or "its raylet ended"),
                 )
         self._living = {node["NodeID"] for node in nodes if node["Alive"]}
-        self._remind_of_wait(trials)
-
-    def _remind_of_wait(self, trials: list[Any]) -> None:
-        now = time.monotonic()
-        if any(trial.status == "RUNNING" for trial in trials):
-            self._idle_since = now
-            return
-        busy = cluster.some_node_holds(self._request)
+        now, busy = time.monotonic(), cluster.some_node_holds(self._request)
         if now - self._idle_since >= (_BUSY_SECONDS if busy else _NO_NODE_SECONDS):
             log.warning("%s", cluster.why_waiting(self._request, busy))
             self._idle_since = now
@@ -93,12 +91,12 @@ def watching_own_node(stop: Callable[[str], None]) -> Iterator[None]:
 
     The message is logged at once, because Ray may end this process, with no exception, at its next call.
     """
-    over, processes = threading.Event(), private_ray.own_node()
+    over, processes = threading.Event(), connection.own_node()
 
     def check(ask_head: bool = True) -> str | None:
         dead = next((name for name, process in processes.items() if not _lives(process)), None)
         # Where the head is not this process's own, a raylet may have ended only because the head did.
-        if (dead or ask_head) and private_ray.GCS not in processes and (message := _lost_head()):
+        if (dead or ask_head) and connection.GCS not in processes and (message := _lost_head()):
             return message
         return dead and (
             f"Ray's {dead} on this machine died: it ran out of memory, was killed, or crashed. Free some memory, or "

@@ -13,7 +13,7 @@ from typing import Any, Self
 from study.core.errors import InputError, StudyError
 from study.host import environment
 from study.redaction import encoded, one_line, redacted, remember
-from study.scheduling import private_ray, runtime_env
+from study.scheduling import runtime_env
 
 _STOP_SECONDS = "90"  # Ray's default of 3 would kill the driver before its trials have saved
 _FOLLOW_SECONDS = 1.0
@@ -92,10 +92,7 @@ class Job:
         logging.disable(max(before := logging.root.manager.disable, logging.INFO))
         try:
             # Ray's client lets these variables overrule the address that it is given.
-            with (
-                environment.changed({"RAY_ADDRESS": None, "RAY_API_SERVER_ADDRESS": None}),
-                private_ray.authentication(),
-            ):
+            with environment.changed({"RAY_ADDRESS": None, "RAY_API_SERVER_ADDRESS": None} | runtime_env.to_join()):
                 yield
         except Exception as error:
             cure = "check --address, RAY_AUTH_TOKEN and the job's id"

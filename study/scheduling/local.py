@@ -52,7 +52,7 @@ class LocalRay(contextlib.ExitStack):
 
 def is_worth_starting_early(guess: Needs) -> bool:
     """Only torch can count the usable GPUs, and in little memory the number of workers depends on the data."""
-    return not private_ray.sees_gpus() and 0 < guess.slots <= workers_in_memory(guess.data_bytes)
+    return not private_ray.may_have_gpus() and 0 < guess.slots <= workers_in_memory(guess.data_bytes)
 
 
 def workers_in_memory(data_bytes: int) -> int:

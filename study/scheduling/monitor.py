@@ -1,25 +1,27 @@
-"""Watches a launch through the store: it reports progress, and decides when Tune is to stop."""
+"""Watches a launch through the store: it reports progress, and decides when the workers are to stop."""
 
 import contextlib
 import logging
 import signal
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from types import FrameType
+from typing import NamedTuple
 
 from study.core.errors import StoreError
-from study.core.plan import Plan
-from study.core.records import Outcome, Status
+from study.core.plan import Plan, Setting
+from study.core.records import Outcome, Record, Status
 from study.execution.packs import Prepared, WorkItem, epochs_done
-from study.reporting.progress import Progress, stages
-from study.scheduling.stalls import Stalls
+from study.reporting.progress import Progress, Wait, stages
 from study.store.lease import Lease
 from study.store.watcher import Watcher
 
 _GRACE_SECONDS = 30.0
+_SHORTEST_SECONDS = 30.0  # that count as a stall
+_TIMES_LONGER = 5  # than any epoch so far, which leaves room for a machine that has become busy
 _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 log = logging.getLogger(__name__)
 
@@ -96,7 +98,7 @@ class Monitor:
         left = self._later_cost
         for item in self._items:
             if self.status(outcomes[item.training]) in ("pending", "running"):
-                done = max(item.epochs_done, epochs_done(outcomes[item.training], goal.on(item.specification.data)))
+                done = max(item.epochs_done, epochs_done(outcomes[item.training], item.goal(goal)))
                 left += replace(item, epochs_done=done).cost(goal)
         counts = Counter(self.status(outcomes[trial.training]) for trial in self._plan.trials)
         counts["pending"] += sum(self._plan.unplanned.values())
@@ -130,3 +132,54 @@ class Monitor:
                         stack.callback(signal.signal, number, before)
                         signal.signal(number, interrupt)
             yield
+
+
+class _Seen(NamedTuple):
+    record: Record
+    at: float  # by the driver's monotonic clock, as a node's clock may differ
+
+
+class Stalls:
+    """Finds the running trials whose records have stopped changing. A record changes only when an epoch ends.
+
+    A trial has stalled only if its own setting is known to be much quicker. Otherwise its epoch may just be long.
+    """
+
+    def __init__(self, plan: Plan, launch: str) -> None:
+        self._launch = launch
+        self.follow(plan)
+        self._seen: dict[str, _Seen] = {}
+        # The most seconds between two records.
+        self._by_setting: dict[Setting, float] = defaultdict(float)
+        self._by_method: dict[tuple[str, str], float] = defaultdict(float)
+
+    def follow(self, plan: Plan) -> None:
+        self._trials = {trial.training: trial for trial in reversed(plan.trials)}
+
+    def waits(self, outcomes: Mapping[str, Outcome]) -> list[Wait]:
+        """Stalled trials first, and then the longest wait. `outcomes` are by training."""
+        now, found = time.monotonic(), []
+        for training, outcome in outcomes.items():
+            if training in self._trials and outcome.record is not None and outcome.record.launch == self._launch:
+                self._note(training, outcome.record, now)
+        for training, seen in self._seen.items():
+            trial = self._trials[training]
+            own = self._by_setting[trial.setting]
+            usual = own or self._by_method[trial.setting.task, trial.setting.method]
+            if outcomes[training].status == "running" and now - seen.at > max(_SHORTEST_SECONDS, _TIMES_LONGER * usual):
+                found.append(Wait(trial=trial, seconds=now - seen.at, has_stalled=own > 0))
+        return sorted(found, key=lambda wait: (not wait.has_stalled, -wait.seconds))
+
+    def _note(self, training: str, record: Record, now: float) -> None:
+        before = self._seen[training].record if training in self._seen else None
+        if before is not None and before.attempt != record.attempt:
+            before = None
+        if before is not None and before.updated == record.updated:
+            return
+        self._seen[training] = _Seen(record, now)
+        if record.reached and record.status != "failed":
+            seconds = (record.updated - (before.updated if before else record.started)) / 1000
+            setting = self._trials[training].setting
+            method = setting.task, setting.method
+            self._by_setting[setting] = max(self._by_setting[setting], seconds)
+            self._by_method[method] = max(self._by_method[method], seconds)

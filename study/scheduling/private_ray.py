@@ -1,13 +1,12 @@
 """A Ray of this process's own, which listens on loopback alone and calls nothing outside.
 
-This is the only module that touches Ray's private names, and the reason for the bounds on Ray's version.
+This is the only module that touches Ray's private names, and each is looked for when it is needed. Without one that
+keeps Ray silent, it refuses to start. One that only saves time or noise is skipped.
 """
 
 import contextlib
-import faulthandler
 import functools
-import logging
-import os
+import pkgutil
 import random
 import re
 import secrets
@@ -16,29 +15,22 @@ import socket
 import subprocess
 import sys
 import tempfile
-import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
-import psutil
 import ray
-from ray._private import node, ray_constants, services, utils, worker
-from ray._private.accelerators import AMDGPUAcceleratorManager, NvidiaGPUAcceleratorManager
 from ray.job_config import JobConfig
 
 from study.core.errors import InputError, StudyError
 from study.host import allocation, environment
 from study.redaction import one_line
+from study.scheduling import connection
 
-OLDEST, NEWEST = (2, 53), (2, 61)  # as in pyproject.toml
-_TOKEN_BY_DEFAULT = (2, 61)
 # An older Tune first runs a small task for each trial, and a worker that has run a task cannot take a trial.
 _TUNE_TAKES_READY_WORKERS = (2, 55)
-GCS = "control server (GCS)"
 _SILENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
@@ -59,14 +51,34 @@ _ENVIRONMENT = {
     # On a node of a lab's cluster these describe that cluster, and not this Ray.
     **dict.fromkeys(("RAY_NODE_TYPE_NAME", "RAY_OVERRIDE_RESOURCES", "RAY_REDIS_ADDRESS", "RAY_RUNTIME_ENV_HOOK")),
 }
-_AS_IN_THE_NEWEST = {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}  # older versions warn of this at every start
-# Tune needs none of these. The API server asks three cloud metadata addresses who hosts it, even with the dashboard
-# and usage statistics off. The others cost a second each to start, and some of a core from then on.
-_NOT_STARTED = ("start_api_server", "start_log_monitor", "start_monitor")
+_API_SERVER = "ray._private.node.Node.start_api_server"
+
+
+def _nothing(*_: Any, **__: Any) -> None:
+    return None
+
+
+_FOR_SILENCE = {
+    "ray._private.ray_constants.ENABLE_RAY_CLUSTER": False,  # read from the environment at import
+    # Under `uv run`, Ray would upload the working folder, and install its project again for the workers.
+    "ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV": False,
+    # It asks three cloud metadata addresses who hosts it, even with the dashboard and usage statistics off.
+    _API_SERVER: _nothing,
+    # Pretend that Ray's extras are missing. Its agent then opens no servers, and the node starts sooner.
+    "ray._private.utils.get_dashboard_dependency_error": ImportError,
+}
+_OPTIONAL = {
+    # Tune needs neither. They cost a second each to start, and some of a core from then on.
+    "ray._private.node.Node.start_log_monitor": _nothing,
+    "ray._private.node.Node.start_monitor": _nothing,
+    # Ray prints a page about each worker that dies. The store's records have what users need of that.
+    "ray._private.worker.print_to_stdstream": _nothing,
+}
+_FOR_A_TOKEN = ("ray._raylet.Config.initialize", "ray._raylet.AuthenticationTokenLoader.instance")
+_TESTED = "2.61"  # the newest
 _PRESTARTED = "--num_prestart_python_workers="  # of the raylet
 _SPARE_BYTES = 200 * 2**20
 _LONGEST_FOLDER = 20  # Ray puts sockets below it, and their paths are capped at 107 bytes
-_running = SimpleNamespace(has_workers=False)  # the private Ray, if there is one
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,7 +101,9 @@ def _start_process(command: list[str], workers: Workers | None, **options: Any) 
         # Ray sets the number of threads only with the first task, and the libraries read it as they are imported.
         threads = {"OMP_NUM_THREADS": str(workers.threads)}
         options["env"] = threads | options["env"]
-        if _version() >= _TUNE_TAKES_READY_WORKERS:  # or each worker with torch would have an idle twin of its size
+        if (
+            connection.version() >= _TUNE_TAKES_READY_WORKERS
+        ):  # or each worker with torch would have an idle twin of its size
             options["env"]["RAY_preload_python_modules"] = "torch,ray.tune"
             # Ray keeps an idle worker for each free core, and Tune reserves the cores before it asks for the workers.
             options["env"]["RAY_num_workers_soft_limit"] = str(workers.count)
@@ -116,57 +130,44 @@ class _WithoutWorkingFolder(JobConfig):
     """Ray puts the working folder first on its workers' path, where a user's study.py would hide this package."""
 
     def _serialize(self) -> str:
-        if not self._runtime_env_has_working_dir():  # type: ignore[no-untyped-call]
+        if hasattr(self, "_py_driver_sys_path"):
             root = str(Path(__file__).parents[2])
             # An installed package is found anyway, and its neighbours must not come before those on PYTHONPATH.
             self._py_driver_sys_path[-1:] = [] if root in site.getsitepackages() else [root]
         return super()._serialize()
 
 
-def sees_gpus() -> bool:
-    return any(
-        kind.get_current_node_num_accelerators() for kind in (NvidiaGPUAcceleratorManager, AMDGPUAcceleratorManager)
-    )
+def may_have_gpus() -> bool:
+    """Found without torch."""
+    kinds = ("NvidiaGPUAcceleratorManager", "AMDGPUAcceleratorManager")
+    counts = [_find(f"ray._private.accelerators.{kind}.get_current_node_num_accelerators") for kind in kinds]
+    return any(count is None or count() for count in counts)
 
 
-def _version() -> tuple[int, ...]:
-    return tuple(map(int, ray.__version__.split(".")[:2]))
-
-
-def check_version() -> None:
-    """pip keeps to the range, but conda, a cluster's module or `--no-deps` may not."""
-    if not OLDEST <= _version() <= NEWEST:
-        wanted = f"ray[tune]>={OLDEST[0]}.{OLDEST[1]},<{NEWEST[0]}.{NEWEST[1] + 1}"
-        raise InputError(
-            f"Ray {ray.__version__} is installed, and is not known to stay on loopback and call nothing outside: "
-            f"pip install '{wanted}'"
-        )
+def check() -> None:
+    """Refuses a Ray that could not be kept silent."""
+    connection.check_version()
+    for name in (*_FOR_SILENCE, *_FOR_A_TOKEN):
+        _required(name)
 
 
 @contextlib.contextmanager
 def started(data_bytes: int = 0, workers: Workers | None = None, **resources: Any) -> Iterator[None]:
     """`data_bytes` is what will be shared through Ray's object store."""
-    check_version()
+    check()
     parent = tempfile.gettempdir() if len(tempfile.gettempdir()) <= _LONGEST_FOLDER else "/tmp"
-    skipped: dict[str, Any] = dict.fromkeys(_NOT_STARTED, lambda *_, **__: None)
     options: dict[str, Any] = {"num_cpus": allocation.cores(), "object_store_memory": data_bytes + _SPARE_BYTES}
+    options |= {"include_dashboard": False, "job_config": _WithoutWorkingFolder()}
     with (
         tempfile.TemporaryDirectory(prefix="ray-", dir=parent, ignore_cleanup_errors=True) as folder,
         environment.changed(_ENVIRONMENT),
-        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # read from the environment at import
-        mock.patch.multiple(node.Node, **skipped),
-        mock.patch.object(_running, "has_workers", workers is not None),
-        # Pretend that Ray's extras are missing. Its agent then opens no servers, and the node starts sooner.
-        mock.patch.object(utils, "get_dashboard_dependency_error", ImportError),
+        _patched(_FOR_SILENCE | _OPTIONAL),
+        _with_a_token(),
         contextlib.ExitStack() as stack,
     ):
-        # A one-time token keeps other users out. Ray would write one into the home folder, or before 2.59 use none.
-        stack.enter_context(authentication(secrets.token_hex(32)))
         try:
-            with mock.patch.object(services, "ConsolePopen", functools.partial(_start_process, workers=workers)):
-                stack.enter_context(
-                    connected("local", include_dashboard=False, _temp_dir=folder, **options | resources)
-                )
+            with _patched({"ray._private.services.ConsolePopen": functools.partial(_start_process, workers=workers)}):
+                stack.enter_context(connection.connected("local", _temp_dir=folder, **options | resources))
         except Exception as error:
             cure = "check that the machine is not overloaded, and that /tmp and /dev/shm have room"
             raise StudyError(f"Ray did not start ({one_line(error)}): {cure}") from error
@@ -174,81 +175,53 @@ def started(data_bytes: int = 0, workers: Workers | None = None, **resources: An
 
 
 @contextlib.contextmanager
-def authentication(token: str | None = None) -> Iterator[None]:
-    """With this token, or else the environment's. Before 2.61, Ray ignores a token unless a mode is set as well."""
-    mode = os.environ.get("RAY_AUTH_MODE", "token" if os.environ.get("RAY_AUTH_TOKEN") else None)
-    variables = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": token} if token else {"RAY_AUTH_MODE": mode}
-    try:
-        with environment.changed(variables):
-            _read_authentication_again()
-            yield
-    finally:
-        _read_authentication_again()
-
-
-def _read_authentication_again() -> None:
-    core: Any = ray._raylet
-    core.Config.initialize("")
-    core.AuthenticationTokenLoader.instance().reset_cache()
-
-
-@contextlib.contextmanager
-def connected(address: str, uv_hook: bool = False, **options: Any) -> Iterator[None]:
-    """`ray.init` and `ray.shutdown`, without Ray's log messages, and without its lasting changes to this process.
-
-    Under `uv run`, Ray's `uv_hook` uploads the working folder, and installs its project again for the workers.
-    """
-    uv_hook = uv_hook and ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV
-    with _process_restored():
-        try:
-            with (
-                mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", uv_hook),
-                # Each of these two would replace the caller's handler of SIGTERM.
-                mock.patch.object(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
-                mock.patch.object(utils, "set_sigterm_handler", lambda _: None),
-                environment.changed(_AS_IN_THE_NEWEST),
-            ):
-                quiet: dict[str, Any] = {"logging_level": logging.CRITICAL, "log_to_driver": False}
-                ray.init(address, job_config=_WithoutWorkingFolder(), **quiet | options)
-            _check_that_workers_have_a_token()
-            yield
-        finally:
-            ray.shutdown()
-
-
-def _check_that_workers_have_a_token() -> None:
-    """An older cluster without one lets this process join. Its workers then die when this process asks them for it."""
-    if _version() < _TOKEN_BY_DEFAULT and os.environ.get("RAY_AUTH_MODE") == "token":
-        with contextlib.suppress(KeyError, psutil.Error):
-            if own_node()["raylet"].environ().get("RAY_AUTH_MODE", "disabled") == "disabled":
-                raise InputError("it was started without a token, so unset RAY_AUTH_TOKEN and RAY_AUTH_MODE here")
-
-
-@contextlib.contextmanager
-def _process_restored() -> Iterator[None]:
-    import resource  # Windows lacks it, and is told to use WSL after this module's import
-
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(environment.changed({"PYTHONBREAKPOINT": os.environ.get("PYTHONBREAKPOINT")}))
-        stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE))
-        stack.callback(logging.getLogger("ray").setLevel, logging.getLogger("ray").level)
-        stack.callback(random.setstate, random.getstate())
-        if not faulthandler.is_enabled():
-            stack.callback(faulthandler.disable)
+def tune_takes_ready_workers() -> Iterator[None]:
+    """Tune asks for a few environment variables that these workers inherit anyway, and Ray would start new ones."""
+    with _patched({"ray.tune.execution.class_cache._ActorClassCache.get": staticmethod(functools.cache(ray.remote))}):
         yield
 
 
-def own_node() -> dict[str, psutil.Process]:
-    """The raylet that this process is connected to, and the control server if this process started it."""
-    connected, found = worker.global_worker.node, {}
-    flag = connected and f"--raylet_socket_name={connected.raylet_socket_name}"
-    for process in psutil.process_iter():
-        with contextlib.suppress(psutil.Error):
-            if process.name() == "raylet" and flag in process.cmdline():
-                found["raylet"] = process
-            elif process.name() == "gcs_server" and process.ppid() == os.getpid():
-                found[GCS] = process
+@contextlib.contextmanager
+def _with_a_token() -> Iterator[None]:
+    """A one-time token keeps other users out. Ray would write one into the home folder, or before 2.59 use none."""
+
+    def read_again() -> None:
+        initialize, loader = map(_required, _FOR_A_TOKEN)
+        initialize("")
+        loader().reset_cache()
+
+    try:
+        with environment.changed({"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}):
+            read_again()
+            yield
+    finally:
+        read_again()
+
+
+def _find(name: str) -> Any:
+    """None if this Ray lacks it."""
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError):
+        return None
+
+
+def _required(name: str) -> Any:
+    if (found := _find(name)) is None:
+        raise InputError(
+            f"Ray {ray.__version__} lacks {name}, so a Ray that risksweep starts might listen on the network or call "
+            f"outside. Use pip install 'ray[tune]=={_TESTED}.*', or start Ray yourself and give its --address"
+        )
     return found
+
+
+@contextlib.contextmanager
+def _patched(values: Mapping[str, Any]) -> Iterator[None]:
+    """Skips the names that this Ray lacks."""
+    with contextlib.ExitStack() as stack:
+        for name in (each for each in values if _find(each) is not None):
+            stack.enter_context(mock.patch(name, values[name]))
+        yield
 
 
 @contextlib.contextmanager
@@ -258,49 +231,26 @@ def quiet_node() -> Iterator[None]:
     A file in its home folder keeps that server from asking who hosts it. So it gets a home of its own, and the
     workers keep the user's, which has their credentials.
     """
-    start = node.Node.start_api_server
+    start = _required(_API_SERVER)
 
-    def start_in_own_home(self: node.Node, **options: Any) -> None:
+    def start_in_own_home(self: Any, **options: Any) -> None:
         home = self.get_session_dir_path()
         Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
         with environment.changed({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}):
             start(self, **options)
 
-    with environment.changed(_SILENT), mock.patch.object(node.Node, "start_api_server", start_in_own_home):
+    with environment.changed(_SILENT), _patched({_API_SERVER: start_in_own_home}):
         yield
 
 
 @contextlib.contextmanager
 def address_written_to(folder: str | None) -> Iterator[None]:
     """`ray start` ends by writing the cluster's address to `--temp-dir`. Before 2.55, every node uses the head's."""
-    write = utils.write_ray_address
+    write = _find(name := "ray._private.utils.write_ray_address")
 
     def write_to_both(address: str, temp_dir: str | None = None) -> None:
         write(address, temp_dir)
         write(address, folder or temp_dir)
 
-    with mock.patch.object(utils, "write_ray_address", write_to_both):
-        yield
-
-
-@contextlib.contextmanager
-def quiet_tune() -> Iterator[None]:
-    """Use it around a Tuner's `fit`, on any cluster."""
-    from ray.air._internal import usage
-    from ray.tune import tune
-    from ray.tune.execution.class_cache import _ActorClassCache
-
-    # Tune asks for a few environment variables, which a private Ray's workers inherit anyway. For that, Ray would
-    # start new workers in place of those that are ready.
-    remote = staticmethod(functools.cache(ray.remote)) if _running.has_workers else _ActorClassCache.get
-    with (
-        _process_restored(),
-        mock.patch.object(_ActorClassCache, "get", remote),
-        # Ray prints a page about each worker or node that dies. The store's records have what users need of that.
-        mock.patch.object(worker, "print_to_stdstream", lambda *_, **__: None),
-        # To count callbacks for its usage statistics, Tune imports MLflow, which then starts its own telemetry.
-        mock.patch.object(usage, "tag_callbacks", lambda *_: False),
-        # Tune takes SIGUSR1 for good, which is how Slurm warns a program of its time limit.
-        mock.patch.object(tune, "_setup_signal_catching", threading.Event),
-    ):
+    with _patched({name: write_to_both}):
         yield

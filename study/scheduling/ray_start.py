@@ -11,7 +11,7 @@ from study.scheduling import private_ray
 
 if __name__ == "__main__":
     try:
-        private_ray.check_version()
+        private_ray.check()
     except InputError as error:
         sys.exit(str(error))
     sys.argv = ["ray", "start", f"--num-cpus={allocation.cores()}", *sys.argv[1:]]  # the last of an option counts

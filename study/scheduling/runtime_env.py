@@ -1,8 +1,11 @@
-"""What is sent from this machine to a cluster: the package, and the credentials that the work needs."""
+"""What it takes to join a cluster: Ray's settings here, and the package and the credentials that are sent there."""
 
+import importlib
 import os
 from pathlib import Path
 from typing import Any
+
+from study.host import environment
 
 _PACKAGES = ("criteria", "search_spaces", "study")
 FOR_BUCKETS = (
@@ -25,3 +28,21 @@ def of_store(store: str) -> dict[str, Any]:
         "env_vars": {name: os.environ[name] for name in names if name in os.environ},
         "excludes": ["__pycache__"],
     }
+
+
+def is_in_a_job() -> bool:
+    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+
+
+def to_join() -> dict[str, str | None]:
+    """Environment variables of this process."""
+    # Before 2.61, Ray ignores a token unless a mode is set as well.
+    mode = os.environ.get("RAY_AUTH_MODE", "token" if os.environ.get("RAY_AUTH_TOKEN") else None)
+    # Under `uv run`, Ray would upload the working folder and install its project again. A job's owner may count on it.
+    return {"RAY_AUTH_MODE": mode} | ({} if is_in_a_job() else {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"})
+
+
+def import_ray_to_join() -> None:
+    """Ray reads those variables as it is imported, so call this first. A program that has imported it keeps its own."""
+    with environment.changed(to_join()):
+        importlib.import_module("ray")

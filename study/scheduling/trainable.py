@@ -1,7 +1,7 @@
-"""The functions that Tune calls on a worker. They turn Ray's objects into plain values, and hand packs on."""
+"""What Tune runs on a worker. It turns Ray's objects into plain values, and hands packs on."""
 
+import time
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import ray
@@ -14,55 +14,42 @@ from study.scheduling import nodes
 from study.store.store import Store
 
 TrainPack = Callable[[Sequence[WorkItem], Launch, Node], PackResult]
-_IDLE_SECONDS = 60.0  # after which a worker of a search leaves, so that an autoscaler can remove its node
-
-# Tune gives each pack a new thread, and each new thread would keep its own freed memory and matrix buffers.
-_thread = ThreadPoolExecutor(max_workers=1)
+_PAUSE_SECONDS = 0.2  # of an idle worker, before it asks for a pack again
 
 
-def trainable(
-    config: dict[str, int],
-    train_pack: TrainPack,
-    launch: Launch,
-    packs: Sequence[Any],
-    data: Mapping[str, Any],
-    gpus: float,
-    versions: Mapping[str, str],
-) -> dict[str, Any]:
-    """`packs` and `data` hold references into Ray's object store. `versions` are the driver's libraries."""
-    if problem := _problem(launch, versions):
-        return vars(PackResult(problem=problem))
-    return vars(_train(train_pack, ray.get(packs[config["pack"]]), launch, data, gpus))
+class PackTrainer(tune.Trainable):
+    """A trial of Tune is a worker, and each of its steps a pack. So no process has to start again between packs."""
 
+    def setup(  # type: ignore[override]
+        self, config: dict[str, Any], train_pack: TrainPack, launch: Launch, gpus: float, versions: Mapping[str, str]
+    ) -> None:
+        """`versions` are the driver's libraries."""
+        self._train_pack, self._launch, self._gpus, self._versions = train_pack, launch, gpus, versions
+        self._pack: tuple[Sequence[WorkItem], Mapping[str, Any]] | None = None
 
-def search_trainable(
-    config: dict[str, str], train_pack: TrainPack, launch: Launch, queue: Any, gpus: float, versions: Mapping[str, str]
-) -> dict[str, Any]:
-    """Trains the packs of a `PackQueue`, each of which comes with the references to its data."""
-    problem = _problem(launch, versions)
-    while not problem and (taken := ray.get(queue.take.remote(config["worker"], _IDLE_SECONDS))):
-        items, data = ray.get(taken[0])
-        result = _train(train_pack, items, launch, data, gpus)
-        problem = result.problem
-        if result.warnings:
-            tune.report(vars(result))
-    return vars(PackResult(problem=problem or ""))
+    def give(self, items: Sequence[WorkItem], data: Mapping[str, Any]) -> None:
+        """The driver calls this between two steps. `data` holds references into Ray's object store."""
+        self._pack = items, data
 
+    def step(self) -> dict[str, Any]:
+        pack, self._pack = self._pack, None
+        if pack is None and self.iteration:
+            time.sleep(_PAUSE_SECONDS)
+        return {"trained": pack and self._trained(*pack), "worker": ray.get_runtime_context().current_actor}
 
-def _problem(launch: Launch, versions: Mapping[str, str]) -> str | None:
-    """Checked again here, because this node may have joined after the driver's check."""
-    return nodes.problem(Store(launch.store, retry_while=lambda: True), versions)
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        return True
 
-
-def _train(
-    train_pack: TrainPack, items: Sequence[WorkItem], launch: Launch, data: Mapping[str, Any], gpus: float
-) -> PackResult:
-    node = Node(
-        id=ray.get_runtime_context().get_node_id(),
-        gpus=gpus,
-        examples=lambda fingerprint: ray.get(data[fingerprint]),
-        living_nodes=nodes.living,
-    )
-    remember_all([item.specification.to_json() for item in items])  # a plugin's error may quote its arguments
-    with plugins.without_breakpoints():
-        return _thread.submit(train_pack, items, launch, node).result()
+    def _trained(self, items: Sequence[WorkItem], data: Mapping[str, Any]) -> PackResult:
+        # Checked again here, because this node may have joined after the driver's check.
+        if problem := nodes.problem(Store(self._launch.store, retry_while=lambda: True), self._versions):
+            return PackResult(problem=problem)
+        node = Node(
+            id=ray.get_runtime_context().get_node_id(),
+            gpus=self._gpus,
+            examples=lambda key: ray.get(data[key]),
+            living_nodes=nodes.living,
+        )
+        remember_all([item.specification.to_json() for item in items])  # a plugin's error may quote its arguments
+        with plugins.without_breakpoints():
+            return self._train_pack(items, self._launch, node)

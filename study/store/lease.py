@@ -65,6 +65,7 @@ class Lease:
 
     def __init__(self, store: Store, role: str, elsewhere: bool = False) -> None:
         self._store, self._role = store, role
+        self.location = store.location
         self.token = uuid.uuid4().hex[:16]
         self.lost, self.replaced_another = threading.Event(), False
         self._holder = Holder(

@@ -4,9 +4,9 @@ import json
 import logging
 from collections.abc import Iterator
 
-from study.core import secret_arguments
 from study.core.errors import InputError, NewerVersion
 from study.core.plan import Plan
+from study.store import migrations
 from study.store.files import DAMAGED, Files
 
 log = logging.getLogger(__name__)
@@ -17,7 +17,7 @@ def read(files: Files) -> Iterator[Plan]:
     for age, (number, content) in enumerate(_ours(files)):
         place = f"{files.location}/{_name(number)}"
         try:
-            yield _without_secrets(Plan.from_json(json.loads(content)))
+            yield migrations.plan(json.loads(content))
         except NewerVersion as error:
             raise NewerVersion(f"{place}: {error}") from None
         except DAMAGED:
@@ -40,13 +40,6 @@ def add(files: Files, content: bytes) -> None:
 
 def replace_latest(files: Files, content: bytes) -> None:
     files.write(_name(next((number for number, _ in _ours(files)), 1)), content)
-
-
-def _without_secrets(plan: Plan) -> Plan:
-    """Version 0.1 stored a plugin's secret arguments. They still serve a rerun, and are no longer shown."""
-    for setting in plan.settings:
-        setting.values.update(secret_arguments.hidden(setting.values))
-    return plan
 
 
 def _ours(files: Files) -> Iterator[tuple[int, bytes]]:

@@ -11,12 +11,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Self
 
 from study.core.errors import InputError, StoreError
-from study.core.plan import Plan
+from study.core.plan import FORMAT, Plan
 from study.core.records import Record, Saved
-from study.store import plans
+from study.store import migrations, plans
 from study.store.files import DAMAGED, Files, Stamp
 
-FORMAT = 3
 _MARKER = "risksweep.json"
 # Only files with these names are read or deleted. Any other is a user's.
 _TRAINING = re.compile(r"[0-9a-f]{16,20}")
@@ -147,7 +146,7 @@ class Store:
         """None if it is missing or damaged, as by a power cut. Its work is then done again."""
         try:
             stored = self.files.read_json(f"trainings/{training}/{name}")
-            return None if stored is None else Record.from_json(stored)
+            return None if stored is None else migrations.record(stored)
         except DAMAGED:
             log.warning("%s/trainings/%s/%s is damaged, and is skipped", self.location, training, name)
             return None

@@ -21,12 +21,12 @@ class Watcher:
 
     def __init__(self, store: Store, plan: Plan) -> None:
         self.store = store
-        self._goals = {trial.training: plan.goal_of(trial) for trial in plan.trials}
+        self._goals = dict(plan.goals)
         self._seen: dict[str, _Seen] = {}
 
     def follow(self, plan: Plan) -> None:
         """Also watches the trainings that the same study's plan has gained."""
-        self._goals |= {trial.training: plan.goal_of(trial) for trial in plan.trials}
+        self._goals |= plan.goals
 
     def outcomes(self, retry_while: Callable[[], bool] | None = None) -> dict[str, Outcome]:
         """By training. An unchanged outcome is the same object as before. `retry_while` is as for `Files`."""

@@ -49,11 +49,6 @@ def name(trial: Trial, outcome: Outcome) -> str:
     return printable(" ".join([*end, trial.setting.task, _setting(trial)]))[: _LONGEST_NAME - len(seed)] + seed
 
 
-def released_name(trial: Trial) -> str:
-    """What release 0.1 called the run. A run of its with any other name was renamed by a user."""
-    return f"{_setting(trial)} seed={trial.seed}"[:_LONGEST_NAME]
-
-
 def block(text: str) -> str:
     """Markdown that shows a text as it is. Unlike a fence, indentation cannot be ended by anything in the text."""
     return "\n".join(f"    {line}" for line in text.splitlines())

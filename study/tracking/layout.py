@@ -15,9 +15,10 @@ from study.core.history import INDEX, History, definitions, group_places, groups
 from study.core.plan import Goal, Plan, Trial
 from study.core.records import STATUSES, Outcome, Status
 from study.core.search import ADAPTIVE, CONFIRM, DRAW, GRID
-from study.core.specification import Component, digest
+from study.core.specification import Component, Parent, digest
 from study.core.splits import GROUPS
 from study.redaction import redacted
+from study.store import migrations
 from study.tracking.services import Service
 
 VERSION = 2  # raise it when runs that exist must be brought up to date
@@ -63,7 +64,9 @@ def parameters(trial: Trial, service: Service) -> dict[str, str]:
         if isinstance(part, Component):
             prefix = "" if name == "criterion" else f"{name}."
             found = {prefix + key: value for key, value in part.parameters.items()} | found | {name: part.name}
-        elif name not in ("data", "options", "plugins"):
+        elif isinstance(part, Parent):
+            found["after.epochs"] = part.epochs
+        elif part is not None and name not in ("data", "options", "plugins"):
             found[name] = part
     data = trial.specification.data
     found |= {"dataset": data.name} | {f"dataset.{name}": value for name, value in data.treatment.items()}
@@ -182,9 +185,9 @@ def plan_from(run_tags: Mapping[str, str], artifact: Callable[[str], bytes]) -> 
         return None
     name, _, count = run_tags[_PLAN].partition(".")
     if count == "0":
-        return Plan.from_json(json.loads(artifact(PLAN_FILE)))
+        return migrations.plan(json.loads(artifact(PLAN_FILE)))
     packed = "".join(run_tags[f"{_PLAN}.{name}.{index}"] for index in range(int(count)))
-    return Plan.from_json(json.loads(zlib.decompress(base64.b64decode(packed))))
+    return migrations.plan(json.loads(zlib.decompress(base64.b64decode(packed))))
 
 
 def _text(value: Any) -> str:

@@ -6,14 +6,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from study.analysis import headline, selection
-from study.core.history import INDEX
+from study.core.history import INDEX, WITNESS
 from study.core.metrics import NORM
 from study.core.plan import Plan, Trial
 from study.core.records import Outcome
 from study.store.store import Store
 from study.tracking import address, database, destination, edits, labels, layout, services, state, summary
 from study.tracking.experiment import Experiment
-from study.tracking.runs import KnownRun, Unrecorded, labelled
+from study.tracking.runs import KnownRun
 from study.tracking.sqlite_experiment import SqliteExperiment
 
 _RUNS_TOGETHER = 16  # few enough that the UI never waits long for the database
@@ -38,7 +38,12 @@ class Mirror:
         """Stores the study's plan, which a search may extend, and marks the runs that it no longer covers."""
         self._plan = plan.without_secrets()  # an earlier release may have stored one
         self._labeller = labels.Labeller(self._store, self._uri, self._name, self._plan)
-        self._essential = [NORM.name, plan.rule.metric, *(each.name for each in headline.summarized(plan, plan.rule))]
+        self._essential = [
+            WITNESS,
+            NORM.name,
+            plan.rule.metric,
+            *(each.name for each in headline.summarized(plan, plan.rule)),
+        ]
         self._summary.store_plan(self._plan)
         for trial_id in self._runs.keys() - {trial.id for trial in plan.trials}:
             run = self._runs[trial_id]
@@ -125,7 +130,7 @@ class Mirror:
             parameters = layout.parameters(trial, self._service)
             run.log(outcome.history, self._metric_names(outcome), parameters, tags | progress)
         run.send(tags)
-        run.label(self._labeller.of(trial, outcome), _released(trial))
+        run.label(self._labeller.of(trial, outcome))
         run.set_status(layout.RUN_STATUS[outcome.status], outcome.record.updated if outcome.record else None)
 
     def _create(self, trial: Trial, outcome: Outcome, tags: dict[str, str]) -> KnownRun:
@@ -133,7 +138,7 @@ class Mirror:
         assert outcome.record is not None
         start = min([outcome.record.started, *outcome.history.get("time", [])[:1]])
         kept = layout.lasting_tags(self._deleted[trial.id].tags) if trial.id in self._deleted else {}
-        shown = labelled(kept, self._labeller.of(trial, outcome), _released(trial), self._service)
+        shown = edits.merged(self._labeller.of(trial, outcome), kept, self._service.longest_tag)
         first = kept | tags | shown | {"status": "running", "selected": "false"}
         return KnownRun.create(self._experiment, self._service, start, first)
 
@@ -155,7 +160,7 @@ class Mirror:
                 if (status := layout.status(run.tags)) in ("diverged", "failed"):
                     outcome = Outcome.of(self._store.records(trial.training), plan.goal_of(trial))
                 outcome = replace(outcome, status=status, cause=run.tags.get("cause"))
-                run.label(self._labeller.of(trial, outcome), _released(trial))
+                run.label(self._labeller.of(trial, outcome))
                 trial_ids.remove(trial.id)
             if not trial_ids:
                 return
@@ -170,7 +175,3 @@ def _opened(store: Store, uri: str, name: str) -> Experiment:
     from study.tracking.client_experiment import ClientExperiment
 
     return ClientExperiment(store, uri, name)
-
-
-def _released(trial: Trial) -> Unrecorded:
-    return lambda _: edits.marks(labels.released_name(trial), "", [])

@@ -11,12 +11,12 @@ from typing import Any
 from study.analysis import thresholds
 from study.core.by_group import EXAMPLES, GroupKey, GroupValues, is_group
 from study.core.errors import InputError
-from study.core.history import History, groups_at, row_at
-from study.core.metrics import NORM
+from study.core.history import WITNESS, History, groups_at, row_at
 from study.core.plan import Goal, Plan, Setting, Trial
 from study.core.records import Outcome
-from study.core.specification import Specification, sources_of
+from study.core.specification import sources_of
 from study.redaction import redacted
+from study.store import migrations
 from study.tracking import address, client, layout
 
 
@@ -67,7 +67,7 @@ class MlflowReader:
                     f"the specification of {trial_id} was too long for its run: give the study's folder"
                 ) from None
             seed = stored.pop("seed")
-            specification = Specification.from_json(stored, sources_of(plan.plugins))
+            specification = migrations.specification(stored, sources_of(plan.plugins))
             setting = Setting(
                 task=tags["task"], method=tags["method"], values={}, edge=False, specification=specification
             )
@@ -83,7 +83,7 @@ class MlflowReader:
             keys = [key for name in run.data.metrics if (key := GroupKey.parse(name)) and key.split in splits]
             history = {"epoch": [epoch]} | {key.name: [run.data.metrics[key.name]] for key in keys}
             if run.data.tags.get(layout.GROUPS_EPOCH) != str(epoch):
-                curves = self._history(run, [NORM.name, *(key.name for key in keys if key.quantity != EXAMPLES)])
+                curves = self._history(run, [WITNESS, *(key.name for key in keys if key.quantity != EXAMPLES)])
                 history |= {name: [value] for name, value in row_at(curves, epoch).items()}
             return groups_at(history, goal, epoch)
 
@@ -110,7 +110,7 @@ class MlflowReader:
         if full_history or latest_misleads:
             history = self._history(run, latest)
         elif epoch >= 0 and thresholds.is_far(trial, latest):  # its curves show whether it was ever near
-            history = self._history(run, [NORM.name, *(name for name in thresholds.SERIES if name in latest)])
+            history = self._history(run, [WITNESS, *(name for name in thresholds.SERIES if name in latest)])
             gaps = [None] * (len(history["epoch"]) - 1)
             history = {name: [*gaps, value] for name, value in latest.items()} | history
         elif epoch >= 0:
@@ -128,5 +128,5 @@ class MlflowReader:
             name: {point.step: point.value for point in self._client.get_metric_history(run.info.run_id, name)}
             for name in names
         }
-        epochs = sorted(curves.get(NORM.name, ()))
+        epochs = sorted(curves.get(WITNESS, ()))
         return {"epoch": epochs} | {name: [curve.get(epoch) for epoch in epochs] for name, curve in curves.items()}

@@ -1,20 +1,16 @@
 """One MLflow run and what it is known to hold, so that only changes are sent."""
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from study.core.history import History
-from study.core.metrics import NORM
+from study.core.history import WITNESS, History
 from study.tracking import edits, layout
 from study.tracking.experiment import Experiment, FoundRun, Point
 from study.tracking.services import Service
 
 _TAGS_PER_CALL = 100
-
-# For a run from before its labels were recorded: from its tags, what that record would say.
-Unrecorded = Callable[[Mapping[str, str]], str]
 
 
 @dataclass
@@ -25,7 +21,7 @@ class KnownRun:
     status: str
     tags: dict[str, str]
     has_parameters: bool
-    logged: dict[int, float] | None = None  # the norm by epoch, which identifies the numbers; read when needed
+    logged: dict[int, float] | None = None  # the `WITNESS` by epoch; read when needed
 
     @classmethod
     def of(cls, experiment: Experiment, service: Service, run: FoundRun) -> Self:
@@ -41,7 +37,7 @@ class KnownRun:
         logged = self._logged()
         if is_finished and not set(logged) <= set(history.get("epoch", [])):  # its last values are another attempt's
             return True
-        pairs = zip(history.get("epoch", []), history.get(NORM.name, []), strict=True)
+        pairs = zip(history.get("epoch", []), history.get(WITNESS, []), strict=True)
         if any(logged.get(epoch, value) != value for epoch, value in pairs):
             return True
         wanted, held = (set(tags.get(layout.DEFINITIONS, "").split()) for tags in (progress, self.tags))
@@ -65,7 +61,7 @@ class KnownRun:
             ]
             self.send(tags if batch is batches[-1] else {}, points, {} if self.has_parameters else parameters)
             self.has_parameters = True
-            logged |= {history["epoch"][row]: history[NORM.name][row] for row in batch}
+            logged |= {history["epoch"][row]: history[WITNESS][row] for row in batch}
 
     def send(
         self, tags: Mapping[str, str], points: Sequence[Point] = (), parameters: Mapping[str, str] | None = None
@@ -77,11 +73,11 @@ class KnownRun:
             points, parameters = (), None
         self.tags |= tags
 
-    def label(self, labels: edits.Labels, unrecorded: Unrecorded) -> None:
+    def label(self, ours: edits.Labels) -> None:
         """Brings the name, the colour and the description up to date, around what users have made of them."""
-        if not labelled(self.tags, labels, unrecorded, self.service).items() <= self.tags.items():
+        if not edits.merged(ours, self.tags, self.service.longest_tag).items() <= self.tags.items():
             self.refresh()
-            self.send(labelled(self.tags, labels, unrecorded, self.service))
+            self.send(edits.merged(ours, self.tags, self.service.longest_tag))
 
     def refresh(self) -> None:
         """A user may have edited the run since it was read."""
@@ -100,10 +96,5 @@ class KnownRun:
 
     def _logged(self) -> dict[int, float]:
         if self.logged is None:
-            self.logged = self.experiment.curve(self.id, NORM.name)
+            self.logged = self.experiment.curve(self.id, WITNESS)
         return self.logged
-
-
-def labelled(tags: Mapping[str, str], labels: edits.Labels, unrecorded: Unrecorded, service: Service) -> dict[str, str]:
-    recorded = tags if layout.WRITTEN in tags else {**tags, layout.WRITTEN: unrecorded(tags)}
-    return edits.merged(labels, recorded, service.longest_tag)

@@ -1,7 +1,6 @@
 """The summary run, which holds the plan, the tables and the report."""
 
 import json
-import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import replace
@@ -21,7 +20,6 @@ from study.tracking.runs import KnownRun
 NAME = "summary"
 _REPORT = "report"
 _PLAIN = "plain ERM"
-_RELEASED_TABLES = re.compile(r"^\| task +\| method .*\n(?:\|.*\|$\n?)*", re.MULTILINE)
 
 
 class Summary:
@@ -57,7 +55,7 @@ class Summary:
         contents = {name: text.encode() for name, text in files.items()}
         self._experiment.attach(self._run.id, contents | {f"{_REPORT}/{name}": page for name, page in report.items()})
         note = "\n\n".join([*self._pointers(had_report or bool(report)), *_results(plan, outcomes, chosen)])
-        self._run.label(edits.Labels(NAME, labels.GREY, note), _released_marks)
+        self._run.label(edits.Labels(NAME, labels.GREY, note))
         self._run.send({"rule": json.dumps(vars(plan.rule))} | self._state(state))
 
     def _state(self, state: str) -> dict[str, str]:
@@ -81,11 +79,6 @@ class Summary:
         page = f"#/experiments/{self._experiment.id}/runs/{self._run.id}/artifacts/{_REPORT}/index.html"
         link = f"**[Open the report]({page}{layout.UI_QUERY})**"
         return [f"{link}, as it was last written, for the comparisons and the figures."]
-
-
-def _released_marks(tags: Mapping[str, str]) -> str:
-    """Release 0.1 wrote two tables, and did not record that it had."""
-    return edits.marks(NAME, "", "".join(_RELEASED_TABLES.findall(tags.get(layout.NOTE, ""))).splitlines())
 
 
 def _results(plan: Plan, outcomes: tables.Outcomes, chosen: selection.Selection) -> list[str]:

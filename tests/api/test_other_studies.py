@@ -29,7 +29,7 @@ def write(path, changes=()):
 def train(file, dir=None, take_over=False):
     """As `study.run` does, without Ray and MLflow."""
     space, store = open_study(file, dir, ())
-    prepared, _ = launch._prepare(space, store, curves=False, take_over=take_over)
+    prepared, _ = launch.prepare(space, store, curves=False, take_over=take_over)
     store.create()
     store.save_plan(prepared.plan)
     run_worker(prepared, store)

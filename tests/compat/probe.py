@@ -30,7 +30,7 @@ from study.scheduling import private_ray
 STUDIES = {path.stem: path for path in sorted(Path(__file__).with_name("studies").glob("*.yaml"))}
 RULES = {"default": {}, "best": {"epoch": "best", "per": "mean"}}
 # The rule for a CPU never chooses these paths, but a rerun follows whatever its record names.
-OTHER_PATHS = {"classes": ("plain", "folded stacked"), "images": ("plain",)}
+OTHER_PATHS = {"classes": ("plain",), "images": ("plain",)}
 OTHER_PATHS_METHODS = ("mean", "cvar", "softad", "adam", "resnet")
 COMMANDS = [("trials", "--format", "json"), ("select", "--format", "json"), ("select", "--metric", "test_loss")]
 MLFLOW_TAGS = ("kind", "trial_id", "task", "method", "status", "epoch", "in_plan", "selected")

@@ -8,8 +8,7 @@ import pytest
 import torch
 
 import search_spaces
-from study.checks import overheads
-from study.checks.estimate import estimate
+from study.checks.estimate import _start_seconds, estimate
 from study.core.records import Outcome
 from study.execution import attempt
 from study.execution.rerun import rerun
@@ -19,7 +18,7 @@ from study.learners.cohorts import graphs
 from study.learners.cohorts.batched import BatchedStack
 from study.learners.cohorts.cohort import Cohort
 from study.learners.fast import paths
-from study.learners.training import Training
+from study.learners.gradient import GradientLearner
 from study.planning.planner import prepare
 from study.store.store import Store
 from tests.in_process import run_worker
@@ -76,7 +75,7 @@ def stacks(monkeypatch):
     """Makes the CPU choose stacks, and lists the size of each cohort."""
     sizes, start = [], Cohort.__init__
     monkeypatch.setattr(paths, "choose", lambda *_: ("batched",))
-    monkeypatch.setattr("study.learners.training.choose", paths.choose)
+    monkeypatch.setattr("study.learners.gradient.choose", paths.choose)
     monkeypatch.setattr(Cohort, "__init__", lambda self, each: sizes.append(len(each)) or start(self, each))
     return sizes
 
@@ -126,7 +125,7 @@ def test_a_gradient_norm_with_a_stretch_missing_is_measured_again(tmp_path):
 
 def test_resume_and_rerun_keep_the_recorded_paths_when_the_rule_changes(tmp_path, monkeypatch):
     with monkeypatch.context() as earlier:
-        earlier.setattr("study.learners.training.choose", lambda *_: ())
+        earlier.setattr("study.learners.gradient.choose", lambda *_: ())
         Study(tmp_path / "a", epochs=2).run()
         unbroken = Study(tmp_path / "b").run()
     resumed = Study(tmp_path / "a").run()
@@ -166,17 +165,17 @@ def test_running_out_of_memory_splits_the_cohort_and_never_the_batch(tmp_path, s
 
 
 def test_running_out_of_memory_in_evaluation_does_not_blame_the_batch(tmp_path, monkeypatch):
-    monkeypatch.setattr(Training, "outputs", raising(torch.OutOfMemoryError("CUDA out of memory")))
+    monkeypatch.setattr(GradientLearner, "outputs", raising(torch.OutOfMemoryError("CUDA out of memory")))
     cause = Study(tmp_path).run().outcome().cause
     assert "use a smaller model" in cause and "batch_size" not in cause
 
 
 @pytest.mark.parametrize("error", [torch.OutOfMemoryError("CUDA out of memory"), RuntimeError("capture invalidated")])
 def test_a_trial_whose_capture_fails_trains_without_the_graph(tmp_path, monkeypatch, caplog, error):
-    monkeypatch.setattr("study.learners.training.choose", lambda *_: ("folded",))
+    monkeypatch.setattr("study.learners.gradient.choose", lambda *_: ("folded",))
     expected = Study(tmp_path / "plain").run().curve()
     monkeypatch.setattr(paths, "choose", lambda *_: ("folded", "graph"))
-    monkeypatch.setattr("study.learners.training.choose", paths.choose)
+    monkeypatch.setattr("study.learners.gradient.choose", paths.choose)
     monkeypatch.setattr(graphs, "_without_waiting", contextlib.nullcontext)
     monkeypatch.setattr(graphs, "_record", raising(error))
     study = Study(tmp_path / "graph")
@@ -189,14 +188,14 @@ def test_a_trial_whose_capture_fails_trains_without_the_graph(tmp_path, monkeypa
 
 
 def test_one_trials_error_fails_no_other_in_its_cohort(tmp_path, stacks, monkeypatch):
-    metrics = Training.metrics
+    metrics = GradientLearner.metrics
 
     def faulty(self, measured):
         if self.epoch == 2 and self.criterion.beta == 0.3:
             raise ArithmeticError("its own fault")
         return metrics(self, measured)
 
-    monkeypatch.setattr(Training, "metrics", faulty)
+    monkeypatch.setattr(GradientLearner, "metrics", faulty)
     study = Study(tmp_path, methods=FOUR).run()
     assert [statuses[-1] for statuses in study.statuses()] == ["complete", "complete", "failed", "complete"]
     assert [statuses.count("failed") for statuses in study.statuses()] == [0, 0, 3, 0]
@@ -266,14 +265,14 @@ def test_a_gpus_curve_is_held_to_its_tolerances(tmp_path, metric, epoch, factor,
 def test_the_estimate_adds_up_what_is_missing(tmp_path, monkeypatch):
     monkeypatch.setattr("study.checks.estimate._seconds", lambda function, device: 1.0)
     monkeypatch.setattr("study.checks.estimate._slots", lambda plan, device: 1)
-    monkeypatch.setattr("study.checks.overheads.crowding", lambda cores: 2.0)
+    monkeypatch.setattr("study.checks.estimate._crowding", lambda cores: 2.0)
     study = Study(tmp_path, methods=FOUR, model={"hidden": 2000}, evaluate_every=2, resources={"gpu": 0}, epochs=3)
     ids = [trial.id for trial in study.plan.trials]
     one, four = estimate(study.prepared, ids[:1]), estimate(study.prepared, ids)
     # At a second a call: 1,149 examples in steps of 200, and 1,797 in chunks of 1,000 at epochs 0, 2 and 3.
     each = 2 * (3 * 1149 / 200 + 3 * 1797 / 1000)
     assert (four.seconds - one.seconds) / 3 == pytest.approx(each, rel=0.01)
-    assert estimate(study.prepared, ids[:1], 7).seconds == pytest.approx(7 + overheads.start_seconds() + each, rel=0.01)
+    assert estimate(study.prepared, ids[:1], 7).seconds == pytest.approx(7 + _start_seconds() + each, rel=0.01)
     study.run()
     stored = sum(path.stat().st_size for path in tmp_path.rglob("*") if path.is_file())
     assert four.disk_bytes == pytest.approx(stored, rel=0.02)

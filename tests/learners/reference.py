@@ -10,7 +10,7 @@ from criteria.extras import OF_THE_DATA, named_by
 from study.core.code import text_hash
 from study.core.plan import Goal
 from study.core.specification import Component, Data, Options, Plugin, Specification
-from study.learners.training import Training
+from study.learners.gradient import GradientLearner
 from tests.criteria.cases import SETTINGS
 
 CPU, SEED = torch.device("cpu"), 17716
@@ -74,7 +74,7 @@ def every_criterion():
 
 
 def trained(specification, data, epochs=2, paths=None, **goal):
-    training = Training(specification, SEED, data, Goal(epochs=epochs, **goal), paths)
+    training = GradientLearner(specification, SEED, data, Goal(epochs=epochs, **goal), paths)
     for _ in range(epochs):
         training.train_epoch()
     return training

@@ -5,7 +5,6 @@ from dataclasses import replace
 import pytest
 import torch
 
-import criteria
 from benchmarks.engine import workloads
 from benchmarks.engine.operations import Operations
 from study.core.metrics import on_request
@@ -13,10 +12,10 @@ from study.core.plan import Goal
 from study.core.specification import Component
 from study.data.examples import Split
 from study.data.resident import Resident
-from study.learners.cohorts import checks, slopes
+from study.learners.cohorts import checks
 from study.learners.cohorts.batched import BatchedStack
 from study.learners.cohorts.cohort import Cohort
-from study.learners.training import Training
+from study.learners.gradient import GradientLearner
 from tests.learners.reference import (
     ADAM,
     CPU,
@@ -37,7 +36,7 @@ GOAL = Goal(epochs=2, gradient_norm=True)
 
 
 def stacked(specifications, data, goal=GOAL, paths=BATCHED, epochs=2):
-    trainings = [Training(each, SEED, data, goal, paths) for each in specifications]
+    trainings = [GradientLearner(each, SEED, data, goal, paths) for each in specifications]
     cohort = Cohort(trainings)
     for _ in range(epochs):
         cohort.train_epoch()
@@ -59,25 +58,12 @@ def test_a_step_of_the_papers_fifty_mlps_is_at_most_seventy_operations():
     """With a narrow hidden layer, which changes the count of no operation."""
     data, model = workloads.noise((1, 28, 28), 500, 10, CPU), Component("mlp", {"hidden": [8]})
     grid = [workloads.specification(model, criterion) for criterion in workloads.GRID]
-    members = [Training(each, SEED, data, Goal(epochs=1), BATCHED) for each in grid]
+    members = [GradientLearner(each, SEED, data, Goal(epochs=1), BATCHED) for each in grid]
     stack, sample = BatchedStack(members), members[0].source.samples(1)[0]
     with Operations() as counted:
         stack.step(sample)
     assert (len(members), counted.names["_fused_sgd_"], counted.names["clone"], counted.waits) == (50, 1, 0, [])
     assert 40 < counted.total <= 70
-
-
-@pytest.mark.parametrize("size", [2, 7, 200])
-def test_the_slopes_of_exact_thresholds_are_autograds(size):
-    generator = torch.Generator().manual_seed(size)
-    grids = {"cvar": ("beta", (0.05, 0.5, 0.83, 0.999)), "dro": ("radius", (1e-4, 0.3, 40.5, 1e4))}
-    for name, (parameter, values) in grids.items():
-        members = [criteria.create(name, **{parameter: value}) for value in values]
-        losses = (1e3 + 300 * torch.empty(4, size).exponential_(generator=generator)).requires_grad_()
-        sum(member(row) for member, row in zip(members, losses, strict=True)).backward()
-        found = slopes.batched(members, CPU)[0](losses.detach(), {})
-        torch.testing.assert_close(found, losses.grad * size, rtol=1e-4, atol=1e-4)
-        assert slopes.batched(members, CPU)[0](torch.ones(4, size), {}).mean(1).tolist() == pytest.approx([1] * 4, 1e-4)
 
 
 def test_members_of_any_family_and_optimizer_train_as_plain_loops(digits):
@@ -159,12 +145,12 @@ def test_a_stack_is_evaluated_at_once_with_each_members_own_metrics(grouped):
 @pytest.mark.parametrize("seed", range(10))
 def test_a_bfloat16_stack_passes_its_check_under_a_criterion_that_picks_one_loss(digits, seed):
     specification = specify(Component("quantile", {"beta": 0.5}), precision="bf16")
-    members = [Training(specification, seed, digits, GOAL, BATCHED)]
+    members = [GradientLearner(specification, seed, digits, GOAL, BATCHED)]
     checks.verify(BatchedStack(members).step, members)
 
 
 def test_every_criterion_rides_in_a_stack_whose_step_never_waits_for_the_device(grouped):
-    members = [Training(each, SEED, grouped, GOAL, BATCHED) for each in every_criterion()]
+    members = [GradientLearner(each, SEED, grouped, GOAL, BATCHED) for each in every_criterion()]
     stack, sample = BatchedStack(members), members[0].source.samples(1)[0]
     with Operations() as counted:
         stack.step(sample)

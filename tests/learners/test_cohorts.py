@@ -15,7 +15,7 @@ from study.learners.cohorts.cohort import Cohort, cohort_key
 from study.learners.cohorts.host import HostState
 from study.learners.cohorts.wide import WideNetwork
 from study.learners.fast import paths
-from study.learners.training import Training
+from study.learners.gradient import GradientLearner
 from tests.learners.reference import (
     ADAM,
     CPU,
@@ -31,7 +31,6 @@ from tests.learners.reference import (
 )
 
 CUDA, GOAL = torch.device("cuda"), Goal(epochs=2, gradient_norm=True)
-each_stack = pytest.mark.parametrize("stack", ["stacked", "batched"])
 ON_THE_HOST = """
 import random
 import numpy as np
@@ -57,31 +56,31 @@ class Own(criteria.Criterion):
 
 
 def together(specifications, data, chosen):
-    trainings = [Training(each, SEED, data, GOAL, chosen) for each in specifications]
+    trainings = [GradientLearner(each, SEED, data, GOAL, chosen) for each in specifications]
     cohort = Cohort(trainings)
     cohort.train_epoch()
     cohort.train_epoch()
     return trainings
 
 
-@each_stack
-def test_each_member_of_a_stack_trains_as_in_a_plain_loop(digits, replayed, stack):
+def test_each_member_of_a_stack_trains_as_in_a_plain_loop(digits, replayed):
     specifications = [*map(specify, METHODS), specify(optimizer=("adam", ADAM))]
-    *trainings, with_adam = together(specifications, digits, ("folded", stack, "graph"))
+    *trainings, with_adam = together(specifications, digits, ("folded", "batched", "graph"))
     assert len({training.model[1].weight.untyped_storage().data_ptr() for training in trainings}) == 1
     assert len(replayed) == 2 + 2 * 2  # the check and two epochs, each without its short batch
     for training in trainings:
         plain = Plain(training.specification, digits).run()
-        assert training.paths == ("folded", stack, "graph")
+        assert training.paths == ("folded", "batched", "graph")
         assert_agrees(training, plain)
         assert training.evaluate()["grad_norm"] == pytest.approx(sum(plain.gradient_norms) / 3, rel=1e-4)
     assert_agrees(with_adam, Plain(specify(), digits, optimizer=torch.optim.Adam, lr=0.001).run())
 
 
-@each_stack
-def test_a_member_that_diverges_leaves_no_mark_on_its_stack(digits, stack):
+def test_a_member_that_diverges_leaves_no_mark_on_its_stack(digits):
     wild, tame = (specify(METHODS[8], optimizer=("sgd", SGD | {"lr": lr})) for lr in (1e30, 0.2))
-    troubled, calm = (together([specify(), second, specify(METHODS[0])], digits, (stack,)) for second in (wild, tame))
+    troubled, calm = (
+        together([specify(), second, specify(METHODS[0])], digits, ("batched",)) for second in (wild, tame)
+    )
     assert (troubled[1].evaluate(), troubled[1].is_finite()) == (None, False)
     assert_identical(troubled[0], calm[0])
     assert_identical(troubled[2], calm[2])
@@ -145,7 +144,7 @@ def test_what_a_step_does_on_the_host_is_not_frozen_into_a_graph(digits, replaye
 
 
 def test_torchs_cpu_tensors_and_generator_are_the_hosts_when_the_training_is_on_a_gpu(digits):
-    training = Training(specify(), SEED, digits, GOAL)
+    training = GradientLearner(specify(), SEED, digits, GOAL)
     training.device, training.criterion.count = CUDA, torch.zeros(())
     host = HostState([training])
     training.criterion.count += 1
@@ -192,12 +191,12 @@ def test_recorded_paths_are_reused_as_far_as_the_device_allows(monkeypatch):
     resnet = specify(model="resnet18")
     assert paths.reused({"device": "cpu", "paths": "folded"}, specify(), CPU) == ("folded",)
     assert paths.reused({"device": "cpu"} | paths.to_environment(()), specify(), CPU) == ()
-    assert paths.reused({"device": "H100", "paths": "folded stacked graph"}, specify(), CPU) == ("folded", "direct")
+    assert paths.reused({"device": "H100", "paths": "folded batched graph"}, specify(), CPU) == ("folded", "direct")
     assert "small_maps" not in paths.reused({"device": "cpu", "paths": "plain"}, resnet, CUDA)
 
 
 def test_the_footprint_of_a_linear_model_is_its_tensors_counted_by_hand(digits):
-    needs = footprint.measure(Training(specify(METHODS[0], "linear"), SEED, digits, GOAL))
+    needs = footprint.measure(GradientLearner(specify(METHODS[0], "linear"), SEED, digits, GOAL))
     assert (needs.state, needs.gradients) == (2 * 650 * 4, 650 * 4)
     assert needs.activations == pytest.approx(50 * (64 * 4 + 10 * 4 + 8), abs=16)  # inputs, log-probabilities, labels
     assert (needs.how_many_fit(0), needs.how_many_fit(2e6) // needs.how_many_fit(1e6)) == (1, 2)
@@ -206,7 +205,7 @@ def test_the_footprint_of_a_linear_model_is_its_tensors_counted_by_hand(digits):
 def test_the_trainings_of_one_seed_share_their_copy_of_a_subset(digits):
     subset = replace(specify().data, treatment={"subset": 75})
     specifications = [replace(specify(each), data=subset) for each in METHODS[:3]]
-    trainings = [Training(each, seed, digits, GOAL) for seed in (1, 2) for each in specifications]
+    trainings = [GradientLearner(each, seed, digits, GOAL) for seed in (1, 2) for each in specifications]
     inputs = [next(iter(training.source.passes()[0].chunks(1000))) for training in trainings]
     assert ({len(each) for each in inputs}, len({each.data_ptr() for each in inputs})) == ({75}, 2)
 
@@ -217,5 +216,5 @@ def test_a_users_model_of_large_images_is_evaluated_in_chunks_of_pixels(shape, r
     specification = specify(model="./own.py:build", plugins=plugin(source, "build"))
     specification = replace(specification, data=replace(specification.data, input_shape=list(shape)))
     data = workloads.noise(shape, 5, 2, CPU)
-    new, stored = (Training(specification, SEED, data, GOAL, chosen) for chosen in (None, ()))
+    new, stored = (GradientLearner(specification, SEED, data, GOAL, chosen) for chosen in (None, ()))
     assert (new.chunk_rows, stored.chunk_rows) == (rows, 1000)

@@ -8,7 +8,7 @@ from torch.nn import functional
 from study.core.plan import Goal
 from study.core.specification import Component
 from study.learners.cohorts.cohort import Cohort
-from study.learners.training import Training
+from study.learners.gradient import GradientLearner
 from tests.learners.reference import SEED, SGD, Plain, assert_identical, cross_entropy, plugin, specify, trained
 
 DECAY = 0.01
@@ -107,7 +107,7 @@ class Defined(Plain):
 @pytest.mark.parametrize("paths", [(), ("direct",), ("batched", "graph")], ids="+".join)
 def test_it_equals_a_plain_loop_on_every_path(grouped, replayed, definition, paths):
     specification = specification_of(definition)
-    training = Training(specification, SEED, grouped, Goal(epochs=2), paths)
+    training = GradientLearner(specification, SEED, grouped, Goal(epochs=2), paths)
     cohort = Cohort([training])
     cohort.train_epoch()
     cohort.train_epoch()
@@ -126,7 +126,7 @@ def test_some_batch_lacks_a_group(grouped):
 @each_case
 def test_its_state_resumes_bit_for_bit(grouped, definition):
     specification = specification_of(definition, "sam", rho=0.05)
-    resumed = Training(specification, SEED, grouped, Goal(epochs=2))
+    resumed = GradientLearner(specification, SEED, grouped, Goal(epochs=2))
     resumed.restore(trained(specification, grouped, epochs=1).state(), epoch=1)
     resumed.train_epoch()
     assert_identical(resumed, trained(specification, grouped))

@@ -18,7 +18,7 @@ from study.core.specification import Component
 from study.learners import footprint, gpus, machine
 from study.learners.cohorts.cohort import Cohort
 from study.learners.fast.paths import choose
-from study.learners.training import Training
+from study.learners.gradient import GradientLearner
 from tests.learners.reference import (
     ADAM,
     CPU,
@@ -68,7 +68,7 @@ def pixels():
 def cohort_of(specifications, data, paths=None):
     data = replace(data, splits={name: split.map(lambda t: t.to(DEVICE)) for name, split in data.splits.items()})
     trainings = [
-        Training(each, SEED, data, Goal(epochs=2), choose(each, CUDA) if paths is None else paths)
+        GradientLearner(each, SEED, data, Goal(epochs=2), choose(each, CUDA) if paths is None else paths)
         for each in specifications
     ]
     cohort = Cohort(trainings)
@@ -85,8 +85,7 @@ def exit_status(code):
     return subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2], check=False).returncode
 
 
-@pytest.mark.parametrize("paths", [STACK, ("folded", "stacked", "graph")], ids="+".join)
-def test_a_captured_stack_trains_and_evaluates_as_a_plain_loop_on_the_cpu(pixels, paths):
+def test_a_captured_stack_trains_and_evaluates_as_a_plain_loop_on_the_cpu(pixels, paths=STACK):
     with machine.configured(DEVICE, 1, "float32"):
         cohort, trainings = cohort_of([specify(each) for each in METHODS[:: 3 if IS_REHEARSAL else 1]], pixels, paths)
         for training, metrics in cohort.evaluate(trainings).items():

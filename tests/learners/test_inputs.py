@@ -13,7 +13,7 @@ from study.data.augmentation import Augmentation
 from study.data.examples import Split
 from study.data.resident import Resident
 from study.learners import components, normalization
-from study.learners.training import Training
+from study.learners.gradient import GradientLearner
 from tests.learners.reference import SEED, Plain, specify, trained
 
 
@@ -32,7 +32,7 @@ def test_every_crop_and_flip_is_drawn(crop, flip, kinds):
 
 
 def test_augmentation_changes_neither_the_batch_order_nor_evaluation(digits):
-    plain, augmented = (Training(specify(options=o), SEED, digits, Goal(epochs=1)) for o in ({}, {"crop": 1}))
+    plain, augmented = (GradientLearner(specify(options=o), SEED, digits, Goal(epochs=1)) for o in ({}, {"crop": 1}))
     first, second = augmented.source.samples(1)[0], augmented.source.samples(2)[0]
     assert torch.equal(first[:, 0], plain.source.samples(1)[0])
     assert not torch.equal(first[:, 1:], second[:, 1:])
@@ -41,7 +41,7 @@ def test_augmentation_changes_neither_the_batch_order_nor_evaluation(digits):
 
 
 def test_images_are_normalised_by_channel_from_the_training_rows_alone(images):
-    state = Training(specify(options={"normalize": True}), SEED, images, Goal(epochs=1)).state()
+    state = GradientLearner(specify(options={"normalize": True}), SEED, images, Goal(epochs=1)).state()
     seen = images.splits["train"].x.numpy()[Plain(specify(), images).train]
     np.testing.assert_allclose(state["normalization.mean"].flatten(), seen.mean((0, 2, 3)), rtol=1e-6)
     np.testing.assert_allclose(state["normalization.std"].flatten(), seen.std((0, 2, 3)), rtol=1e-6)

@@ -14,7 +14,7 @@ from study.core.errors import InputError
 from study.core.plan import Goal
 from study.learners import components, models
 from study.learners.fast import convolutions, layout
-from study.learners.training import Training
+from study.learners.gradient import GradientLearner
 from tests.learners.reference import METHODS, SEED, Plain, assert_agrees, specify, trained
 
 
@@ -128,5 +128,5 @@ def test_a_layout_that_changes_the_outputs_is_dropped_with_a_warning(digits, mon
     forward = convolutions.SmallMap.forward
     monkeypatch.setattr(convolutions.SmallMap, "forward", lambda self, maps: -forward(self, maps))
     monkeypatch.setattr(layout, "_verdicts", {})
-    assert Training(specify(model="resnet18"), SEED, digits, Goal(epochs=1)).paths == ()
+    assert GradientLearner(specify(model="resnet18"), SEED, digits, Goal(epochs=1)).paths == ()
     assert "resnet18 runs in torchvision's own layout" in caplog.text

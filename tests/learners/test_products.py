@@ -12,7 +12,7 @@ from study.core.plan import Goal
 from study.core.specification import Component
 from study.learners import machine
 from study.learners.fast import convolutions, paths, products, winograd
-from study.learners.training import Training
+from study.learners.gradient import GradientLearner
 from tests.learners.reference import METHODS, SEED, specify
 
 CPU, GOAL = torch.device("cpu"), Goal(epochs=2)
@@ -31,7 +31,7 @@ def pretend(monkeypatch, processor, capability):
 
 def one_step(specification, data, chosen):
     """The change in the weights, and the outputs before it."""
-    training = Training(specification, SEED, data, GOAL, chosen)
+    training = GradientLearner(specification, SEED, data, GOAL, chosen)
     before = nn.utils.parameters_to_vector(training.model.parameters()).detach()
     outputs = training.outputs(training.source.passes()[0].chunks)[0]
     training.begin_epoch()
@@ -108,7 +108,7 @@ def test_winograds_convolution_has_the_stock_outputs_and_gradients(count, bias):
 def test_the_rule_follows_the_processor_and_the_size(digits, monkeypatch, processor, precision, small, large):
     pretend(monkeypatch, *processor)
     models = specify(precision=precision), wide(precision=precision)
-    assert [" ".join(Training(each, SEED, digits, GOAL).paths) for each in models] == [small, large]
+    assert [" ".join(GradientLearner(each, SEED, digits, GOAL).paths) for each in models] == [small, large]
 
 
 def test_a_stored_training_keeps_its_paths_whatever_the_rule_says(monkeypatch):

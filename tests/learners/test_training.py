@@ -11,15 +11,12 @@ import torch
 from torch.nn import functional
 from torch.optim import lr_scheduler
 
-import criteria
 from study.core.plan import Goal
 from study.core.specification import Component
 from study.data import readers
 from study.data.resident import Resident
-from study.learners.fast.gradients import LossGradient
-from study.learners.optimizers import Sgd, Tensors
-from study.learners.schedules import Schedule
-from study.learners.training import Training
+from study.learners.gradient import GradientLearner
+from study.learners.optimizers import Schedule, Sgd, Tensors
 from tests.learners.reference import (
     ADAM,
     CPU,
@@ -47,7 +44,7 @@ def test_epoch_0_on_fashion_mnist_is_what_the_papers_code_gives():
     data = Resident.of(readers.read("fashion_mnist", FASHION_MNIST), CPU)
     specification = specify(METHODS[0], Component("mlp", {"hidden": [1000]}))
     for seed, row in rows.items():
-        metrics = Training(specification, seed, data, Goal(epochs=1)).evaluate()
+        metrics = GradientLearner(specification, seed, data, Goal(epochs=1)).evaluate()
         assert [metrics[name] for name in names] == pytest.approx(row, abs=1e-3)
 
 
@@ -67,26 +64,6 @@ def test_the_written_out_step_takes_any_loss(digits):
     specification = specify(METHODS[0], loss=Component("squared_error"))
     plain = Plain(specification, data, lambda: stock_mlp(1), loss=lambda f, y: (f - y).square()[:, 0])
     assert_agrees(trained(specification, data), plain.run())
-
-
-@pytest.mark.parametrize("losses", [[0.0, 0.0, 0.0], [1.5, 1.5], [0.0, 1.0, 3e4], [-2.0, -1.0]], ids=str)
-@pytest.mark.parametrize("component", METHODS, ids=str)
-def test_closed_form_gradients_are_autograds_at_kinks_and_extremes(component, losses):
-    ours, theirs = (criteria.create(component.name, **component.parameters) for _ in range(2))
-    leaf = torch.tensor(losses, requires_grad=True)
-    theirs(leaf).backward()
-    with torch.no_grad():
-        torch.testing.assert_close(LossGradient(ours, CPU)(torch.tensor(losses))[1], leaf.grad)
-    torch.testing.assert_close(*([each.grad for each in c.parameters()] for c in (ours, theirs)))
-
-
-def test_a_subclass_of_a_built_in_criterion_keeps_its_own_gradient():
-    class Doubled(criteria.lookup("tilted")):
-        def forward(self, losses):
-            return 2 * super().forward(losses)
-
-    with torch.no_grad():
-        assert LossGradient(Doubled(0.0), CPU)(torch.ones(4))[1].tolist() == [0.5] * 4
 
 
 @pytest.mark.parametrize(
@@ -196,14 +173,14 @@ OPTIONS = {
 @pytest.mark.parametrize("changes", OPTIONS.values(), ids=OPTIONS)
 def test_a_restored_training_is_an_unbroken_one_bit_for_bit(digits, changes):
     specification, goal = specify(**changes), Goal(epochs=3, gradient_norm=True)
-    unbroken = Training(specification, SEED, digits, goal)
+    unbroken = GradientLearner(specification, SEED, digits, goal)
     unbroken.train_epoch()
     saved = {name: tensor.clone().contiguous() for name, tensor in unbroken.state().items()}
     unbroken.train_epoch()
     unbroken.evaluate()  # which the other does not do
     unbroken.train_epoch()
 
-    restored = Training(specification, SEED, digits, goal, unbroken.paths)
+    restored = GradientLearner(specification, SEED, digits, goal, unbroken.paths)
     restored.restore(saved, 1)
     restored.train_epoch()
     restored.train_epoch()

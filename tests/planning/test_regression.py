@@ -12,7 +12,7 @@ from study.core import metrics
 from study.data.resident import Resident
 from study.learners import machine
 from study.learners.cohorts.cohort import Cohort
-from study.learners.training import Training
+from study.learners.gradient import GradientLearner
 from study.planning.planner import prepare
 from tests.in_process import train
 from tests.stored import results
@@ -86,7 +86,9 @@ def test_a_stack_standardises_labels_as_the_plain_step_does(file):
     data, losses = Resident.of(*prepared.examples.values(), CPU), []
     with machine.configured(CPU, 1, "float32"):
         for paths in ((), ("batched",)):
-            members = [Training(t.specification, 1, data, prepared.plan.goal, paths) for t in prepared.plan.trials]
+            members = [
+                GradientLearner(t.specification, 1, data, prepared.plan.goal, paths) for t in prepared.plan.trials
+            ]
             Cohort(members).train_epoch()
             losses.append([member.evaluate()["train_loss"] for member in members])
     assert losses[1] == pytest.approx(losses[0], rel=1e-4)

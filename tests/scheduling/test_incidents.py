@@ -88,9 +88,9 @@ def test_a_study_that_no_node_can_hold_makes_nothing(tmp_path, command):
 def test_a_wait_of_ten_minutes_is_repeated_with_the_way_out(monkeypatch, caplog, cpus, status, reminders, words):
     clock = SimpleNamespace(monotonic=lambda: now)
     monkeypatch.setattr(incidents, "time", clock)
-    now, trials = 0, [SimpleNamespace(status=status)]
-    callback = incidents.Incidents({"CPU": cpus})
-    for now in range(0, 601, 10):
-        callback.on_step_end(now, trials)
+    now = 0
+    seen = incidents.Incidents({"CPU": cpus})
+    for now in range(0, 601, 10):  # noqa: B007 (the clock reads it)
+        seen.look(is_training=status == "RUNNING")
     assert len(caplog.messages) == reminders
     assert all(words in each and "Ctrl-C" in each and "study job stop" in each for each in caplog.messages)

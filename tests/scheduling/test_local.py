@@ -38,7 +38,7 @@ with local.LocalRay() as own:
         (group := ray.util.placement_group([{"CPU": ray.cluster_resources()["CPU"]}])).wait()
         time.sleep(3)
         ray.util.remove_placement_group(group)
-    with private_ray.quiet_tune():
+    with private_ray.tune_takes_ready_workers():
         where = tune.RunConfig(storage_path=os.getcwd(), verbose=0)
         [result] = tune.Tuner(lambda _: {"worker": os.getpid()}, run_config=where).fit()
     [pid] = ready

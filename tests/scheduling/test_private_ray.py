@@ -1,5 +1,6 @@
 """What is decided before Ray starts: its version, the platform, and what it may use."""
 
+import re
 import sys
 import tomllib
 from pathlib import Path
@@ -7,24 +8,42 @@ from types import SimpleNamespace
 
 import pytest
 import ray
-from ray._private import resource_and_label_spec, services
+from ray._private import node, resource_and_label_spec, services
 from ray._private.accelerators import tpu
 
 from study.core.errors import InputError
 from study.core.plan import Resources
 from study.host import allocation, environment
-from study.scheduling import cluster, local, private_ray
+from study.scheduling import cluster, connection, local, private_ray
 
 GIB = 2**30
 
 
-@pytest.mark.parametrize("version", ["2.52.1", "2.9.3", "2.62.0", "3.0.0.dev0"])
+@pytest.mark.parametrize("version", ["2.52.1", "2.9.3", "3.0.0.dev0"])
 def test_a_ray_outside_the_range_is_refused_with_the_range_that_pip_is_given(monkeypatch, version):
     monkeypatch.setattr(ray, "__version__", version)
     with pytest.raises(InputError, match=f"Ray {version} is installed") as refused:
         cluster.check(None, Resources())
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
     assert str(refused.value).split("'")[1] in project["dependencies"]
+
+
+def test_a_later_ray_is_taken_unless_it_cannot_be_kept_silent(monkeypatch):
+    monkeypatch.setattr(ray, "__version__", "2.99.0")
+    monkeypatch.setattr(ray, "is_initialized", lambda: False)
+    monkeypatch.delattr(node.Node, "start_log_monitor")
+    cluster.check(None, Resources())
+    with private_ray._patched(private_ray._OPTIONAL):
+        assert not hasattr(node.Node, "start_log_monitor") and node.Node.start_monitor(None) is None
+    monkeypatch.delattr(node.Node, "start_api_server")
+    with pytest.raises(InputError, match=r"lacks ray\._private\.node\.Node\.start_api_server.*give its --address"):
+        cluster.check(None, Resources())
+    cluster.check("auto", Resources())
+
+
+def test_this_ray_has_every_private_name_that_is_used():
+    names = re.findall(r'"(ray\.(?:_|tune\.execution)[\w.]+)"', Path(private_ray.__file__).read_text())
+    assert len(names) > 10 and [name for name in names if private_ray._find(name) is None] == []
 
 
 def test_ray_on_macos_takes_more_than_two_gibibytes_of_data(monkeypatch, tmp_path):
@@ -50,12 +69,12 @@ def test_no_more_workers_start_than_the_memory_holds(monkeypatch, caplog):
     roomy, tight = local.workers_in_memory(0), local.workers_in_memory(25 * GIB)
     assert (roomy - tight, local.workers_in_memory(40 * GIB)) == (64, 1)  # 25 GiB hold 64 workers of 400 MiB
 
-    node = {"Alive": True, "NodeID": "here", "Resources": {"CPU": 32.0, "workers in memory": 5.0}}
-    monkeypatch.setattr(ray, "nodes", lambda: [node])
+    here = {"Alive": True, "NodeID": "here", "Resources": {"CPU": 32.0, "workers in memory": 5.0}}
+    monkeypatch.setattr(ray, "nodes", lambda: [here])
     monkeypatch.setattr(ray, "get_runtime_context", lambda: SimpleNamespace(get_node_id=lambda: "here"))
-    monkeypatch.setattr(private_ray, "own_node", dict)  # as if the node had been joined, so it must be checked
+    monkeypatch.setattr(connection, "own_node", dict)  # as if the node had been joined, so it must be checked
     assert cluster.capacity(Resources(cpu=8)) == cluster.Capacity({"CPU": 8}, 4, ("here",))
-    monkeypatch.setattr(private_ray, "own_node", lambda: {private_ray.GCS: None})
+    monkeypatch.setattr(connection, "own_node", lambda: {connection.GCS: None})
     assert cluster.capacity(Resources()) == cluster.Capacity({"CPU": 1, "workers in memory": 1}, 5)
     assert caplog.messages == ["This process may use 42.9 GB of memory, so it starts 5 of 32 workers."]
 

@@ -8,7 +8,7 @@ import pytest
 
 from study.execution import packs
 from study.reporting import progress
-from study.scheduling import monitor, stalls
+from study.scheduling import monitor
 from study.store import lease
 from study.store.watcher import Watcher
 from tests.stored import add_record, history, make_store
@@ -20,7 +20,7 @@ def launch(tmp_path, monkeypatch):
     store, clock = make_store(tmp_path, {"m": [{1: None}]}, epochs=10), [0]
     plan = store.plan()
     [trial] = plan.trials
-    for module in (progress, stalls):
+    for module in (progress, monitor):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: clock[0]))
 
     def follow(ends, until):

@@ -9,7 +9,7 @@ from study.core.errors import InputError
 from study.core.splits import TEST, TRAIN
 from study.data.built_in import downloads
 from study.data.examples import Examples
-from study.data.options import RULES, ReadOptions
+from study.data.options import ReadOptions
 
 _URL = "https://archive.ics.uci.edu/ml/machine-learning-databases/adult/"
 _FILES = {  # the name, the MD5 sum and the number of rows
@@ -36,7 +36,7 @@ def read(root: Path | None, given: Mapping[str, Path], options: ReadOptions) -> 
 
     root = root or downloads.default_root()
     paths = {split: _find(root, name, md5) for split, (name, md5, _) in _FILES.items()}
-    examples = tabular.read(paths[TRAIN], {TEST: paths[TEST], **given}, replace(options, rules=RULES, **_KEYS))
+    examples = tabular.read(paths[TRAIN], {TEST: paths[TEST], **given}, replace(options, **_KEYS))
     for split, (name, _, rows) in _FILES.items():
         if (found := len(examples.splits[split])) != rows:
             raise InputError(

@@ -27,7 +27,6 @@ class Named(NamedTuple):
 
     labels: Mapping[str, Array]
     shown: Mapping[str, str]
-    were_misnumbered: bool = False
 
 
 def named(datasets: Mapping[str, Any], labels: Mapping[str, Array], origin: object) -> Named:
@@ -47,7 +46,7 @@ def named(datasets: Mapping[str, Any], labels: Mapping[str, Array], origin: obje
     for split, part in parts:
         own = {number: name for name, number in _numbering(part).items()}
         texts[split][part.rows] = [own[label] for label in labels[split][part.rows].tolist()]
-    return Named({split: each.astype(str) for split, each in texts.items()}, {}, were_misnumbered=not agree)
+    return Named({split: each.astype(str) for split, each in texts.items()}, {})
 
 
 def _whole(dataset: Any, size: int) -> Iterator[_Part]:

@@ -61,7 +61,7 @@ def read(datasets: Mapping[str, Any], plugin: Plugin, folder: Path, options: Rea
         _refuse_random_test(looks, options)
     splits = {name: _split(origin, name, datasets, looks) for name in datasets if name != TRAIN_EVAL}
     named = class_names.Named({name: split.y for name, split in splits.items()}, {})
-    if options.rules > 2 and not options.regression:
+    if not options.regression:
         with origin.in_its_folder():
             named = class_names.named(
                 {n: datasets[s.x.measured] for n, s in splits.items()}, named.labels, options.function
@@ -69,17 +69,14 @@ def read(datasets: Mapping[str, Any], plugin: Plugin, folder: Path, options: Rea
     found = own.examples({n: replace(s, y=named.labels[n]) for n, s in splits.items()}, options.function, options)
     if CLASS not in options.group:  # groups are in the order of their names
         found = replace(found, classes=tuple(named.shown.get(each, each) for each in found.classes))
-    corrections = ["the Datasets' classes now go by name"] * named.were_misnumbered
-    if max(origin.sizes.values()) > _MOST_READ_WHOLE and not options.sampled_fingerprint:
-        corrections.append("every item of a large Dataset now counts (it was sampled_fingerprint: true)")
-    found = replace(found, corrections=(*found.corrections, *corrections), remarks=(*found.remarks, *_remarks(looks)))
+    found = replace(found, remarks=(*found.remarks, *_remarks(looks)))
     return pixel_scales.recorded(found, options.function, options)
 
 
 def _split(origin: Origin, name: str, datasets: Mapping[str, Any], looks: Mapping[str, _Look]) -> Split[Any]:
     measured = TRAIN_EVAL if name == TRAIN and TRAIN_EVAL in datasets else name
     size, like = origin.sizes[name], looks[TRAIN].inputs
-    samples = (origin.options.sampled_fingerprint or origin.options.rules < 3) and size > _MOST_READ_WHOLE
+    samples = origin.options.sampled_fingerprint and size > _MOST_READ_WHOLE
     labels = _targets(datasets[measured]) if samples and not looks[measured].has_groups else None
     if labels is not None:
         items = _spread(size, _SAMPLED)

@@ -28,7 +28,6 @@ class Labels(NamedTuple):
 
     values: list[Array]
     classes: tuple[str, ...] = ()
-    has_equal_numbers: bool = False  # whether two classes, such as 01 and 1, are the same as floating-point numbers
 
 
 def without_unlabelled(
@@ -103,7 +102,7 @@ def read_labels(splits: Mapping[str, Cells], numeric: bool, options: ReadOptions
         problem = classes.two_spellings(counts, set(words[0].distinct), options)
     if problem:
         problems.error(f"{parts[0].table.path}, column {parts[0].column.name!r}: {problem}")
-    return Labels(values, ordered, numeric and len(set(map(float, number.values()))) < len(names))
+    return Labels(values, ordered)
 
 
 def _check(cells: Cells, numeric: bool, options: ReadOptions, problems: Problems) -> bool:

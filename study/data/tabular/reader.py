@@ -16,8 +16,7 @@ from study.data.examples import Array, Examples, Split
 from study.data.memory import require_room
 from study.data.options import ReadOptions
 from study.data.study_lines import either, mapping_line, quoted, some
-from study.data.tabular import column_checks, group_columns, keys, labels, legacy, split_rows, summary, treatments
-from study.data.tabular.corrections import corrections
+from study.data.tabular import column_checks, group_columns, keys, labels, split_rows, summary, treatments
 from study.data.tabular.encoding import Encoding
 from study.data.tabular.files import Rows, TableFile, open_file
 from study.data.tabular.group_columns import GroupColumn
@@ -45,8 +44,6 @@ class _Checked(NamedTuple):
 
 def read(path: Path, given: Mapping[str, Path], options: ReadOptions) -> Examples:
     """`given` has the file of each split that the study file names."""
-    if options.rules == 1:
-        return legacy.read(path, given.get(TEST), options)
     problems = Problems(path, options)
     files = _opened({TRAIN: path, **given}, options, problems)
     checked = _checked(files, options, problems)
@@ -61,12 +58,7 @@ def read(path: Path, given: Mapping[str, Path], options: ReadOptions) -> Example
         *(line for file in files.values() for line in summary.describe_file(file, files[TRAIN], options.group)),
     ]
     own.describe(examples, path, options, holds_out=TEST not in checked.parts, label=encoding.label, details=details)
-    trained = [checked.parts[name] for name in (TRAIN, TEST) if name in checked.parts]
-    return replace(
-        examples,
-        corrections=corrections(trained, checked.columns, checked.labels, options),
-        decided={**checked.decided, **examples.decided},
-    )
+    return replace(examples, decided={**checked.decided, **examples.decided})
 
 
 def _examples(checked: _Checked, path: Path, options: ReadOptions, sources: division.Sources) -> Examples:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from study.learners.cohorts.host import HostState
 from study.learners.evaluation import total_norm
-from study.learners.training import Training
+from study.learners.gradient import GradientLearner
 
 Step = Callable[[Tensor], None]
 State = dict[str, Tensor]
@@ -24,7 +24,7 @@ class PathRejected(Exception):
 
 
 @contextlib.contextmanager
-def dry_run(members: Sequence[Training]) -> Iterator[list[Tensor]]:
+def dry_run(members: Sequence[GradientLearner]) -> Iterator[list[Tensor]]:
     """Yields the next epoch's samples to step on, and afterwards undoes those steps."""
     states, epoch, host = list(map(_copied, members)), members[0].epoch, HostState(members)
     try:
@@ -37,7 +37,7 @@ def dry_run(members: Sequence[Training]) -> Iterator[list[Tensor]]:
             member.restore(state, epoch)
 
 
-def verify(step: Step, members: Sequence[Training]) -> None:
+def verify(step: Step, members: Sequence[GradientLearner]) -> None:
     """Both steps start from the same state each time, so that rounding has no time to grow."""
     with dry_run(members) as samples:
         for sample in samples[:_STEPS]:
@@ -53,7 +53,7 @@ def verify(step: Step, members: Sequence[Training]) -> None:
                 _compare(member, start, end)
 
 
-def _compare(member: Training, start: State, plain: State) -> None:
+def _compare(member: GradientLearner, start: State, plain: State) -> None:
     fast = member.state()
     parts = {"model": member.model, "criterion": member.criterion}
     weights = {f"{part}.{name}" for part, module in parts.items() for name, _ in module.named_parameters()} & set(fast)
@@ -74,5 +74,5 @@ def _compare(member: Training, start: State, plain: State) -> None:
             )
 
 
-def _copied(member: Training) -> State:
+def _copied(member: GradientLearner) -> State:
     return {name: tensor.clone() for name, tensor in member.state().items()}

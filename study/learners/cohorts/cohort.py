@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 import torch
 
 from study.core.specification import Component, Specification, digest
-from study.learners.cohorts import evaluation
 from study.learners.cohorts.streams import Streams
 from study.learners.cohorts.unit import Unit
 from study.learners.fast import paths
-from study.learners.training import Metrics, Training
+from study.learners.gradient import GradientLearner
+from study.learners.learner import Metrics
 
 _MOST_STACKED, _LEAST_STACKED = 64, 8
 _MOST_STREAMS = 8
@@ -32,7 +32,7 @@ class CohortKey:
 def cohort_key(specification: Specification, seed: int, device: torch.device) -> CohortKey | None:
     """None for a training that runs alone."""
     may_draw = not specification.model.name.startswith(_WITHOUT_DROPOUT)
-    if may_draw or specification.optimizer.parameters.get("noise") or _has_own_code(specification):
+    if may_draw or specification.optimizer.parameters.get("noise") or specification.trained_plugins:
         return None
     chosen = paths.choose(specification, device)
     if paths.BATCHED in chosen:
@@ -46,24 +46,23 @@ class Cohort:
     If a stack of several fails, this raises `PathRejected`, because no trial's paths may depend on its neighbours.
     """
 
-    def __init__(self, trainings: Sequence[Training]) -> None:
-        units: dict[object, list[Training]] = defaultdict(list)
+    def __init__(self, trainings: Sequence[GradientLearner]) -> None:
+        units: dict[object, list[GradientLearner]] = defaultdict(list)
         for each in trainings:
-            is_stacked = paths.STACKED in each.paths or paths.BATCHED in each.paths
-            units[
-                (_shared_recipe(each.specification, each.seed), each.epoch, each.paths) if is_stacked else each
-            ].append(each)
+            stack = (_shared_recipe(each.specification, each.seed), each.epoch, each.paths)
+            units[stack if paths.BATCHED in each.paths else each].append(each)
         self._members = list(units.values())
         self._streams = Streams(trainings[0].device, len(units))
         self._units: list[Unit] = []
 
-    def train_epoch(self, live: Collection[Training] | None = None) -> None:
+    def train_epoch(self, live: Collection[GradientLearner] | None = None) -> None:
         """Trains the `live` trainings, or all. One that has ended is still stepped with its stack, and is ignored."""
         if not self._units:
             with self._streams.forked():
                 for index, members in enumerate(self._members):
                     with self._streams.use(index):
                         self._units.append(Unit(members))
+        live = None if live is None else set(live)
         steps = {
             index: unit.begin_epoch()
             for index, unit in enumerate(self._units)
@@ -77,18 +76,13 @@ class Cohort:
                         with self._streams.use(index):
                             step()
 
-    def evaluate(self, wanted: Collection[Training]) -> dict[Training, Metrics | None]:
+    def evaluate(self, wanted: Collection[GradientLearner]) -> dict[GradientLearner, Metrics | None]:
         """The metrics of the `wanted` trainings."""
-        found: dict[Training, Metrics | None] = {}
+        found: dict[GradientLearner, Metrics | None] = {}
         for unit in self._units:
             if unit.stack is not None and any(member in wanted for member in unit.members):
-                found |= evaluation.evaluate(unit.stack, wanted)
+                found |= unit.stack.evaluate(wanted)
         return {training: found[training] if training in found else training.evaluate() for training in wanted}
-
-
-def _has_own_code(specification: Specification) -> bool:
-    """Whether its step runs a plugin. A data function or a corruption does not count, as it runs before training."""
-    return bool(specification.plugins.keys() - specification.data.plugins.keys())
 
 
 def _shared_recipe(specification: Specification, seed: int | None) -> str:

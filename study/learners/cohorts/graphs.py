@@ -10,7 +10,7 @@ from torch import Tensor
 from study.learners.cohorts import checks
 from study.learners.cohorts.checks import PathRejected, Step
 from study.learners.cohorts.host import HostState
-from study.learners.training import Training
+from study.learners.gradient import GradientLearner
 
 _WARM_UP_STEPS = 3  # lets the libraries create their handles and workspaces, which is not allowed during a capture
 
@@ -19,7 +19,7 @@ class CaptureFailed(Exception):
     """A capture ended halfway. That can leave torch's allocator unusable, so the process must train no more."""
 
 
-def captured(step: Step, members: Sequence[Training]) -> Step:
+def captured(step: Step, members: Sequence[GradientLearner]) -> Step:
     """A function that does what `step` does, on the current stream. The members are left as they were."""
     with checks.dry_run(members) as samples:
         fixed, host = samples[0].clone(), HostState(members)

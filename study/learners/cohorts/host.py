@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from study.learners.training import Training
+from study.learners.gradient import GradientLearner
 from study.plugins import importer
 
 _Container = dict[Any, Any] | list[Any] | deque[Any]
@@ -22,7 +22,7 @@ _Container = dict[Any, Any] | list[Any] | deque[Any]
 class HostState:
     """A snapshot of the members' modules, of the user's own objects and globals, and of the random generators."""
 
-    def __init__(self, members: Sequence[Training]) -> None:
+    def __init__(self, members: Sequence[GradientLearner]) -> None:
         modules = [module for member in members for module in (*member.model.modules(), *member.criterion.modules())]
         seen = {id(vars(builtins))}
         files = (sys.modules[type(module).__module__] for module in modules if _is_users(module))

@@ -1,6 +1,5 @@
 """What one step advances, which is a stack or a single training, and the fastest step that passes its check."""
 
-import logging
 import statistics
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -11,11 +10,8 @@ from criteria.families.groups import OverGroups
 from study.learners.cohorts import checks, graphs
 from study.learners.cohorts.batched import BatchedStack
 from study.learners.cohorts.checks import PathRejected, Step
-from study.learners.cohorts.stack import Stack
 from study.learners.fast import paths
-from study.learners.training import Training
-
-log = logging.getLogger(__name__)
+from study.learners.gradient import GradientLearner
 
 
 class Unit:
@@ -25,15 +21,13 @@ class Unit:
     number, it is counted once an epoch. The graph holds the commonest one, and other batches step without it.
     """
 
-    def __init__(self, members: Sequence[Training]) -> None:
+    def __init__(self, members: Sequence[GradientLearner]) -> None:
         self.members, first = members, members[0]
         self.stack: BatchedStack | None = None
         self._step: Step = first.step
         self._graph: Step | None = None
         selecting = (m for m in members if isinstance(m.criterion, OverGroups) and m.criterion.selects)
         self._counting = list(selecting) if paths.GRAPH in first.paths else []
-        if paths.STACKED in first.paths and self._passes(paths.STACKED, step := Stack(members).step):
-            self._step = step
         if paths.BATCHED in first.paths and self._passes(paths.BATCHED, (stack := BatchedStack(members)).step):
             self._step, self.stack = stack.step, stack
         self._usual = statistics.mode(self._counts(first.source.samples(first.epoch + 1))) if self._counting else None
@@ -82,10 +76,4 @@ class Unit:
     def _drop(self, path: str, reason: PathRejected) -> None:
         if len(self.members) > 1:
             raise reason
-        drop(self.members[0], path, str(reason))
-
-
-def drop(training: Training, path: str, reason: str) -> None:
-    names = f"{training.specification.model.name} under {training.specification.criterion.name}"
-    log.warning("%s trains without the fast path '%s', and so more slowly: %s", names, path, reason)
-    training.paths = tuple(kept for kept in training.paths if kept != path)
+        self.members[0].drop_path(path, str(reason))

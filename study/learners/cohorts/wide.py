@@ -5,14 +5,33 @@ normalisation. Outputs are (members, outputs, examples), whose rows are long eno
 product reads and writes these layouts as they are, so nothing is copied to transpose it.
 """
 
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from study.learners.evaluation import Forward
-from study.learners.fast.mlp import Layers
+from study.learners.fast.gradients import gathered
+from study.learners.fast.mlp import Hidden, Layers
 
 _relu_backward = torch.ops.aten.threshold_backward.grad_input
 _norm_backward = torch.ops.aten.native_batch_norm_backward.default
+
+
+def widened(models: Sequence[nn.Module]) -> tuple[Layers, list[Tensor]]:
+    """The layers of all the models, and the parameters among their tensors. The models' own become slices of these."""
+    weights = [gathered(same) for same in zip(*(model.parameters() for model in models), strict=True)]
+    buffers = [gathered(same) for same in zip(*(model.buffers() for model in models), strict=True)]
+    stacked = dict(zip((*models[0].parameters(), *models[0].buffers()), (*weights, *buffers), strict=True))
+
+    def wide(layer: Hidden) -> Hidden:
+        fields: dict[str, Any] = {name: stacked[t] for name, t in vars(layer).items() if isinstance(t, Tensor)}
+        return replace(layer, **fields)
+
+    own = Layers.of(models[0])
+    return Layers(list(map(wide, own.hidden)), stacked[own.weight], stacked[own.bias]), weights
 
 
 class WideNetwork:

@@ -1,38 +1,46 @@
-"""The gradients of the paper's five objectives with respect to the losses, in closed form.
+"""The gradient of a criterion in the losses, for one training and for a stack of them."""
 
-With autograd they take a third of a small model's step. Each function also sets a learned threshold's gradient.
-"""
-
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from criteria import Criterion
-from criteria.families.cvar import CVaR
-from criteria.families.dro import DRO
-from criteria.families.restrained import Flooding, SoftAD
-from criteria.families.tilted import Tilted
-
-Function = Callable[[Tensor], Tensor]
+from criteria.base import Criterion, slopes_of
+from criteria.slopes import Slopes
 
 
 class LossGradient:
-    """Any criterion's gradient: in closed form where there is one here, and else by autograd."""
+    """One criterion's: in closed form where it has one, and else by autograd."""
 
-    def __init__(self, criterion: Criterion, device: torch.device) -> None:
-        self._criterion, self._closed_form = criterion, _closed_form(criterion, device)
+    def __init__(self, criterion: Criterion) -> None:
+        slopes = slopes_of(criterion)
+        self._criterion, self._slopes = criterion, None if slopes is None or slopes.only_in_stacks else slopes
 
     def __call__(self, losses: Tensor, **extras: Tensor) -> tuple[Tensor, Tensor]:
         """Returns a number that is finite only if the objective is, and the gradient. Call it under `no_grad`."""
-        if self._closed_form is None:
+        if self._slopes is None:
             return differentiate(partial(self._criterion, **extras), losses)
-        return losses.mean(), self._closed_form(losses)
+        return losses.mean(), self._slopes.function(losses, **self._slopes.arguments, **_named(self._slopes, extras))
 
 
-def differentiate(function: Function, at: Tensor) -> tuple[Tensor, Tensor]:
+class StackedGradient:
+    """That of criteria of one `Slopes.family`, with a row for each. Their own tensors become rows of `arguments`."""
+
+    def __init__(self, members: Sequence[Slopes], device: torch.device) -> None:
+        self._first, self.arguments = members[0], dict(members[0].arguments)
+        for name, value in self._first.arguments.items():
+            values = [member.arguments[name] for member in members]
+            if isinstance(value, Tensor):
+                self.arguments[name] = gathered(values)
+            elif isinstance(value, float):
+                self.arguments[name] = torch.tensor(values, device=device).unsqueeze(1)
+
+    def __call__(self, losses: Tensor, extras: Mapping[str, Tensor]) -> Tensor:
+        return self._first.function(losses, **self.arguments, **_named(self._first, extras))
+
+
+def differentiate(function: Callable[[Tensor], Tensor], at: Tensor) -> tuple[Tensor, Tensor]:
     """A function's value and gradient. Its own parameters get theirs too."""
     leaf = at.detach().requires_grad_()
     with torch.enable_grad():
@@ -41,49 +49,13 @@ def differentiate(function: Function, at: Tensor) -> tuple[Tensor, Tensor]:
     return value.detach(), torch.zeros_like(at) if leaf.grad is None else leaf.grad
 
 
-def _closed_form(criterion: Criterion, device: torch.device) -> Function | None:
-    """Only for our own classes: a user's subclass may have changed the formula."""
-    if not type(criterion).__module__.startswith("criteria.families."):
-        return None
-    match criterion:
-        case Criterion(is_mean=True):
-            return lambda losses: torch.full_like(losses, 1 / len(losses))
-        case CVaR(threshold="learned"):
-            return partial(_cvar, criterion.theta, criterion.beta)
-        case DRO(threshold="learned", order=2):
-            return partial(_dro, criterion.theta, criterion.radius)
-        case Flooding():
-            return partial(_flooding, criterion.theta)
-        case SoftAD():
-            return partial(_softad, criterion.theta, torch.tensor(criterion.sigma, device=device))
-        case Tilted():
-            return partial(_tilted, criterion.gamma)
-    return None
+def gathered(tensors: Sequence[Tensor]) -> Tensor:
+    """Stacks the tensors, which from then on are slices of the result."""
+    stacked = torch.stack([tensor.detach() for tensor in tensors])
+    for tensor, part in zip(tensors, stacked.detach(), strict=True):
+        tensor.data = part
+    return stacked
 
 
-def _cvar(theta: Tensor, beta: float, losses: Tensor) -> Tensor:
-    return _with_threshold(theta, (losses > theta) * (1 / ((1 - beta) * len(losses))))
-
-
-def _dro(theta: Tensor, radius: float, losses: Tensor) -> Tensor:
-    excess = (losses - theta).relu_()
-    length = torch.linalg.vector_norm(excess).clamp_(min=torch.finfo(losses.dtype).tiny)
-    return _with_threshold(theta, excess.div_(length).mul_(math.sqrt((1 + 2 * radius) / len(losses))))
-
-
-def _flooding(theta: float, losses: Tensor) -> Tensor:
-    return losses.mean().sub_(theta).sign_().div_(len(losses)).expand_as(losses)
-
-
-def _softad(theta: float, sigma: Tensor, losses: Tensor) -> Tensor:
-    distance = losses - theta
-    return distance.div_(torch.hypot(distance, sigma)).mul_(sigma / len(losses))
-
-
-def _tilted(gamma: float, losses: Tensor) -> Tensor:
-    return (losses * gamma).softmax(0)
-
-
-def _with_threshold(theta: Tensor, gradient: Tensor) -> Tensor:
-    theta.grad = 1 - gradient.sum()
-    return gradient
+def _named(slopes: Slopes, extras: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name: extras[name] for name in slopes.extras}

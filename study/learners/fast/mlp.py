@@ -72,7 +72,7 @@ class Direct:
     ) -> None:
         self._layers, self._criterion, self._loss = Layers.of(model), criterion, loss
         self._extras = extras
-        self._loss_gradient = gradients.LossGradient(criterion, self._layers.weight.device)
+        self._loss_gradient = gradients.LossGradient(criterion)
         self._products = [_product(layer.weight, paths) for layer in self._layers.hidden]
         self._gradients = [torch.empty_like(layer.weight) for layer in self._layers.hidden]
 

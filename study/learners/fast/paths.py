@@ -12,6 +12,7 @@ from study.core.errors import InputError, choices
 from study.core.specification import Specification
 from study.learners import machine, models
 from study.learners.fast import products
+from study.learners.optimizers import OPTIMIZERS
 
 DIRECT = "direct"  # an MLP's gradient written out, without autograd
 DIRECT_BF16 = "direct_bf16"  # the same, with the hidden layers' products in bfloat16
@@ -21,25 +22,26 @@ CHANNELS_LAST = "channels_last"
 SMALL_MAPS = "small_maps"  # convolutions on maps of up to four pixels as matrix products
 WINOGRAD = "winograd"  # 3×3 convolutions on 4×4 maps with a quarter of the products
 BY_PIXELS = "by_pixels"  # a user's model of large images evaluated in chunks of a fixed number of pixels
-STACKED = "stacked"  # one seed's MLPs as batched products. Only stored trainings have it
-BATCHED = "batched"  # the same, with their criteria, optimizers and evaluation batched too
+BATCHED = "batched"  # one seed's MLPs as batched products, with their criteria, optimizers and evaluation
 GRAPH = "graph"  # the whole step replayed as a CUDA graph
-ALL = (DIRECT, DIRECT_BF16, ONEDNN, FOLDED, CHANNELS_LAST, SMALL_MAPS, WINOGRAD, BY_PIXELS, STACKED, BATCHED, GRAPH)
+ALL = (DIRECT, DIRECT_BF16, ONEDNN, FOLDED, CHANNELS_LAST, SMALL_MAPS, WINOGRAD, BY_PIXELS, BATCHED, GRAPH)
 SKIP_VARIABLE = "RISKSWEEP_SKIP_PATHS"
 _NONE = "plain"
 log = logging.getLogger(__name__)
 
 
 def choose(specification: Specification, device: torch.device) -> tuple[str, ...]:
+    if specification.learner is not None:
+        return ()
     on_gpu, name = device.type == "cuda", specification.model.name
     chosen = []
     if name == "mlp":
         chosen.append(FOLDED)
         if not on_gpu:
             chosen.append(DIRECT_BF16 if specification.precision == "bf16" else DIRECT)
-        # A stack's size affects its rounding, so it is not deterministic. SAM needs two passes, which a stack lacks.
-        exact = specification.options.deterministic
-        if on_gpu and not exact and specification.optimizer.name != "sam":
+        # A stack's size affects its rounding, so it is not deterministic. And it takes one gradient in each step.
+        is_single = not OPTIMIZERS[specification.optimizer.name].calls_backward
+        if on_gpu and is_single and not specification.options.deterministic:
             chosen.append(BATCHED)
     elif models.is_torchvision(name) and name not in specification.plugins:
         chosen += [CHANNELS_LAST, SMALL_MAPS]
@@ -58,7 +60,7 @@ def choose(specification: Specification, device: torch.device) -> tuple[str, ...
 
 def unsuited(is_streamed: bool) -> list[str]:
     """Stacks and graphs need their batches gathered on the device."""
-    return [STACKED, BATCHED, GRAPH] if is_streamed else []
+    return [BATCHED, GRAPH] if is_streamed else []
 
 
 def skipped() -> list[str]:

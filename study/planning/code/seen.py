@@ -49,7 +49,7 @@ class SeenFiles:
         """Whether a plugin has opened a file that its revision lacks. Call it after each method's trial step."""
         plugins, tried = dict(goal.plugins), set[str]()
         methods = set[tuple[str, str]]()
-        for trial in {id(trial.setting): trial for trial in trials}.values():
+        for trial in {trial.setting: trial for trial in trials}.values():
             plugins |= (own := trial.specification.trained_plugins)
             method, choice = (trial.setting.task, trial.setting.method), _choice(trial.specification, own)
             if own and method in methods and choice not in tried:
@@ -66,7 +66,7 @@ def _choice(specification: Specification, plugins: Mapping[str, Plugin]) -> str:
     """The arguments that may choose a file: texts, and whole numbers too once a plugin is known to open any."""
     opens = any(plugin.code and opened.files(plugin.code, plugin.path) for plugin in plugins.values())
     kinds = (str, bool, int) if opens else (str, bool)
-    parts = (specification.model, specification.criterion, specification.loss)
+    parts = (specification.model, specification.learner or specification.criterion, specification.loss)
     named = [[part.name, *part.parameters.values()] for part in parts if part.name in plugins]
     return json.dumps([each for values in named for each in values if isinstance(each, kinds)])
 

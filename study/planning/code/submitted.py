@@ -17,7 +17,7 @@ from study.core.specification import Plugin, plugins_from_json, plugins_to_json,
 from study.plugins import imports, references, revisions
 
 _FILE = ".submitted.json"
-_NAME_CODE = ("name", "criterion", "function", "corruption", "dataset", "model", "loss")
+_NAME_CODE = ("name", "criterion", "learner", "function", "corruption", "dataset", "model", "loss")
 log = logging.getLogger(__name__)
 
 

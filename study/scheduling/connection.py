@@ -1,0 +1,96 @@
+"""Connects this process to any Ray, by Ray's public names alone, and leaves the process as it was."""
+
+import contextlib
+import faulthandler
+import logging
+import os
+import random
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import psutil
+import ray
+
+from study.core.errors import InputError
+from study.host import environment
+
+OLDEST = (2, 53)  # as in pyproject.toml
+GCS = "control server (GCS)"
+_TOKEN_BY_DEFAULT = (2, 61)
+_AS_IN_THE_NEWEST = {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}  # older versions warn of this at every start
+
+
+def version() -> tuple[int, ...]:
+    return tuple(map(int, ray.__version__.split(".")[:2]))
+
+
+def check_version() -> None:
+    """pip keeps to the range, but conda, a cluster's module or `--no-deps` may not."""
+    if not OLDEST <= version() < (3,):
+        wanted = f"ray[tune]>={OLDEST[0]}.{OLDEST[1]},<3"
+        raise InputError(f"Ray {ray.__version__} is installed, which risksweep cannot use: pip install '{wanted}'")
+
+
+@contextlib.contextmanager
+def connected(address: str, **options: Any) -> Iterator[None]:
+    """`ray.init` and `ray.shutdown`, without Ray's log messages."""
+    with process_restored():
+        try:
+            with contextlib.ExitStack() as starting:
+                starting.callback(handler_of("SIGTERM"))
+                starting.enter_context(environment.changed(_AS_IN_THE_NEWEST))
+                quiet: dict[str, Any] = {"logging_level": logging.CRITICAL, "log_to_driver": False}
+                ray.init(address, **quiet | options)
+            _check_that_workers_have_a_token()
+            yield
+        finally:
+            ray.shutdown()
+
+
+def handler_of(name: str) -> Callable[[], None]:
+    """A function that gives a signal its present handler again."""
+    number = signal.Signals[name]
+    before = signal.getsignal(number)
+
+    def restore() -> None:
+        if before is not None and threading.current_thread() is threading.main_thread():  # None was not set by Python
+            signal.signal(number, before)
+
+    return restore
+
+
+@contextlib.contextmanager
+def process_restored() -> Iterator[None]:
+    import resource  # Windows lacks it, and is told to use WSL after this module's import
+
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(environment.changed({"PYTHONBREAKPOINT": os.environ.get("PYTHONBREAKPOINT")}))
+        stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE))
+        stack.callback(logging.getLogger("ray").setLevel, logging.getLogger("ray").level)
+        stack.callback(random.setstate, random.getstate())
+        if not faulthandler.is_enabled():
+            stack.callback(faulthandler.disable)
+        yield
+
+
+def own_node() -> dict[str, psutil.Process]:
+    """The raylet that this process is connected to, and the control server if this process started it."""
+    here, found = ray.get_runtime_context().get_node_id(), {}
+    flags = {f"--raylet_socket_name={node['RayletSocketName']}" for node in ray.nodes() if node["NodeID"] == here}
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            if process.name() == "raylet" and flags.intersection(process.cmdline()):
+                found["raylet"] = process
+            elif process.name() == "gcs_server" and process.ppid() == os.getpid():
+                found[GCS] = process
+    return found
+
+
+def _check_that_workers_have_a_token() -> None:
+    """An older cluster without one lets this process join. Its workers then die when this process asks them for it."""
+    if version() < _TOKEN_BY_DEFAULT and os.environ.get("RAY_AUTH_MODE") == "token":
+        with contextlib.suppress(KeyError, psutil.Error):
+            if own_node()["raylet"].environ().get("RAY_AUTH_MODE", "disabled") == "disabled":
+                raise InputError("it was started without a token, so unset RAY_AUTH_TOKEN and RAY_AUTH_MODE here")
