@@ -22,7 +22,7 @@ from benchmarks.engine import gpu
 from benchmarks.engine.figures import Figure
 from study.checks import doctor
 from study.data.built_in import idx
-from study.learners import gpus, machine
+from study.learners import machine
 
 _TESTS = Path(__file__).resolve().parents[1] / "tests" / "learners"
 _SUMMARY = "summary.txt"
@@ -57,7 +57,7 @@ def tests(run: Run) -> bool:
     import pytest
 
     os.environ |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "REHEARSE_ON_CPU": "1" if run.is_small else ""}
-    if not run.is_small and (fault := gpus.fault()):
+    if not run.is_small and (fault := machine.gpu_fault()):
         run.say(fault)
         return False
     # The fixtures above this folder need Ray and MLflow.
@@ -136,7 +136,7 @@ def main() -> int:
     if options.data is not None and not idx.present(options.data):  # the reader would download them
         parser.error(f"--data: {options.data} lacks Fashion-MNIST's four files, such as train-images-idx3-ubyte.gz")
     if not options.small and not torch.cuda.is_available():
-        parser.error(f"{gpus.fault()}, or rehearse on the CPU with --small")
+        parser.error(f"{machine.gpu_fault()}, or rehearse on the CPU with --small")
     if (options.folder / _SUMMARY).exists():
         parser.error(f"{options.folder} has the results of an earlier run: give another folder")
     try:

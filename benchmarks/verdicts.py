@@ -28,9 +28,8 @@ from study.data.resident import Resident
 from study.learners import losses, machine
 from study.learners.gradient import GradientLearner
 from study.measuring import outputs
-from study.measuring.by_example import ByExample
 from study.measuring.resampling import Resampled
-from study.measuring.scorer import Scorer
+from study.measuring.scorer import ByExample, Scorer
 
 CPU = torch.device("cpu")
 TAIL = of_risk("cvar90", Risk(key="cvar90", criterion=Component("cvar", {"beta": 0.9})))

@@ -78,7 +78,7 @@ def results(location, outputs=True):
     for trial in store.plan().trials:
         goal = store.plan().goal_of(trial)
         record = [record for record in store.records(trial.training) if record.final_status(goal)][-1]
-        files = {"last": record.checkpoints[-1:], "selected": record.weights, "test": filter(None, [record.examples])}
+        files = {"last": record.checkpoints[-1:], "selected": record.weights}
         files |= {f"outputs{saved.epoch}": [saved] for saved in record.outputs if outputs}
         tensors = {
             f"{kind}.{name}": array.tobytes()

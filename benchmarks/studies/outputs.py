@@ -23,7 +23,7 @@ from study.data.batches import Pass
 from study.execution import epochs, keeping
 from study.learners import machine
 from study.measuring import outputs, scorer
-from study.measuring.by_example import ByExample
+from study.measuring.scorer import ByExample
 from study.store.store import Store
 from tests.in_process import train
 

@@ -11,8 +11,7 @@ import torch
 from torch import Tensor
 
 from criteria._arguments import Criteria, Losses, named_criteria, named_losses, refuse
-from criteria.assessment.band import Band, check_delta, dkw_epsilon
-from criteria.assessment.plot import plot_bands
+from criteria.assessment.band import Band, check_delta, dkw_epsilon, plot_bands
 from criteria.base import Criterion
 from criteria.registry import create
 

@@ -3,9 +3,8 @@
 import torch
 from torch import Tensor
 
-from criteria.families.empirical import worst_first
+from criteria.families.empirical import sum_in_blocks, weighted_sum, worst_first
 from criteria.families.exact import ExactCriterion
-from criteria.families.rank_sums import sum_in_blocks, weighted_sum
 from criteria.parameters import within
 
 

@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+from criteria.families.empirical import distortion_risk
 from criteria.families.exact import percent
-from criteria.families.rank_sums import distortion_risk
 from criteria.families.threshold import Threshold, ThresholdCriterion, with_threshold
 from criteria.parameters import within
 from criteria.slopes import Slopes

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from criteria.base import ParameterError
+from criteria.families.empirical import distortion_risk
 from criteria.families.exact import ExactCriterion, label, percent
 from criteria.families.functions import Elementwise, probe
-from criteria.families.rank_sums import distortion_risk
 from criteria.parameters import within
 
 

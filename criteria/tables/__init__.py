@@ -5,10 +5,9 @@ This package is not public. It imports pyarrow and numpy, so the rest of `criter
 
 from criteria.tables.errors import EncodingError, MissingHeadingError, NoHeaderError, TableError
 from criteria.tables.formats import is_table
-from criteria.tables.headings import is_id_heading, normalize_heading
 from criteria.tables.parquet import from_arrow
 from criteria.tables.reader import memory_needed, read_table
-from criteria.tables.table import Column, Layout, Table
+from criteria.tables.table import Column, Layout, Table, is_id_heading, normalize_heading
 from criteria.tables.totals import find_totals
 
 __all__ = [

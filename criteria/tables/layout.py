@@ -12,9 +12,8 @@ from collections.abc import Collection, Mapping, Sequence
 from criteria.tables import numerals
 from criteria.tables.errors import MissingHeadingError, NoHeaderError, TableError
 from criteria.tables.excel import Sheet
-from criteria.tables.headings import column_name, normalize_heading
 from criteria.tables.numerals import is_number_or_missing
-from criteria.tables.table import Layout
+from criteria.tables.table import Layout, column_name, normalize_heading
 from criteria.tables.text import BLANKS, SEPARATORS, Row, TextFile
 
 Source = TextFile | Sheet

@@ -1,5 +1,6 @@
 """A table that has been read: its columns, and the numbers in them."""
 
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,10 +14,10 @@ from numpy.typing import NDArray
 
 from criteria.tables import numerals
 from criteria.tables.errors import TableError
-from criteria.tables.headings import column_name
 
 _PLAIN_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _AMBIGUOUS = r"^[-+−]?[1-9]\d{{0,2}}[{}]\d{{3}}$"  # as 1.234 is
+_ID_HEADINGS = {"", "#", "n", "no", "no.", "i", "id", "idx", "index", "row", "example", "sample", "unnamed: 0"}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -143,3 +144,19 @@ class Table:
                 for index in pc.indices_nonzero(found).to_pylist():
                     yield f"row {self.rows[start + index]}, column {column.name!r}", chunk[index].as_py()
                 start += len(chunk)
+
+
+def column_name(heading: str, position: int) -> str:
+    """The heading, or the name that pandas gives to a column without one."""
+    return heading or f"Unnamed: {position}"
+
+
+def normalize_heading(heading: str) -> str:
+    """The form in which headings are compared: case, repeated spaces and Unicode variants make no difference."""
+    return " ".join(unicodedata.normalize("NFKC", heading).casefold().split())
+
+
+def is_id_heading(heading: str) -> bool:
+    """Whether this is a usual heading for row numbers or identifiers."""
+    lower = heading.lower()
+    return lower in _ID_HEADINGS or lower.endswith(("_id", " id")) or heading.startswith("__index_")

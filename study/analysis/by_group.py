@@ -1,21 +1,22 @@
 """The selected trials' numbers by group."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from study.analysis import groups
 from study.analysis.results import Results
-from study.core.by_group import EXAMPLES, FEWEST_TO_MEASURE, METRICS, GroupValues
+from study.core.by_group import EXAMPLES, FEWEST_TO_MEASURE, METRICS, GroupKey, GroupValues, by_task
 from study.core.columns import MetricColumn
 from study.core.metrics import REGISTRY
-from study.core.plan import Trial
+from study.core.plan import Goal, Plan, Trial
 from study.core.splits import GROUPS, TEST, TRAIN, VAL, role
 
 WORST = {"acc": "worst_group_acc", "loss": "worst_group_loss"}
 _TRIAL = ["task", "method", "seed"]
+COLUMNS = ["task", "method", "seed", "split", "group", EXAMPLES, *METRICS]
 
 
 class ByGroup:
@@ -38,11 +39,11 @@ class ByGroup:
                     if (key := (trial.training, int(epoch))) not in found:
                         found[key] = results.evidence.groups(results.as_stored(trial_id), int(epoch))
                     of_method.append((trial, found[key]))
-            if all(groups.are_whole(values, results.plan.goal_of(trial)) for trial, values in of_method):
+            if all(are_whole(values, results.plan.goal_of(trial)) for trial, values in of_method):
                 measured += of_method
             else:
                 self.lacking.setdefault(str(task), []).append(str(method))
-        self.rows = groups.table(results.plan, measured)
+        self.rows = table(results.plan, measured)
 
     def shown_splits(self, task: str) -> list[str]:
         """The test splits other than corrupted copies, or without any, the nearest thing that has groups."""
@@ -95,3 +96,33 @@ def _over_seeds(rows: pd.DataFrame, keys: list[str], metrics: list[str]) -> pd.D
     by_method = rows.iloc[np.lexsort(places[::-1])].groupby([*keys, "method"], sort=False)
     spread = {f"{name}_{part}": by_method[name].agg(part) for name in metrics for part in ("mean", "std")}
     return pd.DataFrame({"n": by_method.size(), EXAMPLES: by_method[EXAMPLES].min()} | spread).reset_index()
+
+
+def table(plan: Plan, measured: Iterable[tuple[Trial, GroupValues]]) -> pd.DataFrame:
+    """A split has no row for a group that it lacks."""
+    rows = []
+    for trial, values in measured:
+        labels, names = (
+            (trial.setting.task, trial.setting.method, trial.seed),
+            plan.groups[trial.specification.data.key],
+        )
+        for split in plan.goal_of(trial).grouped_splits:
+            for position, name in enumerate(names):
+                if examples := values.get(GroupKey(split, position, EXAMPLES)):
+                    numbers = (values.get(GroupKey(split, position, metric)) for metric in METRICS)
+                    rows.append((*labels, split, name, examples, *numbers))
+    return pd.DataFrame(rows, columns=COLUMNS).astype({EXAMPLES: int} | dict.fromkeys(METRICS, float))
+
+
+def are_whole(values: GroupValues, goal: Goal) -> bool:
+    """Whether they cover the splits that have groups. The training split's are lost with the weights, and may lack."""
+    return bool(values) and goal.grouped_splits.keys() - {TRAIN} <= {key.split for key in values}
+
+
+def too_small(rows: pd.DataFrame) -> str:
+    """One sentence for all the groups of a `table` that are too small to measure, with their counts. Or nothing."""
+    small = rows[(rows[EXAMPLES] < FEWEST_TO_MEASURE) & (rows["split"] != TRAIN)]
+    counts = small.groupby(["task", "group", "split"], sort=False, as_index=False)[[EXAMPLES]].min()
+    found = [(task, f"{group!r} has {count} in {split}") for task, group, split, count in counts.to_numpy()]
+    listed = by_task(found, rows["task"].nunique())
+    return listed and f"Groups with fewer than {FEWEST_TO_MEASURE} examples are too small to measure: {listed}."

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from study.analysis import averages, baseline, draws, headline, loss_definitions, pareto, selection, tables, tails
+from study.analysis import averages, baseline, draws, headline, loss_definitions, selection, tables
 from study.analysis.evidence import Evidence
 from study.core.columns import HEADLINE, MetricColumn
 from study.core.plan import Plan, Setting, Trial
@@ -178,7 +178,7 @@ class Results:
         for task in self.tasks:
             if columns := self.measured(task, self.tradeoff):
                 for _, rows in self.contenders(task, table).groupby(self.setting_losses(TEST)):
-                    table.loc[rows.index, "pareto"] = pareto.on_front(rows, columns)
+                    table.loc[rows.index, "pareto"] = averages.on_pareto_front(rows, columns)
         return table
 
     def contenders(self, task: str, settings: pd.DataFrame) -> pd.DataFrame:
@@ -224,7 +224,9 @@ class Results:
         rows = []
         for task in self.tasks:
             for method, seeds in self.distributions(task).items():
-                risks = pd.DataFrame(map(tails.risks, seeds))
-                spread = {f"{risk}_{name}": risks[risk].agg(name) for risk in tails.RISKS for name in ("mean", "std")}
+                risks = pd.DataFrame(map(averages.tail_risks, seeds))
+                spread = {
+                    f"{risk}_{name}": risks[risk].agg(name) for risk in averages.TAIL_RISKS for name in ("mean", "std")
+                }
                 rows.append({"task": task, "method": method, "n": len(seeds)} | spread)
         return pd.DataFrame(rows)

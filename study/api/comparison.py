@@ -7,11 +7,11 @@ from pathlib import PurePosixPath
 import pandas as pd
 
 from study.analysis import rules, selection
-from study.analysis.comparison import files, results
+from study.analysis.comparison import results
 from study.analysis.comparison.sides import Side
 from study.api.evidence import KeptEvidence
 from study.api.handle import Study, load
-from study.api.readers import StudyReader
+from study.api.lookup import StudyReader
 from study.core.errors import InputError, choices
 from study.redaction import redacted
 
@@ -73,7 +73,9 @@ def compare(
     if baseline is not None and baseline not in methods:
         raise InputError(f"the first study, {sides[0].label}, has no method {baseline!r}: {choices(baseline, methods)}")
     return Comparison(
-        files=files.table(sides), summary=results.summary(sides), differences=results.differences(sides, baseline)
+        files=results.file_differences(sides),
+        summary=results.summary(sides),
+        differences=results.differences(sides, baseline),
     )
 
 
@@ -83,6 +85,6 @@ def _labels(sources: list[StudyReader], names: list[str]) -> list[str]:
     paths = [PurePosixPath(location).parts for location in locations]
     endings = ([str(PurePosixPath(*parts[-count:])) for parts in paths] for count in range(1, max(map(len, paths))))
     for labels in (names, *endings, locations):
-        if len({*labels, *files.COLUMNS}) == len(labels) + len(files.COLUMNS):
+        if len({*labels, *results.COLUMNS}) == len(labels) + len(results.COLUMNS):
             return labels
     raise InputError(f"{max(locations, key=locations.count)} is given twice: give each study once")

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from study.api import models
 from study.api.lookup import Lookup
 from study.core.errors import InputError, StudyError
 from study.core.plan import Trial
@@ -49,7 +48,7 @@ def export(
 
     if register is not None:
         model.check_name(register)
-    network = models.model(lookup, trial, kept, epoch)
+    network = lookup.model(trial, kept, epoch)
     described, classes, encoding = _with_its_data(lookup, trial)
     inputs = trained.inputs_of(described.specification, encoding, is_typed)
     origin = {"trial_id": trial.id, "task": trial.setting.task, "method": trial.setting.method, "seed": trial.seed}

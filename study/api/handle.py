@@ -12,17 +12,16 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from study.analysis import epochs, filters, groups, inline, loss_definitions, rules, selection, tables
+from study.analysis import by_group, epochs, filters, inline, loss_definitions, rules, selection, tables
 from study.analysis.against_baseline import AgainstBaseline
 from study.analysis.by_group import ByGroup
 from study.analysis.results import Results
 from study.analysis.status import StudyStatus, study_status
-from study.api import models, predictions, pruning
-from study.api.by_class import ByClass, by_class
+from study.api import predictions, pruning
 from study.api.evidence import KeptEvidence
 from study.api.export import Export, export
-from study.api.lookup import Lookup, Selected
-from study.api.readers import StoreReader, StudyReader
+from study.api.lookup import Lookup, Selected, StoreReader, StudyReader
+from study.api.predictions import ByClass, by_class
 from study.core.errors import DiskFull, InputError, choices
 from study.core.plan import Plan, Rule
 from study.core.records import Outcome
@@ -230,12 +229,12 @@ class Study:
         evidence = KeptEvidence(lookup, plan, outcomes, retrain=True)
         selected = [each for each in lookup.selected(plan, outcomes, chosen.choices) if each.kept.goal.grouped_splits]
         measured = [(trial, evidence.groups(trial, at)) for trial, at, _ in selected]
-        table = groups.table(plan, measured)
+        table = by_group.table(plan, measured)
         if any(TRAIN in plan.goal_of(t).grouped_splits.keys() - {key.split for key in own} for t, own in measured):
             log.warning("Some trials have no rows for the training split, which needs their weights and the data.")
         if without := sorted({*chosen.choices["task"]} - {*table["task"]}):
             log.warning("These tasks have no groups, and so no rows: %s.", ", ".join(without))
-        if small := groups.too_small(table):
+        if small := by_group.too_small(table):
             log.warning("%s", small)
         return table
 
@@ -250,7 +249,7 @@ class Study:
         lookup = self._lookup(data, trust_code)
         goal, trial, outcome = lookup.find(trial_id)
         kept = lookup.kept(trial, goal, outcome)
-        return models.model(lookup, trial, kept, kept.selected_epoch if epoch is None else int(epoch))
+        return lookup.model(trial, kept, kept.selected_epoch if epoch is None else int(epoch))
 
     def export(
         self,

@@ -17,9 +17,8 @@ from typing import TYPE_CHECKING, Protocol
 from study.analysis import searches, selection
 from study.api import evidence, on_ray, other_studies, pruning
 from study.api.handle import Study
-from study.api.lookup import Lookup
+from study.api.lookup import Lookup, StoreReader
 from study.api.questions import NewQuestions
-from study.api.readers import StoreReader
 from study.core.errors import InputError
 from study.core.plan import Plan, Resources
 from study.core.records import Outcome

@@ -6,25 +6,75 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import pandas as pd
 
-from study.api.readers import StudyReader
+from study.core.by_group import GroupValues
 from study.core.errors import InputError
+from study.core.history import groups_at
 from study.core.plan import Goal, Plan, Trial
 from study.core.records import Outcome
 from study.core.specification import Data
 from study.measuring.kept import Engine, Kept
 from study.measuring.outputs import Outputs
 from study.store import inputs
+from study.store.store import Store
+from study.store.watcher import Watcher
 from study.tracking import address, destination
 
 if TYPE_CHECKING:
+    from torch import nn
+
     from study.data.examples import Examples
     from study.execution.again import Placed
 
+
 _RUN_ID = re.compile(r"[0-9a-f]{32}")
+
+
+class StudyReader(Protocol):
+    location: str
+    arguments: list[str]  # that name the study to a command
+
+    @property
+    def store(self) -> Store | None:
+        """None if the study is read from MLflow alone."""
+
+    def plan(self) -> Plan:
+        """The latest plan."""
+
+    def outcomes(self, plan: Plan, full_history: bool) -> dict[str, Outcome]:
+        """By trial id. Without `full_history`, only each history's last row within the plan is wanted."""
+
+    def find(self, trial_id: str) -> tuple[Goal, Trial, Outcome] | None:
+        """A trial of any plan."""
+
+    def groups(self, trial: Trial, goal: Goal, epoch: int) -> GroupValues:
+        """A trial's stored results by group. Nothing, if any split's are lacking at this epoch."""
+
+
+class StoreReader:
+    def __init__(self, store: Store) -> None:
+        self.store, self.location, self.arguments = store, store.location, [store.location]
+
+    def plan(self) -> Plan:
+        return self.store.plan()
+
+    def outcomes(self, plan: Plan, full_history: bool) -> dict[str, Outcome]:
+        by_training = Watcher(self.store, plan).outcomes()
+        return {trial.id: by_training[trial.training] for trial in plan.trials}
+
+    def find(self, trial_id: str) -> tuple[Goal, Trial, Outcome] | None:
+        for plan in self.store.plans():
+            for trial in plan.trials:
+                if trial.id == trial_id:
+                    goal = plan.goal_of(trial)
+                    return goal, trial, Outcome.of(self.store.records(trial.training), goal)
+        return None
+
+    def groups(self, trial: Trial, goal: Goal, epoch: int) -> GroupValues:
+        return groups_at(Outcome.of(self.store.records(trial.training), goal).history, goal, epoch)
 
 
 class Selected(NamedTuple):
@@ -121,6 +171,27 @@ class Lookup:
         trials = {trial.id: trial for trial in plan.trials}
         chosen = [(trials[trial_id], int(epoch)) for trial_id, epoch in choices[["trial_id", "epoch"]].to_numpy()]
         return [Selected(t, epoch, self.kept(t, plan.goal_of(t), outcomes[t.id])) for t, epoch in chosen]
+
+    def model(self, trial: Trial, kept: Kept, epoch: int) -> "nn.Module":
+        import safetensors.torch
+
+        from study.learners import components
+
+        specification, data = trial.specification, trial.specification.data
+        if specification.learner is not None:
+            raise InputError(
+                f"{trial.id} was trained by {specification.learner.name}, which has no torch model"
+            )
+        used = [specification.model.name, *specification.model.parameters.values()]
+        if any(isinstance(each, str) and each in specification.plugins for each in used):
+            self.require_trust(trial)
+        state = safetensors.torch.load(kept.weights(epoch))
+        if data.outputs:  # the shapes are all that a model needs, so the data may be long gone
+            input_shape, outputs = tuple(data.input_shape), data.outputs
+        else:
+            examples = self.examples(trial)
+            input_shape, outputs = examples.input_shape, examples.outputs
+        return components.for_inference(specification, input_shape, outputs, trial.seed, state)
 
     @cached_property
     def _placed(self) -> "Placed":

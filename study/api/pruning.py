@@ -4,7 +4,7 @@ import logging
 
 from study.analysis import selection
 from study.api import other_studies
-from study.api.readers import StoreReader
+from study.api.lookup import StoreReader
 from study.core.errors import InputError, choices
 from study.store.store import Store
 

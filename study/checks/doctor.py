@@ -19,7 +19,7 @@ from study.core.specification import Component, Data, Options, Specification
 from study.core.splits import TEST
 from study.data.noise import noise
 from study.host import allocation
-from study.learners import gpus, machine
+from study.learners import machine
 from study.learners.cohorts.checks import PathRejected
 from study.learners.cohorts.cohort import Cohort, cohort_key
 from study.learners.fast import paths
@@ -92,10 +92,10 @@ def facts() -> dict[str, Any]:
 def examine(seconds: float, gpu: bool | None = None) -> Findings:
     """Begins nothing after `seconds`, but always one check. A `gpu` of None means a GPU if the machine has one."""
     deadline = time.monotonic() + seconds
-    names, fault = ([], None) if gpu is False else gpus.usable()
+    names, fault = ([], None) if gpu is False else machine.usable_gpus()
     if gpu or names:
-        fault = next(filter(None, map(gpus.fault, range(max(1, len(names))))), fault)
-    device = torch.device("cuda" if names and not gpus.fault() else "cpu")
+        fault = next(filter(None, map(machine.gpu_fault, range(max(1, len(names))))), fault)
+    device = torch.device("cuda" if names and not machine.gpu_fault() else "cpu")
     found = Findings(facts=_of_device(device, names) | facts(), problems=[fault] if fault else [])
 
     def has_time() -> bool:

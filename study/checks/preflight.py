@@ -7,9 +7,9 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from study.checks import dry_run, hidden_state, model_outputs
+from study.checks import dry_run, hidden_state
 from study.core.errors import InputError
 from study.core.plan import Goal, Rule, Trial
 from study.core.specification import Specification
@@ -21,9 +21,12 @@ from study.learners import components, freezing
 from study.learners.fast.paths import CHANNELS_LAST, choose
 from study.learners.gradient import GradientLearner
 from study.learners.learner import Learner
+from study.learners.losses import Loss, are_probabilities
 
 _SECONDS_TO_WARN = 30
 _SETTINGS_TRIED = 3
+_SQUASHING = {"SoftmaxBackward0": "softmax", "SigmoidBackward0": "sigmoid"}  # by their names in autograd
+_RESHAPING = ("View", "UnsafeView", "Reshape", "Squeeze", "ToCopy", "Clone", "Slice", "Select", "Alias")
 log = logging.getLogger(__name__)
 
 
@@ -165,7 +168,7 @@ def _check(training: GradientLearner, goal: Goal, build: Callable[[], GradientLe
         _refuse_unregistered_tensors(part, module)
     rows = training.source.samples(1)[0]
     start = hidden_state.Start.of(training)
-    with calls.seeded(0), model_outputs.checked(training):
+    with calls.seeded(0), _outputs_checked(training):
         objective = training.objective(rows)
     if not isinstance(objective, torch.Tensor) or objective.ndim != 0:
         given = f"shape {tuple(objective.shape)}" if isinstance(objective, torch.Tensor) else type(objective).__name__
@@ -184,7 +187,7 @@ def _check(training: GradientLearner, goal: Goal, build: Callable[[], GradientLe
         losses = torch.linspace(0, 1, len(rows), dtype=torch.float64)
         components.criterion(risk.criterion, risk.plugins).value(losses).reshape(())  # raises unless it is one number
     hidden_state.refuse(training, start, rows, objective, build)
-    model_outputs.check_in_evaluation(training, rows)
+    _check_in_evaluation(training, rows)
 
 
 def _refuse_convolution_of_rows(training: GradientLearner) -> None:
@@ -219,3 +222,58 @@ def _refuse_unregistered_tensors(part: str, module: nn.Module) -> None:
                     "so it would never be trained, saved or moved to the device: assign nn.Parameter(…) itself, with "
                     "no .to() after it, and keep several in an nn.ParameterList or nn.ModuleList"
                 )
+
+
+@contextlib.contextmanager
+def _outputs_checked(training: GradientLearner) -> Iterator[None]:
+    """Checks what the model gives meanwhile, before the loss gets it."""
+    if (
+        training.specification.model.name not in training.specification.plugins
+        or training.specification.data.regression
+    ):
+        yield
+        return
+
+    def check(_: nn.Module, __: object, outputs: object) -> None:
+        if isinstance(outputs, Tensor) and outputs.ndim == 2:
+            _check_outputs(outputs, training)
+
+    with training.model.register_forward_hook(check):
+        yield
+
+
+def _check_in_evaluation(training: GradientLearner, rows: Tensor) -> None:
+    """Some models add the softmax only outside training, which is where they are measured."""
+    if training.specification.model.name in training.specification.plugins:
+        inputs = training.batch(rows).inputs
+        with _outputs_checked(training), torch.no_grad():
+            training.model.eval()(inputs)
+
+
+def _check_outputs(outputs: Tensor, training: GradientLearner) -> None:
+    classes, width = training.specification.data.outputs, outputs.shape[1]
+    if width != classes:
+        raise InputError(
+            f"the model has {width:,} outputs, and the data has {classes:,} classes: give its last layer num_classes "
+            "outputs. The model's function gets num_classes if it has an argument of that name"
+        )
+    last = _last_step(outputs) or (len(outputs) > 1 and are_probabilities(outputs) and "softmax")
+    if last and _applies_softmax(training.loss, classes):
+        when = "" if training.model.training else " in evaluation mode"
+        raise InputError(
+            f"the model ends in a {last}{when}, and the loss applies a softmax to that, so it could never get near "
+            f"0: remove the {last}, and return the scores before it"
+        )
+
+
+def _last_step(outputs: Tensor) -> str | None:
+    step = outputs.grad_fn
+    while step is not None and step.name().startswith(_RESHAPING):
+        step = step.next_functions[0][0]
+    return None if step is None else _SQUASHING.get(step.name())
+
+
+def _applies_softmax(loss: Loss, classes: int) -> bool:
+    """A softmax ignores a constant that is added to every score. A loss that takes probabilities does not."""
+    scores, labels = torch.linspace(0.1, 0.4, 2 * classes).view(2, classes), torch.tensor([0, 1])
+    return torch.allclose(loss(scores, labels), loss(scores + 0.5, labels), atol=1e-5)

@@ -9,7 +9,7 @@ import torch
 
 from study.core.errors import InputError
 from study.core.specification import Plugin
-from study.data import calls, frames, named_arrays, npz
+from study.data import calls, named_arrays, npz
 from study.data.examples import Array, Examples
 from study.data.memory import require_room
 from study.data.options import ReadOptions
@@ -29,10 +29,12 @@ def read(plugin: Plugin, folder: Path | None, given: Mapping[str, Path], options
     named = _named(result, options)
     layout = named_arrays.layout(list(named), f"the result of {options.function}", _FORMS, options)
     if not options.rerun:
-        frames.require_same_rows({name: named[name] for name in layout.used}, options.function)
+        named_arrays.require_same_rows({name: named[name] for name in layout.used}, options.function)
     arrays = {name: as_array(named[name], f"{options.function}: {name}") for name in (*layout.used, *layout.beside)}
     require_room(sum(array.nbytes for array in arrays.values()), options.function, "return torch Datasets")
-    loaded = layout.loaded(arrays.__getitem__, lambda name: frames.columns_of(named[name]), options.function, options)
+    loaded = layout.loaded(
+        arrays.__getitem__, lambda name: named_arrays.columns_of(named[name]), options.function, options
+    )
     return npz.examples(loaded, given, options.function, options)
 
 

@@ -14,7 +14,7 @@ from study.data import ties
 from study.data.classes import respellings
 from study.data.groups import CLASS
 from study.data.options import ReadOptions
-from study.data.split_column import meanings, require_meaning, split_named
+from study.data.split_names import meanings, require_meaning, split_named
 from study.data.study_lines import either, mapping_line, quoted, some
 from study.data.tabular.cells import Cells
 from study.data.tabular.files import USUAL_LABELS, TableFile, recodes_of

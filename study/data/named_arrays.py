@@ -7,18 +7,20 @@ import logging
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from study.core.errors import InputError
 from study.core.splits import GROUPS, SPLITS, TEST, TRAIN, VAL, is_further
-from study.data import channels, frames, split_names, ties
+from study.data import channels, split_names, ties
 from study.data.examples import Array, Split
 from study.data.options import ReadOptions
-from study.data.study_lines import either
+from study.data.study_lines import either, some
 
 Names = dict[str, dict[str, str]]  # by split, the names that its x, y and perhaps g have in the data
 _INPUTS = re.compile(r"^x|(?<=_)x$")  # as in x_dev, xtest and test_x
+COLUMNS_OF = "columns_of_"  # in an .npz, before an array's name: the array that names its columns
 log = logging.getLogger(__name__)
 
 
@@ -43,7 +45,7 @@ class Loaded:
             for part, columns in parts.items():
                 if part != "x" and len(columns or ()) < 2:  # one column of labels or groups may be called anything
                     continue
-                if order := frames.order(columns, self.columns.get(TRAIN, {}).get(part), f"{origin}: {part}_{name}"):
+                if order := column_order(columns, self.columns.get(TRAIN, {}).get(part), f"{origin}: {part}_{name}"):
                     arrays[part] = arrays[part][:, order]
                     moved.append(f"{part}_{name}")
             groups = {GROUPS: arrays["g"]} if GROUPS in splits[name].extras else {}
@@ -92,7 +94,7 @@ class Layout:
 
 def layout(held: Sequence[str], origin: object, how: str, options: ReadOptions) -> Layout:
     """Names may have capitals. `how` says how to write the data."""
-    held = [name for name in held if not name.startswith(("_", frames.COLUMNS_OF))]
+    held = [name for name in held if not name.startswith(("_", COLUMNS_OF))]
     names: Names = {}
     for name in held:
         part, mark, split = name.lower().partition("_")
@@ -151,3 +153,50 @@ def _lacking(names: Mapping[str, Mapping[str, str]]) -> Iterable[str]:
     for parts in names.values():
         ending = next(iter(parts.values()))[1:]
         yield from (part + ending for part in "xy" if part not in parts)
+
+
+def columns_of(value: Any) -> list[str] | None:
+    """Of a frame of pandas or Polars, or a table of Arrow. None for anything else."""
+    names = value.column_names if hasattr(type(value), "column_names") else getattr(value, "columns", None)
+    return None if names is None or len(getattr(value, "shape", ())) != 2 else [str(name) for name in names]
+
+
+def are_named(columns: Sequence[str] | None) -> bool:
+    """A DataFrame that was made from an array only numbers its columns."""
+    return columns is not None and list(columns) != [str(position) for position in range(len(columns))]
+
+
+def column_order(columns: Sequence[str] | None, wanted: Sequence[str] | None, place: str) -> list[int] | None:
+    """The position among `columns` of each of train's columns, or None if they are to be taken as they are."""
+    if columns is None or wanted is None or list(columns) == list(wanted):
+        return None
+    if sorted(columns) == sorted(wanted):
+        if len(set(columns)) < len(columns):
+            problem = "has the columns of train in another order, and some share a name"
+            raise InputError(f"{place} {problem}: give each column a name of its own")
+        return [list(columns).index(name) for name in wanted]
+    if not (are_named(columns) and are_named(wanted)):
+        return None
+    lacking, further = (
+        [name for name in wanted if name not in columns],
+        [name for name in columns if name not in wanted],
+    )
+    problems = [f"lacks {some(lacking)}"] * bool(lacking) + [f"also has {some(further)}"] * bool(further)
+    raise InputError(
+        f"{place} does not have the columns of train. It {' and '.join(problems) or 'repeats some'}: name them alike. "
+        "To take the columns by position, give the frame as .to_numpy()"
+    )
+
+
+def require_same_rows(values: Mapping[str, Any], origin: object) -> None:
+    """pandas pairs rows by their index, and NumPy by position. Where the two differ, either may be meant."""
+    indexed = {name.lower(): name for name, value in values.items() if hasattr(value, "iloc")}
+    for name in (name for lower, name in indexed.items() if lower[:1] in "yg" and f"x{lower[1:]}" in indexed):
+        inputs = indexed[f"x{name[1:].lower()}"]
+        ours, theirs = values[name].index, values[inputs].index
+        has_the_same = len(ours) == len(theirs) and ours.is_unique and ours.isin(theirs).all()
+        if has_the_same and not ours.equals(theirs):
+            raise InputError(
+                f"{origin}: {inputs} and {name} have the same index in another order. To pair their rows by the "
+                f"index, give {name}.loc[{inputs}.index]. To pair them by position, give {name}.to_numpy()"
+            )

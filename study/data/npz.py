@@ -10,7 +10,7 @@ import numpy as np
 
 from study.core.errors import InputError
 from study.core.splits import TEST, TRAIN, VAL
-from study.data import frames, named_arrays, own, pixel_scales
+from study.data import named_arrays, own, pixel_scales
 from study.data.examples import Array, Examples, Split
 from study.data.memory import require_room
 from study.data.named_arrays import Loaded
@@ -27,7 +27,7 @@ def examples(loaded: Loaded, given: Mapping[str, Path], origin: object, options:
     """Of named arrays, and of one more split from each of the `given` files."""
     loaded = _with_files(loaded, given, origin, options).columns_by_name(origin)
     columns = loaded.columns.get(TRAIN, {}).get("x") or ()
-    names = columns if frames.are_named(columns) and len(set(columns)) == len(columns) else ()
+    names = columns if named_arrays.are_named(columns) and len(set(columns)) == len(columns) else ()
     found = own.examples(loaded.splits, origin, options, names=names, beside=loaded.beside)
     if names:
         return replace(found, encoding={"columns": list(found.columns)})
@@ -66,7 +66,7 @@ def _loaded(path: Path, options: ReadOptions) -> Loaded:
         with np.load(path, allow_pickle=False) as arrays:
 
             def columns_of(name: str) -> list[str] | None:
-                is_frame = (stored := frames.COLUMNS_OF + name) in sizes
+                is_frame = (stored := named_arrays.COLUMNS_OF + name) in sizes
                 return list(map(str, _array(arrays, stored, path))) if is_frame else None
 
             return layout.loaded(lambda name: _array(arrays, name, path), columns_of, path, options)

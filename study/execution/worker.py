@@ -22,7 +22,7 @@ from study.execution import epochs
 from study.execution.again import Again, configured
 from study.execution.attempt import PROGRESS_SECONDS, Attempt, give_up
 from study.execution.packs import ATTEMPTS, MEMORY_CURE, Launch, Node, PackResult, WorkItem, cohort_key_of, even_size
-from study.learners import footprint, gpus, machine
+from study.learners import footprint, machine
 from study.learners.cohorts.cohort import CohortKey
 from study.learners.cohorts.graphs import CaptureFailed
 from study.learners.gradient import GradientLearner
@@ -44,7 +44,7 @@ class DeviceBroken(Exception):
 
 def train_pack(items: Sequence[WorkItem], launch: Launch, node: Node) -> PackResult:
     """Call it in a worker's own process, which it ends if the GPU breaks. The results go to the store."""
-    if node.gpus and (fault := gpus.fault()):
+    if node.gpus and (fault := machine.gpu_fault()):
         return PackResult(
             problem=f"torch cannot use the GPU of the node {platform.node()}: {fault}, or set resources.gpu to 0"
         )

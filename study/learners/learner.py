@@ -20,7 +20,7 @@ from study.core.splits import TRAIN
 from study.data.batches import Batch, BatchSource, Inputs, Pass
 from study.data.resident import Resident
 from study.learners import evaluation, losses, normalization
-from study.measuring import by_example, scorer
+from study.measuring import scorer
 
 MUST_BE_FINITE = " must be finite"  # one of `own_numbers` that is no metric. No column can have this name
 Metrics = dict[str, float | None]
@@ -65,7 +65,7 @@ class Learner(ABC):
         self.scale = normalization.fitted_to_labels(specification.options.normalize_labels, self.source)
         loss = losses.build(specification)
         self.loss = loss if self.scale is None else self.scale.in_standard_units(loss)
-        self.by_example = by_example.ByExample(self.loss, data.outputs, self.scale)
+        self.by_example = scorer.ByExample(self.loss, data.outputs, self.scale)
         self._scorer = scorer.Scorer(goal.columns.values(), data.device)
         self.evaluated: list[Tensor] = []
         self._seed_generators(seed)
@@ -184,7 +184,7 @@ class Learner(ABC):
         return found if NORM.name in found else found | {NORM.name: None}
 
     @torch.no_grad()
-    def results(self, without: str | None = None) -> dict[str, by_example.Inputs]:
+    def results(self, without: str | None = None) -> dict[str, scorer.Inputs]:
         """The latest evaluation's results on each example, by split. One split may be left out, to save time."""
         passes = [
             each._replace(splits={name: rows for name, rows in each.splits.items() if name != without})

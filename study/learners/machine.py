@@ -1,4 +1,4 @@
-"""The settings of torch that decide a training's rounding, and the record of where it ran."""
+"""The machine that a training runs on: its GPUs, the settings of torch that decide the rounding, and its record."""
 
 import contextlib
 import ctypes
@@ -16,10 +16,11 @@ import torch
 
 from study.core.specification import Specification
 from study.host.environment import changed
-from study.learners import gpus
+from study.redaction import one_line
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 _WORKSPACE = "CUBLAS_WORKSPACE_CONFIG"
+_CURE = "install a torch for CUDA that suits the card and its NVIDIA driver"
 
 
 def keep_freed_memory() -> None:
@@ -34,7 +35,7 @@ def keep_freed_memory() -> None:
 
 
 def best_device() -> torch.device:
-    return torch.device("cuda" if gpus.usable()[0] else "cpu")
+    return torch.device("cuda" if usable_gpus()[0] else "cpu")
 
 
 def is_broken(device: torch.device) -> bool:
@@ -142,3 +143,41 @@ def version() -> str:
         return metadata.version("risksweep")
     except metadata.PackageNotFoundError:
         return "not installed"
+
+
+def gpu_fault(index: int = 0) -> str | None:
+    """Runs a product on the card, and says why if that fails."""
+    if not torch.cuda.is_available():
+        build = f"for CUDA {torch.version.cuda}" if torch.version.cuda else "without CUDA"
+        return f"torch {torch.__version__}, built {build}, finds no GPU that it can use: {_CURE}"
+    try:
+        ones = torch.ones(2, 2, device=torch.device("cuda", index))
+        (ones @ ones).sum().item()
+    except RuntimeError as error:
+        name, reason = torch.cuda.get_device_name(index), one_line(str(error).strip().partition("\n")[0])
+        return f"torch {torch.__version__} cannot run a kernel on {name} ({reason}): {_CURE}"
+    return None
+
+
+def usable_gpus() -> tuple[list[str], str | None]:
+    """The names of the cards up to the first that cannot be used, and why that one cannot.
+
+    A card that torch has kernels for is not tried here, because its worker does that. Trying takes half a gigabyte of
+    its memory for as long as this process lives, and locks the workers out of a card that is in exclusive mode.
+    """
+    if not torch.cuda.is_available():
+        return [], gpu_fault() if _is_installed() else None
+    names: list[str] = []
+    for index in range(torch.cuda.device_count()):
+        major, minor = torch.cuda.get_device_capability(index)
+        has_kernels = any(f"sm_{major}{older}" in torch.cuda.get_arch_list() for older in range(minor + 1))
+        if not has_kernels and (found := gpu_fault(index)):
+            return names, found
+        names.append(torch.cuda.get_device_name(index))
+    return names, None
+
+
+def _is_installed() -> bool:
+    """Whether the machine has a card that was not hidden on purpose."""
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    return not is_hidden and any(Path("/dev").glob("nvidia[0-9]*"))

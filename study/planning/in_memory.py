@@ -48,9 +48,9 @@ class Objects:
         return {"criterion": reference} if is_method else reference
 
     def _reference(self, value: Any, key: Words) -> str:
-        from study.plugins import definitions, literals
+        from study.plugins import definitions
 
-        if callable(value) and (place := literals.home(value)):
+        if callable(value) and (place := definitions.home(value)):
             self.code[":".join(place)] = value
             return ":".join(place)
         if not definitions.is_code(value):
@@ -124,14 +124,14 @@ def _parquet(frame: pd.DataFrame, key: Words) -> bytes:
 
 
 def _npz(arrays: Mapping[str, Any], key: Words) -> bytes:
-    from study.data import frames
+    from study.data import named_arrays
     from study.data.function import as_array
 
-    frames.require_same_rows(arrays, ".".join(key))
+    named_arrays.require_same_rows(arrays, ".".join(key))
     converted: dict[str, Any] = {}
     for name, value in arrays.items():
-        if (columns := frames.columns_of(value)) is not None:
-            converted[frames.COLUMNS_OF + name] = np.array(columns)
+        if (columns := named_arrays.columns_of(value)) is not None:
+            converted[named_arrays.COLUMNS_OF + name] = np.array(columns)
         try:
             converted[name] = as_array(value, f"{'.'.join(key)}: {name}")
         except InputError as error:

@@ -1,22 +1,27 @@
 """Makes the plan of a study file. All bad input is refused here, before anything is stored or started."""
 
+import contextlib
 import itertools
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from search_spaces import StudyFileError
 from search_spaces.document import Document, Key
 from search_spaces.loader import SearchSpace
+from search_spaces.parser import parse
 from study.analysis import headline
 from study.analysis.rules import RuleError, checked
 from study.checks import preflight
 from study.core.errors import InputError, choices
 from study.core.metrics import INPUTS, Metric
 from study.core.plan import Goal, Plan, Resources, Rule, Trial
+from study.core.specification import Plugin
 from study.core.splits import GROUPS, is_further
-from study.planning import changed_defaults, defaults, requested, setting_checks, split_checks, without_data
+from study.data import built_in
+from study.planning import changed_defaults, defaults, requested, setting_checks, split_checks
 from study.planning.binder import Binder
 from study.planning.code.seen import SeenFiles
 from study.planning.datasets import Datasets
@@ -24,8 +29,10 @@ from study.planning.planned import Planned
 from study.planning.settings import Settings
 from study.planning.stages import Stages
 from study.planning.study_file import as_input_error
+from study.redaction import redacted_file
 from study.store.store import Store
 
+_ONLY_MEASURED = ("metrics", "risks", "select", "report", "checkpoint", "resources")
 log = logging.getLogger(__name__)
 
 
@@ -46,7 +53,7 @@ def prepare(space: SearchSpace, store: Store | None = None, seen: SeenFiles | No
     try:
         bound = settings.read(named)
     except (InputError, StudyFileError):
-        if (found := without_data.stand_in(space, store, plugins)) is None:
+        if (found := _stand_in(space, store, plugins)) is None:
             raise
         return _without_data(space, *found, metrics)
     space = defaults.for_the_study(space, bound, datasets.examples)
@@ -195,3 +202,24 @@ def _try(trials: Sequence[Trial], goal: Goal, datasets: Datasets, document: Docu
     except InputError as error:
         setting = trials[0].setting
         raise document.error(("methods", setting.method), f"on the task {setting.task}, {error}") from None
+
+
+def _stand_in(space: SearchSpace, store: Store | None, plugins: Iterable[Plugin]) -> tuple[Plan, str] | None:
+    """The stored plan and the path that is gone, if the file trains as that plan does. `plugins` are the file's."""
+    with contextlib.suppress(InputError, StudyFileError):  # there is no plan, or a damaged one
+        plan = store.plan() if store else None
+        if plan is None:
+            return None
+        before, now = (parse(text, "the study file")[0] or {} for text in (plan.text, redacted_file(space.text)))
+        # What a key of `select` would be without its line is decided by the data.
+        if _trained(before) != _trained(now) or {*(before.get("select") or ())} - {*(now.get("select") or ())}:
+            return None
+        read = (setting.specification.data for setting in plan.settings)
+        gone = [d.path for d in read if d.path and d.name not in built_in.READERS and not Path(d.path).exists()]
+        is_unedited = {plugin.revision for plugin in plugins} <= {plugin.revision for plugin in plan.plugins}
+        return (plan, gone[0]) if gone and is_unedited else None
+    return None
+
+
+def _trained(keys: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in keys.items() if key not in _ONLY_MEASURED}

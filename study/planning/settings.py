@@ -13,8 +13,9 @@ from search_spaces.validation import check
 from study.core import columns
 from study.core.plan import Goal, Plan, Replicate, Setting, Trial
 from study.core.specification import Component, Data, Options, Parent, Specification
+from study.core.splits import GROUPS, TRAIN
 from study.learners import components
-from study.planning import extras, identity
+from study.planning import identity
 from study.planning.binder import Binder, Locate
 from study.planning.datasets import BoundData, Datasets
 from study.planning.defaults import Defaults
@@ -23,6 +24,9 @@ from study.planning.identity import BoundComponent
 Parts = dict[str, BoundComponent]  # a setting's criterion, model, loss and optimizer, and any learner
 # A user's criterion may have been written before the study had these keys.
 _MAY_CLASH = ("balance", "over", "normalize_labels")
+_OF_GROUPS = (GROUPS, "num_groups", "group_sizes")
+_OF_EXAMPLES = (GROUPS, "labels", "outputs", "indices")
+_GIVE_GROUPS = "the training data has no groups: name them with the dataset's key group, or give an array g_train"
 
 
 class Bound(NamedTuple):
@@ -155,7 +159,7 @@ def _grid(
     ends = {key: (min(axis), max(axis)) for key, axis in axes.items() if len(axis) > 1}
     grid = []
     for point, parts, data, values in distinct.values():
-        supplied = extras.supplied(point, parts["criterion"], data.by_seed.get(seeds[0], data.shared), document)
+        supplied = _supplied_extras(point, parts["criterion"], data.by_seed.get(seeds[0], data.shared), document)
         specification = _specification(point, parts, data.shared, supplied)
         parent = _parent(point, parts)
         if parent is not None:
@@ -187,7 +191,7 @@ def _specification(point: Point, parts: Parts, data: Data, supplied: list[str]) 
 
 def _recipe(point: Point, parts: Parts, data: Data, supplied: list[str], goal: Goal, parent: str | None = None) -> str:
     options = point.recipe.steps.model_dump(exclude_defaults=True) | ({"parent": parent} if parent else {})
-    options |= extras.identity_payload(point, parts["criterion"], supplied, data)
+    options |= _seen_by_the_criterion(point, parts["criterion"], supplied, data)
     return identity.recipe_id(_specification(point, parts, data, supplied), parts, options, goal)
 
 
@@ -213,3 +217,35 @@ def _value(key: str, point: Point, parts: Parts) -> Any:
 
 def _is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def _supplied_extras(point: Point, criterion: BoundComponent, data: Data, document: Document) -> list[str]:
+    """The extras that it names and that the data has."""
+    at, steps, place = ("methods", point.method), point.recipe.steps, point.recipe.layers.place
+    lacking = [*(() if TRAIN in data.groups else _OF_GROUPS), *(["class_sizes"] if data.regression else ())]
+    for key in ("over", "balance"):
+        if getattr(steps, key) == GROUPS and GROUPS in lacking:
+            raise document.error(place(key), f"on the task {point.task}, {_GIVE_GROUPS}")
+    if steps.balance == "classes" and data.regression:
+        raise document.error(place("balance"), "regression has no classes: balance groups, or remove it")
+    if criterion.computes_cross_entropy and point.recipe.value("loss") != "cross_entropy":
+        raise document.error(
+            at, f"{criterion.component.name} computes the plain cross-entropy itself: remove the other loss"
+        )
+    if criterion.is_mean:
+        return []
+    for name, is_required in criterion.extras.items():
+        if is_required and name in lacking:
+            lack = _GIVE_GROUPS if name in _OF_GROUPS else "regression has no classes"
+            raise document.error(at, f"its criterion needs {name}, and on the task {point.task} {lack}")
+        if steps.over == GROUPS and name in _OF_EXAMPLES:
+            raise document.error(place("over"), f"{point.method} needs each example's {name}, not means: remove over")
+    return [name for name in criterion.extras if name not in lacking]
+
+
+def _seen_by_the_criterion(point: Point, criterion: BoundComponent, names: list[str], data: Data) -> dict[str, Any]:
+    """Groups are in an identity only if the training sees them. A built-in criterion's name says what it is given."""
+    steps = point.recipe.steps
+    sees_groups = GROUPS in (steps.over, steps.balance) or any(name in _OF_GROUPS for name in names)
+    is_own = criterion.component.name in criterion.plugins
+    return ({"groups": data.groups[TRAIN]} if sees_groups else {}) | ({"extras": names} if is_own and names else {})

@@ -13,7 +13,7 @@ from study import plugins
 from study.core.errors import InputError
 from study.core.specification import Plugin
 from study.plugins import definitions, imports, references, revisions, syntax
-from study.plugins.literals import Unwritable, home, literal
+from study.plugins.definitions import Unwritable, home, literal
 
 _CURE = (
     "Only functions, classes, modules and plain values are stored. Make it inside the code that uses it, or if it is "

@@ -6,18 +6,19 @@ imports are led there by an `__import__` that only these modules have.
 """
 
 import builtins
+import contextlib
 import importlib
+import itertools
 import linecache
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path, PurePosixPath
 from types import CodeType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from study.core.code import Code, text_hash
-from study.plugins import path_changes
 
 PREFIX = "risksweep_plugin_"
 LISTED = "__imports__"  # a list in a user's file, of the modules that it imports by computed names
@@ -52,7 +53,7 @@ def imported(code: Code, path: str) -> ModuleType:
         forget(name)  # its modules may hold what that file said before
     package.seen |= code.counted
     linecache.cache.update(package.lines)
-    with path_changes.recorded(code, path):
+    with _path_changes_recorded(code, path):
         return importlib.import_module(package.module_name(code.entry))
 
 
@@ -158,3 +159,46 @@ class _Finder:
 
 
 _finder = _Finder()
+
+
+class _Added(NamedTuple):
+    entry: str
+    owner: tuple[str, str]
+    is_first: bool
+
+
+_added: dict[int, _Added] = {}  # by the entry's id, since the user may add an equal one
+
+
+def _owner(code: Code, path: str) -> tuple[str, str]:
+    return path, code.files[code.entry]
+
+
+@contextlib.contextmanager
+def _path_changes_recorded(code: Code, path: str) -> Iterator[None]:
+    """Use it around the import of the plugin at `path`."""
+    before = {id(entry): entry for entry in sys.path}
+    try:
+        yield
+    finally:
+        first = list(itertools.takewhile(lambda entry: id(entry) not in before, sys.path))
+        for entry in sys.path:
+            if id(entry) not in before and isinstance(entry, str):
+                _added[id(entry)] = _Added(entry, _owner(code, path), entry in first)
+
+
+def added_to_the_path(code: Code, path: str) -> dict[Path, bool]:
+    """The folders that this plugin added, and whether it put each before all others."""
+    found = (_added[id(entry)] for entry in sys.path if id(entry) in _added)
+    return {Path(each.entry).resolve(): each.is_first for each in found if each.owner == _owner(code, path)}
+
+
+@contextlib.contextmanager
+def others_last_on_the_path(code: Code, path: str) -> Iterator[None]:
+    """What other plugins added to `sys.path` is searched last, for a while."""
+    before = list(sys.path)
+    sys.path.sort(key=lambda entry: id(entry) in _added and _added[id(entry)].owner != _owner(code, path))
+    try:
+        yield
+    finally:
+        sys.path[:] = before

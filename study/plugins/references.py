@@ -9,7 +9,7 @@ from study import plugins
 from study.core.code import Code
 from study.core.errors import InputError
 from study.core.specification import Plugin
-from study.plugins import imports, installed, path_changes, revisions
+from study.plugins import importer, imports, installed, revisions
 from study.plugins.imports import Followed
 
 Warn = Callable[[str], None]
@@ -54,10 +54,10 @@ def _own(attribute: str, follow: Callable[[list[Path]], Followed | None], warn: 
         try:
             loaded(found)
         except InputError:
-            if not path_changes.own(*owner):  # or it has said where the files are that it lacked
+            if not importer.added_to_the_path(*owner):  # or it has said where the files are that it lacked
                 raise
-        if added := path_changes.own(*owner):
-            with path_changes.others_last(*owner):
+        if added := importer.added_to_the_path(*owner):
+            with importer.others_last_on_the_path(*owner):
                 found = follow([folder for folder, is_first in added.items() if is_first]) or found
         plugin = loaded(found)
     finally:  # if it fails, one of them may be the reason

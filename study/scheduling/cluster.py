@@ -18,7 +18,7 @@ import ray
 from study.core.errors import InputError
 from study.core.plan import Resources
 from study.host import allocation, environment
-from study.learners import gpus, machine
+from study.learners import machine
 from study.redaction import one_line, remember
 from study.scheduling import connection, private_ray, runtime_env
 from study.scheduling.local import ROOM, LocalRay, Needs
@@ -46,7 +46,7 @@ def check(address: str | None, resources: Resources, early: LocalRay | None = No
         _check_address(address)
     elif early or not ray.is_initialized():
         private_ray.check()
-        names, fault = gpus.usable()
+        names, fault = machine.usable_gpus()
         if fault and resources.gpu and resources.gpu > len(names):
             raise InputError(f"resources: a pack asks for {resources.gpu:g} GPU, but {fault}")
         if fault and resources.gpu != 0:
@@ -64,7 +64,7 @@ def place(address: str | None, resources: Resources, early: LocalRay | None = No
     """Where the trials will train, in words. A cluster's devices are not known until it is joined."""
     if address is not None or (ray.is_initialized() and not early):
         return "a Ray cluster"
-    cards = gpus.usable()[0] if resources.gpu != 0 else []
+    cards = machine.usable_gpus()[0] if resources.gpu != 0 else []
     return _counted(Counter(cards)) or f"the CPU, {machine.processor()}"
 
 
@@ -111,7 +111,7 @@ def connected(address: str | None, store: str, needs: Needs, early: LocalRay | N
     else:
         with early or LocalRay() as local, private_ray.tune_takes_ready_workers():
             # Counted by torch, because Ray would include a card that this torch cannot use.
-            local.start(replace(needs, gpus=len(gpus.usable()[0])))
+            local.start(replace(needs, gpus=len(machine.usable_gpus()[0])))
             yield
 
 

@@ -29,7 +29,7 @@ SILENT = {
     "MLFLOW_ENABLE_ASYNC_LOGGING": "false",
 }
 # By default one call to a server that is down blocks for four minutes, and a retried POST can make a second run.
-# So `retries.py` does the retrying. A user's environment overrides these.
+# So `client.py` does the retrying. A user's environment overrides these.
 _NO_RETRIES = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",

@@ -1,12 +1,13 @@
-"""The one place that imports MLflow's client and connects it."""
+"""The one place that imports MLflow's client and connects it. A server that is busy is asked again."""
 
 import contextlib
 import functools
 import re
 import shlex
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import cast
+from typing import Any, TypeVar, cast
 
 from study.core.errors import InputError
 from study.redaction import redacted
@@ -18,19 +19,61 @@ with settings.applied():  # MLflow starts its telemetry as it is imported
     import sqlalchemy
     from mlflow import MlflowClient
     from mlflow.entities import Experiment, Metric, Param, Run, RunTag, ViewType
-    from mlflow.exceptions import MlflowException
+    from mlflow.exceptions import MlflowException, RestException
     from mlflow.store.artifact.artifact_repo import ArtifactRepository
     from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-    from study.tracking import any_version, retries, schema
+    from study.tracking import any_version, schema
 
-__all__ = ["Metric", "MlflowClient", "MlflowException", "Param", "Run", "RunTag", "explained", "retries"]
+__all__ = ["Metric", "MlflowClient", "MlflowException", "Param", "Run", "RunTag", "explained"]
+T = TypeVar("T")
+
+PAUSES = (0.1, 0.2, 0.5, 1, 2, 4, 8, 15, 30)  # seconds: in all, enough for a limit by the minute to pass
+# MLflow keeps the status of such an answer only in its message.
+_BUSY = re.compile(r"too many (408|429|502|503|504) error responses|failed with error code (408|429|502|503|504)\b")
+
+
+def patiently(call: Callable[[], T], result: Callable[[], T | None] = lambda: None) -> T:
+    """Calls again while a server says that it is busy. One that is down or hung is not waited for.
+
+    A busy answer may come after the work was done. For a call that must not be repeated, `result` looks for that.
+    """
+    for pause in PAUSES:
+        try:
+            return call()
+        except Exception as error:
+            if not is_busy(error):
+                raise
+        time.sleep(pause)
+        if (found := result()) is not None:
+            return found
+    return call()
+
+
+def is_busy(error: Exception) -> bool:
+    if isinstance(error, RestException):  # one with a body of unknown form counts as 500
+        return error.get_http_status_code() in (429, 500, 503, 504)
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    return status in (408, 429, 502, 503, 504) or bool(_BUSY.search(str(error)))
+
+
+class PatientClient:
+    """An `MlflowClient` whose calls are retried, except those that create something."""
+
+    def __init__(self, client: MlflowClient) -> None:
+        self._client = client
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._client, name)
+        if name.startswith("create_") or not callable(found):
+            return found
+        return lambda *arguments, **options: patiently(functools.partial(found, *arguments, **options))
 
 
 def connect(uri: str, create: bool = False) -> MlflowClient:
     """`create` is for writing. A database that exists keeps its schema."""
     if not address.is_database(uri):
-        return cast(MlflowClient, retries.PatientClient(MlflowClient(uri, address.registry(uri))))
+        return cast(MlflowClient, PatientClient(MlflowClient(uri, address.registry(uri))))
     path = address.database_file(uri)
     if path and create:
         database.make_writable(path, is_own=False)
@@ -62,7 +105,7 @@ def experiment(
     artifacts = _artifact_location(uri, name, store) if create else None
     found = client.get_experiment_by_name(name)
     if found is None and create:
-        return retries.patiently(
+        return patiently(
             lambda: client.get_experiment(client.create_experiment(name, artifacts, layout.EXPERIMENT_TAGS)),
             lambda: client.get_experiment_by_name(name),
         )
@@ -100,12 +143,12 @@ def log_folder(client: MlflowClient, run_id: str, folder: Path, under: str | Non
     repository = _artifacts(client, run_id)
     for file in filter(Path.is_file, sorted(folder.rglob("*"))):
         place = "/".join(filter(None, [under, *file.relative_to(folder).parent.parts]))
-        retries.patiently(functools.partial(repository.log_artifact, str(file), place or None))
+        patiently(functools.partial(repository.log_artifact, str(file), place or None))
 
 
 def has_artifacts(client: MlflowClient, run_id: str, under: str) -> bool:
     repository = _artifacts(client, run_id)
-    return bool(retries.patiently(lambda: repository.list_artifacts(under)))
+    return bool(patiently(lambda: repository.list_artifacts(under)))
 
 
 def _artifacts(client: MlflowClient, run_id: str) -> ArtifactRepository:

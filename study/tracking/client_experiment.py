@@ -7,7 +7,7 @@ from pathlib import Path
 
 from study.store.store import Store
 from study.tracking import client, destination, layout
-from study.tracking.client import Metric, MlflowException, Param, Run, RunTag, retries
+from study.tracking.client import Metric, MlflowException, Param, Run, RunTag
 from study.tracking.experiment import FoundRun, Point
 
 
@@ -31,7 +31,7 @@ class ClientExperiment:
     def create(self, start: int | None, tags: Mapping[str, str]) -> str:
         identity = layout.TRIAL_ID if layout.TRIAL_ID in tags else layout.KIND
         condition = f"tags.{identity} = '{tags[identity]}'"
-        run = retries.patiently(
+        run = client.patiently(
             lambda: self._client.create_run(self.id, start, dict(tags), tags[layout.NAME]),
             lambda: next(client.all_runs(self._client, self.id, condition), None),
         )

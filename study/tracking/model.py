@@ -75,13 +75,13 @@ def register(uri: str, experiment: str, run_id: str, folder: Path, name: str) ->
         client.experiment(connected, uri, experiment, create=True)  # which follows a study that has moved
         client.log_folder(connected, run_id, folder, under)
         try:
-            client.retries.patiently(lambda: connected.create_registered_model(name))
+            client.patiently(lambda: connected.create_registered_model(name))
         except MlflowException as error:
             if error.error_code not in ("RESOURCE_ALREADY_EXISTS", "ALREADY_EXISTS"):
                 raise
         source = f"{connected.get_run(run_id).info.artifact_uri}/{under}"
         tags = {key: str(value) for key, value in (model.metadata or {}).items()}
-        version = client.retries.patiently(
+        version = client.patiently(
             lambda: connected.create_model_version(name, source, run_id, tags),
             lambda: next(
                 (v for v in connected.search_model_versions(f"run_id = '{run_id}'") if v.source == source), None

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pandas as pd
 
-from study.analysis import baseline, groups, selection, tables
+from study.analysis import baseline, by_group, selection, tables
 from study.core.history import groups_at
 from study.core.plan import Plan
 from study.core.splits import GROUPS
@@ -122,4 +122,4 @@ def _groups(plan: Plan, outcomes: tables.Outcomes, chosen: selection.Selection) 
     epochs = dict(chosen.choices[["trial_id", "epoch"]].to_numpy())
     goals = [(trial, plan.goal_of(trial)) for trial in plan.trials if trial.id in epochs]
     found = [(t, groups_at(outcomes[t.id].history, g, epochs[t.id])) for t, g in goals if g.grouped_splits]
-    return groups.table(plan, found if all(groups.are_whole(own, plan.goal_of(t)) for t, own in found) else [])
+    return by_group.table(plan, found if all(by_group.are_whole(own, plan.goal_of(t)) for t, own in found) else [])

@@ -18,8 +18,8 @@ from study.store.store import Store
 from study.store.watcher import Watcher
 from study.tracking import database
 from study.tracking.guard import explained
-from study.tracking.lease import WriterLease
 from study.tracking.mirror import Mirror
+from study.tracking.sync import WriterLease
 from study.tracking.writer import NEW_DATABASE
 
 _PAUSE_SECONDS = 1.0

@@ -10,7 +10,7 @@ import torch
 from scipy import stats
 
 import criteria
-from study.analysis import averages, baseline, pareto, tails
+from study.analysis import averages, baseline
 from study.core.plan import Goal
 from tests.reporting.stores import grid, plan_of
 
@@ -19,7 +19,7 @@ COLUMNS = Goal(epochs=1).columns
 
 def test_the_front_keeps_equals_and_drops_gaps():
     table = pd.DataFrame({"test_loss": [1, 1, 1, 2, 0, 3], "test_acc": [0.8, 0.8, 0.7, 0.9, math.nan, 0.9]})
-    assert list(pareto.on_front(table, [COLUMNS["test_loss"], COLUMNS["test_acc"]])) == [
+    assert list(averages.on_pareto_front(table, [COLUMNS["test_loss"], COLUMNS["test_acc"]])) == [
         True,
         True,
         False,
@@ -32,7 +32,7 @@ def test_the_front_keeps_equals_and_drops_gaps():
 @pytest.mark.parametrize("count", [1, 7, 360, 1001])
 def test_tail_risks_are_the_criterias(count):
     losses = np.random.default_rng(count).normal(size=count)
-    risks = tails.risks(losses)
+    risks = averages.tail_risks(losses)
     for level in (90, 95, 99):
         expected = criteria.create("cvar", beta=level / 100).value(torch.from_numpy(losses))
         assert risks[f"cvar{level}"] == pytest.approx(expected.item())

@@ -8,7 +8,7 @@ import torch
 
 from study.checks import doctor
 from study.core.specification import Component
-from study.learners import gpus
+from study.learners import machine
 from study.learners.fast import mlp, paths
 from tests.learners.conftest import replayed  # noqa: F401
 
@@ -67,7 +67,7 @@ def test_what_there_was_no_time_for_is_not_called_right(command):
 
 
 def test_an_unusable_card_is_a_problem_and_the_cpu_is_examined(command, monkeypatch):
-    monkeypatch.setattr(gpus, "_is_installed", lambda: True)
+    monkeypatch.setattr(machine, "_is_installed", lambda: True)
     ended = command("doctor")
     assert (ended.code, "finds no GPU that it can use" in ended.out, " ok " in ended.out) == (1, True, True)
 
@@ -89,9 +89,9 @@ def test_a_launch_names_its_device_and_a_card_that_cannot_be_used(command, tmp_p
 
     monkeypatch.setattr(cluster, "connected", stop)
     monkeypatch.setattr(cluster.ray, "is_initialized", lambda: False)
-    monkeypatch.setattr(gpus, "usable", lambda: (["H100", "H100"], None))
+    monkeypatch.setattr(machine, "usable_gpus", lambda: (["H100", "H100"], None))
     assert "trainings on 2 × H100\n" in launch("auto").err
-    monkeypatch.setattr(gpus, "usable", lambda: ([], "torch cannot run a kernel on V100"))
+    monkeypatch.setattr(machine, "usable_gpus", lambda: ([], "torch cannot run a kernel on V100"))
     said = launch("auto").err
     assert "trainings on the CPU, " in said and "warning: A GPU is left idle, because torch cannot run" in said
     ended = launch(1)

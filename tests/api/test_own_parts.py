@@ -107,7 +107,9 @@ def test_weights_that_are_gone_are_trained_again_with_a_word(done, tmp_path, cap
     pruned = study.load(shutil.copytree(done.dir, tmp_path / "pruned"))
     pruned.prune("none")
     torch.testing.assert_close(pruned.model(trial, trust_code=True).state_dict(), stored, rtol=0, atol=0)
-    best = done.history().query("trial_id == @trial").sort_values(["val_balanced_acc", "epoch"], ascending=[False, True])
+    best = (
+        done.history().query("trial_id == @trial").sort_values(["val_balanced_acc", "epoch"], ascending=[False, True])
+    )
     assert f"no stored weights at epoch {best['epoch'].iloc[0]}, so it is trained again" in caplog.text
 
     early = torch.nn.utils.parameters_to_vector(done.model(trial, epoch=2, trust_code=True).parameters())

@@ -15,7 +15,6 @@ from study.data.resident import Resident
 from study.planning.planner import prepare
 from study.store.store import Store
 from tests.in_process import run_worker, train
-from tests.stored import results
 
 RANDOM = np.random.default_rng(0)
 X, Y = RANDOM.normal(size=(150, 4)).astype(np.float32), np.arange(150) % 3

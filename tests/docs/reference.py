@@ -9,10 +9,10 @@ from pathlib import Path
 
 from study.analysis.selection import Selection
 from study.analysis.status import StudyStatus
-from study.api.by_class import ByClass
 from study.api.comparison import Comparison
 from study.api.diagnosis import Diagnosis
 from study.api.export import Export
+from study.api.predictions import ByClass
 from study.checks.estimate import Estimate
 from study.core.plan import Rule
 from study.execution.rerun import Rerun

@@ -10,9 +10,8 @@ from study.core.plan import Goal
 from study.core.specification import Component
 from study.learners import footprint
 from study.learners.cohorts import graphs
-from study.learners.cohorts.checks import PathRejected
+from study.learners.cohorts.checks import HostState, PathRejected
 from study.learners.cohorts.cohort import Cohort, cohort_key
-from study.learners.cohorts.host import HostState
 from study.learners.cohorts.wide import WideNetwork
 from study.learners.fast import paths
 from study.learners.gradient import GradientLearner

@@ -15,7 +15,7 @@ import torch
 from benchmarks.engine import workloads
 from study.core.plan import Goal
 from study.core.specification import Component
-from study.learners import footprint, gpus, machine
+from study.learners import footprint, machine
 from study.learners.cohorts.cohort import Cohort
 from study.learners.fast.paths import choose
 from study.learners.gradient import GradientLearner
@@ -152,7 +152,7 @@ def test_a_criterion_that_branches_on_a_tensor_falls_back(pixels, caplog):
 
 @not_rehearsed
 def test_the_card_is_usable():
-    assert (gpus.fault(), gpus.usable()[0][0]) == (None, torch.cuda.get_device_name())
+    assert (machine.gpu_fault(), machine.usable_gpus()[0][0]) == (None, torch.cuda.get_device_name())
 
 
 @not_rehearsed

@@ -9,9 +9,9 @@ from torchvision.transforms.v2 import functional as transforms
 from study.core.errors import InputError
 from study.core.plan import Goal
 from study.core.specification import Options
-from study.data.augmentation import Augmentation
 from study.data.examples import Split
 from study.data.resident import Resident
+from study.data.sampling import Augmentation
 from study.learners import components, normalization
 from study.learners.gradient import GradientLearner
 from tests.learners.reference import SEED, Plain, specify, trained

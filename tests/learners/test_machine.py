@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from study.learners import gpus, machine
+from study.learners import machine
 
 BACKENDS = torch.backends
 
@@ -54,8 +54,10 @@ def test_a_card_that_is_too_old_for_the_wheel_is_found_by_running_a_kernel(monke
         get_device_capability=lambda index: cards[index][1],
         get_arch_list=lambda: ["sm_75", "sm_86", "sm_90"],
     )
-    monkeypatch.setattr(gpus, "torch", SimpleNamespace(cuda=cuda, ones=ones, device=torch.device, __version__="2.14"))
-    names, fault = gpus.usable()
+    monkeypatch.setattr(
+        machine, "torch", SimpleNamespace(cuda=cuda, ones=ones, device=torch.device, __version__="2.14")
+    )
+    names, fault = machine.usable_gpus()
     assert (names, tried) == (["H100", "RTX 4090"], [2])
     assert "cannot run a kernel on V100 (CUDA error: no kernel image is available for execution on the device)" in fault
     del cards[:2]
@@ -66,7 +68,7 @@ def test_a_card_that_is_too_old_for_the_wheel_is_found_by_running_a_kernel(monke
 @pytest.mark.parametrize(("visible", "is_said"), [("0", True), ("", False)])
 def test_a_card_that_torch_does_not_see_is_named_unless_it_was_hidden(tmp_path, monkeypatch, visible, is_said):
     (tmp_path / "nvidia0").touch()
-    monkeypatch.setattr(gpus, "Path", lambda _: tmp_path)
+    monkeypatch.setattr(machine, "Path", lambda _: tmp_path)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    names, fault = gpus.usable()
+    names, fault = machine.usable_gpus()
     assert (names, "finds no GPU that it can use" in (fault or "")) == ([], is_said)

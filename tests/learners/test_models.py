@@ -9,7 +9,7 @@ import torch
 import torchvision
 from torch import nn
 
-from search_spaces.schema.classifiers import CLASSIFIERS
+from search_spaces.schema.training import CLASSIFIERS
 from study.core.errors import InputError
 from study.core.plan import Goal
 from study.learners import components, models

@@ -116,7 +116,7 @@ def test_a_parent_is_trained_once_for_a_grid_and_its_children_go_on_from_it(file
 
 
 def test_a_parent_that_diverges_fails_its_children(file):
-    file["methods"] = {"cvar": {"beta": 0.5, "after": {"epochs": 2}, "optimizer.name": "sgd", "optimizer.lr": 1e30}}
+    file["methods"] = {"cvar": {"beta": 0.5, "after": {"epochs": 2}, "optimizer.name": "sgd", "optimizer.lr": 1e38}}
     train(file, "out")
     errors = [attempts[-1]["error"] for attempts in records("out").values() if attempts[-1]["status"] == "failed"]
     assert len(errors) == 2 and all("its parent is diverged: a loss or a weight" in error for error in errors)

@@ -105,7 +105,7 @@ def test_noise_is_standard_normal_over_d_on_the_weights_alone():
     weight, idle, threshold = torch.zeros(30_000), torch.zeros(10_000), torch.zeros(())
     weight.grad, threshold.grad = torch.zeros(30_000), torch.zeros(())
     torch.manual_seed(0)
-    Sgd(Tensors([weight], [threshold], [idle]), lr=0.5, momentum=0.0, noise=3.0).step()
+    Sgd(Tensors([weight], [threshold], [idle]), lr=0.5, momentum=0.0, noise=3.0).step(lambda: None)
     for moved in (weight, idle):
         assert moved.std().item() == pytest.approx(0.5 * 3 / math.sqrt(40_000), rel=0.03)
         assert abs(moved.mean()) < 4 * moved.std() / math.sqrt(len(moved))

@@ -14,7 +14,7 @@ import safetensors.numpy
 
 from study.api.evidence import KeptEvidence
 from study.api.handle import Study
-from study.api.readers import StoreReader
+from study.api.lookup import StoreReader
 from study.core.plan import Goal, Plan, Setting, Trial
 from study.core.records import Record
 from study.core.specification import Component, Data, Specification, digest

@@ -12,7 +12,7 @@ from search_spaces import paper as protocol
 from study.core.metrics import REGISTRY
 from study.core.plan import Goal, Rule
 from study.core.specification import Component, Data, Options, Plugin
-from study.reporting.report import findings, hyperparameters, names, paper, result_tables, trial_tables
+from study.reporting.report import findings, hyperparameters, names, result_tables, trial_tables
 from study.reporting.report.figures import looks
 from study.store.store import Store
 from tests.reporting.stores import FORMAT_1, SPECIFICATION, Page, compiled, grid, plan_of, results_of, write
@@ -126,7 +126,7 @@ def test_file_names_differ_on_a_file_system_that_ignores_case():
 def test_the_papers_values_stand_beside_its_own_protocol():
     betas = [tenths / 10 for tenths in range(10)]
     plan = plan_of(grid("cvar", base=FASHION, beta=betas), protocol.SEEDS, Goal(epochs=250))
-    assert paper.published(plan, "digits", "cvar", "beta") == paper.Published(0.46, 0.13, [])
+    assert hyperparameters.published(plan, "digits", "cvar", "beta") == hyperparameters.Published(0.46, 0.13, [])
 
 
 def test_the_papers_values_are_labelled_beside_a_shortened_protocol(tmp_path):
@@ -149,4 +149,4 @@ def test_the_papers_values_are_labelled_beside_a_shortened_protocol(tmp_path):
     ],
 )
 def test_the_papers_values_stay_away_from_other_experiments(base):
-    assert paper.published(plan_of(grid("cvar", base=base, beta=[0.5])), "digits", "cvar", "beta") is None
+    assert hyperparameters.published(plan_of(grid("cvar", base=base, beta=[0.5])), "digits", "cvar", "beta") is None

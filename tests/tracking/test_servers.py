@@ -12,7 +12,7 @@ from mlflow.tracking._tracking_service.utils import _tracking_store_registry
 
 import study
 from study.store.lease import DRIVER, Lease
-from study.tracking import address, retries
+from study.tracking import address, client
 from study.tracking.writer import Writer
 from tests.cluster.services import Lab
 from tests.faulty import study_with
@@ -54,7 +54,7 @@ def port(empty_mlflow):
 
 @pytest.fixture
 def no_pauses(monkeypatch):
-    monkeypatch.setattr(retries, "PAUSES", [0] * len(retries.PAUSES))
+    monkeypatch.setattr(client, "PAUSES", [0] * len(client.PAUSES))
 
 
 @pytest.fixture
@@ -116,7 +116,7 @@ def test_a_server_that_stays_busy_is_given_up_in_one_line(tmp_path, port, comman
     make_store(tmp_path, SIX)
     with Gateway(port, busy_every=1) as gateway:
         ended = command("sync", tmp_path, "--tracking-uri", gateway.uri)
-    assert (ended.code, ended.err.count("\n"), len(gateway.busy)) == (1, 1, len(retries.PAUSES) + 1)
+    assert (ended.code, ended.err.count("\n"), len(gateway.busy)) == (1, 1, len(client.PAUSES) + 1)
 
 
 def test_the_callers_own_settings_for_mlflow_stay(tmp_path, port, monkeypatch):

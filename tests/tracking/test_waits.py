@@ -8,8 +8,7 @@ import pytest
 
 import study
 from study.store import lease
-from study.tracking import lease as writer_lease
-from study.tracking import writer_process
+from study.tracking import sync, writer_process
 from tests.stored import make_store
 
 ONE = {"m": [{1: [0.5, 0.6]}]}
@@ -26,7 +25,7 @@ def test_sync_stops_waiting_once_a_driver_has_started(folder, monkeypatch):
             pauses.append(1)
             driver.acquire()
 
-    monkeypatch.setattr(writer_lease, "time", Clock)
+    monkeypatch.setattr(sync, "time", Clock)
     with lease.Lease(store, lease.WRITER), pytest.raises(lease.Held):
         study.load(folder).sync()
     driver.release()
@@ -43,7 +42,7 @@ def test_only_the_first_of_a_writers_last_two_passes_waits(folder, monkeypatch):
         def sleep(_):
             clock[0] += 10
 
-    monkeypatch.setattr(writer_lease, "time", Clock)
+    monkeypatch.setattr(sync, "time", Clock)
     monkeypatch.setattr(writer_process, "_PAUSE_SECONDS", 0)
     copier = writer_process.Copier(store, f"sqlite:///{folder}/mlflow.db")
     copier._finish, copier._ended, copier._listen = True, threading.Event(), lambda: None

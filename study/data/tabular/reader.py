@@ -6,7 +6,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from criteria.tables import TableError
+import numpy as np
+
+from criteria.tables import TableError, numerals
 from criteria.tables.excel import refuse_lost_values
 from study.core.errors import InputError
 from study.core.splits import ROWS, TEST, TRAIN
@@ -16,12 +18,12 @@ from study.data.examples import Array, Examples, Split
 from study.data.memory import require_room
 from study.data.options import ReadOptions
 from study.data.study_lines import either, mapping_line, quoted, some
-from study.data.tabular import column_checks, group_columns, keys, labels, split_rows, summary, treatments
-from study.data.tabular.encoding import Encoding
+from study.data.tabular import column_checks, group_columns, labels, split_rows, summary, treatments
+from study.data.tabular.cells import category_name
+from study.data.tabular.encoding import Encoding, Feature
 from study.data.tabular.files import Rows, TableFile, open_file
 from study.data.tabular.group_columns import GroupColumn
 from study.data.tabular.labels import Labels
-from study.data.tabular.learn import learn_encoding
 from study.data.tabular.problems import Problems
 from study.data.tabular.treatments import Treatment
 from study.data.ties import Ties
@@ -63,7 +65,7 @@ def read(path: Path, given: Mapping[str, Path], options: ReadOptions) -> Example
 
 def _examples(checked: _Checked, path: Path, options: ReadOptions, sources: division.Sources) -> Examples:
     splits = {name: Rows(checked.parts[part], rows) for name, (part, rows) in sources.items()}
-    encoding = learn_encoding(splits, checked.columns, options)
+    encoding = _learn_encoding(splits, checked.columns, options)
     require_room(4 * encoding.width * sum(len(rows.positions) for rows in splits.values()), path)
     raw = {name: group_columns.combined(checked.groups, *source) for name, source in sources.items()}
     values = [column.values for column in checked.groups.values()]
@@ -82,7 +84,7 @@ def _opened(paths: Mapping[str, Path], options: ReadOptions, problems: Problems)
     files = {TRAIN: open_file(paths[TRAIN], options)}
     for name, path in paths.items():
         try:
-            files[name] = files.get(name) or open_file(path, keys.of_file(name, options))
+            files[name] = files.get(name) or open_file(path, summary.options_of_file(name, options))
         except InputError as error:
             problems.error(str(error))
     for name in options.formats.keys() - (paths.keys() - {TRAIN}):
@@ -121,7 +123,10 @@ def _checked(files: Mapping[str, TableFile], options: ReadOptions, problems: Pro
     def numeric(file: TableFile) -> list[str]:
         return [file.label] * has_numeric_labels + [name for name in columns if columns[name].kind == "numbers"]
 
-    marked = {name: file.with_mark(numeric(file), keys.of_file(name, options).decimal) for name, file in files.items()}
+    marked = {
+        name: file.with_mark(numeric(file), summary.options_of_file(name, options).decimal)
+        for name, file in files.items()
+    }
     parts = {name: replace(part, mark=marked.get(name, marked[TRAIN]).mark) for name, part in parts.items()}
     by_part = {name: replace(cells, mark=parts[name].mark) for name, cells in zip(parts, label_cells, strict=True)}
     found = labels.read_labels(by_part, has_numeric_labels, options, problems)
@@ -130,6 +135,53 @@ def _checked(files: Mapping[str, TableFile], options: ReadOptions, problems: Pro
     grouping = group_columns.read_columns(parts, found, options, problems)
     split_rows.check_overlap(parts, columns, options, problems)
     for name, file in marked.items():
-        column_checks.check_rows(file, numeric(file), keys.of_file(name, options), problems)
+        column_checks.check_rows(file, numeric(file), summary.options_of_file(name, options), problems)
     problems.report()
-    return _Checked(parts, columns, found, grouping, ties, keys.decided(marked, columns, has_numeric_labels, options))
+    return _Checked(
+        parts, columns, found, grouping, ties, summary.decided_keys(marked, columns, has_numeric_labels, options)
+    )
+
+
+def _learn_encoding(splits: Mapping[str, Rows], treatments: Mapping[str, Treatment], options: ReadOptions) -> Encoding:
+    """All that fills or marks a gap comes from `train`. The categories are those of `train` and `test`.
+
+    `val` and further splits add nothing, because they are only measured and must not change the model.
+    """
+    train, imputes = splits[TRAIN], options.missing == "impute"
+    own = [rows for name, rows in splits.items() if name in (TRAIN, TEST)]
+    features = tuple(
+        _number(name, train, imputes) if treatment.kind == "numbers" else _categories(name, train, own)
+        for name, treatment in treatments.items()
+        if treatment.kind in ("numbers", "categories")
+    )
+    file = train.file
+    return Encoding(
+        label=file.label,
+        features=features,
+        imputes=imputes,
+        decimal=file.mark,
+        columns=tuple(options.columns),
+        recode=options.recode,
+    )
+
+
+def _number(name: str, train: Rows, imputes: bool) -> Feature:
+    if not imputes:
+        return Feature(name=name)
+    values = train.file.cells(name).numbers().values[train.positions]
+    known = values[~np.isnan(values)]
+    if not known.size:
+        raise InputError(f"{train.file.path}, column {name!r} has values only in the test rows: list it under ignore")
+    return Feature(name=name, fill=float(np.median(known)), marks_gaps=len(known) < len(values))
+
+
+def _categories(name: str, train: Rows, splits: list[Rows]) -> Feature:
+    words, marks_gaps = set[str](), False
+    for rows in splits:
+        distinct, codes = rows.file.cells(name).words()
+        used = {distinct[code] for code in np.flatnonzero(np.bincount(codes[rows.positions]))}
+        marks_gaps |= rows is train and "" in used
+        words |= used - {""}
+    if all(map(numerals.is_number_or_missing, words)):
+        words = set(map(category_name, words))
+    return Feature(name=name, categories=tuple(sorted(words)), marks_gaps=marks_gaps)

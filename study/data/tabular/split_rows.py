@@ -11,7 +11,7 @@ from study.core.errors import InputError
 from study.core.splits import TRAIN, role
 from study.data.examples import Array
 from study.data.options import ReadOptions
-from study.data.split_column import meanings, require_meaning, split_named
+from study.data.split_names import meanings, require_meaning, split_named
 from study.data.study_lines import quoted, some
 from study.data.tabular import identifiers
 from study.data.tabular.cells import Cells

@@ -1,15 +1,21 @@
-"""Says what became of each column of a table, and of each row that is no example."""
+"""What the reader decided about a table: in words, and as keys with which it reads the same files without a guess."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
-from criteria.tables import normalize_heading, numerals
+from criteria.tables import Layout, normalize_heading, numerals
+from study.core.splits import TRAIN
+from study.data import split_names
+from study.data.options import ReadOptions
 from study.data.study_lines import quoted, some
 from study.data.tabular.encoding import Encoding, Feature
 from study.data.tabular.files import TableFile
 from study.data.tabular.identifiers import DISTINCT_ID
-from study.data.tabular.treatments import EMPTY, Treatment
+from study.data.tabular.treatments import EMPTY, OTHERS, Treatment
 
 _MOST_NAMED = 40
+_MOST_LISTED = 50  # Every setting of a plan holds these keys, and a table may have thousands of columns of numbers.
 
 
 def describe_columns(encoding: Encoding, treatments: Mapping[str, Treatment]) -> Iterator[str]:
@@ -64,3 +70,40 @@ def _joined(items: Sequence[str]) -> str:
 def _rows(numbers: Sequence[int]) -> str:
     more = f" and {len(numbers) - 5:,} more" if len(numbers) > 5 else ""
     return f"row{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers[:5]))}{more}"
+
+
+def options_of_file(split: str, options: ReadOptions) -> ReadOptions:
+    """`header`, `separator` and `sheet` are those of the training file. Another split has its own under `formats`."""
+    return options if split == TRAIN else replace(options, **{**Layout()._asdict(), **options.formats.get(split, {})})
+
+
+def decided_keys(
+    files: Mapping[str, TableFile], columns: Mapping[str, Treatment], has_numeric_labels: bool, options: ReadOptions
+) -> dict[str, Any]:
+    """`files` are by split, with their decimal marks."""
+    train = files[TRAIN]
+    ignore, numeric, categorical = (
+        [name for name, treatment in columns.items() if treatment.kind in kinds]
+        for kinds in (("ignored", "left out"), ("numbers",), ("categories",))
+    )
+    if len(numeric) > _MOST_LISTED and not train.find(OTHERS):
+        ignored = set(map(normalize_heading, ignore))
+        numeric = [*(name for name in numeric if normalize_heading(name) in ignored), OTHERS]
+    (numeric if has_numeric_labels else categorical).append(train.label)
+    keys: dict[str, Any] = {
+        "label": train.label if all(file.label == train.label for file in files.values()) else None,
+        "ignore": ignore,
+        "numeric": numeric,
+        "categorical": categorical,
+        "formats": {split: _format(file) for split, file in files.items() if split != TRAIN},
+    }
+    if options.split_column:
+        values = train.cells(options.split_column).words().distinct
+        keys["split_values"] = {**options.split_values, **split_names.meanings(values, options.split_values)}
+    return _format(train) | {key: value for key, value in keys.items() if value}
+
+
+def _format(file: TableFile) -> dict[str, Any]:
+    return {key: value for key, value in file.table.layout._asdict().items() if value is not None} | {
+        "decimal": file.mark
+    }

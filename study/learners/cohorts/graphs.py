@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 
 from study.learners.cohorts import checks
-from study.learners.cohorts.checks import PathRejected, Step
-from study.learners.cohorts.host import HostState
+from study.learners.cohorts.checks import HostState, PathRejected, Step
 from study.learners.gradient import GradientLearner
 
 _WARM_UP_STEPS = 3  # lets the libraries create their handles and workspaces, which is not allowed during a capture

@@ -7,8 +7,11 @@ from collections.abc import Iterator, Sequence
 import pandas as pd
 
 from study.analysis import recipes
+from study.analysis.by_group import WORST, column
+from study.core.columns import MetricColumn
+from study.core.splits import TEST
 from study.reporting import formats
-from study.reporting.report import caveats, names, search_findings
+from study.reporting.report import by_split, caveats, names, searches, verdict_words
 from study.reporting.report.results import Results
 
 
@@ -83,10 +86,10 @@ def cautions(results: Results, task: str) -> Iterator[tuple[str, str]]:
             unscored = f": no setting has a {names.in_sentence(results.selected_on)} on every seed"
             notes.append(f"Nothing is selected{unscored if counts['complete'] else ''}.")
         else:
-            won = search_findings.winning_trials(results, task, str(method))
+            won = searches.winning_trials(results, task, str(method))
             if ties := int(won["tied"].sum()):
                 notes.append(f"The best score is tied on {ties} of {names.counted(len(won), 'seed')}.")
-            drawn = search_findings.edges(results, task, str(method))
+            drawn = searches.edges(results, task, str(method))
             notes += drawn if results.is_drawn else _edges(results, won, list(grid.index))
         if notes:
             yield str(method), " ".join(notes)
@@ -131,4 +134,43 @@ def _how_to_get_outputs(results: Results, study: Sequence[str], has_store: bool)
         "The store lacks results on each example at the selected epochs, as it does if an earlier release wrote it or "
         "the rule has changed since. This computes them, and trains again where no weights are stored: "
         f"{shlex.join(['study', 'report', *study, '--retrain', *trust])}"
+    )
+
+
+def of_groups(results: Results, task: str) -> Iterator[tuple[str, str]]:
+    """For each shown split, a heading and sentences on its worst group, and the same on its single groups."""
+    by_group = results.by_group
+    for split in by_group.shown_splits(task):
+        tests, metric = results.tests.by_group, by_group.metric(task)
+        tests = tests[(tests["task"] == task) & (tests["split"] == split)]
+        if len(worst := tests[tests["metric"] == WORST[metric]]):
+            shown = column(WORST[metric], split)
+            yield names.metric(shown), " ".join(verdict_words.sentences(results, shown, worst))
+        if len(each := tests[tests["metric"] == metric]):
+            labelled = each.assign(label=[f"“{formats.printable(group)}”" for group in each["group"]])
+            yield (
+                f"{names.metric(column(metric, split))} by group",
+                " ".join(verdict_words.by_method(results, labelled, "group")),
+            )
+
+
+def of_splits(results: Results, task: str) -> Iterator[tuple[str, str]]:
+    """For each metric its name, and what the tests on the further test splits show."""
+    for metric in by_split.metrics(results, task):
+        tests = by_split.tests(results, task, metric)
+        if len(tests := tests[tests["split"] != TEST]):
+            sentences = verdict_words.by_method(results, tests.assign(label=tests["split"]), "split")
+            yield names.metric(MetricColumn(metric)), " ".join(sentences)
+
+
+def missing_groups(results: Results, task: str, study: Sequence[str]) -> str | None:
+    """`study` is the arguments that name the study to a command."""
+    if task not in (lacking := results.by_group.lacking):
+        return None
+    trust = ["--trust-code"] if any(trial.specification.plugins for trial in results.trials.values()) else []
+    command = shlex.join(["study", "report", *study, "--retrain", *trust])
+    return (
+        f"No results by group for {names.listed([results.titles[method] for method in lacking[task]])}: the store has "
+        f"neither them nor the outputs of the selected epoch. This computes them, and trains again where no weights "
+        f"are stored: {command}"
     )

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from study.analysis import groups
+from study.analysis import by_group
 from study.analysis.by_group import WORST, column
 from study.core.by_group import EXAMPLES
 from study.core.splits import GROUPS
@@ -105,4 +105,4 @@ def too_small(results: Results) -> str:
     """On the shown splits, and on the validation split if its groups select."""
     rows, rule = results.by_group.rows, results.selected_on
     selects = (rows["split"] == rule.split) & (GROUPS in rule.metric.inputs)
-    return formats.printable(groups.too_small(rows[selects | rows.index.isin(results.by_group.shown(rows).index)]))
+    return formats.printable(by_group.too_small(rows[selects | rows.index.isin(results.by_group.shown(rows).index)]))

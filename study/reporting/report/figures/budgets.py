@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from study.core.columns import MetricColumn
-from study.reporting.report import caveats, names, search_tables
-from study.reporting.report.figures import canvas, scales
+from study.reporting.report import caveats, names, searches
+from study.reporting.report.figures import canvas
 from study.reporting.report.figures.looks import Looks
 from study.reporting.report.results import Results
 
@@ -17,7 +17,7 @@ _LEAST_ZOOM = 3  # the first draws are cut off only if that enlarges the rest by
 
 
 def draw(results: Results, task: str, looks: Looks) -> Iterator[canvas.Picture]:
-    metrics, curves = search_tables.curves(results, task)
+    metrics, curves = searches.curves(results, task)
     if all(len(curve) < 2 for curve in curves.values()):
         return
     metrics = [metric for metric in metrics if any(curve[metric.name].notna().any() for curve in curves.values())]
@@ -45,9 +45,9 @@ def _panel(axes: Axes, metric: MetricColumn, curves: dict[str, pd.DataFrame], lo
         axes.plot(curves[method]["draws"], line, color=look.colour, marker=look.marker, markevery=every)
     axes.set(xlabel="Draws, k", title=canvas.wrapped(names.heading(metric), 40))
     axes.xaxis.set_major_locator(MaxNLocator(nbins=8, integer=True))
-    whole = scales.padded([value for line in lines.values() for value in line])
-    later = scales.finite([value for line in lines.values() for value in line[(len(line) - 1) // 3 :]])
-    low, high = scales.padded(list(later), 0.25) if len(later) else whole
+    whole = canvas.padded([value for line in lines.values() for value in line])
+    later = canvas.finite([value for line in lines.values() for value in line[(len(line) - 1) // 3 :]])
+    low, high = canvas.padded(list(later), 0.25) if len(later) else whole
     if is_cropped := whole[1] - whole[0] > _LEAST_ZOOM * (high - low):
         axes.set_ylim(low, high)
     return is_cropped

@@ -15,7 +15,7 @@ from study.core.metrics import GRADIENT_NORM, NORM
 from study.core.specification import Risk
 from study.core.splits import TEST, TRAIN
 from study.reporting.report import by_split, caveats, names
-from study.reporting.report.figures import canvas, scales
+from study.reporting.report.figures import canvas
 from study.reporting.report.figures.looks import Look, Looks
 from study.reporting.report.results import Results
 
@@ -120,8 +120,8 @@ def _figure(results: Results, task: str, looks: Looks, quantities: list[_Quantit
             axes.set_title(canvas.wrapped(quantity.heading, 24))
             axes.set(xlabel="Epoch", ylabel=label, xlim=(0, max(1, results.plan.goal.epochs)))
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
-            if len(scales.finite(extent)):
-                axes.set_ylim(scales.padded(extent, 0.03))
+            if len(canvas.finite(extent)):
+                axes.set_ylim(canvas.padded(extent, 0.03))
     entries = [looks[method].entry() for method in methods]
     if any(quantity.dotted for quantity in quantities) and width == canvas.PAGE:
         entries += [("Test", canvas.key()), ("Training", canvas.key(linestyle=_DOTTED))]

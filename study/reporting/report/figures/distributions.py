@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
-from study.analysis import tails
+from study.analysis import averages
 from study.reporting.report import caveats
-from study.reporting.report.figures import canvas, scales
+from study.reporting.report.figures import canvas
 from study.reporting.report.figures.looks import Look, Looks
 from study.reporting.report.results import Results
 
@@ -29,7 +29,7 @@ def draw(results: Results, task: str, looks: Looks) -> Iterator[canvas.Picture]:
     least, greatest = min(losses[0] for losses in models), max(losses[-1] for losses in models)
     examples = min(map(len, models))
     log_start = max(min(float(np.quantile(losses, 0.01)) for losses in models), _LEAST_LOSS * min(1, greatest))
-    is_log = least >= 0 and scales.is_wide([log_start, greatest])
+    is_log = least >= 0 and canvas.is_wide([log_start, greatest])
     cdf_points = np.geomspace(log_start, greatest, _POINTS) if is_log else np.linspace(least, greatest, _POINTS)
     # The axis ends at the greatest second-worst loss of any model, so that a single outlier does not stretch it.
     tail_points = np.linspace(min(least, 0), max(losses[-min(2, examples)] for losses in models), _POINTS)
@@ -40,12 +40,12 @@ def draw(results: Results, task: str, looks: Looks) -> Iterator[canvas.Picture]:
             look, phase = looks[method], (place + 0.5) / len(group)
             _line(below, cdf_points, 100 * _cdf(seeds, cdf_points), look, phase)
             _line(above, tail_points, 100 * (1 - _cdf(seeds, tail_points)), look, phase)
-            _line(worst, 100 * shares, np.array([tails.worst_mean(losses, shares) for losses in seeds]), look, phase)
+            _line(worst, 100 * shares, np.array([averages.worst_mean(losses, shares) for losses in seeds]), look, phase)
         if is_log:
-            scales.logarithmic(below.xaxis, scales.decades(cdf_points))
+            canvas.logarithmic(below.xaxis, canvas.decades(cdf_points))
         above.set(xlabel="Test loss", ylabel="Examples above (%)", ylim=(50 / examples, 100))
-        scales.logarithmic(above.yaxis, np.log10(examples))
-        scales.logarithmic(worst.xaxis, scales.decades(shares) + 1)
+        canvas.logarithmic(above.yaxis, np.log10(examples))
+        canvas.logarithmic(worst.xaxis, canvas.decades(shares) + 1)
         below.set(xlabel="Test loss", ylabel="Examples at or below (%)", ylim=(0, 101))
         worst.set(xlabel="Worst share of examples (%)", ylabel="Their mean loss (CVaR)", xlim=(100, 100 * shares[0]))
         for axes in (below, above):

@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 
 from study.core.columns import MetricColumn
 from study.core.search import ADAPTIVE, DRAW, Axis
-from study.reporting.report import caveats, names, search_findings
-from study.reporting.report.figures import canvas, grids, scales
+from study.reporting.report import caveats, names, searches
+from study.reporting.report.figures import canvas, grids
 from study.reporting.report.figures.looks import Look, Looks
 from study.reporting.report.results import Results
 
@@ -23,7 +23,7 @@ _END: dict[str, Any] = {"color": canvas.GREY, "linewidth": 0.6, "linestyle": (0,
 
 def draw(results: Results, task: str, looks: Looks) -> Iterator[canvas.Picture]:
     for method, rows in results.settings[results.settings["task"] == task].groupby("method", sort=False):
-        axes = search_findings.axes(results, str(method))
+        axes = searches.axes(results, str(method))
         if axes and len(tried := rows[rows["n"] + rows["diverged"] > 0]):
             yield _method(results, tried, axes, looks[str(method)])
 
@@ -80,9 +80,9 @@ def _limits(points: pd.DataFrame, metric: MetricColumn) -> tuple[float, float]:
     scores = points["y"].dropna().sort_values(ascending=not metric.metric.higher_is_better)
     if scores.empty:
         return 0.0, 1.0
-    whole = scales.padded(list(scores), 0.12)
+    whole = canvas.padded(list(scores), 0.12)
     better = [*scores.iloc[: max(3, math.ceil(0.6 * len(scores)))], *points.loc[points["selected"] > 0, "y"]]
-    low, high = scales.padded(better, 0.2)
+    low, high = canvas.padded(better, 0.2)
     return (low, high) if whole[1] - whole[0] > _LEAST_ZOOM * (high - low) else whole
 
 
@@ -91,11 +91,11 @@ def _positions(axes: Axes, axis: Axis, values: Sequence[Any]) -> list[float]:
     if axis.kind == "choice":
         return grids.positions(axes, [*axis.values, *values])[len(axis.values) :]
     if axis.kind == "loguniform":
-        scales.logarithmic(axes.xaxis, scales.decades(axis.values) + 1)
-        axes.set_xlim(10 ** np.array(scales.padded(list(np.log10(axis.values)))))
+        canvas.logarithmic(axes.xaxis, canvas.decades(axis.values) + 1)
+        axes.set_xlim(10 ** np.array(canvas.padded(list(np.log10(axis.values)))))
     else:
         axes.locator_params(axis="x", nbins=4, integer=axis.kind == "integers")
-        axes.set_xlim(scales.padded(axis.values))
+        axes.set_xlim(canvas.padded(axis.values))
     for end in axis.values:
         axes.axvline(end, **_END)
     return [float(value) for value in values]

@@ -13,7 +13,7 @@ from study.analysis import loss_definitions
 from study.core.columns import MetricColumn
 from study.core.plan import Setting
 from study.reporting.report import caveats, names, numerals
-from study.reporting.report.figures import canvas, scales
+from study.reporting.report.figures import canvas
 from study.reporting.report.figures.looks import Look, Looks
 from study.reporting.report.results import Results
 
@@ -116,9 +116,9 @@ def _panel(axes: Axes, points: pd.DataFrame, metric: MetricColumn, look: Look, l
     top: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "clip_on": False, "in_layout": False}
     axes.plot(diverged["x"], [0.98] * len(diverged), **top, **CROSS)
     axes.margins(y=0.15 if len(diverged) else 0.1)
-    if scales.is_wide(points["mean"]):
-        scales.logarithmic(axes.yaxis, scales.decades(points["mean"]))
-        axes.set_ylim(10 ** np.array(scales.padded(list(np.log10(points["mean"])), 0.12)))
+    if canvas.is_wide(points["mean"]):
+        canvas.logarithmic(axes.yaxis, canvas.decades(points["mean"]))
+        axes.set_ylim(10 ** np.array(canvas.padded(list(np.log10(points["mean"])), 0.12)))
     elif points["mean"].isna().all():
         axes.set_yticks([])
     return entries
@@ -132,12 +132,12 @@ def positions(axes: Axes, values: Sequence[Any]) -> list[float]:
         linear = _widest_gap(distinct)
         log = _widest_gap(np.log(np.array(distinct, dtype=float))) if distinct[0] > 0 else math.inf
         if len(distinct) > 4 and min(linear, log) < _WIDEST_GAP:
-            if log < linear and scales.is_wide(distinct):
-                scales.logarithmic(axes.xaxis, scales.decades(distinct) + 1)
-                axes.set_xlim(10 ** np.array(scales.padded(list(np.log10(distinct)), 0.08)))
+            if log < linear and canvas.is_wide(distinct):
+                canvas.logarithmic(axes.xaxis, canvas.decades(distinct) + 1)
+                axes.set_xlim(10 ** np.array(canvas.padded(list(np.log10(distinct)), 0.08)))
             else:
                 axes.locator_params(axis="x", nbins=4)
-                axes.set_xlim(scales.padded(distinct, 0.08))
+                axes.set_xlim(canvas.padded(distinct, 0.08))
             return [float(value) for value in values]
     words = not all(isinstance(value, int | float) for value in distinct)
     labels = [_brief(each) if isinstance(each, float) and len(distinct) > 4 else names.value(each) for each in distinct]

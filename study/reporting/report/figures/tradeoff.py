@@ -7,10 +7,10 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 
-from study.analysis import loss_definitions, pareto
+from study.analysis import averages, loss_definitions
 from study.core.columns import MetricColumn
 from study.reporting.report import caveats, names
-from study.reporting.report.figures import canvas, scales
+from study.reporting.report.figures import canvas
 from study.reporting.report.figures.looks import Looks
 from study.reporting.report.results import Results
 
@@ -71,7 +71,7 @@ def _limits(means: "pd.Series[float]", selected: pd.DataFrame, column: MetricCol
     usual = means[offsets <= _OUTLIER * offsets.abs().median()]  # an outlier on the good side is always shown
     centre, spread = selected[f"{column.name}_mean"], selected[f"{column.name}_std"].fillna(0)
     cropped, whole = (
-        scales.padded([value * names.scale(column) for value in (*shown, *(centre - spread), *(centre + spread))])
+        canvas.padded([value * names.scale(column) for value in (*shown, *(centre - spread), *(centre + spread))])
         for shown in (usual, means)
     )
     return cropped if whole[1] - whole[0] > _LEAST_ZOOM * (cropped[1] - cropped[0]) else whole
@@ -79,7 +79,9 @@ def _limits(means: "pd.Series[float]", selected: pd.DataFrame, column: MetricCol
 
 def _front(axes: Axes, settings: pd.DataFrame, x: MetricColumn, y: MetricColumn) -> None:
     """Draws the Pareto front as a staircase that runs to the panel's edges."""
-    front = settings[pareto.on_front(settings, [x, y])].sort_values(x.name, ascending=not x.metric.higher_is_better)
+    front = settings[averages.on_pareto_front(settings, [x, y])].sort_values(
+        x.name, ascending=not x.metric.higher_is_better
+    )
     if not front.empty:
         across, up = list(front[x.name] * names.scale(x)), list(front[y.name] * names.scale(y))
         worst = (min if y.metric.higher_is_better else max)(*axes.get_ylim(), *up)
