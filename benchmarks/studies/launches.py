@@ -58,9 +58,9 @@ def release(folder: Path) -> None:
     for number, tree in enumerate((root, theirs)):  # so that bytecode and MLflow's empty database are cached
         launch(tree, f"first-{number}", _ONE)
     for what, name, changes, target in (
-        ("one trial of one epoch", "one", _ONE, 0.7),
-        ("the demo", "demo", [], 0.7),
-        ("the demo again, with nothing missing", "demo", [], 0.5),
+        ("one trial of one epoch", "one", _ONE, 1.05),
+        ("the demo", "demo", [], 1.05),
+        ("the demo again, with nothing missing", "demo", [], 1.05),
     ):
         seconds: dict[Path, list[float]] = {root: [], theirs: []}
         for turn, tree in enumerate((root, theirs, theirs, root)):

@@ -14,7 +14,7 @@ AsList = BeforeValidator(lambda value: value if isinstance(value, list | tuple) 
 
 
 class Layout(Section):
-    """A data function that has an argument of one of these names gets the key instead."""
+    """The keys that divide the data. They mean the same beside a data function, which does not get them."""
 
     validation: float | str | None = Field(
         None, description="A file or folder to validate on, or the share that each seed takes. The default is 0.2."

@@ -45,7 +45,7 @@ class Linear(Section):
 
 
 class Freeze(Section):
-    """A model's function that has an argument of this name gets the key instead."""
+    """The learner applies this key, so a model's function does not get it."""
 
     freeze: StrictBool | list[str] = Field(
         False, description="true to train the last layer alone, or the names of the modules that are not trained."
