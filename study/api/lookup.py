@@ -179,9 +179,7 @@ class Lookup:
 
         specification, data = trial.specification, trial.specification.data
         if specification.learner is not None:
-            raise InputError(
-                f"{trial.id} was trained by {specification.learner.name}, which has no torch model"
-            )
+            raise InputError(f"{trial.id} was trained by {specification.learner.name}, which has no torch model")
         used = [specification.model.name, *specification.model.parameters.values()]
         if any(isinstance(each, str) and each in specification.plugins for each in used):
             self.require_trust(trial)

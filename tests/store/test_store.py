@@ -30,7 +30,9 @@ def test_a_store_of_format_1_opens_whole(tmp_path):
     assert study.plan(folder / "study.yaml", folder, set={"threshold": "learned"}).missing == 0
     complete = set(done.trials().query("status == 'complete'")["trial_id"])
     assert {
-        trial_id for trial_id, (_, tensors) in results(folder).items() if any(name.endswith(".loss") for name in tensors)
+        trial_id
+        for trial_id, (_, tensors) in results(folder).items()
+        if any(name.endswith(".loss") for name in tensors)
     } == complete
 
 
