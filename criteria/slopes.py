@@ -30,8 +30,9 @@ class Slopes:
 
     @property
     def family(self) -> str:
-        """Criteria of one family can be stacked."""
-        return f"{self.function.__module__}.{self.function.__qualname__}"
+        """Criteria of one family can be stacked: they have the same function, and the same shared values."""
+        shared = {name: value for name, value in self.arguments.items() if not isinstance(value, float | Tensor)}
+        return f"{self.function.__module__}.{self.function.__qualname__}{shared or ''}"
 
 
 def of_the_mean(losses: Tensor) -> Tensor:

@@ -157,6 +157,7 @@ class Setting:
     values: dict[str, Any]  # the hyperparameters that the method names
     edge: bool  # whether a number in `values` is the least or the greatest of its axis, or near the end of its range
     specification: Specification
+    is_mean: bool = False  # whether its criterion is the plain mean at these values, as `cvar` is at β = 0
     stage: str = GRID  # a winner is in a plan twice: in the stage that found it, and with its fresh seeds in CONFIRM
     draw: int | None = None  # from 0, through a method's draws and then its adaptive settings
     round: int | None = None  # from 1, of an adaptive setting
@@ -227,7 +228,7 @@ class Plan:
         return replace(self, trials=tuple(trials))
 
     def needing(self, needs: Needs) -> Self:
-        """The same plan, under which more or less must have been measured. This is not stored."""
+        """The same plan, under which more or less must have been measured."""
         return replace(self, goal=replace(self.goal, needs=needs))
 
     @cached_property
@@ -294,6 +295,7 @@ class Plan:
             "epochs": self.goal.epochs,
             "evaluate_every": self.goal.every,
             "gradient_norm": self.goal.gradient_norm,
+            **({"needs": "stored"} if self.goal.needs == "stored" else {}),
             "risks": {metric.name: metric.to_json() for metric in self.goal.requested},
             **({"further_splits": list(self.goal.further_splits)} if self.goal.further_splits else {}),
             "rule": {name: value for name, value in vars(self.rule).items() if value or name != "prefer_epoch"},
@@ -319,7 +321,7 @@ class Plan:
         trials = []
         for entry in stored["settings"]:
             labels = {name: entry[name] for name in ("task", "method", "values", "edge")}
-            labels |= {name: entry[name] for name in _OF_A_SEARCH if name in entry}
+            labels |= {name: entry[name] for name in ("is_mean", *_OF_A_SEARCH) if name in entry}
             setting = Setting(**labels, specification=Specification.from_json(entry["specification"], sources))
             for trial in entry["trials"]:
                 data = Data.from_json(trial["data"], setting.specification.plugins) if "data" in trial else None
@@ -332,6 +334,7 @@ class Plan:
                 further_splits=tuple(stored.get("further_splits", ())),
                 every=stored["evaluate_every"],
                 gradient_norm=stored["gradient_norm"],
+                needs=stored.get("needs", "tables"),
             ),
             trials=tuple(trials),
             rule=Rule(**stored["rule"]),

@@ -152,7 +152,7 @@ class Outcome:
         ):
             status = record.status
         causes = {
-            "diverged": f"a loss or a weight was not finite in epoch {record.diverged_in}",
+            "diverged": record.error or f"a loss or a weight was not finite in epoch {record.diverged_in}",
             "failed": record.error,
         }
         return cls(

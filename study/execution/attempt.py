@@ -10,7 +10,8 @@ import safetensors.torch
 from torch import Tensor
 
 from study.core import history
-from study.core.records import Record, Status, now
+from study.core.plan import Goal
+from study.core.records import Outcome, Record, Status, now
 from study.data.resident import Resident
 from study.execution import keeping, parents, provenance
 from study.execution.epochs import Curve
@@ -154,6 +155,17 @@ class Attempt:
         if finished := [record for record in earlier if record.status in ("complete", "diverged")]:
             self._paths = paths.reused(finished[-1].environment, self._item.specification, self._data.device)
         return None
+
+
+def follows_parent(store: Store, launch: Launch, item: WorkItem) -> bool:
+    """If the training's parent has diverged, records that it has too."""
+    if not item.parent or (parent := item.specification.parent) is None:
+        return False
+    if (outcome := Outcome.of(store.records(item.parent), Goal.of_parent(parent))).status == "diverged":
+        attempt, cause = next_attempt(store.records(item.training)), f"in the training that it follows, {outcome.cause}"
+        record = Record(attempt=attempt, launch=launch.token, status="diverged", started=now(), updated=now())
+        store.save_record(item.training, replace(record, diverged_in=0, error=cause))
+    return outcome.status == "diverged"
 
 
 def give_up(store: Store, launch: Launch, item: WorkItem, cause: str) -> None:

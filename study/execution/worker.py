@@ -20,7 +20,7 @@ from study.core.records import Outcome, Record
 from study.data.resident import Resident
 from study.execution import epochs
 from study.execution.again import Again, configured
-from study.execution.attempt import PROGRESS_SECONDS, Attempt, give_up
+from study.execution.attempt import PROGRESS_SECONDS, Attempt, follows_parent, give_up
 from study.execution.packs import ATTEMPTS, MEMORY_CURE, Launch, Node, PackResult, WorkItem, cohort_key_of, even_size
 from study.learners import footprint, machine
 from study.learners.cohorts.cohort import CohortKey
@@ -139,6 +139,8 @@ class Worker:
         """The training's records, if it needs another attempt and has one left."""
         records, goal = self.store.records(item.training), item.goal(self.launch.goal)
         if any(record.final_status(goal) for record in records) or self._measured(item, records):
+            return None
+        if follows_parent(self.store, self.launch, item):
             return None
         if self._failures(records) < ATTEMPTS:
             return records

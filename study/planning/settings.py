@@ -165,7 +165,7 @@ def _grid(
         if parent is not None:
             specification = replace(specification, parent=Parent(_specification(*parent, data.shared, []), point.after))
         edge = any(values[key] in pair for key, pair in ends.items())
-        setting = Setting(task=point.task, method=point.method, values=values, edge=edge, specification=specification)
+        setting = Setting(task=point.task, method=point.method, values=values, edge=edge, specification=specification, is_mean=parts["criterion"].is_mean)
         identities = {}
         for seed, own in (data.by_seed or {seeds[0]: data.shared}).items():
             parents = parent and identity.parent_id(_recipe(*parent, own, [], Goal(epochs=point.after)), point.after)

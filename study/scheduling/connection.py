@@ -36,10 +36,11 @@ def check_version() -> None:
 @contextlib.contextmanager
 def connected(address: str, **options: Any) -> Iterator[None]:
     """`ray.init` and `ray.shutdown`, without Ray's log messages."""
+    restore_handler = handler_of("SIGTERM")  # Ray replaces it as it starts, and again as it ends
     with process_restored():
         try:
             with contextlib.ExitStack() as starting:
-                starting.callback(handler_of("SIGTERM"))
+                starting.callback(restore_handler)
                 starting.enter_context(environment.changed(_AS_IN_THE_NEWEST))
                 quiet: dict[str, Any] = {"logging_level": logging.CRITICAL, "log_to_driver": False}
                 ray.init(address, **quiet | options)
@@ -47,6 +48,7 @@ def connected(address: str, **options: Any) -> Iterator[None]:
             yield
         finally:
             ray.shutdown()
+            restore_handler()
 
 
 def handler_of(name: str) -> Callable[[], None]:

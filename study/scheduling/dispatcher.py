@@ -135,7 +135,8 @@ class Dispatcher:
         if self._waiting:
             self._waiting[0].failures += 1
             if self._waiting[0].failures > packs.ATTEMPTS:
-                self._waiting.popleft()
+                abandoned = {item.training for item in self._waiting.popleft().items}
+                self._children = [item for item in self._children if item.parent not in abandoned]
                 self._add_what_follows()
 
     def _add_what_follows(self) -> None:

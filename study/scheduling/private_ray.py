@@ -73,6 +73,8 @@ _OPTIONAL = {
     "ray._private.node.Node.start_monitor": _nothing,
     # Ray prints a page about each worker that dies. The store's records have what users need of that.
     "ray._private.worker.print_to_stdstream": _nothing,
+    # It would take the signals of a crash from the caller's faulthandler.
+    "ray._private.ray_constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER": True,
 }
 _FOR_A_TOKEN = ("ray._raylet.Config.initialize", "ray._raylet.AuthenticationTokenLoader.instance")
 _TESTED = "2.61"  # the newest

@@ -101,6 +101,10 @@ class _Session:
         if result["trained"] is not None:
             self._busy.remove(name)
             self._dispatcher.finish(name, result["trained"])
+        elif name in self._busy:  # `give` came before this step, so it has failed
+            self.incidents.cause = "a worker could not read its pack: install the same risksweep on every node"
+            self.loses(name)
+            return False
         if name not in self._busy and not self._dispatcher.monitor.aborted and (items := self._dispatcher.take(name)):
             key = items[0].specification.data.key
             result["worker"].give.remote(items, {key: self._data(key)})

@@ -21,15 +21,31 @@ _AS_THEY_READ: dict[str, dict[str, Any]] = {
     "npz": {},
     "table": {},
 }
+# The parameters at which each of their criteria is the plain mean.
+_MEAN_AT: dict[str, dict[str, float]] = {
+    "cvar": {"beta": 0},
+    "dro": {"radius": 0},
+    "tilted": {"gamma": 0},
+    "evar": {"beta": 0},
+    "expectile": {"tau": 0.5},
+    "extremile": {"r": 1},
+    "focal": {"gamma": 0},
+    "gce": {"q": 0},
+    "human_aligned": {"b": 1},
+    "inverted_cvar": {"alpha": 1},
+    "logit_adjusted": {"tau": 0},
+    "mean_variance": {"c": 0},
+    "trimmed": {"alpha": 0},
+}
 _TEST_ARRAYS = {"loss": "losses", "label": "labels", "predicted": "predicted", "confidence": "confidence"}
 
 
 def plan(stored: Mapping[str, Any]) -> Plan:
     if "format" in stored:
         return Plan.from_json(stored)
-    found = Plan.from_json({**stored, "settings": list(map(_setting, stored["settings"]))})
     # In format 1 a training was finished even if it lacked epochs that the plan evaluates.
-    return found.needing("stored") if stored.get("allows_gaps", True) else found
+    needs = "stored" if stored.get("allows_gaps", True) else "tables"
+    return Plan.from_json({**stored, "needs": needs, "settings": list(map(_setting, stored["settings"]))})
 
 
 def specification(stored: Mapping[str, Any], sources: Mapping[str, str]) -> Specification:
@@ -51,8 +67,11 @@ def outputs(arrays: Mapping[str, Any]) -> dict[str, Any]:
 
 def _setting(stored: Mapping[str, Any]) -> dict[str, Any]:
     """Those releases stored a plugin's secret arguments. They still serve a rerun, and are no longer shown."""
+    criterion = stored["specification"]["criterion"]
+    mean_at = _MEAN_AT.get(criterion["name"])
     return {
         **stored,
+        "is_mean": mean_at is not None and mean_at.items() <= criterion["parameters"].items(),
         "values": secret_arguments.hidden(stored["values"]),
         "specification": _with_data(stored["specification"]),
         "trials": [_with_data(trial) if "data" in trial else trial for trial in stored["trials"]],

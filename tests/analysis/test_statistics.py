@@ -10,6 +10,7 @@ import torch
 from scipy import stats
 
 import criteria
+from study.store import migrations
 from study.analysis import averages, baseline
 from study.core.plan import Goal
 from tests.reporting.stores import grid, plan_of
@@ -46,10 +47,10 @@ def test_a_curve_has_only_the_epochs_that_every_seed_has():
     assert list(curve["std"]) == pytest.approx([stats.tstd([1, 3]), stats.tstd([3, 7])])
 
 
-@pytest.mark.parametrize("name", baseline.MEAN_AT)
+@pytest.mark.parametrize("name", migrations._MEAN_AT)
 def test_the_criteria_agree_on_where_they_are_the_mean(name):
     others = {"human_aligned": {"a": 0.3}}.get(name, {})
-    assert criteria.create(name, **baseline.MEAN_AT[name], **others).is_mean
+    assert criteria.create(name, **migrations._MEAN_AT[name], **others).is_mean
 
 
 def test_plain_erm_has_the_tasks_own_recipe():

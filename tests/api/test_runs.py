@@ -9,6 +9,7 @@ import pytest
 import criteria
 import study
 from study.tracking import writer
+from tests.criteria.cases import SETTINGS
 from tests.stored import assert_in_step, mlflow_runs, records, results, snapshot
 
 pytestmark = pytest.mark.usefixtures("shared_ray")
@@ -202,7 +203,7 @@ def test_every_built_in_criterion_trains(folder):
         "esrm": {"aversion": 1},
         "mean_variance": {"c": 0.1},
     }
-    methods = {name: parameters.get(name, {}) for name in criteria.names()}
+    methods = {name: parameters.get(name, dict(SETTINGS).get(name, {})) for name in criteria.names()}
     changes = {
         "dataset": {"name": "digits", "group": "class"},
         "seeds": 1,

@@ -6,9 +6,10 @@ from sklearn.neighbors import NearestCentroid
 
 import study
 from study.core.plan import Replicate
+from study.execution import packs
 from study.planning import identity
 from study.store.store import Store
-from tests.in_process import train
+from tests.in_process import ThisProcess, train
 from tests.stored import records
 
 TOY = """
@@ -115,11 +116,29 @@ def test_a_parent_is_trained_once_for_a_grid_and_its_children_go_on_from_it(file
     assert list(study.plan(longer, "out").methods["why"]) == ["", "parent changed (8)"]
 
 
-def test_a_parent_that_diverges_fails_its_children(file):
-    file["methods"] = {"cvar": {"beta": 0.5, "after": {"epochs": 2}, "optimizer.name": "sgd", "optimizer.lr": 1e38}}
-    train(file, "out")
-    errors = [attempts[-1]["error"] for attempts in records("out").values() if attempts[-1]["status"] == "failed"]
-    assert len(errors) == 2 and all("its parent is diverged: a loss or a weight" in error for error in errors)
+def test_the_children_of_a_parent_that_diverges_have_diverged_and_a_search_goes_on(file):
+    steps = {"optimizer.name": "sgd", "optimizer.lr": [0.1, 1e38]}
+    file |= {"methods": {"cvar": {"beta": 0.5, "after": {"epochs": 2}, **steps}}, "search": {"confirm": 2}}
+    done = study.load(train(file, "out").location)
+    assert list(done.trials()["status"]) == ["complete"] * 2 + ["diverged"] * 2 + ["complete"] * 2
+    errors = [attempts[-1]["error"] for attempts in records("out").values() if attempts[-1]["error"]]
+    assert len(errors) == 2 and all("in the training that it follows, a loss or a weight" in each for each in errors)
+    assert "cvar" in done.report().read_text()
+    assert study.plan(file, "out").missing == 0
+
+
+def test_children_wait_for_a_parent_whose_workers_were_lost(file, monkeypatch):
+    losses, work_for = [None] * (packs.ATTEMPTS + 1), ThisProcess.work_for
+
+    def after_losses(self, dispatcher):
+        while losses:
+            dispatcher.take("gone")
+            dispatcher.lost(losses.pop() or "gone")
+        return work_for(self, dispatcher)
+
+    monkeypatch.setattr(ThisProcess, "work_for", after_losses)
+    file |= {"methods": {"cvar": {"beta": 0.5, "after": {"epochs": 2}}}}
+    assert list(study.load(train(file, "out").location).trials()["status"]) == ["complete"] * 2
 
 
 def test_a_fold_is_another_training_and_the_first_keeps_its_seeds_identity():

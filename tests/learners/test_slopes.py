@@ -6,6 +6,7 @@ import torch
 import criteria
 from criteria.base import slopes_of
 from criteria.extras import named_by
+from criteria.slopes import Slopes
 from study.learners.fast.gradients import LossGradient, StackedGradient
 from tests.criteria.cases import MEANS, SETTINGS, WITH_EXTRAS, each
 
@@ -38,6 +39,11 @@ def test_a_stack_has_autograds_gradients(name, parameters, size):
     for key, _ in ours[0].named_parameters():
         torch.testing.assert_close(stack.arguments[key].grad, torch.stack([getattr(c, key).grad for c in theirs]))
     torch.testing.assert_close([c.state_dict() for c in ours], [c.state_dict() for c in theirs])
+
+
+def test_criteria_are_stacked_only_if_they_agree_in_what_a_stack_shares():
+    one, other, third = (Slopes(torch.pow, {"exponent": k, "c": c}) for k, c in ((2, 0.1), (2, 0.5), (3, 0.1)))
+    assert one.family == other.family != third.family
 
 
 @each([case for case in WITH_SLOPES if case not in WITH_EXTRAS])
