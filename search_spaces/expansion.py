@@ -8,10 +8,11 @@ from pathlib import PurePath
 from typing import Any
 
 from search_spaces import grids, limits, paper, recipes, schema
-from search_spaces.document import Document, Key, choices
+from search_spaces.document import Document, Key, StudyFileError, choices
 from search_spaces.recipes import Layers, Recipe
 
 SPACE = ("search", "space")
+MAY_CLASH = ("balance", "over", "normalize_labels")  # a user's criterion may be older than these keys
 WITH_THRESHOLD = ("cvar", "dro")
 
 
@@ -87,10 +88,20 @@ def points(
             changed = layers
             for name, value in changes.items():
                 changed = changed.overridden_by({name: value}, method.parent(name))
-            resolved[repr(changes)] = recipes.resolve(document, changed)
+            resolved[repr(changes)] = _recipe(document, changed, method)
         parameters = method.inherited | {name: value for name, value in values.items() if name not in changes}
         recipe, keys = resolved[repr(changes)], tuple(values)
         yield Point(task, method.label, method.criterion, parameters, recipe, keys, method.learner, method.after)
+
+
+def _recipe(document: Document, layers: Layers, method: Method) -> Recipe:
+    try:
+        return recipes.resolve(document, layers)
+    except StudyFileError as error:
+        if schema.is_reference(method.criterion) and (keys := [key for key in MAY_CLASH if key in method.written]):
+            cure = f"If {keys[0]} is an argument of {method.criterion}, rename it in both places, as in own_{keys[0]}"
+            raise StudyFileError(f"{error}\n{cure}") from None
+        raise
 
 
 def methods(document: Document, file: schema.StudyFile) -> Iterator[Method]:

@@ -72,7 +72,7 @@ def gaps(plan: Plan, outcomes: Outcomes, rule: Rule) -> dict[tuple[str, str], st
         epochs = _some(map(str, sorted({epoch for _, missing in pairs for epoch in missing})))
         notes[method] = (
             f"{len(pairs)} trials ({_settings(plan, [trial for trial, _ in pairs])}) lack epoch {epochs}, as an "
-            "earlier version stored them: run the study in a new folder to measure every epoch"
+            "earlier version stored them: run the study again to measure every epoch"
         )
     return notes
 

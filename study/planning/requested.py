@@ -24,6 +24,8 @@ def risks(space: SearchSpace, binder: Binder) -> Iterator[Metric]:
         at, parameters = ("risks", label), rounded(written or {})
         if not _NAME.fullmatch(label):
             raise space.document.error(at, "a risk's label takes a-z, 0-9 and _, as in cvar90")
+        if label in metrics.REGISTRY.keys() - metrics.on_request().keys():
+            raise space.document.error(at, f"{label} is measured in every study: give the risk another label")
         bound = binder.criterion(str(parameters.pop("criterion", label)), parameters, at)
         if needed := [name for name, is_required in bound.extras.items() if is_required]:
             cure = "measure it under metrics, as worst_group_loss or a function of your own"

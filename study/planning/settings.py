@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from search_spaces import schema
 from search_spaces.document import Document, Key
-from search_spaces.expansion import Point
+from search_spaces.expansion import MAY_CLASH, Point
 from search_spaces.loader import SearchSpace
 from search_spaces.validation import check
 from study.core import columns
@@ -22,8 +22,6 @@ from study.planning.defaults import Defaults
 from study.planning.identity import BoundComponent
 
 Parts = dict[str, BoundComponent]  # a setting's criterion, model, loss and optimizer, and any learner
-# A user's criterion may have been written before the study had these keys.
-_MAY_CLASH = ("balance", "over", "normalize_labels")
 _OF_GROUPS = (GROUPS, "num_groups", "group_sizes")
 _OF_EXAMPLES = (GROUPS, "labels", "outputs", "indices")
 _GIVE_GROUPS = "the training data has no groups: name them with the dataset's key group, or give an array g_train"
@@ -121,7 +119,7 @@ def _parts(point: Point, binder: Binder, document: Document) -> Parts:
         return (*at, key) if key else at
 
     if schema.is_reference(point.criterion):
-        ours = [key for key in _MAY_CLASH if key in point.keys and place(key)[:2] == at] + ["after"] * bool(point.after)
+        ours = [key for key in MAY_CLASH if key in point.keys and place(key)[:2] == at] + ["after"] * bool(point.after)
         binder.refuse_clashes(point.criterion, ours, lambda key: (*at, key or "criterion"))
     own = {"learner": binder.learner(point.learner, point.parameters, in_the_method)} if point.learner else {}
     return own | {
@@ -165,7 +163,14 @@ def _grid(
         if parent is not None:
             specification = replace(specification, parent=Parent(_specification(*parent, data.shared, []), point.after))
         edge = any(values[key] in pair for key, pair in ends.items())
-        setting = Setting(task=point.task, method=point.method, values=values, edge=edge, specification=specification, is_mean=parts["criterion"].is_mean)
+        setting = Setting(
+            task=point.task,
+            method=point.method,
+            values=values,
+            edge=edge,
+            specification=specification,
+            is_mean=parts["criterion"].is_mean,
+        )
         identities = {}
         for seed, own in (data.by_seed or {seeds[0]: data.shared}).items():
             parents = parent and identity.parent_id(_recipe(*parent, own, [], Goal(epochs=point.after)), point.after)

@@ -10,9 +10,9 @@ import torch
 from scipy import stats
 
 import criteria
-from study.store import migrations
 from study.analysis import averages, baseline
 from study.core.plan import Goal
+from study.store import migrations
 from tests.reporting.stores import grid, plan_of
 
 COLUMNS = Goal(epochs=1).columns

@@ -152,11 +152,10 @@ def test_groups_are_in_the_identity_only_of_trainings_that_see_them(file):
     assert {method for method, training in before.items() if ids(file)[method] != training} == set(seeing)
 
 
-def test_a_plugin_keeps_arguments_that_have_the_names_of_new_keys(file):
-    file["methods"] = {"own": {"criterion": "./own.py:Earlier", "balance": 0.5, "over": 2, "num_examples": 7}}
-    file["methods"]["same"] = {"criterion": "mean", "optimizer.lr": 0.7}
-    own, same = done(file).trials()["norm"]
-    assert own == pytest.approx(same, rel=1e-5)
+def test_a_plugins_argument_with_the_name_of_a_key_is_refused_with_its_cure(file):
+    for keys in ({"balance": 0.5, "over": 2}, {"balance": "classes"}):
+        with pytest.raises(study.InputError, match="rename it in both places, as in own_balance"):
+            study.plan(file | {"methods": {"own": {"criterion": "./own.py:Earlier", **keys}}}, "out")
 
 
 def test_a_criterion_may_change_its_extras_in_place(file):

@@ -9,9 +9,9 @@ import pytest
 
 import study
 from study.reporting.report import result_tables, trial_tables
+from study.store.store import Store
 from tests.in_process import train
 from tests.reporting.stores import results_of
-from tests.stored import records
 
 PARTS = """
 import numpy as np
@@ -153,27 +153,23 @@ def test_a_divergence_that_only_an_evaluation_found_counts_only_if_that_epoch_is
     assert list(study.load(tmp_path / "s").trials()["status"]) == ["complete", "complete", "diverged"]
 
 
-def test_a_study_of_format_1_keeps_its_gaps_and_says_so(tmp_path, file, caplog):
+def test_a_study_of_format_1_keeps_its_gaps_and_says_so(tmp_path, file):
     """Format 1 called a training finished under any evaluate_every, so this is how such a store came about."""
     folder, now = tmp_path / "s", file(epochs=4, evaluate_every=2, betas=[0.2, 0.6])
     train(file(epochs=4, evaluate_every=3), folder)
     train(now | {"methods": {"cvar": {"beta": 0.6}}}, folder)
     train(now, tmp_path / "fresh")
     plan = json.loads((tmp_path / "fresh/plans/000001.json").read_text())
-    del plan["allows_gaps"]
+    del plan["format"]
     shutil.rmtree(folder / "plans")
     (folder / "plans").mkdir()
     (folder / "plans/000001.json").write_text(json.dumps(plan))
 
-    before = records(folder)
-    assert study.plan(now, folder).missing == 0
-    train(now, folder)
-    assert records(folder) == before
     done = study.load(folder)
     assert list(done.history()["epoch"]) == [0, 3, 4, 0, 2, 4]
-    assert "1 trials (cvar beta=0.2) lack epoch 2" in caplog.text
+    assert Store(folder).plan().without_secrets().goal.needs == "stored"  # as MLflow gets it
     assert "1 trials (cvar beta=0.2) lack epoch 2" in done.select(epoch="best").summary["note"][0]
     assert "lack" not in done.select().summary["note"][0] + done.select(epoch=4).summary["note"][0]
-    assert study.plan(now | {"seeds": [1, 2]}, folder).missing == 2
-    train(now | {"epochs": 6}, folder)
-    assert list(done.history()["epoch"]) == [0, 2, 4, 6] * 2
+    assert study.plan(now, folder).missing == 1
+    train(now, folder)
+    assert list(done.history()["epoch"]) == [0, 2, 4] * 2

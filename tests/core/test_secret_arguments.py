@@ -124,7 +124,9 @@ def test_a_secret_that_the_last_release_stored_is_not_shown_and_trains_nothing_a
     with monkeypatch.context() as release:
         release.setattr(secret_arguments, "_hide", lambda _, value: value)
         trial = in_process.train(file, tmp_path / "out").plan().trials[0]
-    assert "qxzjMODEL1" in (tmp_path / "out/plans/000001.json").read_text()
+    stored = tmp_path / "out/plans/000001.json"
+    stored.write_text(json.dumps({k: v for k, v in json.loads(stored.read_text()).items() if k != "format"}))
+    assert "qxzjMODEL1" in stored.read_text()
     assert "qxzj" not in study.load(tmp_path / "out").trials().to_csv()
     assert study.load(tmp_path / "out").rerun(trial.id, trust_code=True).identical
     for _ in range(2):

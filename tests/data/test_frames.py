@@ -72,11 +72,12 @@ def test_labels_in_another_order_than_their_rows_are_refused_with_lines_that_wor
     assert planned("x, y[::-1].to_numpy()")[0].fingerprint == planned("x, 1 - y")[0].fingerprint
 
 
-def test_a_stored_study_that_took_columns_by_position_is_found_again(planned):
+def test_a_stored_study_that_took_columns_by_position_names_the_release_that_repeats_it(planned):
     by_position, _ = planned("(a, y[:30]), (mixed.to_numpy(), y[30:])")
     data, _ = planned("(a, y[:30]), (mixed, y[30:])")
-    stored = replace(data, rules=2, fingerprint=by_position.fingerprint)
-    assert readers.find_again(stored).fingerprint() == by_position.fingerprint != data.fingerprint
+    stored = replace(data, read_by="the release", fingerprint=by_position.fingerprint)
+    with pytest.raises(InputError, match="then the release, which stored this trial, read it differently"):
+        readers.find_again(stored)
 
 
 @pytest.mark.parametrize(

@@ -149,10 +149,9 @@ def test_colour_images_of_16_bits(tmp_path, ending, channels, factor):
     assert np.array_equal(read_deep(tmp_path, stored, ending)[1], colours)
 
 
-def test_the_earlier_scale_is_one_line_and_stored_studies_keep_it(tmp_path):
+def test_the_earlier_scale_is_one_line(tmp_path):
     stored = (16 * BYTES).astype("uint16")
-    for options in ({"pixel_range": [0, 65535]}, {"rules": 2, "rerun": True}):
-        assert np.array_equal(read_deep(tmp_path, stored, **options)[1], stored >> 8)
+    assert np.array_equal(read_deep(tmp_path, stored, pixel_range=[0, 65535])[1], stored >> 8)
 
 
 def test_a_faulty_pixel_or_one_odd_image_does_not_darken_the_rest(tmp_path):

@@ -31,11 +31,18 @@ def plan(folder, task, keys=""):
     return study.plan(folder / "one.yaml", folder, take_over=True)
 
 
-@pytest.mark.parametrize("task", DATA)
-def test_each_trial_reruns_with_its_own_numbers(old, task):
+def test_a_table_that_was_read_correctly_reruns_with_its_own_numbers(old):
     done = study.load(old)
-    [trial] = done.trials().query("task == @task")["trial_id"]
-    assert done.rerun(trial, data=old / DATA[task]).difference < 2e-4  # which holds across processors
+    [trial] = done.trials().query("task == 'right'")["trial_id"]
+    assert done.rerun(trial, data=old / "right.csv").difference < 2e-4  # which holds across processors
+
+
+@pytest.mark.parametrize("task", list(DATA)[1:])
+def test_a_table_that_was_misread_keeps_its_results_and_rerun_names_its_release(old, task):
+    done = study.load(old)
+    [trial] = done.trials().query("task == @task and status == 'complete' and test_loss > 0")["trial_id"]
+    with pytest.raises(InputError, match=r"6e2580d, which stored this trial, .* that release repeats it"):
+        done.rerun(trial, data=old / DATA[task])
 
 
 def test_a_rerun_notices_other_data(old):
@@ -43,7 +50,7 @@ def test_a_rerun_notices_other_data(old):
     [trial] = done.trials().query("task == 'right'")["trial_id"]
     (old / "broken.csv").write_text("no table")
     for name in ("labels.csv", "broken.csv"):
-        with pytest.raises(InputError, match="is not the data that this trial was trained on"):
+        with pytest.raises(InputError, match="the data that this trial was trained on"):
             done.rerun(trial, data=old / name)
 
 
@@ -55,8 +62,8 @@ def test_what_is_read_as_before_is_not_trained_again(old, task, keys):
 @pytest.mark.parametrize(
     ("task", "keys", "reason"),
     [
-        ("index", "", 'an earlier version misread the data: "Unnamed: 0" names or numbers the rows'),
-        ("labels", 'relabel: {"1": "1"}', "an earlier version misread the data: labels such as 01 and 1 were merged"),
+        ("index", "", "6e2580d read it differently"),
+        ("labels", 'relabel: {"1": "1"}', "dataset.relabel changed"),
         ("dates", "ignore: day", "dataset.ignore changed"),
         (
             "stops",

@@ -16,7 +16,7 @@ from study.data import groups, readers
 from study.data.conditions import Conditions
 from study.planning.planner import prepare
 from study.store.store import Store
-from tests.in_process import run_worker, train
+from tests.in_process import train
 from tests.stored import records, results
 
 X, Y = np.random.default_rng(0).normal(size=(200, 4)).astype(np.float32), np.arange(200) % 2
@@ -154,9 +154,10 @@ def test_a_share_to_validate_on(file):
     assert [len(rows) for rows in Conditions(validation=0.9).rows(Y[:20], 2, 1)] == [2, 18]
 
 
-def test_a_function_gets_the_keys_that_it_has_arguments_for(file):
+def test_a_function_with_an_argument_that_is_one_of_the_keys_is_refused(file):
     keys = {"name": "./mine.py:with_own_keys", "validation": 7, "group": "mine", "per_seed": True}
-    assert planned(file(dataset=keys))[0].training == planned(file())[0].training
+    with pytest.raises(study.InputError, match="rename it in both places, as in own_validation"):
+        planned(file(dataset=keys))
 
 
 def test_tasks_that_train_alike_keep_their_own_splits_and_groups(file, share_of_first_group):
@@ -185,21 +186,6 @@ def test_other_groups_are_measured_without_training(file, share_of_first_group):
     train(file(PLAIN | {"g_train": SITES[:90]}, metrics=["first"]), "out")
     planned = study.plan(file(PLAIN | {"g_train": SITES[1:91]}, metrics=["first"]), "out")
     assert (planned.missing, planned.to_measure) == (0, 1)
-
-
-def test_a_study_from_before_further_arrays_were_read_is_not_measured_on_them_unless_it_asks(file, caplog):
-    prepared, store = prepare(search_spaces.load(file())), Store("out")
-    stored = json.loads(json.dumps(prepared.plan.to_json()))
-    del stored["settings"][0]["specification"]["data"]["rules"]
-    store.create()
-    store.save_plan(Plan.from_json(stored))
-    run_worker(prepared, store)
-    arrays = PLAIN | {"g_train": SITES[:90]} | part("val_far", slice(150, 200))
-    assert study.plan(file(arrays), "out").missing == 0 and "splits: [val_far]" in caplog.text
-    train(file(arrays, seeds=[1, 2]), "out")
-    assert study.plan(file(arrays, seeds=[1, 2]), "out").to_measure == 0
-    assert study.plan(file(arrays, {"splits": ["val_far"]}), "out").to_measure == 1
-    assert study.plan(file(arrays, select={"metric": "val_far_acc"}), "out").missing == 1
 
 
 def test_each_seed_has_its_own_data(file):

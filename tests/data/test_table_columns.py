@@ -80,7 +80,6 @@ def test_a_column_that_numbers_the_rows_is_left_out_and_named(read, caplog, case
     examples = read(pd.concat([pd.DataFrame({heading: values}), BASE], axis=1), suffix)
     assert np.array_equal(examples.splits["train"].x, SIZES)
     assert re.search(f"left out: .?{heading or 'Unnamed: 0'}.?, because .* To keep it", caplog.text)
-    assert "names or numbers the rows" in examples.corrections[0]
 
 
 @pytest.mark.parametrize("name", [None, "tree"])
@@ -207,7 +206,6 @@ def test_a_pandas_categorical_of_integers_is_categories(read):
     table = BASE.assign(ward=pd.Categorical(cycle(7, 8, 9)))
     examples = read(table, ".parquet")
     assert np.array_equal(examples.splits["train"].x[:, 1:], pd.get_dummies(table["ward"]))
-    assert examples.corrections == ("the categories of ward were read as quantities",)
 
 
 @pytest.mark.parametrize(
@@ -252,7 +250,6 @@ def test_arrays_are_refused_and_relabelled_in_the_same_way(tmp_path):
         readers.read("npz", tmp_path / "a.npz")
     examples = readers.read("npz", tmp_path / "a.npz", ReadOptions(relabel={"2": "1", "3": "0"}))
     assert examples.classes == ("0", "1") and examples.splits["test"].y.tolist() == cycle(1, 0)
-    assert len(readers.read("npz", tmp_path / "a.npz", ReadOptions(rules=1)).classes) == 4
 
 
 @pytest.mark.parametrize("label", [None, "ash"])
@@ -407,10 +404,9 @@ def test_plan_says_what_was_read(tmp_path, command):
 
 def test_a_data_function_gets_arguments_that_are_named_like_these_keys(tmp_path):
     (tmp_path / "mine.py").write_text(
-        "def load(columns, categorical, missing, relabel):\n"
-        "    return [[missing] * columns] * 10, [categorical, relabel] * 5\n"
+        "def load(columns, categorical, missing):\n    return [[missing] * columns] * 10, [categorical, 'b'] * 5\n"
     )
-    keys = ["name: ./mine.py:load", "columns: 3", "missing: 7", "categorical: a", "relabel: b"]
+    keys = ["name: ./mine.py:load", "columns: 3", "missing: 7", "categorical: a"]
     [examples] = prepare(search_spaces.load(write_study(tmp_path, keys))).examples.values()
     assert examples.splits["train"].x[0].tolist() == [7, 7, 7] and examples.classes == ("a", "b")
 
@@ -453,8 +449,7 @@ def test_a_short_run_of_numbers_is_named(read, caplog):
 
 
 def test_a_frame_that_was_grouped_by_a_feature_keeps_it(read, caplog):
-    table = BASE.assign(soil=cycle("clay", "peat")).set_index("soil")
-    assert read(table, ".parquet").fingerprint() == read(table, ".parquet", rules=1).fingerprint()
+    read(BASE.assign(soil=cycle("clay", "peat")).set_index("soil"), ".parquet")
     assert "'soil' is a feature, but it is the saved index" in caplog.text
 
 

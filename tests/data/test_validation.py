@@ -1,7 +1,6 @@
 """A validation split of the user's own, the other arrays beside it, and images whose channels are last."""
 
 import json
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,6 +12,7 @@ import study
 from study.data import readers
 from study.data.resident import Resident
 from study.planning.planner import prepare
+from study.store import migrations
 from study.store.store import Store
 from tests.in_process import run_worker, train
 
@@ -27,9 +27,6 @@ import numpy as np, torch
 def arrays(file):
     return dict(np.load(file))
 
-def own_key(file, channels_last):
-    assert channels_last == "mine"
-    return dict(np.load(file))
 
 def blind(input_shape, num_classes):
     convolution = torch.nn.Conv2d(input_shape[0], num_classes, input_shape[1:])
@@ -148,16 +145,17 @@ def test_arrays_that_do_not_fit_are_refused(file, more, message):
 
 
 @pytest.mark.parametrize("function", [None, "arrays"])
-def test_a_study_from_before_x_val_was_read_reruns_and_says_why_it_trains_again(file, function, tmp_path):
+def test_a_study_from_before_x_val_was_read_says_why_it_trains_again(file, function, tmp_path):
     prepared, store = prepare(search_spaces.load(file(PLAIN, function))), Store(tmp_path / "out")
     stored = json.loads(json.dumps(prepared.plan.to_json()))
-    del stored["settings"][0]["specification"]["data"]["rules"]
+    del stored["format"], stored["settings"][0]["specification"]["data"]["numbering"]
     store.create()
-    store.save_plan(prepared.plan.from_json(stored))
+    store.save_plan(migrations.plan(stored))
     run_worker(prepared, store)
     now = file(PLAIN | VAL, function)
-    assert study.load(tmp_path / "out").rerun(prepared.plan.trials[0].id, trust_code=True).identical
-    assert "misread the data: x_val and y_val" in study.plan(now, tmp_path / "out").methods["why"][0]
+    with pytest.raises(study.InputError, match=r"6e2580d, which stored this trial, .* that release repeats it"):
+        study.load(tmp_path / "out").rerun(prepared.plan.trials[0].id, trust_code=True)
+    assert "6e2580d read it differently" in study.plan(now, tmp_path / "out").methods["why"][0]
 
 
 @pytest.mark.parametrize("function", [None, "arrays"])
@@ -182,14 +180,10 @@ def test_what_needs_no_channels_trains_as_before(file, tmp_path):
     unsaid = planned(file(arrays))[0]
     assert unsaid.specification.data.input_shape == [6, 8, 3]
     assert planned(file(arrays, dataset={"channels_last": False}))[0].training == unsaid.training
-    assert planned(file(arrays, "own_key", {"channels_last": "mine"}))[0].training == unsaid.training
     planned(file(arrays, dataset={"channels_last": False}, normalize=True))
     planned(file(arrays, model=f"{tmp_path}/mine.py:Aware"))
     with pytest.raises(study.InputError, match=r"Conv2d takes .* add channels_last: true"):
         planned(file(arrays, model=f"{tmp_path}/mine.py:blind"))
-    old = replace(unsaid.specification.data, rules=1, parameters={"pad": 8})
-    with pytest.raises(study.InputError, match="is not the data"):  # so it was padded, and not refused
-        readers.find_again(old)
 
 
 @pytest.mark.parametrize(

@@ -111,13 +111,12 @@ def test_quantities_are_in_their_own_units_and_a_gap_is_refused(tmp_path, traine
         model.predict(pd.DataFrame({"size": [1.0, None]}))
 
 
-@pytest.mark.parametrize("task", ["right", "index", "dates"])
-def test_a_table_that_the_release_stored_is_read_as_it_was_then(tmp_path, task):
-    """That release kept no encoding, and took the row numbers of `index` and the days of `dates` as features."""
+def test_a_table_of_the_first_release_is_exported_although_no_encoding_was_kept(tmp_path):
+    task = "right"
     old = shutil.copytree(STORES / "format-1-tables", tmp_path / "old")
     [trial] = [trial for trial in Store(old).plan().trials if trial.setting.task == task]
     exported = study.load(old).export(trial.id, tmp_path / "model", data=old / f"{task}.csv")
-    rows = pd.read_csv(old / f"{task}.csv", **({"sep": ";", "dtype": str} if task == "right" else {}))
+    rows = pd.read_csv(old / f"{task}.csv", sep=";", dtype=str)
     rows = rows[partition.at_random(rows["label"].to_numpy(str), len(rows), 0.2)]
     found = losses(pyfunc.load_model(exported.uri).predict(rows), rows["label"])
     [stored] = (old / "trainings" / trial.training).glob("*.2.test.safetensors")

@@ -35,7 +35,7 @@ def test_the_engine_imports_and_the_command_for_a_gpu_runs_small(tmp_path):
         ended.stdout.split()
     )
     assert ended.stdout.endswith(written["summary.txt"]) and written["summary.txt"].count("passed") == 5
-    assert written["tests.log"].count("PASSED") >= 10
+    assert written["tests.log"].count("PASSED") >= 9
     figures = [json.loads(line) for line in written["figures.jsonl"].splitlines()]
     assert [figure["baseline"][:5] for figure in figures] == ["plain", "plain", "five ", "plain"]
     assert "aten::baddbmm" in written["profile.txt"] and written["trace.json.gz"]

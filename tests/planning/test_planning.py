@@ -105,7 +105,7 @@ def test_the_estimate_of_disk_is_near_what_a_stored_study_takes(command, tmp_pat
         ("select: {epoch: 3}\nevaluate_every: 5", ["select.epoch", "is not evaluated"]),
         ("select: {metric: test_acc}", ["line 2", "select.metric", "validation metrics only"]),
         ("metrics: [balanced_ac]", ["line 2", "metrics.0", "did you mean 'balanced_acc'"]),
-        ("risks: {loss: {criterion: mean}}", ["risks.loss", "cannot end in"]),
+        ("risks: {loss: {criterion: mean}}", ["risks.loss", "another label"]),
         ("tasks: [{dataset: {path: ./gone.npz}}]", ["tasks.0.dataset.path", "gone.npz"]),
         ("tasks: [{dataset: {path: ./study.yaml}}]", ["tasks.0.dataset", "study.yaml"]),
     ],

@@ -200,18 +200,21 @@ class Counts(Drops):
 
 
 def test_a_key_that_kwargs_would_drop_is_applied_by_the_study(tmp_path):
-    names = ("Drops", "ToItsBase", "Plain", "Reads", "Inherits")
+    names = ("Drops", "ToItsBase", "Plain")
     methods = {name: {"criterion": f"./m.py:{name}", "balance": "classes"} for name in names}
     methods["unbalanced"] = {"criterion": "./m.py:Plain"}
     found = losses(*study_in(write(tmp_path, {"m.py": KEYWORDS}), methods))
-    assert found == [found[2]] * 3 + [found[-1]] * 3 and found[2] != found[-1]
+    assert found == [found[2]] * 3 + [found[-1]] and found[2] != found[-1]
 
 
 def test_an_argument_with_two_readings_is_refused_with_its_cure(tmp_path):
     keeps, counts = {"criterion": "./m.py:Keeps", "balance": "classes"}, {"criterion": "./m.py:Counts"}
     write(tmp_path, {"m.py": KEYWORDS})
-    for method, cure in ((keeps, "add the argument balance=None"), (counts, "num_examples: 7")):
+    clashes = [
+        (keeps | {"criterion": f"./m.py:{name}"}, "as in own_balance") for name in ("Keeps", "Reads", "Inherits")
+    ]
+    for method, cure in (*clashes, (counts, "num_examples: 7")):
         with pytest.raises(study.InputError, match=cure):
             why(*study_in(tmp_path, {"m": method}))
-    write(tmp_path, {"m.py": KEYWORDS.replace("self, **kwargs", "self, balance=None, **kwargs")})
+    keeps["own_balance"] = keeps.pop("balance")
     assert len(why(*study_in(tmp_path, {"a": keeps, "b": counts | {"num_examples": 7}}))) == 2

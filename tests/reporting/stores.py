@@ -16,7 +16,7 @@ from study.api.evidence import KeptEvidence
 from study.api.handle import Study
 from study.api.lookup import StoreReader
 from study.core.plan import Goal, Plan, Setting, Trial
-from study.core.records import Record
+from study.core.records import Record, SavedOutputs
 from study.core.specification import Component, Data, Specification, digest
 from study.core.splits import SPLITS
 from study.reporting.report.results import Results
@@ -42,7 +42,10 @@ def grid(method, criterion=None, task="digits", base=SPECIFICATION, **axes):
         ends = [(axis[0], axis[-1]) if len(axis) > 1 and type(axis[0]) is float else () for axis in axes.values()]
         edge = any(value in pair for value, pair in zip(point, ends, strict=True))
         named = {"optimizer.lr" if name == "lr" else name: value for name, value in values.items()}
-        settings.append(Setting(task=task, method=method, values=named, edge=edge, specification=specification))
+        is_mean = any(own.get(key) == 0 for key in ("beta", "radius", "gamma"))
+        settings.append(
+            Setting(task=task, method=method, values=named, edge=edge, specification=specification, is_mean=is_mean)
+        )
     return settings
 
 
@@ -80,6 +83,7 @@ def _record(store, goal, trial, state, regression):
         history["grad_norm"] = (level * decay).tolist()
     content = safetensors.numpy.save({"loss": random.exponential(0.3 * level, 200).astype("float32")})
     error = 'Traceback (most recent call last):\n  File "mine.py", line 3\n    1 / 0\nZeroDivisionError: <b>by zero'
+    saved = [store.save_tensors(trial.training, "0", goal.epochs, "test", content)] if state == "complete" else []
     return Record(
         attempt="000001-00000000",
         launch="0",
@@ -87,7 +91,7 @@ def _record(store, goal, trial, state, regression):
         started=1,
         updated=1,
         history=history,
-        examples=store.save_tensors(trial.training, "0", goal.epochs, "test", content) if state == "complete" else None,
+        outputs=tuple(SavedOutputs(**vars(each), stamps={"test": ["", ""]}) for each in saved),
         diverged_in=1 if state == "diverged" else None,
         error=error if state == "failed" else None,
     )

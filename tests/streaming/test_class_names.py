@@ -5,7 +5,6 @@ import pytest
 from PIL import Image
 
 from study.core.errors import InputError
-from study.data import readers
 from tests.streaming.studies import planned
 
 SHADES = {"cat": 0, "dog": 60, "fox": 120, "owl": 180}
@@ -69,7 +68,7 @@ def test_each_image_has_the_class_of_its_folder(read, result, classes, was_right
         shades = split.x.read(split.x.items).inputs[:, 0, 0, 0].numpy() // 60 * 60
         assert [SHADES[examples.classes[label]] for label in split.y] == shades.tolist()
     if was_right:  # its fingerprint is the one that it had by numbers
-        assert readers.find_again(replace(data, rules=2)).classes == ("0", "1", "2")
+        assert data.fingerprint == replace(examples, classes=("0", "1", "2")).fingerprint()
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ import random
 import runpy
 from collections import defaultdict
 from contextlib import chdir
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -149,8 +148,7 @@ def test_a_large_dataset_is_sampled_on_request_if_its_targets_are_its_labels(ret
     [examples], data = prepared.examples.values(), prepared.plan.trials[0].specification.data
     assert np.count_nonzero(examples.stream.digests) == read
     assert examples.splits["train"].y.tolist() == [eval(label) for i in range(1, 41)]
-    parameters = {key: value for key, value in data.parameters.items() if key != "sampled_fingerprint"}
-    assert readers.find_again(replace(data, parameters=parameters, rules=2)).fingerprint() == data.fingerprint
+    assert readers.find_again(data).fingerprint() == data.fingerprint
 
 
 def test_an_edit_to_any_item_of_a_large_dataset_is_seen(returning, monkeypatch):

@@ -91,8 +91,8 @@ def test_freeze_is_an_axis_and_is_in_no_identity_when_it_is_off(write, tmp_path)
     assert len({trial.training for trial in trials}) == 3
     assert planned(write(**reading() | {"model": "./mine.py:Reader"})).plan.trials[0].training == trials[0].training
     (tmp_path / "own.py").write_text("from torch import nn\ndef model(freeze):\n    return nn.Linear(64, 10)")
-    [trial] = planned(write(dataset="digits", model={"name": "./own.py:model", "freeze": 0.5})).plan.trials
-    assert (trial.specification.model.parameters, trial.specification.options.to_json()) == ({"freeze": 0.5}, {})
+    with pytest.raises(study.InputError, match="as in own_freeze"):
+        planned(write(dataset="digits", model={"name": "./own.py:model", "freeze": 0.5}))
 
 
 @pytest.mark.parametrize(
