@@ -15,7 +15,7 @@ from study.core.by_group import EXAMPLES, FEWEST_TO_MEASURE, METRICS
 from study.core.columns import MetricColumn
 from study.core.metrics import REGISTRY
 
-_INTERVALS = ["task", "method", "metric", "n", "mean", "lower", "upper", "basis"]
+_INTERVALS = ["task", "method", "metric", "n", "mean", "lower", "upper", "basis", "note"]
 
 
 class _Key(NamedTuple):
@@ -37,6 +37,7 @@ class AgainstBaseline:
         by_group: The same for each group of the shown splits. The worst group's `group` is empty.
         by_seed: The `difference` on each `seed`, for the rows of `main`.
         intervals: Each method's own `mean` in each compared column, with its 95% interval.
+        examples: By task, and by split, metric and group, the fewest examples that any method's result rests on.
     """
 
     def __init__(self, by_group: ByGroup) -> None:
@@ -44,9 +45,13 @@ class AgainstBaseline:
         self._budgets = searches.budgets(self._results.whole_plan)
         self._columns = {_Key(each.split, each.metric.name): each for each in self._results.compared}
         self._sizes: dict[tuple[str, _Key], float] = defaultdict(lambda: math.inf)
+        self.examples: dict[tuple[str, tuple[str | None, str, str]], float] = {}
         labels, contrasts, by_seed, intervals = [], [], [], []
         for task in self._results.tasks:
             measured = self._measured(task)  # one task at a time, as this holds a number for each example
+            for key, by_method in measured.items():
+                counts = (each.examples for own in by_method.values() for each in own.values())
+                self.examples[task, key] = min([self._sizes[task, key], *counts])
             intervals += list(self._intervals(task, measured))
             for method, key, gaps, contrast in self._contrasts(task, measured):
                 labels.append((task, method, key))
@@ -124,13 +129,22 @@ class AgainstBaseline:
                 yield method, key, {seed: math.nan if mismatch else gap.value for seed, gap in gaps.items()}, contrast
 
     def _intervals(self, task: str, measured: dict[_Key, dict[str, _BySeed]]) -> Iterator[tuple[Any, ...]]:
+        results = self._results
+        seeds = len(results.fresh_seeds or {t.seed for t in results.plan.trials if t.setting.task == task})
         for key, measure in self._columns.items():
             for method, by_seed in measured[key].items():
                 estimate = evidence.over_seeds(by_seed.values())
-                is_enough = min(estimate.examples, self._sizes[task, key]) >= FEWEST_TO_MEASURE
-                ends = estimate.interval() if is_enough else (math.nan, math.nan)
-                lower, upper = pd.Series(ends).clip(0, 1) if measure.metric.percent else ends
-                yield task, method, measure.name, estimate.n, estimate.mean, lower, upper, verdicts.basis(estimate)
+                # Each built-in metric of classes is a fraction.
+                is_share = measure.metric.only_for == "classification" or all(
+                    each.samplings and each.samplings[0].is_accuracy and 0 <= each.value <= 1
+                    for each in by_seed.values()
+                )
+                ends = estimate.interval_of_share() if is_share else estimate.interval()
+                notes = [f"no result on {seeds - estimate.n} of {seeds} seeds"] * (estimate.n < seeds)
+                if min(estimate.examples, self._sizes[task, key]) < FEWEST_TO_MEASURE:
+                    ends, notes = (math.nan, math.nan), [*notes, verdicts.TOO_FEW]
+                reasons = verdicts.basis(estimate), "; ".join(notes)
+                yield task, method, measure.name, estimate.n, estimate.mean, *ends, *reasons
 
     def _main(self, labels: list[tuple[str, str, _Key]], tests: pd.DataFrame) -> pd.DataFrame:
         rows = {at: (t, m, self._columns[key].name) for at, (t, m, key) in enumerate(labels) if key in self._columns}

@@ -50,13 +50,14 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Estimate:
-    """`of_examples` is None if the examples' results are unknown. `examples` is then infinite."""
+    """`of_examples` is None if the examples' results are unknown, or if the seeds' test sets overlap in part."""
 
     n: int
     mean: float
     of_seeds: Part
     of_examples: Part | None
-    examples: float = math.inf
+    examples: float = math.inf  # if their number is unknown, or none decides the value
+    overlaps: bool = False
     is_zero: bool = False  # on every seed, and on every example as far as is known
 
     def interval(self) -> tuple[float, float]:
@@ -64,6 +65,19 @@ class Estimate:
         error, degrees = self._error()
         margin = error * scipy.special.stdtrit(degrees, 1 - ALPHA / 2)
         return self.mean - margin, self.mean + margin
+
+    def interval_of_share(self) -> tuple[float, float]:
+        """For a mean from 0 to 1, whose variance shrinks towards either end, so that `interval` is too narrow there.
+
+        It is Clopper and Pearson's, for the number of examples at which a share would have the same margin of error.
+        """
+        margin, share = self.interval()[1] - self.mean, self.mean
+        if math.isnan(margin):
+            return math.nan, math.nan
+        size = share * (1 - share) * (scipy.special.ndtri(ALPHA / 2) / margin) ** 2 or self.examples
+        right, wrong = share * size, (1 - share) * size
+        lower = scipy.special.betaincinv(right, wrong + 1, ALPHA / 2) if right else 0.0
+        return lower, scipy.special.betaincinv(right + 1, wrong, 1 - ALPHA / 2) if wrong else 1.0
 
     def p(self, *more: Part) -> float:
         """Of the two-sided test that the true mean is 0. `more` are further parts of the variance."""

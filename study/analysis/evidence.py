@@ -1,6 +1,8 @@
 """What the statistics ask of a selected trial, beyond its history."""
 
+import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
@@ -30,12 +32,20 @@ class Evidence(Protocol):
 
     def samplings(self, trial: Trial, epoch: int, wanted: Sequence[Quantity]) -> list[Sampling | None]: ...
 
+    def examples(self, trial: Trial, quantity: Quantity) -> float:
+        """How many it rests on, by the sizes that the plan keeps. Infinite if it keeps none."""
+
+    def overlaps(self, trial: Trial, split: str) -> bool:
+        """Whether other seeds may be tested on some of its examples, and not on the very same ones."""
+
 
 class Measurement(NamedTuple):
     """One trial's value of a quantity. `samplings` is empty if no test example decides it, and None if unknown."""
 
     value: float
     samplings: tuple[Sampling, ...] | None
+    examples: float = math.inf  # that it rests on
+    overlaps: bool = False
 
 
 def measurements(
@@ -45,20 +55,24 @@ def measurements(
     given = [None, TRAIN, *([] if VAL in goal.split_fingerprints else [VAL])]
     found = iter(evidence.samplings(trial, epoch, [each for each, _ in values if each.column.split not in given]))
 
-    def samplings(quantity: Quantity) -> tuple[Sampling, ...] | None:
+    def measured(quantity: Quantity, value: float) -> Measurement:
         if quantity.column.split in given:
-            return ()
-        return None if (sampling := next(found)) is None else (sampling,)
+            return Measurement(value, ())
+        sampling, overlaps = next(found), evidence.overlaps(trial, str(quantity.column.split))
+        examples = sampling.examples if sampling else evidence.examples(trial, quantity)
+        return Measurement(value, None if sampling is None or overlaps else (sampling,), examples, overlaps)
 
-    return [Measurement(value, samplings(quantity)) for quantity, value in values]
+    return [measured(*each) for each in values]
 
 
 def difference(method: Measurement, baseline: Measurement) -> Measurement:
     both = None if method.samplings is None or baseline.samplings is None else method.samplings + baseline.samplings
-    return Measurement(method.value - baseline.value, both)
+    examples, overlaps = min(method.examples, baseline.examples), method.overlaps or baseline.overlaps
+    return Measurement(method.value - baseline.value, both, examples, overlaps)
 
 
 def over_seeds(by_seed: Iterable[Measurement]) -> Estimate:
     """The examples count only if every seed has their results."""
-    values, samplings = zip(*by_seed, strict=True)
-    return crossed.estimate(values, None if None in samplings else samplings)
+    values, samplings, examples, overlaps = zip(*by_seed, strict=True)
+    found = crossed.estimate(values, None if None in samplings else samplings)
+    return replace(found, examples=min(found.examples, *examples), overlaps=any(overlaps))

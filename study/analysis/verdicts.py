@@ -12,11 +12,13 @@ from numpy.typing import NDArray
 from study.analysis.crossed import ALPHA, Estimate, Part
 from study.core.by_group import FEWEST_TO_MEASURE
 from study.core.columns import MetricColumn
+from study.core.splits import TEST, TRAIN, VAL
 
 BETTER, WORSE, HIGHER, LOWER, EQUIVALENT = "better", "worse", "higher", "lower", "equivalent"
 SAME, UNCLEAR, TOO_FEW, INCOMPARABLE = "same", "unclear", "too few examples", "incomparable"
 CROSSED, SEEDS = "seeds and examples", "seeds"  # what a test allows for
 SEEDS_ALONE = "the examples' results are not at hand, so this allows for the seeds alone"
+OVERLAP = "the seeds' test sets may share examples, so this allows for the seeds alone"
 CURES = {"seeds": "more seeds", "examples": "more test examples", "both": "more seeds and more test examples"}
 NUMBERS = ["n", "difference", "lower", "upper", "p", "p_holm"]
 OF_A_SEARCH = ["luck", "p_search"]
@@ -41,7 +43,8 @@ class Contrast:
     """A method minus its baseline, in one metric.
 
     Attributes:
-        task: The tests of one task are corrected together, the primary ones apart from the others.
+        task: The tests of one task are corrected together, the primary ones apart from the others, and so are
+            those on the training and validation splits.
         estimate: None if the two cannot be compared.
         group_size: The examples of the group that is measured, or of the smallest group for the worst one.
         flattered: Why the method's numbers may look better than they are. `baseline_flattered` is the same for that.
@@ -76,7 +79,8 @@ def judged(contrasts: Sequence[Contrast]) -> pd.DataFrame:
     """A row for each, with `NUMBERS`, `OF_A_SEARCH`, the `verdict` as text and as a `claim`, and `REASONS`."""
     raw = [*NUMBERS[:-1], *OF_A_SEARCH, "p_within"]
     table = pd.DataFrame([_numbers(each) for each in contrasts], columns=raw, dtype=float)
-    families = pd.Series([(each.task, each.is_primary) for each in contrasts], dtype=object).factorize()[0]
+    kinds = [(each.task, each.is_primary, each.column.role in (TRAIN, VAL)) for each in contrasts]
+    families = pd.Series(kinds, dtype=object).factorize()[0]
     for name, source in (("p_holm", "p"), ("p_search", "p_search"), ("p_within", "p_within")):
         table[name] = holm(table[source], families)
     rows = table.to_dict("records")
@@ -118,14 +122,14 @@ def _numbers(contrast: Contrast) -> dict[str, float | None]:
 def _verdict(contrast: Contrast, row: dict[Any, float]) -> Verdict:
     if (estimate := contrast.estimate) is None:
         return Verdict(INCOMPARABLE)
-    if not contrast.is_tested:
-        return Verdict(SAME if estimate.is_zero else TOO_FEW)
     is_fair, is_seeds_only = not (contrast.flattered or contrast.baseline_flattered), estimate.of_examples is None
+    if not contrast.is_tested:
+        return Verdict((SAME if is_fair else UNCLEAR) if estimate.is_zero else TOO_FEW)
     if is_fair and row["p_within"] < ALPHA and _largest(row) < (contrast.margin or 0):
         return Verdict(EQUIVALENT, on_this_test_set=is_seeds_only)
     if not row["p_holm"] < ALPHA:
         return Verdict(UNCLEAR)
-    if contrast.column.split is None:  # a norm describes a model, and is no merit
+    if contrast.column.role != TEST:  # a norm is no merit, and nor is a result on the data that trained or selected
         return Verdict((HIGHER if estimate.mean > 0 else LOWER) if is_fair else UNCLEAR)
     is_better = (estimate.mean > 0) == contrast.column.metric.higher_is_better
     if contrast.flattered if is_better else contrast.baseline_flattered:
@@ -141,7 +145,7 @@ def _reasons(contrast: Contrast, row: dict[Any, float], verdict: Verdict) -> tup
         return contrast.is_primary, "", "", "; ".join(contrast.remarks)
     if verdict.word == TOO_FEW:
         notes.append(f"it rests on {contrast.examples:.0f} examples, and a verdict needs {FEWEST_TO_MEASURE}")
-    elif verdict.word == UNCLEAR and not row["p_holm"] < ALPHA:
+    elif verdict.word == UNCLEAR and contrast.is_tested and not row["p_holm"] < ALPHA:
         needs = _needs(estimate)
         size = "" if math.isnan(row["lower"]) else f"the difference could be up to {_largest(row):.2g}, and "
         notes.append(f"{size}it takes {CURES[needs]} to tell")
@@ -151,7 +155,7 @@ def _reasons(contrast: Contrast, row: dict[Any, float], verdict: Verdict) -> tup
         unequal = f"the best of {ours} setting{'s' * (ours > 1)} against {theirs}"
         notes.append(unequal if is_unequal else "other draws might reverse it")
     if contrast.is_tested and estimate.of_examples is None:
-        notes.append(SEEDS_ALONE)
+        notes.append(OVERLAP if estimate.overlaps else SEEDS_ALONE)
     note = "; ".join(dict.fromkeys(filter(None, [*notes, *contrast.remarks])))
     return contrast.is_primary, basis(estimate), needs, note
 

@@ -1,6 +1,7 @@
 """Gives the statistics a selected trial's results on each example, from what the study kept."""
 
 import contextlib
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -16,9 +17,9 @@ from study.analysis.tables import Outcomes
 from study.api.lookup import Lookup
 from study.core.by_group import GroupValues
 from study.core.errors import InputError
-from study.core.plan import Plan, Trial
+from study.core.plan import Plan, Sizes, Trial
 from study.core.splits import GROUPS, ROWS, TEST, TRAIN
-from study.measuring import outputs, questions, samplings
+from study.measuring import outputs, questions, resampling, samplings
 from study.measuring.kept import Kept, Wanted
 from study.measuring.outputs import Outputs
 
@@ -28,6 +29,7 @@ class KeptEvidence:
 
     def __init__(self, lookup: Lookup, plan: Plan, outcomes: Outcomes, retrain: bool = False) -> None:
         self._lookup, self._plan, self._outcomes, self._retrain = lookup, plan, outcomes, retrain
+        self._tails: dict[tuple[str, int, int], float] = {}
 
     def losses(self, trial: Trial, epoch: int) -> NDArray[Any] | None:
         losses: NDArray[Any] | None = (
@@ -64,6 +66,28 @@ class KeptEvidence:
 
         read = partial(self._outputs, kept, epoch)
         return samplings.of(kept, epoch, [(each, inputs(each)) for each in wanted], read, self._lookup.is_trusted)
+
+    def examples(self, trial: Trial, quantity: Quantity) -> float:
+        metric, sizes = quantity.column.metric, self._sizes(trial, str(quantity.column.split))
+        if sizes is None:
+            return math.inf
+        if quantity.group is not None:
+            return sizes.groups[quantity.group]
+        if metric.risk is None or (metric.plugins and not self._lookup.is_trusted):
+            return resampling.behind(metric, sizes)
+        from study.measuring.scorer import computable
+
+        if (key := (metric.key, sizes.rows, sizes.examples)) not in self._tails:
+            self._tails[key] = resampling.in_tail(computable(metric), sizes)
+        return self._tails[key]
+
+    def overlaps(self, trial: Trial, split: str) -> bool:
+        """An earlier release did not look for that, so there any data of a seed's own may overlap."""
+        sizes = self._sizes(trial, split)
+        return sizes.overlaps if sizes else trial.data is not None
+
+    def _sizes(self, trial: Trial, split: str) -> Sizes | None:
+        return self._plan.sizes.get(trial.specification.data.key, {}).get(split)
 
     def _kept(self, trial: Trial) -> Kept:
         return self._lookup.kept(trial, self._plan.goal_of(trial), self._outcomes[trial.id], self._retrain)

@@ -22,7 +22,6 @@ from study.api.questions import NewQuestions
 from study.core.errors import InputError
 from study.core.plan import Plan, Resources
 from study.core.records import Outcome
-from study.measuring.kept import Kept
 from study.planning import missing
 from study.planning.study_file import Overrides, StudyFile, open_study, with_its_data
 from study.redaction import redacted
@@ -129,11 +128,12 @@ def launch(
         held.enter_context(mirror(planned.plan, watcher.outcomes(), bool(reasons)))
         if reasons:
             Dispatcher(planned, watcher, lease, shown, next_plan).run(workers)
+        _fill_outputs(planned, watcher)
         lookup = Lookup(source=StoreReader(store), tracking_uri=None, moved_data=None, is_trusted=True)
         evidence.store_own_samplings(lookup, planned.plan, watcher.outcomes())
         if planned.plan.keep != "all":
             pruning.prune(store, planned.plan.keep, beyond_plan=False)
-    _warn_of_results(planned.plan, store, watcher.outcomes())
+    _warn_of_results(planned.plan, watcher.outcomes())
 
 
 def _mirrored(
@@ -170,8 +170,12 @@ def plan(
     began = time.perf_counter()
     planned, watcher = prepare(*open_study(file, dir, set), curves, take_over)
     store, planning = watcher.store, time.perf_counter() - began
-    to_measure = NewQuestions(planned, store).answerable(planned.plan, watcher.outcomes()).keys()
+    questions = NewQuestions(planned, store)
+    to_measure = {*questions.answerable(planned.plan, watcher.outcomes())}
     reasons = _reasons(planned, watcher, to_measure)
+    lacking = list(filter(questions.can_fill, questions.without_outputs(planned.plan, watcher.outcomes())))
+    to_repeat = {trial.training for trial, epoch, kept in lacking if not kept.has_weights(epoch)}
+    to_measure |= {each.trial.training for each in lacking} - to_repeat
     _warn_of_divergence(planned, reasons)
     if reasons and planned.plan.resources.gpu != 0:
         on_ray.check_for_a_gpu(planned, reasons, is_certain=planned.plan.resources.gpu is not None)
@@ -180,7 +184,7 @@ def plan(
     from study.planning.preview import preview
 
     needs = measure(planned, reasons, planning) if estimate else None
-    return preview(planned.plan, store.location, reasons, to_measure, needs)
+    return replace(preview(planned.plan, store.location, reasons, to_measure, needs), to_repeat=len(to_repeat))
 
 
 def prepare(space: SearchSpace, store: Store, curves: bool, take_over: bool) -> tuple[Planned, Watcher]:
@@ -217,16 +221,22 @@ def _reasons(planned: Planned, watcher: Watcher, measured: Container[str] = ()) 
     return reasons
 
 
-def _warn_of_results(plan: Plan, store: Store, by_training: Mapping[str, Outcome]) -> None:
+def _warn_of_results(plan: Plan, by_training: Mapping[str, Outcome]) -> None:
     outcomes = {trial.id: by_training[trial.training] for trial in plan.trials}
     candidates = selection.candidates(plan, outcomes, plan.rule)
     for notes in (selection.unreached_thresholds(plan, outcomes, candidates), searches.unfinished(plan, outcomes)):
         for (task, method), note in notes.items():
             log.warning("%s, %s: %s.", task, method, note)
-    epochs = dict(selection.select(plan, outcomes, plan.rule).choices[["trial_id", "epoch"]].to_numpy())
-    chosen = (trial for trial in plan.trials if trial.id in epochs)
-    kept = {t.id: Kept(store=store, training=t.training, goal=plan.goal_of(t), outcome=outcomes[t.id]) for t in chosen}
-    if count := sum(not each.has_outputs(epochs[trial_id]) for trial_id, each in kept.items()):
+
+
+def _fill_outputs(planned: Planned, watcher: Watcher) -> None:
+    """Gives the selected trials the outputs that a fresh study of this file would have kept."""
+    plan, store, questions = planned.plan, watcher.store, NewQuestions(planned, watcher.store)
+    lacking = questions.without_outputs(plan, watcher.outcomes())
+    if due := list(filter(questions.can_fill, lacking)):
+        log.info("Computing the outputs of %d selected trials, whose selected epoch was not kept.", len(due))
+        questions.fill(due)
+    if count := len(lacking) - len(due):
         log.warning(
             "%d selected trials have no results on each example at their selected epoch, so their verdicts allow for "
             "the seeds alone. This trains them to that epoch again: %s",

@@ -2,10 +2,13 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from study.analysis.results import Results
+from study.api.evidence import KeptEvidence
+from study.api.lookup import Lookup, Selected, StoreReader
 from study.core.errors import InputError
 from study.core.plan import Goal, Plan, Trial
 from study.core.records import Outcome, Record
@@ -75,6 +78,39 @@ class NewQuestions:
             why = "their weights were pruned" if prepared.examples else "the data is gone"
             log.warning("%d trainings lack the new columns of the training split, as %s.", without_train, why)
         return prepared
+
+    def without_outputs(self, plan: Plan, by_training: Mapping[str, Outcome]) -> list[Selected]:
+        """The selected trainings that lack outputs at their selected epoch, as after a change of rule.
+
+        Of an earlier release's, which kept only the test split, those that have none at all.
+        """
+        outcomes = {trial.id: by_training[trial.training] for trial in plan.trials}
+        lookup = Lookup(source=StoreReader(self._store), tracking_uri=None, moved_data=None, is_trusted=False)
+        results, found = Results(plan, outcomes, KeptEvidence(lookup, plan, outcomes)), {}
+        trials = {trial.id: trial for trial in plan.trials} | {i: results.as_stored(i) for i in results.trials}
+        for trial_id, epoch in results.choices[["trial_id", "epoch"]].to_numpy():
+            trial = trials[trial_id]
+            if (asked := self.of(trial, plan, outcomes[trial.id], retrain=True)) is not None:
+                kept, present = asked.kept, asked.kept.splits_with_outputs(int(epoch))
+                if {*kept.goal.splits} - {TRAIN, *present} and not (present and kept.is_of_earlier_release):
+                    found[trial.training] = Selected(trial, int(epoch), kept)
+        return list(found.values())
+
+    def fill(self, lacking: Iterable[Selected]) -> None:
+        """Computes their outputs from the weights, or else trains them to that epoch again."""
+        from study.execution import again
+
+        for trial, epoch, kept in lacking:
+            with again.explained(trial, kept.goal):
+                kept.outputs(epoch, {split: ["losses"] for split in kept.goal.splits if split != TRAIN})
+
+    @staticmethod
+    def can_fill(selected: Selected) -> bool:
+        """It takes the data and the same kind of device. What an earlier release finished is not trained unasked."""
+        from study.execution import again
+
+        kept = selected.kept
+        return not (kept.engine is None or kept.is_of_earlier_release or again.lacks_device(kept.outcome.environment))
 
     def of(self, trial: Trial, plan: Plan, outcome: Outcome, retrain: bool = False) -> Questions | None:
         """None unless the store has the trial's training to the end. It may be under another identity."""

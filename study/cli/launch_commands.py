@@ -116,6 +116,8 @@ def plan(
     )
     if preview.to_measure:
         note(f"{preview.to_measure} finished trials will be measured on what is new, without training.")
+    if preview.to_repeat:
+        note(f"{preview.to_repeat} selected trials will be trained again to their selected epoch, which was not kept.")
     if preview.budgets:
         note(f"{preview.budgets} The key 'search' can make them equal.")
     if (needs := preview.estimate) is not None:

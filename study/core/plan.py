@@ -166,6 +166,22 @@ class Setting:
         return hash((self.task, self.method, self.stage, self.draw, repr(self.values)))
 
 
+@dataclass(frozen=True, kw_only=True)
+class Sizes:
+    """Of a split. All but `rows` count the examples that are kept together as one.
+
+    Attributes:
+        labels: The size of each class, and `groups` that of each group. They are empty where there are none.
+        overlaps: Whether the seeds' splits share examples without being the same, as repeated random splits do.
+    """
+
+    rows: int
+    examples: int
+    labels: list[int] = field(default_factory=list)
+    groups: list[int] = field(default_factory=list)
+    overlaps: bool = False
+
+
 class Replicate(NamedTuple):
     """One repetition of every setting. The seed decides the random numbers, and the fold which examples are tested."""
 
@@ -218,6 +234,7 @@ class Plan:
     encodings: dict[str, Any] = field(default_factory=dict)  # each table's `Encoding` as JSON, by `Data.key`
     classes: dict[str, list[str]] = field(default_factory=dict)  # class names, by `Data.key`
     groups: dict[str, list[str]] = field(default_factory=dict)  # group names, by `Data.key`
+    sizes: dict[str, dict[str, Sizes]] = field(default_factory=dict)  # by `Data.key` and held-out split
     search: Search | None = None
 
     def __post_init__(self) -> None:
@@ -289,6 +306,7 @@ class Plan:
                 | {name: value for name in ("fold", "parent") if (value := getattr(trial, name))}
                 | ({"data": trial.data.to_json()} if trial.data else {})
             )
+        sizes = {key: {split: vars(each) for split, each in own.items()} for key, own in self.sizes.items()}
         return {
             "format": FORMAT,
             "name": self.name,
@@ -310,6 +328,7 @@ class Plan:
             "classes": self.classes,
             **({"encodings": self.encodings} if self.encodings else {}),
             **({"groups": self.groups} if self.groups else {}),
+            **({"sizes": sizes} if sizes else {}),
             **({"search": self.search.to_json()} if self.search else {}),
             "sources": sources_of(self.plugins),
             "settings": list(settings.values()),
@@ -349,5 +368,6 @@ class Plan:
             classes=stored.get("classes", {}),
             encodings=stored.get("encodings", {}),
             groups=stored.get("groups", {}),
+            sizes={k: {s: Sizes(**each) for s, each in own.items()} for k, own in stored.get("sizes", {}).items()},
             search=Search.from_json(stored["search"]) if "search" in stored else None,
         )

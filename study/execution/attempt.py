@@ -42,6 +42,10 @@ class Attempt:
         self._paths: tuple[str, ...] | None = None
         self._learner: Learner | None = None
         self._checkpoint = self._resume(earlier)
+        # A shorter run's weights stay until this one is complete, as it may yet diverge.
+        self._finished = [
+            s for each in earlier if each.status == "complete" for s in (*each.checkpoints, *each.weights)
+        ]
         taken = (record.environment.get("paths") for record in earlier if record.launch == launch.token)
         self._lost_graph = any(each and paths.GRAPH not in each.split() for each in taken)
         environment = machine.environment(data.device, self._threads) | {"node": node}
@@ -110,7 +114,7 @@ class Attempt:
         if status == "diverged":
             found = {"diverged_in": learner.epoch, "found_by_evaluation": learner.is_finite()}
             self.write(status, **found, checkpoints=(), weights=())
-            self._store.drop_checkpoints(self._item.training, (self._record.attempt, learner.epoch))
+            self._store.drop_checkpoints(self._item.training, (self._record.attempt, learner.epoch), self._finished)
             return
         self._selected.notice(learner, self._history)
         if status == "complete":
@@ -133,7 +137,8 @@ class Attempt:
             results += (outputs.save(store, name, attempt, learner.epoch, keeping.held_out(learner), self._goal),)
         self.write(status, checkpoints=kept, weights=selected.weights, outputs=results)
         if status == "complete" or len(kept) > 1:
-            store.drop_checkpoints(name, (attempt, learner.epoch), (*kept, *selected.weights))
+            spared = () if status == "complete" else self._finished
+            store.drop_checkpoints(name, (attempt, learner.epoch), (*kept, *selected.weights, *spared))
         for saved in replaced:
             store.drop(name, saved)
         self._saved_at = time.monotonic()

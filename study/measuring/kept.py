@@ -14,6 +14,7 @@ from study.core.records import Outcome, Record, Saved, SavedOutputs, now
 from study.core.splits import GROUPS, ROWS, UNITS
 from study.measuring import outputs as files
 from study.measuring.outputs import LABELLING, Outputs
+from study.store import migrations
 from study.store.store import Store, next_attempt
 
 Wanted = Mapping[str, Collection[str]]  # by split, the names of the inputs
@@ -61,10 +62,14 @@ class Kept:
         present = self.store.files.listing(f"trainings/{self.training}") if self.store else {}
         return any(saved.file in present for saved in self._weight_files(epoch))
 
-    def has_outputs(self, epoch: int) -> bool:
-        """Whether a record names any."""
-        records = self._agreeing(epoch)
-        return any(saved.epoch == epoch for record in records for saved in record.outputs)
+    def splits_with_outputs(self, epoch: int) -> set[str]:
+        """Those whose present examples a record names outputs of. It reads none of them."""
+        saved = (each for record in self._agreeing(epoch) for each in record.outputs if each.epoch == epoch)
+        return {s for each in saved for s, own in each.stamps.items() if own[0] == files.stamp(self.goal, s)[0]}
+
+    @property
+    def is_of_earlier_release(self) -> bool:
+        return any(map(migrations.is_of_earlier_release, self._records))
 
     def stored_outputs(self, epoch: int) -> Outputs:
         """For those of the goal's splits that the store has. Rows, groups and units are left out if they are stale."""

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from study.analysis.crossed import Sampling
 from study.core.metrics import CALIBRATION_BINS, Metric, class_scores
+from study.core.plan import Sizes
 from study.core.splits import GROUPS, UNITS
 from study.measuring.outputs import as_tensors
 
@@ -47,7 +48,7 @@ class Resampled:
         key = f"{self._key}.{len(shares)}"
         if self._units is not None:
             shares = np.bincount(np.unique(self._units[rows], return_inverse=True)[1], shares)
-        examples = self._behind(metric) if group is None else len(shares)
+        examples = behind(metric, self._sizes) if group is None else len(shares)
         deviations = shares * math.sqrt(len(shares) / max(1, len(shares) - 1))
         return Sampling(deviations, key, examples, examples - 1, metric.percent)
 
@@ -61,7 +62,7 @@ class Resampled:
         if (count := int(is_defined.sum())) < len(values) / 2:
             return Sampling(np.zeros(len(values)), self._key, 0, 0)
         deviations = np.where(is_defined, values - values[is_defined].mean(), 0) / math.sqrt(count - 1)
-        examples = self._in_tail(metric) if metric.risk else self._behind(metric)
+        examples = min(behind(metric, self._sizes), self._in_tail(metric))
         # What a user's metric counts is unknown, so one that looks like an accuracy is treated as one.
         is_share = "predicted" in self._inputs and bool(((values >= 0) & (values <= 1))[is_defined].all())
         is_accuracy = metric.percent or (metric.own is not None and metric.higher_is_better and is_share)
@@ -99,47 +100,92 @@ class Resampled:
 
         return computed(metric, as_tensors({self._split: inputs})[self._split], self._split).item()
 
-    def _behind(self, metric: Metric) -> float:
-        """The number of examples that a metric rests on."""
-        over, is_worst = metric.over, metric.is_worst
-        if metric.own is not None and GROUPS in metric.inputs and GROUPS in self._inputs:
-            over, is_worst = GROUPS, True
-        if over is None:
-            return self._count
-        members = self._inputs[over]
-        if self._units is not None:  # a unit counts once in each part
-            members = np.unique(members * self._size + self._units) // self._size
-        sizes = np.unique(members, return_counts=True)[1].astype(float)
-        # For a mean of the parts' results this is Satterthwaite's count: all examples if the parts are equal, and those
-        # of the smallest if it is far smaller than the others.
-        return float(sizes.min() if is_worst else (1 / sizes).sum() ** 2 / (1 / sizes**3).sum())
-
-    def _in_tail(self, risk: Metric) -> float:
-        """Twice the number of examples that must have the greatest loss to raise a risk half of the way to it.
-
-        For CVaR that is the size of its tail, and for the mean it is all the examples.
-        """
-        size, units, losses = self._size, self._count, self._inputs["losses"]
-        low, high = float(losses.min()), float(losses.max())
+    def _in_tail(self, metric: Metric) -> float:
+        """For a risk or a user's function, which may look at the worst examples alone."""
+        losses = self._inputs["losses"]
+        if metric.risk:
+            return in_tail(metric, self._sizes, float(losses.min()), float(losses.max()))
+        if metric.own is None:
+            return math.inf
+        # An example takes the results of the best or the worst one of its class and group, which so keep their sizes.
+        parts = [self._inputs[name] for name in _parts(metric, self._sizes)]
+        cells = np.unique(np.column_stack([np.zeros(self._size), *parts]), axis=0, return_inverse=True)[1].ravel()
+        order = np.argsort(losses, kind="stable")
+        best, worst = (rows[np.unique(cells[rows], return_index=True)[1]][cells] for rows in (order, order[::-1]))
+        ranks = np.argsort(order[::-1])
 
         def raised(count: int) -> float:
-            return self._value(risk, {"losses": np.where(np.arange(size) < size - count, low, high)})
+            return next(self._values(metric, [np.where(ranks < count, worst, best)]))
 
-        half_way = (raised(0) + raised(size)) / 2 - 1e-9 * (high - low)
-        most = min(size, math.ceil(_LARGE_TAIL / 2 * size / units))
-        if low == high or raised(most) < half_way:
-            return units
-        return min(units, 2 * bisect.bisect_left(range(most), half_way, key=raised) * units / size)
+        low, middle, high = map(raised, (0, self._size // 2, self._size))
+        # A metric that does not move one way as results get worse, such as a spread, has no tail.
+        if not (math.isfinite(high - low) and low != high and 0 <= round((middle - low) / (high - low), 6) <= 1):
+            return math.inf
+        return _half_way(lambda count: (raised(count) - low) / (high - low), 0.5 - 1e-9, self._sizes)
 
-    @property
-    def _count(self) -> int:
-        return self._size if self._units is None else int(self._units.max()) + 1
+    @functools.cached_property
+    def _sizes(self) -> Sizes:
+        return sizes_of(self._inputs)
 
     @functools.cached_property
     def _members(self) -> list[Array]:
         """Each group's rows."""
         groups = self._inputs[GROUPS]
         return np.split(np.argsort(groups, kind="stable"), np.bincount(groups).cumsum()[:-1])
+
+
+def sizes_of(inputs: Inputs) -> Sizes:
+    """From a split's labels, groups and units. An earlier release may have kept the losses alone."""
+    rows = len(inputs["labels" if "labels" in inputs else "losses"])
+    units = np.unique(inputs[UNITS], return_inverse=True)[1] if UNITS in inputs else None
+
+    def counts(name: str) -> list[int]:
+        if name not in inputs or inputs[name].dtype.kind == "f":
+            return []
+        # A unit counts once in each part.
+        members = inputs[name] if units is None else np.unique(inputs[name] * rows + units) // rows
+        return list(np.bincount(members).tolist())
+
+    examples = rows if units is None else int(units.max()) + 1
+    return Sizes(rows=rows, examples=examples, labels=counts("labels"), groups=counts(GROUPS))
+
+
+def behind(metric: Metric, sizes: Sizes) -> float:
+    """The number of examples that a metric rests on, as far as its classes and groups decide that."""
+    counts = np.array([count for name in _parts(metric, sizes) for count in getattr(sizes, name) if count], float)
+    if not len(counts):
+        return sizes.examples
+    # For a mean of the parts' results this is Satterthwaite's count: all examples if the parts are equal, and those
+    # of the smallest if it is far smaller than the others.
+    return float(counts.min() if metric.is_worst or metric.own else (1 / counts).sum() ** 2 / (1 / counts**3).sum())
+
+
+def _parts(metric: Metric, sizes: Sizes) -> list[str]:
+    """The inputs by which it divides the examples. A user's function may look at any one class or group it is given."""
+    names = metric.inputs if metric.own else [metric.over]
+    return [name for name in ("labels", GROUPS) if name in names and getattr(sizes, name)]
+
+
+def in_tail(risk: Metric, sizes: Sizes, low: float = 0.0, high: float = 1.0) -> float:
+    """For CVaR the size of its tail, and for the mean all the examples. The losses lie from `low` to `high`."""
+    import torch
+
+    def raised(count: int) -> float:
+        losses = np.where(np.arange(sizes.rows) < sizes.rows - count, low, high)
+        return risk.compute({"losses": torch.from_numpy(losses)}).item()
+
+    if low == high:
+        return sizes.examples
+    return _half_way(raised, (raised(0) + raised(sizes.rows)) / 2 - 1e-9 * (high - low), sizes)
+
+
+def _half_way(raised: Callable[[int], float], middle: float, sizes: Sizes) -> float:
+    """Twice the number of examples that must have the worst result to raise a metric to the middle of its range."""
+    rows, examples = sizes.rows, sizes.examples
+    most = min(rows, math.ceil(_LARGE_TAIL / 2 * rows / examples))
+    if raised(most) < middle:
+        return examples
+    return min(examples, 2 * bisect.bisect_left(range(most), middle, key=raised) * examples / rows)
 
 
 @functools.lru_cache(maxsize=1)

@@ -10,6 +10,7 @@ from search_spaces import schema
 from search_spaces.loader import SearchSpace
 from search_spaces.recipes import Recipe
 from study.core.errors import InputError
+from study.core.plan import Sizes
 from study.core.specification import Data, digest
 from study.core.splits import TRAIN, VAL
 from study.data import channels, readers
@@ -17,6 +18,7 @@ from study.data.conditions import Conditions
 from study.data.examples import TIMES, Examples
 from study.data.memory import require_room
 from study.data.options import ReadOptions
+from study.planning import held_out
 from study.planning.binder import Binder
 from study.planning.data_keys import DataKeys
 
@@ -33,10 +35,11 @@ class BoundData:
 
 
 class Datasets:
-    """`examples` holds all that has been read, by `Data.key`."""
+    """`examples` holds all that has been read, by `Data.key`, and `sizes` is `Plan.sizes` for it."""
 
     def __init__(self, space: SearchSpace, binder: Binder) -> None:
         self.examples: dict[str, Examples] = {}
+        self.sizes: dict[str, dict[str, Sizes]] = {}
         self._file, self._document, self._binder = space.file, space.document, binder
         self._seeds = [*space.file.seeds, *(space.search.confirmation_seeds if space.search else ())]
         self._read: dict[str, Data] = {}
@@ -49,6 +52,10 @@ class Datasets:
                 self._bound[recipe] = self._bind(recipe, *keys.bound())
             except InputError as error:
                 raise self._document.error(keys.key, str(error)) from None
+            bound = self._bound[recipe]
+            read = {data.key: self.examples[data.key] for data in bound.by_seed.values() or [bound.shared]}
+            if read.keys() - self.sizes.keys():
+                self.sizes |= held_out.sizes(read)
         return self._bound[recipe]
 
     def further_splits(self) -> tuple[str, ...]:

@@ -30,6 +30,8 @@ class Preview:
         missing: How many of them are not finished.
         trainings: How many trainings those take. Equal trials share one.
         to_measure: How many trials are finished, and will only be measured on what is new.
+        to_repeat: How many selected trainings are finished, and will be trained to their selected epoch again, because
+            its outputs and weights were not kept.
         methods: A row for each task and method, with why its trials are missing and its collapse verdicts.
         estimate: The time, memory and disk, if they were asked for.
         budgets: A sentence if the methods have unequally many settings, and otherwise nothing.
@@ -45,6 +47,7 @@ class Preview:
     estimate: Estimate | None = None
     budgets: str = ""
     to_measure: int = 0
+    to_repeat: int = 0
 
     def _repr_html_(self) -> str:
         counts = f"{self.trials} trials of {self.epochs} epochs in {self.dir}; {self.missing} missing"

@@ -97,6 +97,7 @@ class Settings:
             encodings={key: examples.encoding for key, examples in read if examples.encoding},
             classes={key: list(examples.classes) for key, examples in read},
             groups={key: list(examples.groups) for key, examples in read if examples.groups},
+            sizes=dict(self._datasets.sizes),
         )
 
     def _measured_on(self, data: Data) -> str:

@@ -37,6 +37,7 @@ _MEAN_AT: dict[str, dict[str, float]] = {
     "mean_variance": {"c": 0},
     "trimmed": {"alpha": 0},
 }
+_NO_STAMPS = {TEST: ["", ""]}
 _TEST_ARRAYS = {"loss": "losses", "label": "labels", "predicted": "predicted", "confidence": "confidence"}
 
 
@@ -56,8 +57,12 @@ def record(stored: Mapping[str, Any]) -> Record:
     """Formats 1 and 2 kept one file of `examples`: the last epoch's results on the test split, without their rows."""
     fields = {"weights": [], "outputs": [], **stored}
     if examples := fields.pop("examples", None):
-        fields["outputs"] = [examples | {"stamps": {TEST: ["", ""]}}, *fields["outputs"]]
+        fields["outputs"] = [examples | {"stamps": _NO_STAMPS}, *fields["outputs"]]
     return Record.from_json(fields)
+
+
+def is_of_earlier_release(finished: Record) -> bool:
+    return any(saved.stamps == _NO_STAMPS for saved in finished.outputs)
 
 
 def outputs(arrays: Mapping[str, Any]) -> dict[str, Any]:

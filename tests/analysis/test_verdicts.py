@@ -175,6 +175,8 @@ def contrast(mean=0.1, seeds=1e-5, examples=1e-5, metric="test_acc", size=500, *
         ({"metric": "test_loss"}, "worse", ""),
         ({"metric": "norm"}, "higher", ""),
         ({"metric": "norm", "mean": -1, "settings": (9, 1)}, "lower", ""),
+        ({"metric": "val_acc"}, "higher", ""),
+        ({"metric": "train_loss", "mean": -0.1}, "lower", ""),
         ({"settings": (10, 1)}, "better setting", "the best of 10 settings against 1"),
         ({"settings": (10, 1), "mean": -0.1}, "worse", ""),
         ({"settings": (1, 10), "mean": -0.1}, "worse setting", "the best of 1 setting against 10"),
@@ -205,6 +207,30 @@ def test_the_primary_metric_is_corrected_over_the_methods_and_all_else_together(
     table = verdicts.judged([replace(one, is_primary=True)] * 2 + [one] * 6 + [replace(one, task="other")])
     assert list(table["p_holm"] / table["p"]) == pytest.approx([2] * 2 + [6] * 6 + [1])
     assert list(table["verdict"]) == ["better"] * 2 + ["unclear"] * 6 + ["better"]
+
+
+def test_training_and_validation_columns_change_no_other_test():
+    table = verdicts.judged([contrast(mean=0.012, metric=name) for name in ("test_acc", "val_acc", "train_acc")])
+    assert list(table["p_holm"] / table["p"]) == pytest.approx([1, 2, 2])
+
+
+def test_equal_results_on_the_seeds_that_are_left_are_not_the_same():
+    equal = replace(contrast(flattered="it lost seeds"), estimate=crossed.estimate([0.0, 0.0], None))
+    assert list(verdicts.judged([equal]).loc[0, ["verdict", "needs", "note"]]) == ["unclear", "", "it lost seeds"]
+
+
+@pytest.mark.parametrize(("size", "truth"), [(114, 0.98), (114, 0.97), (200, 0.95), (30, 0.9), (200, 0.02), (200, 0.5)])
+def test_an_accuracys_own_interval_holds_its_level_near_the_ends(size, truth):
+    covered = 0.0
+    for count in range(size + 1):
+        results = {"losses": np.zeros(size), "labels": np.ones(size, int), "predicted": (np.arange(size) < count) * 1}
+        found = crossed.estimate([count / size] * 5, [[Resampled(results, "test").sampling(REGISTRY["acc"])]] * 5)
+        lower, upper = found.interval_of_share()
+        covered += stats.binom.pmf(count, size, truth) * (lower <= truth <= upper)
+        if count in (0, size) or 0.3 < count / size < 0.7:
+            exact = stats.binomtest(count, size).proportion_ci()
+            assert (lower, upper) == pytest.approx(tuple(exact), abs=1 / size)
+    assert covered >= 0.95
 
 
 def test_the_luck_of_the_draws_joins_both_parts_of_the_variance():

@@ -13,6 +13,7 @@ from sklearn import metrics
 import search_spaces
 import study
 from study.learners.cohorts.cohort import Cohort
+from study.learners.gradient import GradientLearner
 from study.measuring import outputs
 from study.planning.planner import prepare
 from study.store.store import Store
@@ -185,6 +186,39 @@ def test_the_selected_epoch_is_kept_through_interruptions_and_more_epochs(file, 
     # Besides those of the last epoch: the shorter study's two epochs, and the selected one.
     assert max(len(list(each.glob("*.outputs.*"))) for each in Path("out/trainings").iterdir()) <= 5
     assert max(len(list(each.glob("*.weights.*"))) for each in Path("out/trainings").iterdir()) == 1
+
+
+@pytest.mark.parametrize(
+    "change", [{"select": {"metric": "val_acc", "epoch": 2}}, {"epochs": 3, "select": {"epoch": "last"}}]
+)
+def test_a_changed_rule_gives_the_verdicts_of_a_fresh_study(file, forbid_training, change):
+    file["methods"] = {"cvar": {"beta": [0.0, 0.3, 0.6]}}  # with plain ERM inside the grid
+    first, fresh = done(file), done(file | change, "fresh")
+    kept = set(first.history().set_index(["trial_id", "epoch"])["val_loss"].groupby("trial_id").idxmin())
+    chosen = results_of("fresh").choices
+    lacking = {
+        (t.removesuffix("-reference"), epoch) for t, epoch in zip(chosen["trial_id"], chosen["epoch"], strict=True)
+    } - kept
+    preview = study.plan(file | change, "out")
+    assert (preview.missing, preview.to_repeat) == (0, len(lacking)) and lacking
+    changed = done(file | change)
+    forbid_training()
+    assert_same_answers(changed, fresh)
+    assert study.plan(file | change, "out").to_repeat == 0 and done(file | change)
+
+
+def test_a_longer_run_that_diverges_leaves_the_shorter_ones_weights(file, forbid_training, monkeypatch):
+    file |= {"checkpoint": {"seconds": 0.001}}
+    opened = done(file)
+    before = {trial: opened.model(trial).state_dict() for trial in opened.trials()["trial_id"]}
+    with monkeypatch.context() as patch:
+        evaluate = GradientLearner.evaluate
+        patch.setattr(GradientLearner, "evaluate", lambda self: None if self.epoch == 10 else evaluate(self))
+        assert set(done(file | {"epochs": 12}).trials()["status"]) == {"diverged"}
+    forbid_training()
+    opened = done(file)
+    for trial, weights in before.items():
+        torch.testing.assert_close(opened.model(trial).state_dict(), weights, rtol=0, atol=0)
 
 
 def test_ids_do_not_depend_on_the_order_of_the_tasks_or_on_each_other(file, forbid_training):

@@ -16,10 +16,11 @@ from study.api.evidence import KeptEvidence
 from study.api.handle import Study
 from study.api.lookup import StoreReader
 from study.core.plan import Goal, Plan, Setting, Trial
-from study.core.records import Record, SavedOutputs
+from study.core.records import Record
 from study.core.specification import Component, Data, Specification, digest
 from study.core.splits import SPLITS
 from study.reporting.report.results import Results
+from study.store import migrations
 from study.store.store import Store
 
 FORMAT_1 = Path(__file__).parents[1] / "stores" / "format-1"
@@ -42,10 +43,7 @@ def grid(method, criterion=None, task="digits", base=SPECIFICATION, **axes):
         ends = [(axis[0], axis[-1]) if len(axis) > 1 and type(axis[0]) is float else () for axis in axes.values()]
         edge = any(value in pair for value, pair in zip(point, ends, strict=True))
         named = {"optimizer.lr" if name == "lr" else name: value for name, value in values.items()}
-        is_mean = any(own.get(key) == 0 for key in ("beta", "radius", "gamma"))
-        settings.append(
-            Setting(task=task, method=method, values=named, edge=edge, specification=specification, is_mean=is_mean)
-        )
+        settings.append(Setting(task=task, method=method, values=named, edge=edge, specification=specification))
     return settings
 
 
@@ -83,18 +81,18 @@ def _record(store, goal, trial, state, regression):
         history["grad_norm"] = (level * decay).tolist()
     content = safetensors.numpy.save({"loss": random.exponential(0.3 * level, 200).astype("float32")})
     error = 'Traceback (most recent call last):\n  File "mine.py", line 3\n    1 / 0\nZeroDivisionError: <b>by zero'
-    saved = [store.save_tensors(trial.training, "0", goal.epochs, "test", content)] if state == "complete" else []
-    return Record(
+    record = Record(
         attempt="000001-00000000",
         launch="0",
         status=state,
         started=1,
         updated=1,
         history=history,
-        outputs=tuple(SavedOutputs(**vars(each), stamps={"test": ["", ""]}) for each in saved),
         diverged_in=1 if state == "diverged" else None,
         error=error if state == "failed" else None,
     )
+    saved = vars(store.save_tensors(trial.training, "0", goal.epochs, "test", content)) if state == "complete" else None
+    return migrations.record(record.to_json() | {"examples": saved})
 
 
 class Page(HTMLParser):

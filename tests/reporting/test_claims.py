@@ -45,6 +45,9 @@ def test_a_method_that_lost_seeds_is_neither_better_nor_bold(tmp_path):
     text = dict(verdict_words.of_main_metrics(results, "digits"))["Test loss"]
     assert "sound is better than plain ERM by" in text and "No verdict on fragile: one side lacks seeds" in text
     assert "fragile: some seeds have no result" in result_tables.comparison(results).latex()
+    own = results.tests.intervals.query("metric == 'test_loss'").set_index("method")["note"].to_dict()
+    assert own == {"mean": "", "sound": "", "fragile": "no result on 3 of 8 seeds"}
+    assert "no result on 3 of 8 seeds" in result_tables.intervals(results).latex()
     made(tmp_path / "b", plan_of(grid("mean"), SEEDS))
     found = study.compare(tmp_path / "b", tmp_path / "a", baseline="mean").differences.query("metric == 'test_loss'")
     assert list(found["verdict"])[1:] == ["better", "unclear"]

@@ -64,7 +64,12 @@ def tuning(results: Results) -> list[str]:
 def of_tests(results: Results, tests: pd.DataFrame) -> list[str]:
     """For a table of verdicts."""
     own = (_by_seed(results, task) for task in results.tasks)
-    return [*seeds_alone(tests), *thresholds(results), *tuning(results), *unconfirmed(results), *itertools.chain(*own)]
+    overlap = (
+        "The seeds' test sets may share examples, as repeated splits of one table do. So the tests allow for the seeds "
+        "alone, their intervals are too narrow for new examples, and their verdicts say “on this test set”."
+    )
+    limits = [*seeds_alone(tests), *[overlap] * any(verdicts.OVERLAP in note for note in tests["note"])]
+    return [*limits, *thresholds(results), *tuning(results), *unconfirmed(results), *itertools.chain(*own)]
 
 
 def seeds_alone(tests: pd.DataFrame) -> list[str]:

@@ -6,9 +6,9 @@ from collections.abc import Container, Hashable, Iterable, Sequence
 import pandas as pd
 
 from study.analysis.loss_definitions import depends_on_loss
-from study.core.by_group import EXAMPLES, FEWEST_TO_MEASURE
+from study.core.by_group import FEWEST_TO_MEASURE
 from study.core.columns import MetricColumn
-from study.core.metrics import GRADIENT_NORM, NORM
+from study.core.metrics import GRADIENT_NORM, NORM, REGISTRY
 from study.core.splits import GROUPS
 from study.reporting.report import names, numerals, verdict_words
 from study.reporting.report.results import Results
@@ -43,10 +43,11 @@ def epochs(results: Results, data: pd.DataFrame) -> list[Column]:
     return [words("Epoch", ["–".join(map(str, dict.fromkeys(pair))) for pair in ends], numeric=True)]
 
 
-def rankable(results: Results, column: MetricColumn, data: pd.DataFrame) -> set[tuple[str, str]]:
-    """The tasks and methods whose means may be marked as the best, on each `split` that the data has.
+def rankable(results: Results, column: MetricColumn, data: pd.DataFrame, tail: float | None = None) -> set[Hashable]:
+    """The rows whose means may be marked as the best. Each has a `split`, and may have a `group`.
 
-    A metric must mean the same for every method, and a method must have every seed. A norm is no merit.
+    A metric must mean the same for every method and rest on enough examples, and a method must have every seed. A norm
+    is no merit. `tail` is the share of the losses that a risk of the report's own rests on.
     """
     metric, places = column.metric, set(zip(data["task"], data["split"], strict=True))
     unlike = {
@@ -56,7 +57,15 @@ def rankable(results: Results, column: MetricColumn, data: pd.DataFrame) -> set[
         or (GROUPS in metric.inputs and results.has_different_groups(task, split))
     }
     tasks = [task for task in results.tasks if task not in unlike and metric not in (NORM, GRADIENT_NORM)]
-    return {(task, method) for task in tasks for method in results.with_every_seed(task, column.name)}
+    whole = {(task, method) for task in tasks for method in results.with_every_seed(task, column.name)}
+    counted, share = (metric, 1.0) if tail is None else (REGISTRY["loss"], tail)
+    return {
+        at
+        for at, row in data.to_dict("index").items()
+        if (row["task"], row["method"]) in whole
+        and share * results.examples(row["task"], MetricColumn(counted, row["split"]), row.get("group", ""))
+        >= FEWEST_TO_MEASURE
+    }
 
 
 def decimals(column: MetricColumn, means: Iterable[float], spreads: Iterable[float]) -> int:
@@ -68,12 +77,12 @@ def estimates(
     data: pd.DataFrame,
     column: MetricColumn,
     heading: str,
-    ranked: Container[tuple[str, str]] = (),
+    ranked: Container[Hashable] = (),
     among: Sequence[str] = (),
 ) -> list[Column]:
     """From a metric's `_mean` and `_std`. No column, if it has no numbers.
 
-    Of the `ranked` tasks and methods, the best mean is bold among the rows that agree in the columns `among`.
+    Of the `ranked` rows, the best mean is bold among those that agree in the columns `among`.
     """
     means, spreads = (data[f"{column.name}_{part}"].astype(float) * names.scale(column) for part in ("mean", "std"))
     cells = {}
@@ -81,8 +90,7 @@ def estimates(
     losses = data["loss"] if "loss" in data and depends_on_loss(column) else ""
     for _, group in data.assign(loss=losses).groupby(["task", "loss"]):
         rows = group.index
-        competes = pd.Series([key in ranked for key in zip(group["task"], group["method"], strict=True)], rows)
-        competes &= group[EXAMPLES] >= FEWEST_TO_MEASURE if EXAMPLES in group else True
+        competes = pd.Series([row in ranked for row in rows], rows)
         places = decimals(column, means[rows], spreads[rows])
         rivals = means[rows].where(competes).groupby([group[key] for key in ("task", *among)])
         top, counts = rivals.transform("max" if column.metric.higher_is_better else "min"), rivals.transform("count")

@@ -29,6 +29,7 @@ _TAILS = {
     "cvar99": "Worst 1%",
     "max": "Maximum",
 }
+_SHARES = {"mean": 1.0, "quantile95": 0.05, "cvar90": 0.1, "cvar95": 0.05, "cvar99": 0.01, "max": 0.0}  # of the losses
 
 
 def summary(results: Results) -> Table:
@@ -138,6 +139,7 @@ def intervals(results: Results) -> Table | None:
             words("Mean", means, numeric=True),
             words("95% interval", ends, numeric=True),
             words("Allows for", list(data["basis"])),
+            *([words("Note", list(data["note"]))] if any(data["note"]) else []),
         ],
         groups=groups,
     )
@@ -185,7 +187,8 @@ def _by_method(results: Results, name: str, caption: str, data: pd.DataFrame, me
         shown.append(words("Loss", list(data["loss"])))
     shown += [columns.seeds(data), *columns.epochs(results, data)]
     for metric in metrics:
-        ranked = columns.rankable(results, metric, data.assign(split=metric.split or TEST))
+        tail = None if metric.split else _SHARES.get(metric.name)
+        ranked = columns.rankable(results, metric, data.assign(split=metric.split or TEST), tail)
         shown += columns.estimates(data, metric, names.heading(metric), ranked)
     caption += _fresh(results)
     return Table(name=name, caption=caption, data=data, columns=shown, groups=list(data["task"]), warnings=warnings)

@@ -7,7 +7,8 @@ import pandas as pd
 from study.analysis import results, tables
 from study.analysis.against_baseline import AgainstBaseline
 from study.analysis.by_group import ByGroup
-from study.analysis.evidence import Evidence
+from study.analysis.evidence import Evidence, Quantity
+from study.core.columns import MetricColumn
 from study.core.plan import Plan
 from study.reporting.report import names
 
@@ -28,6 +29,13 @@ class Results(results.Results):
     @cached_property
     def tests(self) -> AgainstBaseline:
         return AgainstBaseline(self.by_group)
+
+    def examples(self, task: str, column: MetricColumn, group: str = "") -> float:
+        """How many a column rests on. For one that is not tested, the plan's sizes say so."""
+        if (key := (task, (column.split, column.metric.name, group))) in self.tests.examples:
+            return self.tests.examples[key]
+        trial = next(trial for trial in self.plan.trials if trial.setting.task == task)
+        return self.evidence.examples(trial, Quantity(column))
 
     def main_tests(self, task: str) -> pd.DataFrame:
         """The primary metric's come first."""

@@ -102,7 +102,7 @@ def _difference(row: dict[Any, Any], baseline: str, unit: str) -> str:
     size, near, far = (numerals.fixed(each, places) for each in (abs(row["difference"]), near, far))
     subject = _subject(row["title"], claim)
     if claim.word in (HIGHER, LOWER):
-        return f"It is {claim.word} with {subject} than with {baseline}, by {size} ({near} to {far})."
+        return f"It is {claim.word} with {subject} than with {baseline}, by {size}{unit} ({near} to {far})."
     return f"{subject} is {claim.word} than {baseline} by {size}{unit} ({near} to {far}){_limit(claim)}."
 
 

@@ -1,0 +1,74 @@
+"""What the verdicts must know of the held-out examples: how many there are, and whether the seeds share some."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from study.core.plan import Sizes
+from study.core.splits import SPLITS, TEST, TRAIN, role
+from study.data.examples import Array, Examples, Split
+from study.data.repeats import hashes
+from study.measuring.resampling import sizes_of
+
+_BEYOND_CHANCE = 3.5  # standard deviations
+_COLUMNS_TRIED, _ROUNDING = 32, 1e-5
+
+
+def sizes(by_seed: Mapping[str, Examples]) -> dict[str, dict[str, Sizes]]:
+    """`Plan.sizes` for one data set. It has several keys if each seed makes its own."""
+    shared = _overlapping(list(by_seed.values())) if len(by_seed) > 1 else []
+    return {
+        key: {
+            name: replace(sizes_of({**split.extras, "labels": split.y}), overlaps=name in shared)
+            for name, split in examples.splits.items()
+            if name != TRAIN
+        }
+        for key, examples in by_seed.items()
+    }
+
+
+def _overlapping(seeds: Sequence[Examples]) -> list[str]:
+    """The test splits that are neither the same for every seed, nor drawn anew for each."""
+    names = [name for name in seeds[0].splits if role(name) == TEST and all(name in each.splits for each in seeds)]
+    found = {name: [_identities(each.splits[name]) for each in seeds] for name in names}
+    varying = {name: own for name, own in found.items() if not all(np.array_equal(own[0], each) for each in own)}
+    # A corrupted copy overlaps if its original does, though its numbers may not show that.
+    return list(varying) if any(map(_recur, varying.values())) or (varying and _divide_one_table(seeds)) else []
+
+
+def _identities(split: Split[Array]) -> Array:
+    return hashes(split.x) + hashes(split.y.astype(np.float32)) * np.uint64(0x9E3779B97F4A7C15)
+
+
+def _recur(by_seed: Sequence[Array]) -> bool:
+    """Whether examples recur in other seeds beyond chance.
+
+    Simulated examples with few possible values recur too, but as often within a seed as between two. This is the lower
+    tail of Pearson's test that the seeds draw independently from one distribution.
+    """
+    values, totals = np.unique(np.concatenate(by_seed), return_counts=True)
+    within = 0.0
+    for own, counts in (np.unique(each, return_counts=True) for each in by_seed):
+        within += (counts * (counts - 1) / totals[values.searchsorted(own)]).sum()
+    chance = sum(len(each) * (len(each) - 1) for each in by_seed) / (totals.sum() * (totals.sum() - 1))
+    spread = np.sqrt(2 * chance * (1 - chance) * (1 - 1 / totals).sum())
+    return bool(chance * (totals - 1).sum() - within > _BEYOND_CHANCE * spread)
+
+
+def _divide_one_table(seeds: Sequence[Examples]) -> bool:
+    """Whether each seed's splits together are the same rows, even if it has scaled the columns in its own way."""
+    if any(each.stream or each.input_shape != seeds[0].input_shape for each in seeds):
+        return False
+    first = _moments(seeds[0])
+    return all(np.allclose(first, _moments(each), rtol=0, atol=_ROUNDING) for each in seeds[1:])
+
+
+def _moments(examples: Examples) -> Array:
+    """Of some columns, the skewness and the correlation with the label. Neither depends on the rows' order."""
+    step = -(-int(np.prod(examples.input_shape)) // _COLUMNS_TRIED)
+    splits = [split for name, split in examples.splits.items() if name in SPLITS]
+    table = np.vstack([np.column_stack([s.x.reshape(len(s), -1)[:, ::step], s.y]) for s in splits]).astype(float)
+    spread = table.std(0)
+    scores = (table - table.mean(0)) / np.where(spread > 0, spread, 1)
+    return np.append((scores**3).mean(0), scores[:, -1] @ scores / len(scores))
