@@ -157,7 +157,8 @@ def _may_be_quantities(counts: Mapping[str, int], is_flat: bool) -> bool:
     span, mean = max(sizes) - min(sizes) + 1, sum(sizes.values()) / len(sizes)
     if min(sizes) in (0, 1) and span == len(sizes):
         return len(sizes) > 20 and is_flat and (mean < 5 or min(sizes.values()) < mean / 10)
-    return len(sizes) > 20 or mean < 2 or (len(sizes) > 10 and (span > 10 * len(sizes) or min(sizes) > 1))
+    is_sparse = span > (3 if is_flat else 10) * len(sizes) and (is_flat or len(sizes) > 10)
+    return len(sizes) > 20 or mean < 2 or is_sparse or (len(sizes) > 10 and min(sizes) > 1)
 
 
 def _loose(name: str) -> str:

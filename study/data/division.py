@@ -13,7 +13,7 @@ from study.data import ties as tie
 from study.data.examples import TIMES, Array, Examples
 from study.data.features import Feature
 from study.data.options import ReadOptions
-from study.data.study_lines import quoted
+from study.data.study_lines import either, list_line, quoted
 from study.data.ties import REPEATED_ROWS, Ties
 
 Sources = dict[str, tuple[str, Array]]  # for each split, the part that it comes from and its rows there
@@ -108,20 +108,30 @@ def _with_hidden_units(
     found: Examples,
     known: Sequence[Feature],
 ) -> tuple[Ties, Sources, Examples]:
-    """Adds the ties that no heading shows. A split by time is left as it is."""
-    if ties.order_by or REPEATED_ROWS in ties.keep_together:
+    """Adds the ties that no heading shows. A split by time is meant to have known people, but not copies."""
+    if REPEATED_ROWS in ties.keep_together:
         return ties, sources, found
-    sample = None
-    if not ties.keep_together and found.stream is None and ties.columns.get(TRAIN):
-        sample, names = neighbours.Sample.of(found, sources[TRAIN][1]), neighbours.names(ties, known, options)
-        if key := next(filter(None, (neighbours.hidden_units(sample, ties, name, known) for name in names)), None):
-            ties = replace(ties, keep_together=(key,))
-            sources, found = _divided(classes, ties, build, options)
+    sample, is_open = None, options.keep_together is None and not ties.order_by
+    if is_open and found.stream is None and ties.columns.get(TRAIN):
+        sample = neighbours.Sample.of(found, sources[TRAIN][1])
+        for name in neighbours.names(ties, known, options):
+            if key := neighbours.hidden_units(sample, ties, name, known, tie.is_listed(name, options.group)):
+                ties = replace(ties, keep_together=tie.together(ties, [key, *ties.keep_together]))
+                sources, found = _divided(classes, ties, build, options)
+                break
     train = found.splits[TRAIN]
     if repeats.are_beyond_chance(train, known, train.extras.get(UNITS)):
-        ties = replace(ties, keep_together=(*ties.keep_together, REPEATED_ROWS))
-    elif sample is not None and not ties.keep_together:
+        return replace(ties, keep_together=(*ties.keep_together, REPEATED_ROWS)), sources, found
+    if sample is not None and not ties.keep_together:
         neighbours.refuse_numbered_units(sample, ties, known, options)
+    if is_open and (counter := repeats.but_for_one(train, known)):
+        problem = f"{ties.origin}: rows repeat with their labels, and differ only in {counter!r}"
+        lines = {
+            list_line("ignore", [*options.ignore, counter]): "it only numbers the copies, which then stay together"
+        }
+        if found.encoding is None:
+            problem, lines = f"{problem}. If that only numbers the copies, take it out of the inputs", {}
+        raise InputError(either(problem, lines | {"keep_together: false": "the rows are independent"}))
     return ties, sources, found
 
 
@@ -167,16 +177,17 @@ def _require_order(
             f"{ties.origin}: by {ties.order_by!r}, {early}. Give it only later rows, or give all rows together and let "
             "them be divided. To keep these splits, write:\n  order_by: false"
         )
-    if options.order_by is not None or found.stream is not None or not (names := list(neighbours.times(ties, known))):
+    if options.order_by is not None or found.stream is not None or not (clocks := neighbours.clocks(ties, known)):
         return
     sample = neighbours.Sample.of(found, sources[TRAIN][1])
-    for name in names:
-        key = neighbours.drifting(sample, ties, name)
+    for clock in clocks:
+        key = neighbours.drifting(sample, ties, clock)
         if key and not (VAL in ties.sizes and TEST in ties.sizes and not _too_early(ties, key)):
+            named, sort = ", ".join(map(repr, clock)), ", if the rows are sorted from the earliest" * (key == tie.ROW)
             raise InputError(
-                f"{ties.origin}: the data drifts with {name!r}. Split at random, a model would be tested on times that "
+                f"{ties.origin}: the data drifts with {named}. Split at random, a model would be tested on times that "
                 "it has seen, and look better than it will be. Add one of these to the dataset:\n"
-                f"  order_by: {quoted(key)}  # to predict later rows\n"
+                f"  order_by: {quoted(key)}  # to predict later rows{sort}\n"
                 "  order_by: false  # to predict rows from the same period"
             )
 

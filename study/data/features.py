@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from criteria.tables import numerals
 from study.core.splits import TRAIN
 from study.data.examples import Array, Examples
 
@@ -15,7 +16,7 @@ class Feature(NamedTuple):
     name: str
     span: slice
     is_category: bool = False
-    marks_gaps: bool = False  # whether the next input is 1 where this number is missing
+    gaps: tuple[int, ...] = ()  # the inputs that are 1 where its value is missing
 
     def of(self, x: Array) -> Array:
         """A number for each row."""
@@ -34,7 +35,9 @@ def of(examples: Examples) -> list[Feature]:
         count = len(each["categories"] or ())
         width = (1 if each["categories"] is None or count == 2 else count) + each["marks_gaps"]
         span = slice(start, start + (width if count else 1))
-        found.append(Feature(each["name"], span, is_category=count > 0, marks_gaps=each["marks_gaps"] and not count))
+        gaps = [start + at for at, word in enumerate(each["categories"] or ()) if count > 2 and numerals.is_gap(word)]
+        gaps += [start + width - 1] * each["marks_gaps"]
+        found.append(Feature(each["name"], span, is_category=count > 0, gaps=tuple(gaps)))
         start += width
     return found
 

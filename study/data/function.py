@@ -27,13 +27,22 @@ def read(plugin: Plugin, folder: Path | None, given: Mapping[str, Path], options
             raise InputError(f"{options.function} returns Datasets, so {name} cannot be the file {path}: {cure}")
         return scan.read(datasets, plugin, (folder or Path.cwd()).absolute(), options)
     named = _named(result, options)
-    layout = named_arrays.layout(list(named), f"the result of {options.function}", _FORMS, options)
+    named |= named_arrays.indexes(named)
+    flat = [name for name, value in named.items() if getattr(value, "ndim", isinstance(value, list)) == 1]
+    layout = named_arrays.layout(list(named), flat, f"the result of {options.function}", _FORMS, options)
     if not options.rerun:
         named_arrays.require_same_rows({name: named[name] for name in layout.used}, options.function)
-    arrays = {name: as_array(named[name], f"{options.function}: {name}") for name in (*layout.used, *layout.beside)}
+
+    def load(name: str) -> Array:
+        return as_array(named[name], f"{options.function}: {name}")
+
+    arrays = {name: load(name) for name in layout.used}
     require_room(sum(array.nbytes for array in arrays.values()), options.function, "return torch Datasets")
     loaded = layout.loaded(
-        arrays.__getitem__, lambda name: named_arrays.columns_of(named[name]), options.function, options
+        lambda name: arrays[name] if name in arrays else load(name),
+        lambda name: named_arrays.columns_of(named[name]),
+        options.function,
+        options,
     )
     return npz.examples(loaded, given, options.function, options)
 

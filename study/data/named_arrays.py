@@ -3,6 +3,7 @@
 `x_SPLIT`, `y_SPLIT` and `g_SPLIT` are a split's inputs, labels and groups. Plain `x`, `y` and `g` are those of `train`.
 """
 
+import contextlib
 import logging
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -20,7 +21,9 @@ from study.data.study_lines import either, some
 
 Names = dict[str, dict[str, str]]  # by split, the names that its x, y and perhaps g have in the data
 _INPUTS = re.compile(r"^x|(?<=_)x$")  # as in x_dev, xtest and test_x
+_OF_A_SPLIT = re.compile(r"^[xyg](_|$)|label|class|target", re.IGNORECASE)  # as in y_clean and fine_labels
 COLUMNS_OF = "columns_of_"  # in an .npz, before an array's name: the array that names its columns
+INDEX = "index_of_rows_"  # before the name of an array that was the index of a data frame
 log = logging.getLogger(__name__)
 
 
@@ -58,10 +61,11 @@ class Loaded:
 
 @dataclass(frozen=True)
 class Layout:
-    """Which arrays are read."""
+    """Which arrays are read. Those `beside` may tie examples together. So may the `spare` ones, if they can be read."""
 
     names: Names
     beside: Sequence[str] = ()
+    spare: Sequence[str] = ()
 
     @property
     def used(self) -> list[str]:
@@ -82,9 +86,11 @@ class Layout:
             split: {part: columns_of(name) for part, name in names.items()} for split, names in self.names.items()
         }
         beside: dict[str, dict[str, Array]] = {}
-        for split, arrays in ties.arrays_beside(self.beside, load, {*found, *SPLITS}, options)[0].items():
+        for full in (*self.beside, *self.spare):
+            name, split = _name_and_split(full, found)
             split = TRAIN if len(found) == 1 else split  # a file of one split may call that anything
-            for name, values in arrays.items():
+            with contextlib.suppress(*[InputError] * (full in self.spare)):
+                values = load(full)
                 # A number called `time`, for example, says nothing about the examples.
                 fits = split in found and values.shape == found[split].x.shape[:1]
                 if fits or ties.is_listed(name, ties.named_by(options)):
@@ -92,8 +98,28 @@ class Layout:
         return Loaded(found, columns, beside)
 
 
-def layout(held: Sequence[str], origin: object, how: str, options: ReadOptions) -> Layout:
-    """Names may have capitals. `how` says how to write the data."""
+def _name_and_split(full: str, splits: Collection[str]) -> tuple[str, str]:
+    """Of an array such as `patient` or `patient_test`."""
+    split = max((each for each in {*splits, *SPLITS} if full.lower().endswith(f"_{each}")), key=len, default="")
+    return (full[: -len(split) - 1] if split else full).removeprefix(INDEX), split or TRAIN
+
+
+def indexes(values: Mapping[str, Any]) -> dict[str, Array]:
+    """The index of each split's frames, as arrays beside them. One of plain numbers without a name says nothing."""
+    found = {}
+    for name, value in sorted(values.items(), key=lambda item: item[0].lower(), reverse=True):  # x overrules y
+        part, mark, split = name.lower().partition("_")
+        for position in range(value.index.nlevels if part in ("x", "y") and hasattr(value, "iloc") else 0):
+            level = value.index.get_level_values(position)
+            if level.name is not None or level.dtype.kind not in "iuf":
+                level = level.tz_localize(None) if getattr(level, "tz", None) else level
+                array, heading = np.asarray(level), f"index{position or ''}" if level.name is None else level.name
+                found[f"{INDEX}{heading}{mark}{split}"] = array.astype(str) if array.dtype == object else array
+    return found
+
+
+def layout(held: Sequence[str], flat: Collection[str], origin: object, how: str, options: ReadOptions) -> Layout:
+    """Names may have capitals. The arrays in `flat` have one dimension. `how` says how to write the data."""
     held = [name for name in held if not name.startswith(("_", COLUMNS_OF))]
     names: Names = {}
     for name in held:
@@ -113,14 +139,21 @@ def layout(held: Sequence[str], origin: object, how: str, options: ReadOptions) 
         raise InputError(f"{origin} lacks {', '.join(lacking)} (it has {', '.join(held[:12]) or 'nothing'}): {how}")
     found = Layout(names)
     spare = [name for name in held if name not in found.used]
-    found = replace(found, beside=ties.arrays_beside(spare, lambda _: np.empty(0), {*names, *SPLITS}, options)[1])
-    if unused := [name for name in spare if name not in found.beside]:
+    beside = [
+        name for name in spare if name.startswith(INDEX) or ties.may_tie(_name_and_split(name, names)[0], options)
+    ]
+    if unused := [name for name in spare if name not in beside]:
         if not options.rerun:
             _refuse_unused_split(unused, names, origin)
             _refuse_unused_groups(unused, origin, options)
         known = "x_SPLIT and y_SPLIT, and may have g_SPLIT. SPLIT is train, val, test, or begins with val_ or test_"
-        log.warning("%s: these arrays are not used: %s. A split needs both %s", origin, ", ".join(unused), known)
-    return found
+        log.warning(
+            "%s: these arrays are not used as inputs or labels: %s. A split needs both %s",
+            origin,
+            ", ".join(unused),
+            known,
+        )
+    return Layout(names, beside, [name for name in unused if name in flat and not _OF_A_SPLIT.search(name)])
 
 
 def _refuse_unused_split(unused: Sequence[str], splits: Collection[str], origin: object) -> None:

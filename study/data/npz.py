@@ -1,5 +1,6 @@
 """A user's data as NumPy's `.npz`."""
 
+import re
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -61,7 +62,8 @@ def _loaded(path: Path, options: ReadOptions) -> Loaded:
     try:
         with zipfile.ZipFile(path) as archive:
             sizes = {info.filename.removesuffix(".npy"): info.file_size for info in archive.infolist()}
-        layout = named_arrays.layout(list(sizes), path, _HOW, options)
+            flat = [name.removesuffix(".npy") for name in archive.namelist() if _is_flat(archive, name)]
+        layout = named_arrays.layout(list(sizes), flat, path, _HOW, options)
         require_room(sum(sizes[name] for name in layout.used), path)
         with np.load(path, allow_pickle=False) as arrays:
 
@@ -72,6 +74,12 @@ def _loaded(path: Path, options: ReadOptions) -> Loaded:
             return layout.loaded(lambda name: _array(arrays, name, path), columns_of, path, options)
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise InputError(f"{path} is cut off, or is not an .npz file ({error}): {_HOW}") from None
+
+
+def _is_flat(archive: zipfile.ZipFile, name: str) -> bool:
+    """By its header, so that a large array which is not used is not loaded."""
+    with archive.open(name) as file:
+        return bool(re.search(rb"'shape': \(\d+,\)", file.read(128)))
 
 
 def _array(arrays: np.lib.npyio.NpzFile, name: str, path: Path) -> Array:

@@ -77,7 +77,8 @@ def _tied(
         own |= {ARRAYS: split.extras[GROUPS]} if ARRAYS in named and GROUPS in split.extras else {}
         columns[part] = own | {key.removeprefix(BESIDE): v for key, v in split.extras.items() if BESIDE in key}
         found[part] = replace(split, extras={key: v for key, v in split.extras.items() if BESIDE not in key})
-    tied = ties.read(columns, {part: (*split.x.shape, 0)[0] for part, split in parts.items()}, origin, options)
+    sizes = {part: (*split.x.shape, 0)[0] for part, split in parts.items()}
+    tied = ties.read(columns, sizes, origin, options, beside=columns[TRAIN].keys() - set(headings))
     if all(kept := [key not in tied.no_features for key in headings]):
         return tied, found, tuple(names) if is_table else ()
     found = {part: replace(split, x=split.x[:, kept]) for part, split in found.items()}

@@ -8,13 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from study.core.errors import InputError
-from study.core.splits import TEST, TRAIN, VAL, role
+from study.core.splits import TEST, TRAIN, UNITS, VAL, role
 from study.data.examples import Array, Split
 from study.data.features import Feature
 from study.data.stream import Stream
 
 _LEAST_SHARE = 0.01  # fewer copies cannot move a result by more than this
 _VALUES_AT_ONCE, _ROWS_TRIED, _FEATURES_TRIED = 2**16, 100_000, 32
+_ROWS_SAMPLED, _PROBES, _MOST_COPIES = 10_000, 200, 20
+_ROUNDING = 0.01  # the share of a column's spread by which a rounded copy may differ
 
 
 class Shared(NamedTuple):
@@ -25,9 +27,11 @@ class Shared(NamedTuple):
     count_: int
     size: int
     is_beyond_chance: bool
+    is_rounded: bool = False
 
     def __str__(self) -> str:
-        return f"{self.count_:,} of the {self.size:,} examples in {self.split} are in {self.other} too"
+        text = f"{self.count_:,} of the {self.size:,} examples in {self.split} are in {self.other} too"
+        return f"about {text}, apart from rounding" if self.is_rounded else text
 
     def error(self, origin: object) -> InputError:
         return InputError(
@@ -60,7 +64,7 @@ def are_beyond_chance(split: Split[Array], features: Sequence[Feature], units: A
     tried = hashes(split.x[:_ROWS_TRIED])
     if len(tried) - len(np.unique(tried)) < _LEAST_SHARE * len(tried) ** 2 / len(split):
         return False
-    labels = hashes(split.y.astype(np.float32)) * np.uint64(0x9E3779B97F4A7C15)
+    labels = _label_hashes(split)
     whole = (tried if len(tried) == len(split) else hashes(split.x)) + labels
     rows = np.arange(len(split)) if units is None else np.unique(whole + units.astype(np.uint64), return_index=True)[1]
     distinct, first, counts = np.unique(whole[rows], return_index=True, return_counts=True)
@@ -70,6 +74,27 @@ def are_beyond_chance(split: Split[Array], features: Sequence[Feature], units: A
     chosen = features[:: math.ceil(len(features) / _FEATURES_TRIED) or 1]
     columns = itertools.chain([labels[rows]], (hashes(split.x, each.span)[rows] for each in chosen))
     return all(repeated > 2 * _by_chance(distinct, column) + 2 for column in columns)
+
+
+def but_for_one(split: Split[Array], features: Sequence[Feature]) -> str | None:
+    """The feature that alone tells many copies apart, as a column of 1, 2, 3 does in a table that was tripled."""
+    if len(features) < 2:
+        return None
+    spread = split.x[:: 1 + len(split) // _ROWS_SAMPLED]
+    counts = [len(np.unique(each.of(spread))) for each in features]
+    # The sample goes by the values of the finest feature, so that it has all the copies of its rows.
+    buckets = (hashes(split.x, features[np.argmax(counts)].span) >> np.uint64(32)) % (1 + len(split) // _ROWS_SAMPLED)
+    split = split.take(np.flatnonzero(buckets == buckets[0])[: 2 * _ROWS_SAMPLED])
+    whole, labels = hashes(split.x), _label_hashes(split)
+    for feature in [each for each, n in zip(features, counts, strict=True) if 1 < n <= _MOST_COPIES][:_FEATURES_TRIED]:
+        rest = whole - hashes(split.x, feature.span)
+        copies, with_labels = (len(np.unique(whole)) - len(np.unique(each)) for each in (rest, rest + labels))
+        if with_labels >= max(0.95 * copies, 0.1 * len(split)):
+            x = split.x.copy()
+            x[:, feature.span] = 0
+            if are_beyond_chance(Split(x, split.y), [f for f in features if f != feature], split.extras.get(UNITS)):
+                return feature.name
+    return None
 
 
 def shared(splits: Mapping[str, Split[Array]], but: tuple[str, str] | None = None) -> Iterator[Shared]:
@@ -86,6 +111,39 @@ def shared(splits: Mapping[str, Split[Array]], but: tuple[str, str] | None = Non
         is_same = len(known) > 1 and np.array_equal(ours, np.sort(found[other]))
         if count:
             yield Shared(name, other, count, len(ours), bool(is_many or is_all or is_same))
+        if rounded := _rounded_copies(splits[name].x, splits[other].x):
+            yield Shared(name, other, rounded, len(ours), is_beyond_chance=True, is_rounded=True)
+
+
+def _rounded_copies(ours: Array | Stream, theirs: Array | Stream) -> int:
+    """About how many rows nearly equal one of `theirs`, if that is far commoner than among `theirs`. Otherwise 0."""
+    if isinstance(ours, Stream) or isinstance(theirs, Stream) or ours.ndim != 2:
+        return 0
+    own = theirs[:: 1 + len(theirs) // _PROBES]
+    distinct = [np.unique(column) for column in own.T]
+    columns = np.argsort([-len(each) for each in distinct], kind="stable")[:_FEATURES_TRIED]
+    if not np.any(own[:, columns] % 1):
+        return 0
+    margins = [_ROUNDING * np.ptp(np.percentile(distinct[column], [16, 84])) / 2 for column in columns]
+    order = np.argsort(theirs[:, columns[0]])
+    finest = theirs[order, columns[0]]
+
+    def has_twin(row: Array) -> bool:
+        bounds = (row[columns[0]] + np.array([-margins[0], margins[0]])).astype(finest.dtype)
+        rows = order[finest.searchsorted(bounds[0]) : finest.searchsorted(bounds[1], "right")][:_ROWS_SAMPLED]
+        for column, margin in zip(columns[1:], margins[1:], strict=True):
+            if not (rows := rows[np.abs(theirs[rows, column] - row[column]) <= margin]).size:
+                return False
+        return bool(np.any(theirs[rows[:_PROBES]] != row))
+
+    probes = ours[:: 1 + len(ours) // _PROBES]
+    count = sum(map(has_twin, probes))
+    is_many = count > 10 and count > 10 + 2 * len(probes) * np.mean([has_twin(row) for row in own])
+    return round(count * len(ours) / len(probes)) if is_many else 0
+
+
+def _label_hashes(split: Split[Array]) -> Array:
+    return hashes(split.y.astype(np.float32)) * np.uint64(0x9E3779B97F4A7C15)
 
 
 def must_be_apart(split: str, other: str) -> bool:

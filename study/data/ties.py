@@ -15,8 +15,9 @@ from study.data.options import ReadOptions
 from study.data.study_lines import mapping_line, quoted
 
 REPEATED_ROWS, ROW = "repeated_rows", "row"  # what keep_together and order_by may name besides a column
+FEWEST_SETS = 5  # that can be divided into three splits
 FEWEST_UNITS = 10  # a column with fewer values is a category, unless its heading says that they are people
-_MOST_KINDS = 20  # under a heading such as `household`, which may also be a size or a kind
+MOST_KINDS = 20  # a feature with fewer values may be a size or a kind, even under `household` or `brand_id`
 Key = str | Mapping[str, str]  # a column, or a column with the pattern of the part that counts
 Columns = Mapping[str, Mapping[str, Any]]  # NumPy or Arrow arrays, by part and name
 
@@ -85,8 +86,13 @@ class Ties:
         return dict(zip(self.sizes, np.split(values, np.cumsum(list(self.sizes.values()))[:-1]), strict=True))
 
 
-def read(columns: Columns, sizes: Mapping[str, int], origin: object, options: ReadOptions) -> Ties:
-    """Takes the study file's keys. Where it has no `keep_together`, a repeating identifier is kept together."""
+def read(
+    columns: Columns, sizes: Mapping[str, int], origin: object, options: ReadOptions, beside: Collection[str] = ()
+) -> Ties:
+    """Takes the study file's keys. Where it has no `keep_together`, a repeating identifier is kept together.
+
+    The columns named in `beside` are no features, like those under `ignore`.
+    """
     known = list(columns.get(TRAIN, ()))
 
     def column(name: str, key: str, other: str = "") -> str:
@@ -105,26 +111,16 @@ def read(columns: Columns, sizes: Mapping[str, int], origin: object, options: Re
     )
     ties = Ties(origin, sizes, columns, keys, column(options.order_by, "order_by", ROW) if options.order_by else None)
     if options.keep_together is None and not options.rerun:
-        ties = replace(ties, keep_together=_identifiers(ties, options))
+        ties = replace(ties, keep_together=_identifiers(ties, options, [*options.ignore, *beside]))
     named = [*map(column_of, ties.keep_together), ties.order_by]
     stated = [*options.categorical, *options.numeric, *options.ignore]
     return replace(ties, no_features=tuple(name for name in known if name in named and not is_listed(name, stated)))
 
 
-def arrays_beside(
-    held: Iterable[str], load: Callable[[str], Array], splits: Collection[str], options: ReadOptions
-) -> tuple[dict[str, dict[str, Array]], list[str]]:
-    """The arrays that may tie examples, as `patient` or `patient_test`, by split and name; and their full names."""
-    named = named_by(options)
-    found: dict[str, dict[str, Array]] = {}
-    used = []
-    for full in held:
-        split = max((each for each in splits if full.lower().endswith(f"_{each}")), key=len, default="")
-        name = full[: -len(split) - 1] if split else full
-        if is_listed(name, named) or is_identifier(name) or is_identifier(name.removesuffix("s")) or is_time(name):
-            found.setdefault(split or TRAIN, {})[name] = load(full)
-            used.append(full)
-    return found, used
+def may_tie(name: str, options: ReadOptions) -> bool:
+    """Whether the study file names this array, or it is called `patients`, `date` or the like."""
+    is_named = is_listed(name, named_by(options))
+    return is_named or is_identifier(name) or is_identifier(name.removesuffix("s")) or is_time(name)
 
 
 def named_by(options: ReadOptions) -> list[str]:
@@ -138,6 +134,10 @@ def is_identifier(heading: str) -> bool:
 
 def is_time(heading: str) -> bool:
     return bool(_TIME.fullmatch(_words(heading)))
+
+
+def last_word(heading: str) -> str:
+    return _words(heading).rpartition(" ")[2]
 
 
 def is_listed(name: str, names: Iterable[str]) -> bool:
@@ -218,8 +218,9 @@ def _match(found: re.Match[str] | None, text: str, pattern: str) -> str:
     return " ".join(found.groups("")) or found[0]
 
 
-def _identifiers(ties: Ties, options: ReadOptions) -> tuple[Key, ...]:
-    found = [name for name in ties.columns.get(TRAIN, ()) if is_identifier(name) and _repeats(ties, name, options)]
+def _identifiers(ties: Ties, options: ReadOptions, no_features: Sequence[str]) -> tuple[Key, ...]:
+    named = filter(is_identifier, ties.columns.get(TRAIN, ()))
+    found = [name for name in named if _repeats(ties, name, not is_listed(name, no_features), options)]
     people = [name for name in found if _is_person(name) or _may_be_kinds(name)]
     for name in people:
         if is_listed(name, [*options.categorical, *options.numeric]):
@@ -227,29 +228,43 @@ def _identifiers(ties: Ties, options: ReadOptions) -> tuple[Key, ...]:
                 f"{ties.origin}: {name!r} repeats, and is listed as a feature, so a model could recognise the people "
                 f"that it is tested on. Add one of these to the dataset:\n{both_readings([name])}"
             )
-    if len(found) > 1 and _are_few(_joined([ties.codes(name) for name in found])):
-        if len(people) == 1:
-            return (people[0],)
-        lines = [*(line([name]) for name in found), "keep_together: false"]
-        problem = f"{' and '.join(map(repr, found))} repeat across each other, so only one can be kept together"
-        cure = "Name the one that is new when you predict, or say that none is:"
-        raise InputError("\n  ".join([f"{ties.origin}: {problem}. {cure}", *lines]))
-    return tuple(found)
+    return together(ties, found, people)
+
+
+def together(ties: Ties, keys: Sequence[Key], people: Sequence[Key] = ()) -> tuple[Key, ...]:
+    """All the keys, unless they cross. Then it is the one that names people, or the user has to choose."""
+    if len(keys) < 2 or not _are_few(_joined([ties.codes(key) for key in keys])):
+        return tuple(keys)
+    if len(people) == 1:
+        return (people[0],)
+    lines = [*(line([key]) for key in keys), "keep_together: false"]
+    named = " and ".join(repr(column_of(key)) for key in keys)
+    problem = f"{named} repeat across each other, so only one can be kept together"
+    cure = "Name the one that is new when you predict, or say that none is:"
+    raise InputError("\n  ".join([f"{ties.origin}: {problem}. {cure}", *lines]))
 
 
 def both_readings(keys: Sequence[Key]) -> str:
     return f"  {line(keys)}  # to predict for new ones\n  keep_together: false  # to predict for the known ones"
 
 
-def _repeats(ties: Ties, name: str, options: ReadOptions) -> bool:
+def _repeats(ties: Ties, name: str, is_feature: bool, options: ReadOptions) -> bool:
     """Files may each number their rows from 1, so only people count as repeated when they are in two parts."""
     if not _is_person(name) and is_listed(name, [*options.categorical, *options.numeric, *options.group]):
         return False
     values = ties.values(name, sample(ties.sizes[TRAIN]))
-    if has_fractions(values) or (not _is_person(name) and len(set(values.tolist())) == len(values)):
+    is_bare = bool(re.fullmatch(f"{_PEOPLE}|{_PEOPLE_OR_KINDS}", _words(name)))  # `subject` may be Maths, Physics
+    if has_fractions(values) and (is_bare or (is_feature and not _is_person(name))):
         return False
-    codes = coded(values)
-    if codes.max() + 1 < (3 if _is_person(name) else _MOST_KINDS if _may_be_kinds(name) else FEWEST_UNITS):
+    if not _is_person(name) and len(set(values.tolist())) == len(values):
+        return False
+    if not _is_person(name):
+        fewest = MOST_KINDS if is_feature or is_bare else FEWEST_UNITS
+    elif is_bare and not any(re.search(r"\d", str(value)) for value in values[:100]):
+        fewest = MOST_KINDS if is_feature else FEWEST_SETS
+    else:
+        fewest = 3
+    if (codes := coded(values)).max() + 1 < fewest:
         return False
     if _is_person(name) and codes.max() + 1 == len(codes):
         codes = ties.codes(name)

@@ -128,7 +128,7 @@ def _npz(arrays: Mapping[str, Any], key: Words) -> bytes:
     from study.data.function import as_array
 
     named_arrays.require_same_rows(arrays, ".".join(key))
-    converted: dict[str, Any] = {}
+    converted: dict[str, Any] = named_arrays.indexes(arrays)
     for name, value in arrays.items():
         if (columns := named_arrays.columns_of(value)) is not None:
             converted[named_arrays.COLUMNS_OF + name] = np.array(columns)

@@ -370,6 +370,23 @@ def test_no_table_of_noise_scores_above_chance():
     assert np.max(scores) < 0.75 and np.mean(scores, axis=0) == pytest.approx([0.5, 0.5], abs=0.06)
 
 
+def test_no_table_of_noise_scores_above_chance_under_unknown_headings():
+    forms = ["{who}", "{row}-{who}.png", "rec{who}take{row}", "site_a/{row}/{who}"]
+    scores = []
+    for seed in range(12):
+        generator = np.random.default_rng(seed)
+        frame, heading = people(150, 4, seed), str(generator.choice(["eid", "case", "source", "Proband"]))
+        frame[heading] = [forms[seed % 4].format(who=who, row=row) for row, who in enumerate(frame.pop("patient_id"))]
+        if seed % 3 == 1:
+            frame = frame.sort_values("label", kind="stable")
+        keys = {} if seed % 4 else {"ignore": heading}  # A text that never repeats needs no key.
+        if seed % 3 == 2:
+            frame["plate_id"] = generator.integers(25, size=len(frame))
+            keys |= cures(frame, "repeat across each other", **keys)[0]
+        scores.append(list(memorised(Planned(frame, **keys)).values()))
+    assert np.max(scores) < 0.75 and np.mean(scores, axis=0) == pytest.approx([0.5, 0.5], abs=0.06)
+
+
 def test_a_study_of_noise_scores_chance_and_reruns():
     keys = {"model": {"name": "plain_mlp", "hidden": [128]}, "epochs": 40, "optimizer": {"name": "adam", "lr": 0.02}}
     scores = {}

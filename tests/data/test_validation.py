@@ -117,14 +117,14 @@ def test_conditions_apply_to_a_given_validation_split_as_to_a_drawn_one(file):
 def test_plain_x_and_y_are_the_training_split_and_other_arrays_are_named(file, function, caplog):
     found = planned(file({"X": X[:60], "y": Y[:60], "x_valid": X, "notes": [1]} | VAL, function))[1]
     assert {name: len(split) for name, split in found.splits.items()} == {"train": 48, "test": 12, "val": 30}
-    assert "not used: x_valid, notes" in caplog.text
+    assert "or labels: x_valid, notes" in caplog.text
     beside_test = planned(file({"x": X[:60], "y": Y[:60], "x_test": X[60:90], "y_test": Y[60:90]}, function))[1]
     assert beside_test.fingerprint() == planned(file(PLAIN))[1].fingerprint()
 
 
 def test_half_of_a_further_split_is_named_and_not_read(file, caplog):
     found = planned(file(PLAIN | {"y_test_predicted": Y, "x_test_raw": X}))[1]
-    assert "not used: y_test_predicted, x_test_raw" in caplog.text
+    assert "or labels: y_test_predicted, x_test_raw" in caplog.text
     assert found.fingerprint() == planned(file(PLAIN))[1].fingerprint()
 
 

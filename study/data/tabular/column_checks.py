@@ -117,7 +117,9 @@ def _check_categories(
         problems.error(f"{place} {problem}: ignore it{other}", ignore=name)
     else:
         _check_gaps(parts, gaps, options, problems)
-        spellings.check(name, dict(zip(splits, zip(parts, found, strict=True), strict=True)), options, problems)
+        by_split = dict(zip(splits, zip(parts, found, strict=True), strict=True))
+        if spellings.check(name, by_split, options, problems) and others:
+            spellings.check_two(name, by_split, options, problems)
         if not (treatment.is_stated or options.rerun) and (doubt := _doubt_about_categories(found[0])):
             problem = f"{place} has {len(words):,} different texts, and {doubt}"
             ways = {

@@ -1,10 +1,13 @@
 """Opens one file of a data set, and finds its label and its other columns by name."""
 
+import contextlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
+
+import numpy as np
 
 from criteria.tables import (
     Column,
@@ -25,6 +28,7 @@ from study.data.memory import require_room
 from study.data.options import ReadOptions
 from study.data.study_lines import list_line, quoted, some
 from study.data.tabular.cells import Cells
+from study.data.ties import has_fractions
 
 USUAL_LABELS = ("label", "target", "class", "y")
 _SHORT_ROWS_TRIED = 100
@@ -120,9 +124,14 @@ def open_file(path: Path, options: ReadOptions) -> TableFile:
         cure = "save it as 'CSV UTF-8', or name its encoding, as in encoding: cp1252"
         raise InputError(f"{path}, row {error.row}: this is not {error.encoding} text: {cure}") from None
     except NoHeaderError as error:
-        line = list_line("columns", [*(f"x{number}" for number in range(1, error.width)), "label"])
+        names = [*(f"x{number}" for number in range(1, error.width)), "label"]
+        lines = [list_line("columns", names), "label: label"]
+        with contextlib.suppress(TableError):
+            named = read_table(path, layout, names=names, encoding=options.encoding, decimal=options.decimal)
+            if not options.regression and has_fractions(np.asarray(named.columns[-1].cells[:100])):
+                lines.append("regression: true")
         cure = f"Name its {error.width} columns in order under dataset. If the last one is to be predicted"
-        raise InputError(f"{error}. {cure}:\n  {line}\n  label: label") from None
+        raise InputError("\n  ".join([f"{error}. {cure}:", *lines])) from None
     except MissingHeadingError as error:
         raise _unknown_label(error.names, path, options) from None
     except TableError as error:

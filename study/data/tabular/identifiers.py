@@ -19,6 +19,7 @@ from study.data.examples import Array
 _INDEX_HEADING = re.compile(r"|unnamed: \d+(\.\d+)?|__index_level_\d+__|level_\d+|\.\.\.1|row\.?names?", re.IGNORECASE)
 _ID_HEADING = re.compile(r"(?i:(.*[ _.-])?(id|idx|uuid|guid)|id[ _.-].*|index|row ?(id)?)|.*[a-z](Id|ID)")
 DISTINCT_ID = "it has the heading of an identifier, and a different value in each row"
+DISTINCT_TEXTS = "it has a different text in each row"
 _FEWEST_COUNTED = 5
 _FEWEST_ROWS = 20  # In fewer, whole numbers are often distinct or sorted by chance.
 _LONGEST_CYCLE = 60  # Hours, days and minutes count up and start again too.
@@ -70,6 +71,13 @@ def by_heading(column: Column, numbers: Array | None) -> Finding | None:
     if is_id and is_mostly_distinct:
         return Finding("it has the heading of an identifier, and most rows have a value of their own")
     return Finding("its heading is that of an identifier", is_certain=False) if is_id and distinct > 2 else None
+
+
+def by_texts(column: Column) -> Finding | None:
+    """For a column of words. No model can learn from a text that comes only once."""
+    cells = column.cells
+    are_distinct = all(len(part.unique()) == len(part) for part in (cells[:1000], cells))
+    return Finding(DISTINCT_TEXTS) if len(cells) >= _FEWEST_ROWS and are_distinct else None
 
 
 def by_values(numbers: Array) -> Finding | None:

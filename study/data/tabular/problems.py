@@ -28,6 +28,13 @@ class Problems:
             if name and self._columns.get(name) != "ignore":
                 self._columns[name] = key
 
+    @property
+    def lacks_order(self) -> bool:
+        """Whether `order_by` is still free, and no given split could contradict it."""
+        options = self._options
+        has_splits = options.test or options.validation or options.split_column
+        return options.order_by is None and "order_by" not in self._lines and not has_splits
+
     def suggest(self, key: str, value: str) -> None:
         self._lines[key] = f"{key}: {value}"
 

@@ -5,19 +5,20 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from study.core.splits import TRAIN
+from criteria.tables import numerals
+from study.core.splits import TEST, TRAIN
 from study.data.classes import respellings
 from study.data.options import ReadOptions
-from study.data.study_lines import some
+from study.data.study_lines import either, mapping_line, some
 from study.data.tabular.cells import Cells, Words, category_name
 from study.data.tabular.files import recodes_of
 from study.data.tabular.problems import Problems
 
 
-def check(name: str, splits: Mapping[str, tuple[Cells, Words]], options: ReadOptions, problems: Problems) -> None:
-    """`splits` has the cells of one column of features or groups."""
+def check(name: str, splits: Mapping[str, tuple[Cells, Words]], options: ReadOptions, problems: Problems) -> bool:
+    """`splits` has the cells of one column of features or groups. False if it finds a problem."""
     if options.rerun:
-        return
+        return True
     counts = {split: _counts(words) for split, (_, words) in splits.items()}
     train, stated = counts.get(TRAIN, collections.Counter()), recodes_of(name, options.recode)
     together = sum(counts.values(), collections.Counter[str]())
@@ -26,7 +27,8 @@ def check(name: str, splits: Mapping[str, tuple[Cells, Words]], options: ReadOpt
         cells, words = next(splits[split] for split in splits if word in counts[split])
         place = cells.place(int(np.argmax(words.codes == list(map(category_name, words.distinct)).index(word))))
         problems.respell(f"{place}: {word!r} and {usual!r} differ only in their spelling", name, merged)
-        return
+        return False
+    is_right = True
     for split, own in counts.items():
         cells = splits[split][0]
         new = [word for word, _ in own.most_common() if word not in train and word not in stated.values()]
@@ -37,6 +39,25 @@ def check(name: str, splits: Mapping[str, tuple[Cells, Words]], options: ReadOpt
             problem = f"{rows:,} of {own.total():,} rows have a category that no training row has ({some(new, 5)})"
             place = f"{cells.table.path}, column {name!r}"
             problems.respell(f"{place}: {problem}, and none has {some(gone, 5)}", name, _paired(new, gone, train))
+            is_right = False
+    return is_right
+
+
+def check_two(name: str, splits: Mapping[str, tuple[Cells, Words]], options: ReadOptions, problems: Problems) -> None:
+    """Two categories share one feature, so a third that only a measured split has would be taken for the first."""
+    counts = {split: _counts(words) for split, (_, words) in splits.items()}
+    known = sorted({*counts[TRAIN], *counts.get(TEST, ())})
+    for split, own in counts.items() if len(known) == 2 and not options.rerun else ():
+        if new := [word for word in own if word not in known and not numerals.is_gap(word)]:
+            place, stated = f"{splits[split][0].table.path}, column {name!r}", recodes_of(name, options.recode)
+            problem = (
+                f"{split} has {some(new, 5)}, and the model knows only {some(known)}. Delete those rows, or rename"
+            )
+            recodes = ({**options.recode, name: {**stated, **dict.fromkeys(new, word)}} for word in known)
+            lines = {
+                mapping_line("recode", each): f"as {some([word])}" for each, word in zip(recodes, known, strict=True)
+            }
+            problems.error(either(f"{place}: {problem} them", lines))
 
 
 def _counts(words: Words) -> collections.Counter[str]:

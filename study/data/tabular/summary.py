@@ -11,7 +11,7 @@ from study.data.options import ReadOptions
 from study.data.study_lines import quoted, some
 from study.data.tabular.encoding import Encoding, Feature
 from study.data.tabular.files import TableFile
-from study.data.tabular.identifiers import DISTINCT_ID
+from study.data.tabular.identifiers import DISTINCT_ID, DISTINCT_TEXTS
 from study.data.tabular.treatments import EMPTY, OTHERS, Treatment
 
 _MOST_NAMED = 40
@@ -31,7 +31,9 @@ def describe_columns(encoding: Encoding, treatments: Mapping[str, Treatment]) ->
     for name, treatment in treatments.items():
         if treatment.kind == "left out":
             cure = (
-                "" if treatment.reason in (DISTINCT_ID, EMPTY) else ". To keep it, list it under numeric or categorical"
+                ""
+                if treatment.reason in (DISTINCT_ID, DISTINCT_TEXTS, EMPTY)
+                else ". To keep it, list it under numeric or categorical"
             )
             yield f"left out: {quoted(name)}, because {treatment.reason}{cure}"
 

@@ -3,10 +3,12 @@
 import logging
 from typing import Literal, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from criteria.tables import Column, normalize_heading
+from study.data import neighbours
 from study.data.options import ReadOptions
 from study.data.study_lines import either, list_line, quoted
 from study.data.tabular import identifiers
@@ -66,8 +68,10 @@ def without_identifiers(
         cells, place = file.cells(name), f"{file.path}, column {name!r}"
         numbers = cells.numbers().values if found[name].kind == "numbers" else None
         finding = identifiers.by_heading(cells.column, numbers)
-        if numbers is not None and not (finding and finding.is_certain):
-            finding = identifiers.by_values(numbers) or finding
+        if not (finding and finding.is_certain):
+            finding = (
+                identifiers.by_texts(cells.column) if numbers is None else identifiers.by_values(numbers)
+            ) or finding
             if finding and len(features) == 1:  # A table's only feature is what its owner wants to learn from.
                 finding = finding._replace(is_certain=False)
         key = "categorical" if numbers is None else "numeric"
@@ -130,6 +134,9 @@ def _of_column(file: TableFile, column: Column, stated: Treatment | None, proble
         message += f". To test on the latest rows, write order_by: {quoted(name)}"
     if kind == "quantities" and has_few_values(column):
         problems.error(message, categorical=name)
+    elif kind != "quantities" and problems.lacks_order and neighbours.can_order(name, np.asarray(column.cells)):
+        problems.error(message)
+        problems.suggest("order_by", quoted(name))
     else:
         problems.error(message, ignore=name)
     return Treatment("refused")
