@@ -275,7 +275,7 @@ def _may_be_units(values: Array, pattern: str | None) -> bool:
 
 
 def _patterns(values: Array) -> Iterator[str | None]:
-    """For the first parts of names such as `S01_visit2_left`, for the whole name (None), and for each word or number."""
+    """For the first parts of a name such as `S01_visit2_left`, for all of it (None), and for each word or number."""
     texts = [str(value) for value in values[:_VALUES_TRIED]]
     for mark, escaped in (("_", "_"), ("-", "-"), ("/", "/"), (" ", " "), (".", "[.]")):
         if count := min(text.count(mark) for text in texts):

@@ -51,13 +51,13 @@ def check_two(name: str, splits: Mapping[str, tuple[Cells, Words]], options: Rea
         if new := [word for word in own if word not in known and not numerals.is_gap(word)]:
             place, stated = f"{splits[split][0].table.path}, column {name!r}", recodes_of(name, options.recode)
             problem = (
-                f"{split} has {some(new, 5)}, and the model knows only {some(known)}. Delete those rows, or rename"
+                f"{split} has {some(new, 5)}, and the model knows only {some(known)}. Delete those rows"
             )
             recodes = ({**options.recode, name: {**stated, **dict.fromkeys(new, word)}} for word in known)
             lines = {
                 mapping_line("recode", each): f"as {some([word])}" for each, word in zip(recodes, known, strict=True)
             }
-            problems.error(either(f"{place}: {problem} them", lines))
+            problems.error(either(f"{place}: {problem}, or rename them", lines))
 
 
 def _counts(words: Words) -> collections.Counter[str]:
