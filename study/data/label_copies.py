@@ -147,7 +147,8 @@ def _of_classes(
     strength = float((right - sizes.max()) / (len(values) - sizes.max()))
     if right < len(values):
         return _Finding(strength, f"gives the label in {min(99, int(100 * right / len(values)))}% of the training rows")
-    is_copy = by_value == right or (
+    is_code = by_value == right and (by_range < right or len(distinct) <= 2 * len(sizes))
+    is_copy = is_code or (
         ranges_count and (_is_no_measurement(values, classes) or (cuts_count and _is_cut(values, classes)))
     )
     return _Finding(1, "gives the label in every training row", is_copy, by_range < right and len(distinct) >= 10)
@@ -177,7 +178,7 @@ def _is_no_measurement(values: Array, classes: Array) -> bool:
     if not np.any(values % 1) or np.all(steps >= 0) or np.all(steps <= 0):
         return True
     ranges = np.array(sorted((own.min(), own.max()) for own in (values[classes == c] for c in np.unique(classes))))
-    return bool(np.all(ranges[1:, 0] - ranges[:-1, 1] >= np.ptp(ranges, axis=1).mean() / 2))
+    return bool(np.all(ranges[1:, 0] - ranges[:-1, 1] >= 2 * np.ptp(ranges, axis=1).mean()))
 
 
 def _is_cut(values: Array, classes: Array) -> bool:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import yaml
+from sklearn import datasets
 
 import search_spaces
 import study
@@ -122,7 +123,7 @@ def test_copies_in_several_columns_or_with_gaps_are_refused():
     frame, three, gaps = noise(400), draws(3, 400), draws(5, 400) == 0
     size = noise(400, 1).m0
     for table, keys, named in [
-        (frame.assign(label=three, u=(three == 2) * 1, z=size, v=three != 0), {}, ["u", "v"]),
+        (frame.assign(label=three, u=(three == 2) * 1, z=size, v=(three != 0) * 1), {}, ["u", "v"]),
         (frame.assign(u=frame.label.map({0: "well", 1: "ill"}).mask(gaps, "?")), {}, ["u"]),
         (frame.assign(u=(frame.label * 5).mask(gaps)), {"missing": "impute"}, ["u"]),
         (frame.assign(u=size.mask(gaps), label=size * 3), {"missing": "impute", "regression": True}, ["u"]),
@@ -138,6 +139,14 @@ def test_copies_in_several_columns_or_with_gaps_are_refused():
 def test_classes_that_are_separable_by_nature_are_not_refused(seed):
     frame = noise(300, seed).assign(m0=lambda f: f.m0 + 6 * f.label, flag=lambda f: f.index % 2)
     assert Planned(frame).data.remarks
+
+
+@pytest.mark.parametrize("load", [datasets.load_iris, datasets.load_wine])
+@pytest.mark.parametrize("kind", range(3))
+def test_two_classes_of_iris_or_wine_are_not_refused(load, kind):
+    frame = load(as_frame=True).frame
+    for table in (frame[frame.target != kind], frame.assign(target=frame.target == kind)):
+        assert Planned(table).data.outputs == 2
 
 
 def test_people_numbered_inside_an_array_get_a_line_that_keeps_them_together():

@@ -94,14 +94,16 @@ def test_ids_of_bytes_are_left_out(read, caplog):
 
 
 @pytest.mark.parametrize("dtype", ["str", "category"])
-def test_unique_text_is_refused(read, dtype):
-    with pytest.raises(InputError, match=r"(?s)'who' holds 120 different texts.*ignore: \[who\]"):
-        read(BASE.assign(who=pd.Series([f"tree {row}x" for row in range(ROWS)], dtype=dtype)), ".parquet", test=None)
+def test_unique_text_is_left_out_and_named(read, caplog, dtype):
+    caplog.set_level("INFO")
+    table = BASE.assign(who=pd.Series([f"tree {row}x" for row in range(ROWS)], dtype=dtype))
+    assert read(table, ".parquet", test=None).input_shape == (1,)
+    assert "left out: who, because it has a different text in each row" in caplog.text
 
 
-def test_unique_text_is_refused_although_the_test_rows_repeat_it(read):
-    with pytest.raises(InputError, match="'who' holds 120 different texts"):
-        read(BASE.assign(who=[f"tree {row}x" for row in range(ROWS)]))
+def test_nearly_unique_text_is_refused_although_the_test_rows_repeat_it(read):
+    with pytest.raises(InputError, match="'who' holds 119 different texts"):
+        read(BASE.assign(who=[f"tree {row % 119}x" for row in range(ROWS)]))
 
 
 ORDINARY = {
@@ -329,7 +331,7 @@ def test_a_missing_label_is_never_imputed(read):
 )
 def test_one_refusal_lists_every_column_and_its_lines_can_be_pasted(tmp_path, headings):
     values = (
-        [f"tree {row}x" for row in range(ROWS)],
+        [f"tree {row % 119}x" for row in range(ROWS)],
         cycle("2020-01-05", "2020-01-06"),
         cycle("0", "1", "2", "3+", ""),
         cycle(30, 41, None),

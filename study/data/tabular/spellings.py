@@ -50,9 +50,7 @@ def check_two(name: str, splits: Mapping[str, tuple[Cells, Words]], options: Rea
     for split, own in counts.items() if len(known) == 2 and not options.rerun else ():
         if new := [word for word in own if word not in known and not numerals.is_gap(word)]:
             place, stated = f"{splits[split][0].table.path}, column {name!r}", recodes_of(name, options.recode)
-            problem = (
-                f"{split} has {some(new, 5)}, and the model knows only {some(known)}. Delete those rows"
-            )
+            problem = f"{split} has {some(new, 5)}, and the model knows only {some(known)}. Delete those rows"
             recodes = ({**options.recode, name: {**stated, **dict.fromkeys(new, word)}} for word in known)
             lines = {
                 mapping_line("recode", each): f"as {some([word])}" for each, word in zip(recodes, known, strict=True)
