@@ -3,7 +3,7 @@
 A secret is removed by its value. An address is taken apart where it enters the program, when it is still known where it
 begins and ends. Its secrets are then found in any text, however a library has quoted or encoded them. Only an address
 that never passed through here, such as one in a plugin's code, is recognised by its form. A secret that stands alone,
-as in `api_key: …`, is known by the name of its key.
+as in `api_key: …`, is known by the name of its key. So is one inside a text, as in `host=db password=…`.
 """
 
 import functools
@@ -25,20 +25,34 @@ _SECRET_VARIABLE = re.compile(rf"{_SECRET_NAME}(?:_id)?(?<!^PWD)(?<!^OLDPWD)", r
 _PASSWORD_NAME = r"password|passwd|pwd|passphrase"
 _CERTAIN_NAME = (
     rf"{_PASSWORD_NAME}|secrets?|credentials?|authorization|(?:api|access|secret|private|auth|license)[_-]?keys?(?:_?id)?"
-    r"|(?:api|access|auth|bearer|hf|hub|refresh|secret|session)[_-]?tokens?"
+    r"|(?:api|access|auth|bearer|hf|hub|refresh|secret|session)[_-]?tokens?|token[_-]?(?:api|hf|hub)"
 )
 _CERTAIN = re.compile(rf"(?:{_CERTAIN_NAME})$", re.IGNORECASE)
+# A name may go on after the word, as in `api_key_2`, unless it then only describes the secret, as `password_file` does.
+_DESCRIBING = r"file|path|dir|folder|name|env|var|variable|col|column|field|header|type|kind|mode|method|len|length"
+_GOES_ON = rf"(?:[\d_.-]|(?-i:(?<=[a-z])[A-Z]))(?![\w.-]*?(?<=[_.-])(?:{_DESCRIBING})s?\b)[\w.-]*"
+_CERTAIN_FIRST = re.compile(rf"(?:{_CERTAIN_NAME}){_GOES_ON}$", re.IGNORECASE)
+_ANYWHERE = re.compile(r"(?:(?<![a-z])|(?-i:(?=[A-Z])))(?:token|key|auth|pass|pw|bearer|cookie)s?(?-i:(?![a-z]))", re.I)
 _LIKELY = re.compile(r"(?:token|(?<![a-z])(?:auth|pass|pw|bearer|cookie))$", re.IGNORECASE)
 _OF_A_TOKENIZER = re.compile(r"(?:pad|[be]os|cls|sep|unk|mask|start|end|stop|special|class)_?token$", re.IGNORECASE)
 _RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])(?:[A-Za-z0-9+=-]{12,}|\S*[A-Za-z0-9]{20}\S*)")
+_VERY_RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])(?:[\w+=-]*[A-Za-z0-9]{16}[\w+/=-]*|[0-9a-fA-F-]{32,})")
 # As OpenAI, Anthropic, Hugging Face, GitHub, GitLab, Slack, Amazon and Google issue them.
 _ISSUED = re.compile(
     r"\b(?:(?:sk-|hf_|gh[opsu]_|github_pat_|glpat-|xox[abp]-|AKIA|AIza)[\w-]*?(?=[a-z]*[A-Z0-9])[A-Za-z0-9]{16}[\w-]*)"
 )
-_ASSIGNED = re.compile(
-    rf"""((?:{_CERTAIN_NAME})['"]?[ \t]*[:=][ \t]*)(?!null\b|true\b|false\b|~)"""
-    r"""("[^"\n]*"|'[^'\n]*'|[^\s\[{&*|>#][^\s,}\]]*)""",
+_GETS = r"""['"]?[ \t]*[:=][ \t]*"""
+_WORDS = r"[^\s\[{&*|>#][^\s,}\]]*(?:[ \w-]*\w(?= *(?:[,}\]#\n]|$)))?"
+_ASSIGNED = re.compile(  # but not `secret_bits: 16`, or the reference `secret_sauce.py:Mine`
+    rf"((?:{_CERTAIN_NAME})(?:{_GOES_ON}(?!:\w|{_GETS}[\d.e-]+(?![^\s,}}\]])))?{_GETS})"
+    rf"""(?!null\b|true\b|false\b|~|[\\'"]*\*\*\*)("[^"\n]*"|'[^'\n]*'|{_WORDS})""",
     re.IGNORECASE,
+)
+# A name and its value inside a text: in a connection string, a header, JSON or a command line.
+_PAIR = re.compile(
+    r"""(?<![\w.-])(?=(?P<before>(?:[\w.-]+ *= *|(?<![^\n'"{])[\w.-]+(?:: +|['"]: *)|--[\w-]+ +|Bearer +)"""
+    r"""(?P<quote>['"])?)(?P<secret>(?(quote).+?(?=(?P=quote))|(?:\{.*?\}|.+?(?=;|[\s,&]+[\w.-]+=[^=]| --|$)))))""",
+    re.MULTILINE,
 )
 
 # In a whole address. A user's name may hold an @ or a blank, and a password anything at all.
@@ -74,10 +88,7 @@ _remembered: dict[_Secret, None] = {}
 
 def remember(address: str) -> str:
     """Returns the address. From now on `redacted` removes its secrets, and so does every logger of this process."""
-    found = _secrets(address)
-    if found:
-        _redact_logs()
-    _remembered.update(dict.fromkeys(found))
+    _remember(_secrets(address))
     return address
 
 
@@ -86,22 +97,20 @@ def remember_all(data: Any) -> None:
     for names, value in _leaves(data, ()):
         if is_secret(names, value) or may_be_secret(names, value):
             remember_value(str(value))
-        elif isinstance(value, str) and _is_address(value):
-            remember(value)
+        elif isinstance(value, str):
+            _remember(_inside(value))
 
 
 def remember_value(secret: str) -> None:
     """For a secret that stands alone, or for a whole address."""
-    if _is_address(secret) and _secrets(secret):
-        remember(secret)
-    elif len(secret) >= _SHORTEST:
-        _redact_logs()
-        _remembered[_Secret(secret)] = None
+    is_alone = len(secret) >= _SHORTEST and not (_is_address(secret) and _secrets(secret))
+    _remember(_inside(secret) + [_Secret(secret)] * is_alone)
 
 
 def has_secret_name(names: Sequence[str]) -> bool:
     """`names` are the keys that lead to a value. All that stands under `credentials`, for example, is secret."""
-    return any(_CERTAIN.search(name) or _LIKELY.search(name) or name.lower().endswith("key") for name in names)
+    forms = (_CERTAIN, _CERTAIN_FIRST, _LIKELY, _ANYWHERE)
+    return any(name.lower().endswith("key") or any(form.search(name) for form in forms) for name in names)
 
 
 def is_secret(names: Sequence[str], value: Any) -> bool:
@@ -109,17 +118,32 @@ def is_secret(names: Sequence[str], value: Any) -> bool:
         return bool(names and re.search(rf"(?:{_PASSWORD_NAME}|api_?key)$", names[-1], re.IGNORECASE))
     if not isinstance(value, str) or not value or value.startswith(BLANK):
         return False
-    return any(map(_CERTAIN.search, names)) or (has_secret_name(names) and bool(_ISSUED.fullmatch(value)))
+    if any(map(_CERTAIN.search, names)) or (any(map(_CERTAIN_FIRST.search, names)) and _RANDOM.fullmatch(value)):
+        return True
+    return bool(_ISSUED.fullmatch(value)) and has_secret_name(names)
 
 
 def may_be_secret(names: Sequence[str], value: Any) -> bool:
     """For names such as `token` and `wandb_key`, where the value decides: `pad_token` and `label_key` hold words."""
-    if not isinstance(value, str) or not names or value.startswith(BLANK):
+    if not isinstance(value, str) or not value or not names or value.startswith(BLANK):
         return False
     name = next((each for each in reversed(names) if not each.isdecimal()), "")
+    if _CERTAIN_FIRST.search(name):
+        return not re.fullmatch(r"[\d.]+e-?\d+", value)  # YAML reads 1e-3 as a text
     if _LIKELY.search(name) and not _OF_A_TOKENIZER.search(name):
         return len(value) >= _SHORTEST and value[0] not in "<["
-    return bool(_ISSUED.fullmatch(value) or (name.lower().endswith("key") and _RANDOM.fullmatch(value)))
+    if name.lower().endswith("key") and _RANDOM.fullmatch(value):
+        return True
+    return bool(_ISSUED.fullmatch(value) or (_ANYWHERE.search(name) and _VERY_RANDOM.fullmatch(value)))
+
+
+def is_hidden(name: str, value: str) -> bool:
+    return is_secret([name], value) or may_be_secret([name], value)
+
+
+def has_blanked_pair(text: str) -> bool:
+    """As in `host=db password=***`."""
+    return any(pair.value == BLANK and has_secret_name([name]) for name, pair in _pairs(text))
 
 
 def line_with_secret(source: str) -> int | None:
@@ -150,14 +174,15 @@ def redacted_file(text: str) -> str:
 
 
 def redacted_values(data: Any) -> Any:
-    """A copy of JSON data, with the secrets of its addresses removed."""
+    """A copy of JSON data, with the secrets inside its addresses and other texts removed."""
     if isinstance(data, Mapping):
         return {key: redacted_values(value) for key, value in data.items()}
     if isinstance(data, list | tuple):
         return [redacted_values(value) for value in data]
     if not isinstance(data, str):
         return data
-    return _by_value(data, _secrets(remember(data))) if _is_address(data) else str(data)  # a `Secret` loses its value
+    _remember(found := _inside(data))
+    return _by_value(str(data), found)  # a `Secret` loses its value
 
 
 def one_line(error: object, longest: int = 300) -> str:
@@ -195,6 +220,22 @@ def is_ambiguous(address: str) -> bool:
     return bool(_PORT_AND_PATH.match(found["secret"]) or (query and query.start() < found.end()))
 
 
+def _remember(secrets: Sequence[_Secret]) -> None:
+    if secrets:
+        _redact_logs()
+    _remembered.update(dict.fromkeys(secrets))
+
+
+def _inside(text: str) -> list[_Secret]:
+    named = [pair for name, pair in _pairs(text) if has_secret_name([name]) and is_hidden(name, pair.value)]
+    return [*(_secrets(text) if _is_address(text) else ()), *named]
+
+
+def _pairs(text: str) -> Iterator[tuple[str, _Secret]]:
+    for found in _PAIR.finditer(text):
+        yield found["before"].strip("-=:'\" "), _Secret(found["secret"], found["before"])
+
+
 def _is_address(text: str) -> bool:
     return "://" in text or bool(_WITHOUT_SCHEME.match(text))
 
@@ -214,7 +255,7 @@ def _secrets(address: str) -> list[_Secret]:
 
 def _in_environment() -> Iterator[_Secret]:
     for name, value in list(os.environ.items()):
-        if _SECRET_VARIABLE.fullmatch(name):
+        if _SECRET_VARIABLE.fullmatch(name) or (_CERTAIN_FIRST.search(name) and _RANDOM.fullmatch(value)):
             yield _Secret(value)
         elif _is_address(value):
             yield from _secrets(value)

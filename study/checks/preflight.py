@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.graph import Node
 
 from study.checks import dry_run, hidden_state
 from study.core.errors import InputError
@@ -25,7 +26,16 @@ from study.learners.losses import Loss, are_probabilities
 
 _SECONDS_TO_WARN = 30
 _SETTINGS_TRIED = 3
-_SQUASHING = {"SoftmaxBackward0": "softmax", "SigmoidBackward0": "sigmoid"}  # by their names in autograd
+_BOUNDS = {  # by their names in autograd
+    "softmax": (0, 1),
+    "sigmoid": (0, 1),
+    "tanh": (-1, 1),
+    "relu": (0, math.inf),
+    "softplus": (0, math.inf),
+    "exp": (0, math.inf),
+}
+_MOST_OUT_OF_REACH = 0.05  # the share of a regression's labels that a model may be unable to give
+_SCALING = ("MulBackward", "DivBackward", "AddBackward", "SubBackward")
 _RESHAPING = ("View", "UnsafeView", "Reshape", "Squeeze", "ToCopy", "Clone", "Slice", "Select", "Alias")
 log = logging.getLogger(__name__)
 
@@ -227,15 +237,14 @@ def _refuse_unregistered_tensors(part: str, module: nn.Module) -> None:
 @contextlib.contextmanager
 def _outputs_checked(training: GradientLearner) -> Iterator[None]:
     """Checks what the model gives meanwhile, before the loss gets it."""
-    if (
-        training.specification.model.name not in training.specification.plugins
-        or training.specification.data.regression
-    ):
+    if training.specification.model.name not in training.specification.plugins:
         yield
         return
 
     def check(_: nn.Module, __: object, outputs: object) -> None:
-        if isinstance(outputs, Tensor) and outputs.ndim == 2:
+        if isinstance(outputs, Tensor) and training.specification.data.regression:
+            _check_reach(outputs, training)
+        elif isinstance(outputs, Tensor) and outputs.ndim == 2:
             _check_outputs(outputs, training)
 
     with training.model.register_forward_hook(check):
@@ -245,9 +254,12 @@ def _outputs_checked(training: GradientLearner) -> Iterator[None]:
 def _check_in_evaluation(training: GradientLearner, rows: Tensor) -> None:
     """Some models add the softmax only outside training, which is where they are measured."""
     if training.specification.model.name in training.specification.plugins:
-        inputs = training.batch(rows).inputs
-        with _outputs_checked(training), torch.no_grad():
-            training.model.eval()(inputs)
+        with _outputs_checked(training):
+            with torch.no_grad():
+                training.model.eval()(training.batch(rows).inputs)
+            # With gradients the last step shows, and no dropout hides it. A model need not allow them in this mode.
+            with contextlib.suppress(RuntimeError):
+                training.model(training.batch(rows).inputs)
 
 
 def _check_outputs(outputs: Tensor, training: GradientLearner) -> None:
@@ -257,8 +269,8 @@ def _check_outputs(outputs: Tensor, training: GradientLearner) -> None:
             f"the model has {width:,} outputs, and the data has {classes:,} classes: give its last layer num_classes "
             "outputs. The model's function gets num_classes if it has an argument of that name"
         )
-    last = _last_step(outputs) or (len(outputs) > 1 and are_probabilities(outputs) and "softmax")
-    if last and _applies_softmax(training.loss, classes):
+    last = "softmax" if len(outputs) > 1 and are_probabilities(outputs) else _name(_last_step(outputs, _RESHAPING))
+    if last in ("softmax", "sigmoid") and _applies_softmax(training.loss, classes):
         when = "" if training.model.training else " in evaluation mode"
         raise InputError(
             f"the model ends in a {last}{when}, and the loss applies a softmax to that, so it could never get near "
@@ -266,11 +278,46 @@ def _check_outputs(outputs: Tensor, training: GradientLearner) -> None:
         )
 
 
-def _last_step(outputs: Tensor) -> str | None:
+def _check_reach(outputs: Tensor, training: GradientLearner) -> None:
+    """A regression model must be able to give the labels, in the units in which the loss gets them."""
+    step, labels = _last_step(outputs, (*_RESHAPING, *_SCALING)), training.source.passes()[0].labels
+    if (last := _name(step)) not in _BOUNDS or outputs[0].numel() != labels[0].numel():
+        return
+    lowest, highest = _BOUNDS[last]
+    if step is not _last_step(outputs, _RESHAPING):  # as in 1 + 4 * sigmoid(x)
+        before, after = getattr(step, "_saved_result", outputs[:0]).detach().flatten(), outputs.detach().flatten()
+        if before.shape != after.shape or len(before) < 3:
+            return
+        slope = float(after.std() / before.std())
+        shift = float(after.mean() - slope * before.mean())
+        if not (slope > 0 and torch.allclose(slope * before + shift, after, atol=1e-3 * slope)):
+            return
+        lowest, highest = (slope * (bound + round(shift / slope, 3)) for bound in (lowest, highest))
+
+    def missed(values: Tensor) -> float:
+        return float(((values < lowest - 1e-3) | (values > highest + 1e-3)).float().mean())
+
+    scale = training.scale
+    if (share := missed(labels if scale is None else (labels - scale.mean) / scale.std)) > _MOST_OUT_OF_REACH:
+        own_units = ". To predict in the labels' own units, write: normalize_labels: false"
+        raise InputError(
+            f"the model ends in a {last}, so its outputs run from {lowest:.3g} to {highest:.3g}, and {share:.0%} of "
+            f"the {'labels' if scale is None else 'standardised labels'} lie outside that: remove the {last}"
+            f"{own_units if missed(labels) <= _MOST_OUT_OF_REACH else ''}"
+        )
+
+
+def _last_step(outputs: Tensor, skipped: tuple[str, ...]) -> Node | None:
+    """A step is skipped only if it has a single input that is learned."""
     step = outputs.grad_fn
-    while step is not None and step.name().startswith(_RESHAPING):
-        step = step.next_functions[0][0]
-    return None if step is None else _SQUASHING.get(step.name())
+    while step is not None and step.name().startswith(skipped):
+        inputs = [each for each, _ in step.next_functions if each is not None]
+        step = inputs[0] if len(inputs) == 1 else None
+    return step
+
+
+def _name(step: Node | None) -> str:
+    return "" if step is None else step.name().partition("Backward")[0].lower()
 
 
 def _applies_softmax(loss: Loss, classes: int) -> bool:

@@ -28,7 +28,8 @@ class Secret(str):
     def __new__(cls, shown: str, value: Any, is_certain: bool) -> Self:
         secret = super().__new__(cls, shown)
         secret.value, secret.is_certain = value, is_certain
-        redaction.remember_value(str(value))  # in each process that gets it
+        remember = redaction.remember_value if shown.startswith(BLANK) else redaction.remember_all
+        remember(str(value))  # in each process that gets it
         return secret
 
     def __getnewargs__(self) -> tuple[str, Any, bool]:  # type: ignore[override]
@@ -104,7 +105,7 @@ def _hide(names: tuple[str, ...], value: Any) -> Any:
     if redaction.may_be_secret(names, value):
         return Secret(BLANK + text_hash(value)[:4], value, is_certain=False)  # so that two settings stay two
     if isinstance(value, str) and (shown := redaction.redacted_values(value)) != value:
-        return Secret(shown, value, is_certain=False)  # an address, whose host and path may decide the numbers
+        return Secret(shown, value, is_certain=False)  # as in an address, the rest may decide the numbers
     return value
 
 
@@ -113,4 +114,5 @@ def _is_blanked(names: tuple[str, ...], value: Any) -> bool:
         return False
     if value == BLANK:
         return redaction.has_secret_name(names)
-    return bool(_MARKED.fullmatch(value) or re.search(r"[:/]\*\*\*@|://.*[=:]\*\*\*", value))
+    is_address = re.search(r"[:/]\*\*\*@|://.*[=:]\*\*\*", value)
+    return bool(_MARKED.fullmatch(value) or is_address or redaction.has_blanked_pair(value))

@@ -112,7 +112,7 @@ def _images(side: Path, split: str, apart: Collection[Path], options: ReadOption
         for path in files_below(entry, frozenset([side.resolve()])):
             if is_image(path):
                 label = None if path == entry else unicodedata.normalize("NFC", entry.name)
-                images.append(Entry(path, split, label, ties=_numbered(path.relative_to(side), label)))
+                images.append(Entry(path, split, label, ties=numbered(path.relative_to(side), label)))
             elif path.name not in tables:
                 strays.append(path)
     if strays:
@@ -120,7 +120,7 @@ def _images(side: Path, split: str, apart: Collection[Path], options: ReadOption
     return images
 
 
-def _numbered(path: Path, label: str | None) -> dict[str, str]:
+def numbered(path: Path, label: str | None) -> dict[str, str]:
     """Whose image its path says that it is, as in patient12/left.png. In person/person12.jpg the word is the class."""
     found = _WORD_AND_NUMBER.findall(path.as_posix().lower())
     of_people = [(word, number) for word, number in found if ties.is_identifier(word) and not word.endswith("id")]

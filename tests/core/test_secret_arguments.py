@@ -90,6 +90,12 @@ def test_a_secret_is_nowhere_and_the_study_trains_goes_on_and_reruns(file, folde
         *["password: 4711", "db_password: 'qx zj'", "apiKey: qxzj", "aws_secret_access_key: qxzj", "hf_token: qxzj"],
         *["wandb_key: 0123456789abcdefqxzj", "auth: [me, qxzj4711]", "credentials: {user: me, word: qxzj4711}"],
         *["service: sk-qxzj4711qxzj4711qxzj4711", "client_secret: >-\n  qxzj 4711\n  more", 'api_key: "qxzj\\"4711"'],
+        *["api_key_2: qxzj", "apiKeyOpenai: qxzj4711qxzj", "password_db: qx zj", "token_hf: qxzj", "secret_value: qx"],
+        *["token_slack: qxzj4711qxzj4711", "tokens: [qxzj4711qxzj4711]", "key_id: qxzj4711qxzj4711", "password2: qx"],
+        *['dsn: "host=db password=qx4711 user=me"', "dsn: host=db password='qx 4711'", "c: Uid=me;Pwd=qx 4711;Db=x"],
+        *['extra: ["Authorization: Bearer qxzj4711"]', "extra: ['X-Api-Key: qx']", "extra: [[a, Bearer qxzj4711]]"],
+        *["""body: '{"a": 1, "password": "qx"}'""", "flags: --password qx -v --all", "c: Uid=me;PWD={qx;4711}"],
+        "azure: AccountName=me;AccountKey=qxzj4711qxzj4711qxzj4711/a==;Suffix=net",
     ],
 )
 def test_each_kind_of_secret_is_hidden_and_reaches_a_worker(line):
@@ -98,11 +104,28 @@ def test_each_kind_of_secret_is_hidden_and_reaches_a_worker(line):
     shown = json.dumps(parameters) + repr(parameters) + json.dumps(yaml.safe_load(redaction.redacted_file(line)))
     assert "qx" not in shown and "4711" not in shown
     assert secret_arguments.revealed("f", "", parameters) == arguments
+    with pytest.raises(study.InputError, match="put its value in the environment variable"):
+        secret_arguments.revealed("f", "", json.loads(json.dumps(parameters)))
+
+
+def test_a_new_key_is_the_same_identity_and_another_host_is_not():
+    def identity(**arguments):
+        return secret_arguments.for_identity(Component("./m.py:f", arguments).parameters)
+
+    assert identity(api_key_2="qxzj4711qxzj") == identity(api_key_2="qxzj4712qxzj")
+    for arguments in ({"dsn": "host=a password=qxzj4711"}, {"secret_sauce": "ketchup"}):
+        assert identity(**arguments) == arguments
+    assert redaction.redacted("wrong password qxzj4711") == "wrong password ***"
 
 
 def test_hyperparameters_with_like_names_stay():
     text = "pad_token: '[PAD]'\ntoken: cls\nlabel_key: category\nfeature_key: resnet50_layer4\n"
     text += "max_tokens: 512\nmask: '***'\n"
+    text += "token_dropout: 0.1\npad_token_id: 0\nkey_dim: 64\nnum_keys: 8\ntoken_pooling: attention\n"
+    text += "token_model: t5-base-uncased\npassword_length: 8\nsecret_bits: 16\nsecret_rate: 1e-3\nsecret_on: true\n"
+    text += "api_key_env: OPENAI_KEY_2024\npassword_file: pw.txt\nsecretion: insulin\ntokenizer: bert2bertlarge512x\n"
+    text += "spec: key_dim=64,pad_token=[PAD],max_tokens=512\nprompt: 'Keep it short: one word'\nhead: auth:build\n"
+    text += "body: ./secret_sauce.py:Mine\n"
     parameters = Component("./m.py:f", arguments := yaml.safe_load(text)).parameters
     assert json.loads(json.dumps(parameters)) == secret_arguments.revealed("f", "", parameters) == arguments
     assert redaction.redacted_file(text) == text

@@ -2,9 +2,12 @@
 
 import json
 import os
+import sqlite3
 import sys
 import zipfile
+from contextlib import closing
 
+import pandas as pd
 import pytest
 import safetensors.torch
 import torch
@@ -105,6 +108,72 @@ def test_weights_that_compiled_code_opens_count(tmp_path, name, keys):
     losses(*(both := plugin(tmp_path, f"load_file(HERE / {name})['k']", top, methods)))
     safetensors.torch.save_file({"k": torch.zeros(())}, tmp_path / "w.safetensors")
     assert why(*both) == ["./w.safetensors was edited (1)"]
+
+
+def store_factor(file, factor):
+    file.parent.mkdir(exist_ok=True)
+    frame = pd.DataFrame({"k": [factor]})
+    if file.suffix == ".db":
+        with closing(sqlite3.connect(file)) as connection:
+            frame.to_sql("t", connection, if_exists="replace")
+    elif file.suffix:
+        getattr(frame, f"to_{file.suffix[1:]}")(file)
+    else:
+        file.write_text(str(factor))
+
+
+@pytest.mark.parametrize(
+    ("factor", "name"),
+    [
+        ("pd.read_parquet(HERE / 'k.parquet').k.item()", "./k.parquet"),
+        ("pq.read_table(HERE / 'tables' / NAME)['k'][0].as_py()", "./tables/k.parquet"),
+        ("pd.read_feather(HERE / 'k.feather').k.item()", "./k.feather"),
+        ("first(HERE / 'k.db')", "./k.db"),
+        ("first(f'file:{HERE}/k.db?mode=ro', uri=True)", "./k.db"),
+        ("read('.env')", "./.env"),
+        ("read('../.conf/k')", "../.conf/k"),
+    ],
+)
+def test_tables_databases_and_hidden_files_count(tmp_path, factor, name):
+    top = """import contextlib, sqlite3, pandas as pd, pyarrow.parquet as pq
+NAME = 'k.parquet'
+def first(*place, **keys):
+    with contextlib.closing(sqlite3.connect(*place, **keys)) as connection:
+        return connection.execute('select k from t').fetchone()[0]"""
+    both = plugin(tmp_path / "a", factor, top)
+    store_factor(tmp_path / "a" / name, 1)
+    before = losses(*both)
+    assert why(*both) == [""]
+    store_factor(tmp_path / "a" / name, 3)
+    assert why(*both) == [f"{name} was edited (1)"]
+    assert losses(*both) != before
+
+
+def test_a_table_that_only_other_code_names_does_not_count_and_nor_does_a_database_that_it_writes(tmp_path):
+    top = """import contextlib, sqlite3
+TABLE = HERE / 'data.parquet'
+def data():
+    return TABLE
+def logged():
+    with contextlib.closing(sqlite3.connect(HERE / 'log.db')) as connection, connection:
+        return connection.execute('insert into t (k) values (1)').rowcount"""
+    for name in ("data.parquet", "log.db"):
+        store_factor(tmp_path / name, 1)
+    both = plugin(tmp_path, "logged()", top)
+    assert not pd.isna(losses(*both)).any()
+    store_factor(tmp_path / "data.parquet", 3)
+    assert why(*both) == [""]
+
+
+@pytest.mark.parametrize("rest", ["", "WIDTH=4\n"])
+def test_a_new_key_in_a_hidden_file_trains_nothing_again(tmp_path, rest):
+    both = plugin(tmp_path, "1 + 0 * len((HERE / '.env').read_text() + (HERE / '.token').read_text())")
+    write(tmp_path, {".env": f"# keys\nexport API_KEY='one'\n{rest}", ".token": "one"})
+    assert not pd.isna(losses(*both)).any()
+    write(tmp_path, {".env": f"export API_KEY='two'\n{rest}", ".token": "two"})
+    assert why(*both) == [""]
+    write(tmp_path, {".env": "export API_KEY='two'\nWIDTH=8"})
+    assert why(*both) == ["./.env was edited (1)"]
 
 
 def test_the_file_of_a_later_setting_counts_and_another_studys_does_not(tmp_path):

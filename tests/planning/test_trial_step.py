@@ -1,5 +1,7 @@
 """Users' models and criteria that would train, and give wrong numbers."""
 
+import contextlib
+
 import pytest
 
 import search_spaces
@@ -69,6 +71,7 @@ def plan(tmp_path, monkeypatch):
         ("x = x.exp() / x.exp().sum(1, keepdim=True)", {}, "ends in a softmax"),
         ("x = x.softmax(0)", {}, "ends in a softmax"),
         ("x = x.sigmoid().view(-1, 3)", {}, "ends in a sigmoid"),
+        ("x = F.dropout(x.sigmoid(), 0.2, self.training)", {}, "ends in a sigmoid"),
         ("x = x if self.training else x.softmax(1)", {}, "softmax in evaluation mode"),
         ("x = x.softmax(1)", {"loss": "./own.py:smoothed"}, "ends in a softmax"),
         ("x = x.softmax(1)", {"methods": {"mean": {"model.last": [False, True]}}}, "ends in a softmax"),
@@ -87,11 +90,35 @@ def test_outputs_that_are_not_a_score_for_each_class_are_refused(plan, step, key
         ("x = x.log_softmax(1)", {}),
         ("x = x * x.softmax(1)", {}),
         ("x = x.softmax(1)", {"loss": "./own.py:log_loss"}),
-        ("x = x[:, :1].sigmoid()", {"dataset": {"name": "./own.py:data", "regression": True}}),
+        ("x = 30 * x.sigmoid()", {}),
+        ("x = x if self.training else torch.tensor(x.numpy())", {}),
     ],
 )
 def test_a_softmax_in_its_right_place_is_accepted(plan, step, keys):
     assert plan(step, **OWN["model"] | keys).trials
+
+
+@pytest.mark.parametrize(
+    ("ending", "is_standardised", "message"),
+    [
+        ("x.sigmoid()", True, "a sigmoid, so its outputs run from 0 to 1, .* remove the sigmoid$"),
+        ("F.dropout(x.sigmoid(), 0.2, self.training)", True, "ends in a sigmoid"),
+        ("x.sigmoid()", False, "of the labels lie outside"),
+        ("x.tanh()", True, "from -1 to 1"),
+        ("x.relu()", True, "normalize_labels: false"),
+        ("F.softplus(x)", True, "normalize_labels: false"),
+        ("2 * x.sigmoid()", True, "from 0 to 2, .*normalize_labels: false"),
+        ("2 * x.sigmoid()", False, None),
+        ("x.relu()", False, None),
+        ("6 * x.sigmoid() - 3", True, None),
+        ("x * x.sigmoid()", True, None),
+        ("x", True, None),
+    ],
+)
+def test_a_regression_model_must_be_able_to_give_its_labels(plan, ending, is_standardised, message):
+    keys = {"dataset": {"name": "./own.py:data", "regression": True}, "normalize_labels": is_standardised}
+    with pytest.raises(InputError, match=message) if message else contextlib.nullcontext():
+        plan(f"x = x[:, :1]; x = {ending}", **OWN["model"] | keys)
 
 
 @pytest.mark.parametrize("part", OWN)

@@ -5,6 +5,8 @@ import pytest
 from PIL import Image
 
 from study.core.errors import InputError
+from study.core.splits import UNITS
+from study.data import readers
 from tests.streaming.studies import planned
 
 SHADES = {"cat": 0, "dog": 60, "fox": 120, "owl": 180}
@@ -43,9 +45,9 @@ def read(write, tmp_path):
             for copy in range(4):
                 Image.new("L", (2, 2), SHADES[name] + 4 * number + copy).save(tmp_path / domain / name / f"{copy}.png")
 
-    def read(result):
+    def read(result, **keys):
         (tmp_path / "folders.py").write_text(FOLDERS + result)
-        prepared = planned(write(dataset="./folders.py:load", model="linear"))
+        prepared = planned(write(dataset={"name": "./folders.py:load", **keys}, model="linear"))
         return prepared.plan.trials[0].specification.data, *prepared.examples.values()
 
     return read
@@ -83,3 +85,34 @@ def test_labels_that_the_dataset_changes_get_no_names(read, result):
 def test_numbers_that_disagree_and_cannot_be_named_are_refused(read):
     with pytest.raises(InputError, match=r"'\w+' is \d in \w+, and '\w+' is \d in \w+: have the Datasets return"):
         read("folder('photo'), Wrapper(folder('sketch'), lambda y: 1 - y)")
+
+
+@pytest.fixture
+def scans(tmp_path):
+    """Each of 20 people has four images, whose shade divided by 4 is the person's number."""
+    for shade in range(80):
+        who = shade // 4
+        for name in (f"scans/{'ab'[who % 2]}/Subject-{who}/{shade}.png", f"faces/subject{who}/{shade}.png"):
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            Image.new("L", (2, 2), shade).save(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("result", "keys", "are_apart"),
+    [
+        ("folder('scans')", {}, True),
+        ("Wrapper(Subset(folder('scans'), range(79, 9, -1)) + Subset(folder('scans'), range(10)))", {}, True),
+        ("folder('scans')", {"keep_together": False}, False),
+        ("folder('faces')", {}, False),
+    ],
+)
+def test_the_images_of_one_person_stay_in_one_split_unless_that_is_the_class(read, scans, result, keys, are_apart):
+    data, examples = read(result, **keys)
+    train, test = ({*(s.x.read(s.x.items).inputs[:, 0, 0, 0] // 4).tolist()} for s in examples.splits.values())
+    assert train.isdisjoint(test) == are_apart == (UNITS in examples.splits["train"].extras)
+    assert readers.find_again(data).fingerprint() == data.fingerprint
+
+
+def test_a_random_split_that_divides_a_person_is_refused(read, scans):
+    with pytest.raises(InputError, match=r"(?s)values of subject in test are in train too.*keep_together: false"):
+        read("random_split(folder('scans'), [60, 20])")

@@ -117,13 +117,13 @@ def test_a_generator_that_one_rare_item_draws_from_is_seeded_too():
 
 def test_train_eval_is_measured_in_place_of_the_augmented_items(write, caplog):
     def measured(**arguments):
-        batches = source(write(dataset={"name": "./mine.py:files", **arguments}))
+        batches = source(write(dataset={"name": "./mine.py:files", "random_test": True, **arguments}))
         return torch.cat(list(batches.passes()[0].chunks(1000)))
 
     assert torch.equal(measured(), measured(noise=0.0, measured=False))
     assert "fixed draw" not in caplog.text
     assert not torch.equal(measured(measured=False), measured())
-    assert "train, val will be measured on one fixed draw" in caplog.text
+    assert "train are random, so they will be measured on one fixed draw" in caplog.text
 
 
 def test_the_fingerprint_sees_items_and_augmentation_but_not_what_is_only_measured(write, tmp_path):
@@ -159,19 +159,25 @@ def test_an_edit_to_any_item_of_a_large_dataset_is_seen(returning, monkeypatch):
 
 
 NOISY = "Items(lambda i: (one * i + torch.rand(2), i % 2))"
+FAR = "Items(lambda i: (one * (i + 50), i % 2))"
 
 
 @pytest.mark.parametrize(
     ("result", "message", "cured"),
     [
-        (NOISY, "train are augmented at random, and the test split", f"dict(train={NOISY}, train_eval=Items())"),
-        (f"dict(train={NOISY}, val=Items())", "'train_eval': plain", f"{NOISY}, Items()"),
+        (NOISY, "train are augmented at random", f"dict(train={NOISY}, train_eval=Items())"),
+        (f"dict(train={NOISY}, val=Items())", "'train_eval': plain", None),
+        (f"{NOISY}, Items()", "'train_eval': plain", None),
+        (f"dict(train={NOISY}, val={FAR}, test=Items())", "'train_eval': plain", None),
+        (f"Items() + {NOISY}, {FAR}", "'train_eval': plain", None),
+        (f"dict(train=Items(), val={NOISY}, test={FAR})", "take the augmentation out of val", None),
+        (f"dict(train=Items(), test={FAR}, test_late={NOISY})", "take the augmentation out of test_late", None),
         (f"random_split({NOISY}, [30, 10])", "take the augmentation out of test", None),
         (f"dict(train={NOISY}, train_eval={NOISY})", "take the augmentation out of train_eval", None),
         ("Items(lambda i: (one * i + (torch.rand(()) < 0.01), i % 2), 500)", "train are augmented", None),
     ],
 )
-def test_a_test_split_is_never_augmented_unasked(returning, result, message, cured):
+def test_no_split_is_measured_augmented_unasked(returning, result, message, cured):
     with pytest.raises(InputError, match=f"{message}.*random_test: true"):
         planned(returning(result))
     data = planned(returning(result, {"random_test": True})).plan.trials[0].specification.data
@@ -181,6 +187,16 @@ def test_a_test_split_is_never_augmented_unasked(returning, result, message, cur
         [examples] = planned(returning(cured)).examples.values()
         test = examples.splits["test"].x
         assert torch.equal(test.read(test.items).inputs[:, 0], torch.tensor(test.items / 7).float())
+
+
+def test_an_augmented_study_of_an_earlier_release_reruns_exports_and_goes_on(returning, tmp_path, monkeypatch):
+    with monkeypatch.context() as release:
+        read = scan.read
+        release.setattr(scan, "read", lambda *given: read(*given[:3], replace(given[3], random_test=True)))
+        trial = train(returning(f"{NOISY}, {FAR}"), tmp_path / "out").plan().trials[0]
+    assert study.load(tmp_path / "out").rerun(trial.id, trust_code=True).identical
+    study.load(tmp_path / "out").export(trial.id, tmp_path / "model", trust_code=True)
+    assert planned(returning(f"{NOISY}, {FAR}", {"random_test": True})).plan.trials[0].training == trial.training
 
 
 @pytest.mark.parametrize("seeds", [None, np.arange(150)], ids=["measured", "trained"])

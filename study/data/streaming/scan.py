@@ -13,13 +13,13 @@ from torch.utils.data import Subset
 
 from study.core.errors import InputError
 from study.core.specification import Input, Plugin
-from study.core.splits import GROUPS, TEST, TRAIN, VAL
+from study.core.splits import GROUPS, TRAIN
 from study.data import own, pixel_scales
 from study.data.examples import Array, Examples, Split
 from study.data.groups import CLASS
 from study.data.options import ReadOptions
 from study.data.stream import Indices
-from study.data.streaming import class_names, loader
+from study.data.streaming import file_names, loader
 from study.data.streaming.datasets import DatasetStream, checksums, tensors
 from study.data.streaming.items import TRAIN_EVAL, Origin, described
 
@@ -57,19 +57,23 @@ def read(datasets: Mapping[str, Any], plugin: Plugin, folder: Path, options: Rea
         sizes = f"{TRAIN} has {origin.sizes[TRAIN]:,} items and {TRAIN_EVAL} {origin.sizes[TRAIN_EVAL]:,}"
         raise InputError(f"{options.function}: {sizes}: give both the same examples, in the same order")
     looks = dict(zip(datasets, _results(origin, [partial(_look, origin, name) for name in datasets]), strict=True))
-    if not (options.random_test or options.rerun):
-        _refuse_random_test(looks, options)
+    random = [name for name, look in looks.items() if look.is_random and not (name == TRAIN and TRAIN_EVAL in looks)]
+    if random and not (options.random_test or options.rerun):
+        raise _augmented(random, options)
     splits = {name: _split(origin, name, datasets, looks) for name in datasets if name != TRAIN_EVAL}
-    named = class_names.Named({name: split.y for name, split in splits.items()}, {})
-    if not options.regression:
-        with origin.in_its_folder():
-            named = class_names.named(
-                {n: datasets[s.x.measured] for n, s in splits.items()}, named.labels, options.function
-            )
-    found = own.examples({n: replace(s, y=named.labels[n]) for n, s in splits.items()}, options.function, options)
+    named = file_names.Named({name: split.y for name, split in splits.items()}, {})
+    measured = {name: datasets[split.x.measured] for name, split in splits.items()}
+    with origin.in_its_folder():
+        people = {name: file_names.people(dataset) for name, dataset in measured.items()}
+        if not options.regression:
+            named = file_names.named(measured, named.labels, options.function)
+    labelled = {name: replace(split, y=named.labels[name]) for name, split in splits.items()}
+    found = own.examples(labelled, options.function, options, beside=people)
     if CLASS not in options.group:  # groups are in the order of their names
         found = replace(found, classes=tuple(named.shown.get(each, each) for each in found.classes))
-    found = replace(found, remarks=(*found.remarks, *_remarks(looks)))
+    if random:
+        remark = f"The items of {', '.join(random)} are random, so they will be measured on one fixed draw."
+        found = replace(found, remarks=(*found.remarks, remark))
     return pixel_scales.recorded(found, options.function, options)
 
 
@@ -212,25 +216,12 @@ def _require_same_examples(origin: Origin, items: Indices, measured: _Found, tra
         raise origin.error(TRAIN, items[elsewhere][0], f"is at another place in {TRAIN_EVAL}: {cure}")
 
 
-def _refuse_random_test(looks: Mapping[str, _Look], options: ReadOptions) -> None:
-    tested = next(name for name in (TEST, TRAIN_EVAL, TRAIN) if name in looks)
-    if looks[tested].is_random:
-        plain = f"return the same examples without it too, as in {{'{TRAIN}': augmented, '{TRAIN_EVAL}': plain}}"
-        cure = plain if tested == TRAIN else f"take the augmentation out of {tested}"
-        held_out = "" if tested == TEST else ", and the test split is held out of them"
-        raise InputError(
-            f"{options.function}: the items of {tested} are augmented at random{held_out}, so the test results would "
-            f"not be those of real examples: {cure}. If the randomness is part of the data, add to the dataset: "
-            "random_test: true"
-        )
-
-
-def _remarks(looks: Mapping[str, _Look]) -> list[str]:
-    """Which splits are measured on random items."""
-    measured = {name: look for name, look in looks.items() if name != TRAIN_EVAL}
-    measured |= dict.fromkeys([TRAIN, *({VAL, TEST} - looks.keys())], looks.get(TRAIN_EVAL, looks[TRAIN]))
-    if not (random := sorted(name for name, look in measured.items() if look.is_random)):
-        return []
-    cure = f" To measure without the augmentation, return the same examples without it as {TRAIN_EVAL}."
-    is_augmented = TRAIN in random and TRAIN_EVAL not in looks
-    return [f"The items are random, so {', '.join(random)} will be measured on one fixed draw.{cure * is_augmented}"]
+def _augmented(splits: Sequence[str], options: ReadOptions) -> InputError:
+    """Augmented items give other results than real ones, and hide the copies that two splits share."""
+    plain = f"also return the same examples without it, as in {{'{TRAIN}': augmented, '{TRAIN_EVAL}': plain}}"
+    cures = [plain if name == TRAIN else f"take the augmentation out of {name}" for name in splits]
+    return InputError(
+        f"{options.function}: the items of {' and '.join(splits)} are augmented at random, so what is measured on them "
+        f"would not hold for real examples: {', and '.join(cures)}. If the randomness is part of the data, add to the "
+        "dataset: random_test: true"
+    )

@@ -12,15 +12,15 @@ from pathlib import Path
 from typing import Any
 
 from study.checks import preflight
-from study.core.code import WRITTEN, Code, file_hash
+from study.core.code import WRITTEN, Code
 from study.core.errors import InputError
 from study.core.plan import Goal, Trial
 from study.core.specification import Plugin, Specification
 from study.data.examples import Examples
+from study.planning.code import named_files
 from study.plugins import imports, opened, revisions
 
 _MOST_REPEATS = 2  # a plugin may open other files each time. A worker then refuses those
-_READ_UNSEEN = (*imports.WEIGHTS, ".h5", ".hdf5", ".parquet", ".feather", ".arrow")  # by compiled code
 
 
 class SeenFiles:
@@ -34,13 +34,15 @@ class SeenFiles:
         """`stored` are the files that the store has for the same source. Data counts only by what is returned."""
         if plugin.code is None:
             return plugin
+        for file in () if is_data else named_files.find(plugin.code, plugin.path, plugin.attribute):
+            opened.note(plugin.code, plugin.path, file)
         code = replace(plugin.code, seen={} if is_data else _hashes(plugin.code, plugin.path, stored))
         revision = revisions.meaning(code) if code.counted else plugin.revision
         return replace(plugin, code=code, code_key=code.key, revision=revision)
 
     def note_arguments(self, plugin: Plugin, arguments: Mapping[str, Any], folder: Path) -> None:
         """Python does not see what compiled code opens, so such a file counts if an argument names it."""
-        names = [each for each in arguments.values() if isinstance(each, str) and each.endswith(_READ_UNSEEN)]
+        names = [each for each in arguments.values() if isinstance(each, str) and each.endswith(named_files.ENDINGS)]
         for file in (place / name for name in names for place in (folder, Path(plugin.path).parent)):
             if plugin.code is not None:
                 opened.note(plugin.code, plugin.path, Path(os.path.normpath(file)))
@@ -82,17 +84,20 @@ def _hashes(code: Code, path: str, stored: Mapping[str, str]) -> dict[str, str]:
     found = dict.fromkeys((each for file in now if not now[file] for each in (file, *_behind(file))), False)
     found |= earlier | {file: True for file in now if now[file]}
     known = {(root / name).resolve() for name in (*code.files, *code.reads)}
-    return {
-        Path(os.path.relpath(file, root)).as_posix(): WRITTEN if is_written else file_hash(file)
+    hashes = {
+        Path(os.path.relpath(file, root)).as_posix(): WRITTEN if is_written else opened.content_of(file)
         for file, is_written in sorted(found.items())
         if os.path.isfile(file) and os.access(file, os.R_OK) and file.resolve() not in known  # noqa: PTH113 (never raises)
     }
+    return {name: content for name, content in hashes.items() if content is not None}
 
 
 def _behind(file: Path) -> Iterator[Path]:
     """What a file leads to: a module's own imports, and the weights beside a pretrained model's configuration."""
     if file.name == "config.json":
         yield from file.parent.glob("*.safetensors")
+    if file.suffix == ".parquet":  # which may be a folder of parts
+        yield from file.rglob("*.parquet")
     if file.suffix == ".py":
         with contextlib.suppress(InputError):
             code = imports.of_file(file, file.parent).code

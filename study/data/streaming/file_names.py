@@ -1,9 +1,11 @@
-"""The names of a Dataset's classes.
+"""What a Dataset's folders and file names say: the names of its classes, and whose image each item is.
 
 An `ImageFolder` numbers the folders that it finds. Two that have other folders give one number to different classes.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,6 +49,28 @@ def named(datasets: Mapping[str, Any], labels: Mapping[str, Array], origin: obje
         own = {number: name for name, number in _numbering(part).items()}
         texts[split][part.rows] = [own[label] for label in labels[split][part.rows].tolist()]
     return Named({split: each.astype(str) for split, each in texts.items()}, {})
+
+
+def people(dataset: Any) -> dict[str, Array]:
+    """For each word such as `patient` in the paths of its `ImageFolder`s, every item's number, or an empty text."""
+    found: defaultdict[str, Array] = defaultdict(lambda: np.full(len(dataset), "", object))
+    for part in _whole(dataset, len(dataset)):
+        for row, path in zip(part.rows, _paths(part), strict=False):
+            from study.data.image_folders import numbered  # Only here, as it imports Pillow.
+
+            for word, number in numbered(path, path.parts[0]).items():
+                found[word][row] = number
+    return dict(found)
+
+
+def _paths(part: _Part) -> list[Path]:
+    """Each from its class's folder on, or none unless the Dataset keeps them as an `ImageFolder` does."""
+    try:
+        samples, root = part.dataset.samples, Path(part.dataset.root)
+        is_folder = hasattr(part.dataset, "class_to_idx") and len(samples) == len(part.dataset)
+        return [Path(samples[item][0]).relative_to(root) for item in part.items] if is_folder else []
+    except (AttributeError, LookupError, TypeError, ValueError):
+        return []
 
 
 def _whole(dataset: Any, size: int) -> Iterator[_Part]:
