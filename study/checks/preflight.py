@@ -26,7 +26,7 @@ from study.learners.losses import Loss, are_probabilities
 
 _SECONDS_TO_WARN = 30
 _SETTINGS_TRIED = 3
-_BOUNDS = {  # by their names in autograd
+_BOUNDS: dict[str, tuple[float, float]] = {  # by their names in autograd
     "softmax": (0, 1),
     "sigmoid": (0, 1),
     "tanh": (-1, 1),

@@ -83,7 +83,7 @@ def _findings(examples: Examples, features: Sequence[Feature], options: ReadOpti
         return _of_classes(values, y, is_category, most_values, not has_few_units, is_recorded)
 
     def finding(feature: Feature, x: Array, y: Array) -> _Finding:
-        values, is_known = feature.of(x), ~x[:, feature.gaps].any(axis=1)
+        values, is_known = feature.of(x), np.asarray(~x[:, feature.gaps].any(axis=1))
         if not examples.classes:
             return max(_of_quantity(values[is_known], column[is_known]) for column in y.T[:_MOST_CONFIRMED])
         found = [of_classes(values, y, feature.is_category)]

@@ -83,7 +83,9 @@ def but_for_one(split: Split[Array], features: Sequence[Feature]) -> str | None:
     spread = split.x[:: 1 + len(split) // _ROWS_SAMPLED]
     counts = [len(np.unique(each.of(spread))) for each in features]
     # The sample goes by the values of the finest feature, so that it has all the copies of its rows.
-    buckets = (hashes(split.x, features[np.argmax(counts)].span) >> np.uint64(32)) % (1 + len(split) // _ROWS_SAMPLED)
+    buckets = (hashes(split.x, features[int(np.argmax(counts))].span) >> np.uint64(32)) % (
+        1 + len(split) // _ROWS_SAMPLED
+    )
     split = split.take(np.flatnonzero(buckets == buckets[0])[: 2 * _ROWS_SAMPLED])
     whole, labels = hashes(split.x), _label_hashes(split)
     for feature in [each for each, n in zip(features, counts, strict=True) if 1 < n <= _MOST_COPIES][:_FEATURES_TRIED]:

@@ -4,6 +4,7 @@ import random
 import runpy
 from collections import defaultdict
 from contextlib import chdir
+from dataclasses import replace
 
 import numpy as np
 import pytest

@@ -37,7 +37,7 @@ def _texts(code: Code, attribute: str) -> set[str]:
 
 
 def _is_used(statement: ast.stmt, names: set[str]) -> bool:
-    """A statement that does more than define a name may matter to any plugin. So may a decorator, which can register."""
+    """A statement that does more than define a name may matter to any plugin, and a decorator may register it."""
     match statement:
         case ast.FunctionDef(name=name, decorator_list=[]) | ast.ClassDef(name=name, decorator_list=[]):
             return name in names
