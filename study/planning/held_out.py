@@ -12,6 +12,7 @@ from study.data.repeats import hashes
 from study.measuring.resampling import sizes_of
 
 _BEYOND_CHANCE = 3.5  # standard deviations
+_MANY = 5  # where so many repeats within the seeds are expected, none at all has a chance of under 1%
 _COLUMNS_TRIED, _ROUNDING = 32, 1e-5
 
 
@@ -53,7 +54,8 @@ def _recur(by_seed: Sequence[Array]) -> bool:
         within += (counts * (counts - 1) / totals[values.searchsorted(own)]).sum()
     chance = sum(len(each) * (len(each) - 1) for each in by_seed) / (totals.sum() * (totals.sum() - 1))
     spread = np.sqrt(2 * chance * (1 - chance) * (1 - 1 / totals).sum())
-    return bool(chance * (totals - 1).sum() - within > _BEYOND_CHANCE * spread)
+    expected = chance * (totals - 1).sum()
+    return bool(expected - within > _BEYOND_CHANCE * spread or (within == 0 and expected > _MANY))
 
 
 def _divide_one_table(seeds: Sequence[Examples]) -> bool:

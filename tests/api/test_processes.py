@@ -42,6 +42,7 @@ def is_live_in_mlflow(folder):
         return False
 
 
+@pytest.mark.slow
 def test_a_study_survives_each_signal_and_stays_local(tmp_path, folder, shared_ray):
     file = study_with(tmp_path / "faults", levels=3, epochs=150, checkpoint={"seconds": 1000})
     (tmp_path / "study.yaml").write_text(json.dumps(file))

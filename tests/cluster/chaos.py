@@ -21,7 +21,7 @@ from tests.processes import BIN, free_port, healthy, wait_for
 from tests.stored import assert_in_step, results, resumed
 
 KINDS = ("kill_worker", "kill_node", "kill_driver", "kill_mlflow")
-WORKER = "ray::ImplicitFunc"
+WORKER = "ray::PackTrainer"
 
 
 def object_stores(processes):

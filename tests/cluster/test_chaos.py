@@ -10,7 +10,7 @@ from tests.in_process import train
 from tests.searches import FILE, searching, tables
 from tests.stored import resumed
 
-pytestmark = pytest.mark.services
+pytestmark = [pytest.mark.services, pytest.mark.slow]
 
 
 @pytest.fixture(scope="module")

@@ -157,6 +157,7 @@ def test_a_worker_waits_out_an_outage_of_s3_and_a_command_does_not(lab, credenti
 
 
 @pytest.mark.skipif(not find("postgres"), reason="needs PostgreSQL, which .ci/run installs")
+@pytest.mark.slow
 def test_a_submitted_study_on_three_nodes_with_real_services(lab, bucket, credentials, tmp_path):
     database, port = lab.postgres(), free_port()
     server = lab.mlflow(port, database, "s3://artifacts", authenticated=True)

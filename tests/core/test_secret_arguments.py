@@ -144,6 +144,7 @@ def test_settings_that_differ_only_in_a_secret_are_refused_and_so_is_one_in_the_
 def test_a_secret_that_the_last_release_stored_is_not_shown_and_trains_nothing_again(file, tmp_path, monkeypatch):
     file.write_text(file.read_text().replace("token: &t", "model.api_key: qxzjMODEL1, token: &t"))
     monkeypatch.setenv("RISKSWEEP_DATA_SOURCE", f"postgresql://me:{KEYS['address']}@db/x")  # which it did not store
+    monkeypatch.setenv("RISKSWEEP_DATA_HEADERS_AUTHORIZATION", f"Bearer {KEYS['data']}")
     with monkeypatch.context() as release:
         release.setattr(secret_arguments, "_hide", lambda _, value: value)
         trial = in_process.train(file, tmp_path / "out").plan().trials[0]

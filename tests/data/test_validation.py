@@ -148,7 +148,7 @@ def test_arrays_that_do_not_fit_are_refused(file, more, message):
 def test_a_study_from_before_x_val_was_read_says_why_it_trains_again(file, function, tmp_path):
     prepared, store = prepare(search_spaces.load(file(PLAIN, function))), Store(tmp_path / "out")
     stored = json.loads(json.dumps(prepared.plan.to_json()))
-    del stored["format"], stored["settings"][0]["specification"]["data"]["numbering"]
+    del stored["format"]
     store.create()
     store.save_plan(migrations.plan(stored))
     run_worker(prepared, store)

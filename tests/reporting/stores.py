@@ -43,7 +43,9 @@ def grid(method, criterion=None, task="digits", base=SPECIFICATION, **axes):
         ends = [(axis[0], axis[-1]) if len(axis) > 1 and type(axis[0]) is float else () for axis in axes.values()]
         edge = any(value in pair for value, pair in zip(point, ends, strict=True))
         named = {"optimizer.lr" if name == "lr" else name: value for name, value in values.items()}
-        settings.append(Setting(task=task, method=method, values=named, edge=edge, specification=specification))
+        is_mean = migrations._MEAN_AT.get(criterion or method) == own
+        labels = {"task": task, "method": method, "values": named, "edge": edge, "is_mean": is_mean}
+        settings.append(Setting(**labels, specification=specification))
     return settings
 
 

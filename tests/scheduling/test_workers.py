@@ -43,6 +43,7 @@ def test_a_group_study_that_is_killed_in_the_middle_of_an_epoch_ends_as_an_unbro
     assert done.groups().equals(study.load(tmp_path / "unbroken").groups())
 
 
+@pytest.mark.slow
 def test_faults_touch_no_other_trial_and_the_study_ends_as_an_unbroken_one(folder, tmp_path, command):
     faults = tmp_path / "faults"
     file = tmp_path / "study.yaml"
