@@ -86,7 +86,9 @@ def _data(plan: Plan) -> set[str]:
 
 def _traits(plan: Plan) -> set[object]:
     """Edited data keeps at least one of these: its numbers, its source, its shape or the name of a column."""
-    found: set[object] = {each["name"] for encoding in plan.encodings.values() for each in encoding["features"]}
+    found: set[object] = set()
+    for encoding in plan.encodings.values():  # of a table, of a data frame, or of pixels
+        found |= {*(each["name"] for each in encoding.get("features", ())), *encoding.get("columns", ())}
     for data in (setting.specification.data for setting in plan.settings):
         source = data.parameters.get("function") or data.path or data.name
         found |= {data.fingerprint, source, (*data.input_shape, data.outputs)}

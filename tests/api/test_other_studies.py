@@ -12,6 +12,7 @@ import search_spaces
 import study
 from search_spaces.bundle import bundle
 from study.api import launch
+from study.planning import planner
 from study.planning.code import submitted
 from study.planning.study_file import open_study
 from tests.in_process import run_worker
@@ -111,3 +112,14 @@ def test_a_dict_on_unrelated_data_is_refused_and_pruning_spares_the_earlier_data
     train(on("ab", 2), tmp_path)
     assert command("prune", tmp_path, "--keep", "none").code == 0
     assert {path.parent.name for path in tmp_path.glob("trainings/*/*.checkpoint.*")} == theirs
+
+
+def test_a_dict_on_images_or_a_frame_goes_on_with_more_epochs(tmp_path):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.normal(size=(60, 2)), columns=["a", "b"])
+    for name, x in (("images", random.integers(256, size=(60, 1, 4, 4), dtype="uint8")), ("frame", frame)):
+        file = FILE | {"dataset": (x, np.arange(60) % 2)}
+        space, store = open_study(file, tmp_path / name, ())
+        with store.created():
+            store.save_plan(planner.prepare(space).plan)
+        assert store.plan().encodings and study.plan(file | {"epochs": 2}, tmp_path / name).missing == 1
