@@ -12,7 +12,10 @@ from search_spaces.document import Document, Key, StudyFileError, choices
 from search_spaces.recipes import Layers, Recipe
 
 SPACE = ("search", "space")
-MAY_CLASH = ("balance", "over", "normalize_labels")  # a user's criterion may be older than these keys
+MAY_CLASH = ("balance", "over", "normalize_labels", "average")  # a user's criterion may be older than these keys
+TRAINERS = ("algorithm", "estimator", "learner")
+AFTER = "after.epochs"
+_OF_NETWORKS = ("model", "optimizer", "batch_size", "over", "precision", "deterministic", "crop", "flip", "average")
 WITH_THRESHOLD = ("cvar", "dro")
 
 
@@ -26,8 +29,15 @@ class Point:
     parameters: dict[str, Any]
     recipe: Recipe
     keys: tuple[str, ...]  # the method's hyperparameters: the parameters and the keys of the recipe that it names
-    learner: str | None = None  # one that takes the `parameters`, in place of the default learner's criterion
-    after: int = 0  # the epochs of its parent, if it has one
+    trainer: tuple[str, str] | None = None  # one of `TRAINERS`, and its name. It shares the `parameters`
+    after: int = 0  # the epochs of its parent, if the method gives them
+
+    @property
+    def own_keys(self) -> list[str]:
+        """The keys in the method itself that the study applies, and that its code might mean as arguments."""
+        place = self.recipe.layers.place
+        written = [key.partition(".")[0] for key in self.keys if place(*key.split("."))[:2] == ("methods", self.method)]
+        return [key for key in written if recipes.is_recipe_key(key)] + ["after"] * bool(self.after)
 
 
 @dataclass(frozen=True)
@@ -39,8 +49,8 @@ class Method:
     written: dict[str, Any]
     shared: tuple[str, ...]
     inherited: dict[str, Any]  # the criterion's parameters that the top of the file gives. They are no hyperparameters
-    learner: str | None = None
-    after: int = 0
+    trainer: tuple[str, str] | None = None
+    after: int = 0  # unless it is an axis
 
     def parent(self, name: str) -> Key:
         """The place in the file that has the key."""
@@ -69,6 +79,24 @@ def expand(document: Document, file: schema.StudyFile) -> list[Point]:
     ]
 
 
+def only_winners(document: Document, published: schema.Published, found: list[Point]) -> list[Point]:
+    """A method that has winners keeps those points alone, and only on the tasks that have one."""
+    labels = dict.fromkeys(point.method for point in found)
+    for name in (each for each in published.only or () if each not in labels):
+        raise document.error(("methods",), f"there is no method {name!r}: {choices(name, labels)}")
+
+    def is_it(point: Point, winner: dict[str, Any]) -> bool:
+        own = {key: point.recipe.value(key) for key in point.keys if recipes.is_recipe_key(key)} | point.parameters
+        own |= {"task": point.task, "method": point.method, AFTER: point.after}
+        return all(key in own and own[key] == grids.rounded(value) for key, value in winner.items())
+
+    # A winner that the grid no longer has leaves its method whole, as after --set methods.cvar.beta=0.3.
+    winners = [each for each in published.winners if any(is_it(point, each) for point in found)]
+    narrowed = {winner.get("method") for winner in winners}
+    wanted = (point for point in found if point.method in (published.only or labels))
+    return [point for point in wanted if point.method not in narrowed or any(is_it(point, each) for each in winners)]
+
+
 def check_size(document: Document, key: Key, trials: int, cure: str) -> None:
     if trials > limits.TRIALS:
         problem = f"this study has at least {trials:,} trials, past the limit of {limits.TRIALS:,}"
@@ -90,8 +118,9 @@ def points(
                 changed = changed.overridden_by({name: value}, method.parent(name))
             resolved[repr(changes)] = _recipe(document, changed, method)
         parameters = method.inherited | {name: value for name, value in values.items() if name not in changes}
+        after = _after(document, method.label, parameters.pop(AFTER)) if AFTER in parameters else method.after
         recipe, keys = resolved[repr(changes)], tuple(values)
-        yield Point(task, method.label, method.criterion, parameters, recipe, keys, method.learner, method.after)
+        yield Point(task, method.label, method.criterion, parameters, recipe, keys, method.trainer, after)
 
 
 def _recipe(document: Document, layers: Layers, method: Method) -> Recipe:
@@ -113,38 +142,85 @@ def methods(document: Document, file: schema.StudyFile) -> Iterator[Method]:
         raise document.error((*SPACE, name), f"{problem}: {choices(name, valid)}")
     for label, keys in file.methods.items():
         at, written = ("methods", label), dict(keys or {})
-        learner, after = written.pop("learner", None), _after(document, at, written.pop("after", None))
-        if learner is not None and (not isinstance(learner, str) or "criterion" in written):
-            raise document.error(
-                (*at, "learner"), "must be one name, as in ./file.py:Name, with no criterion beside it"
-            )
-        criterion = written.pop("criterion", "mean" if learner else label)
+        trainer, after = _trainer(document, label, written), 0
+        criterion = written.pop("criterion", "mean" if trainer and trainer[0] != "algorithm" else label)
         if not isinstance(criterion, str):
             raise document.error((*at, "criterion"), "must be one name: give each criterion a method of its own")
-        _check_keys(document, at, written)
+        match written.pop("after", None):
+            case {"epochs": list() | dict() as axis, **others} if not others:
+                written[AFTER] = axis
+            case {"epochs": epochs, **others} if not others:
+                after = _after(document, label, epochs)
+            case other if other is not None:
+                _after(document, label, None)
+        if isinstance(average := written.get("average"), dict) and average.keys() & {"ema", "swa"}:
+            written |= {f"average.{name}": each for name, each in written.pop("average").items()}
+        is_estimator = trainer is not None and trainer[0] == "estimator"
+        if is_estimator:
+            _refuse_keys_of_networks(document, label, [*written, *["after"] * bool(after)])
+        _check_keys(document, at, written, ("after", *(("criterion", trainer[0]) if trainer else ())))
         default = paper.GRIDS.get(schema.spelling(criterion), {})
         left_out = {name: grid for name, grid in default.items() if name not in written}
         shared = {name: axis for name, axis in space.items() if name not in written}
+        shared = {k: v for k, v in shared.items() if not (is_estimator and k.partition(".")[0] in _OF_NETWORKS)}
         inherits = "threshold" in file.model_fields_set and schema.spelling(criterion) in WITH_THRESHOLD
         inherited = {"threshold": file.threshold} if inherits else {}
-        yield Method(label, criterion, left_out | written | shared, tuple(shared), inherited, learner, after)
+        yield Method(label, criterion, left_out | written | shared, tuple(shared), inherited, trainer, after)
 
 
-def _after(document: Document, at: Key, written: Any) -> int:
-    match written:
-        case None:
-            return 0
-        case {"epochs": int(epochs), **others} if epochs > 0 and not others and not isinstance(epochs, bool):
-            return epochs
+def _trainer(document: Document, label: str, written: dict[str, Any]) -> tuple[str, str] | None:
+    """It takes the key out of `written`. A label names an algorithm, unless a key says what the method is."""
+    at, named = ("methods", label), {kind: written.pop(kind) for kind in TRAINERS if kind in written}
+    if not named and schema.spelling(label) in schema.ALGORITHMS:
+        if "criterion" not in written:
+            return "algorithm", schema.spelling(label)
+        if not schema.is_reference(written["criterion"]):
+            lines = f"\n  algorithm: {schema.spelling(label)}  # to use it\n  algorithm: none  # the criterion alone"
+            raise document.error(at, f"this label is also the name of an algorithm. Add one of:{lines}")
+    if not named or named == {"algorithm": "none"}:
+        return None
+    (kind, name), *others = named.items()
+    cure = f". If it is an argument of {written.get('criterion')}, rename that" * schema.is_reference(
+        written.get("criterion")
+    )
+    if others and kind == "algorithm" and others[0][0] == "estimator":
+        problem = (
+            "a method has an algorithm or an estimator. For the estimator's own argument, write estimator.algorithm"
+        )
+        raise document.error((*at, kind), problem)
+    if others or not isinstance(name, str):
+        raise document.error((*at, kind), f"must be one name: give each {kind} a method of its own{cure}")
+    if kind != "algorithm" and "criterion" in written:
+        own = cure or ". For the estimator's own argument, write estimator.criterion" * (kind == "estimator")
+        raise document.error((*at, "criterion"), f"the {kind} has its own objective, with no criterion beside it{own}")
+    name = schema.as_reference(name)
+    if kind == "algorithm" and not schema.is_reference(name) and schema.spelling(name) not in schema.ALGORITHMS:
+        valid = f"{choices(name, schema.ALGORITHMS)}, or your own as ./file.py:Name"
+        raise document.error((*at, kind), f"unknown algorithm {name!r}: {valid}{cure}")
+    return kind, name if schema.is_reference(name) else schema.spelling(name)
+
+
+def _refuse_keys_of_networks(document: Document, label: str, keys: list[str]) -> None:
+    for key in keys:
+        if (section := key.partition(".")[0]) in (*_OF_NETWORKS, "after", "loss"):
+            what = "is the same for all methods, and only measures" if section == "loss" else "does not apply to"
+            own = f". If it is the estimator's own argument, write estimator.{key}" * ("." not in key)
+            raise document.error(("methods", label, key), f"{section} {what} an estimator: remove it{own}")
+
+
+def _after(document: Document, label: str, epochs: Any) -> int:
+    if isinstance(epochs, int | float) and not isinstance(epochs, bool) and epochs >= 1 and epochs % 1 == 0:
+        return int(epochs)
     problem = "give the epochs of plain training that come first, as in after: {epochs: 2}"
-    raise document.error((*at, "after"), f"{problem}. If it is an argument of your criterion, rename that")
+    raise document.error(("methods", label, "after"), f"{problem}. If it is an argument of your criterion, rename that")
 
 
-def _check_keys(document: Document, at: Key, written: dict[str, Any]) -> None:
+def _check_keys(document: Document, at: Key, written: dict[str, Any], owners: tuple[str, ...] = ()) -> None:
+    """`owners` may stand before a dot too."""
     for name, value in written.items():
         if value is None and name[:1].isdigit():
             raise document.error((*at, name), "a comma ends a value: write decimals with a point, as in 0.5")
-        if "." in name and not recipes.is_recipe_key(name):
+        if "." in name and not recipes.is_recipe_key(name) and name.partition(".")[0] not in owners:
             section = name.partition(".")[0]
             raise document.error((*at, name), f"unknown section {section!r}: {choices(section, schema.NAMED_SECTIONS)}")
         options = value if isinstance(value, list) else [value]

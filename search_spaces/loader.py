@@ -13,7 +13,7 @@ import yaml
 
 from search_spaces import limits, overrides
 from search_spaces.document import Document, StudyFileError, choices
-from search_spaces.expansion import Point, expand
+from search_spaces.expansion import Point, expand, only_winners
 from search_spaces.parser import parse
 from search_spaces.schema import Plugged, StudyFile
 from search_spaces.search import Search
@@ -75,6 +75,12 @@ def load(source: Source, changes: Overrides = ()) -> SearchSpace:
     file = check(document, StudyFile, document.data, lambda key: key)
     search = Search.of(document, file, file.search) if file.search else None
     points = search.first_points() if search and search.keys.draws else expand(document, file)
+    if file.published and file.published.only is not None:
+        if search:
+            raise document.error(("search",), "only the winners of a grid can be trained alone: remove search")
+        points = only_winners(document, file.published, points)
+        if file.report.baseline in file.methods.keys() - {point.method for point in points}:
+            file = file.model_copy(update={"report": file.report.model_copy(update={"baseline": None})})
     if "metrics" not in file.model_fields_set and all(map(_has_errors, points)):
         file = file.model_copy(update={"metrics": ["rmse"]})
     text = document.text

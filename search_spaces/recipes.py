@@ -11,6 +11,8 @@ from search_spaces.validation import check
 
 _FUNCTION = re.compile(r".+\.py(:.*)?|[A-Za-z_][\w.]+:[\w.]+")
 _PATH = re.compile(r".*[/\\].*|.+\.[A-Za-z]\w*")
+_OTHERS = {"optimizer": ", or any class, as in torch.optim:RMSprop or ./file.py:Name"}
+_AVERAGE = "average."  # begins the dotted form of its one key
 
 
 @dataclass
@@ -25,6 +27,10 @@ class Layers:
         layers = Layers(dict(self.values), dict(self.places))
         for name, value in written.items():
             layers.places[name] = (*at, name)
+            if name.startswith(_AVERAGE):
+                layers.values["average"] = {name.removeprefix(_AVERAGE): value}
+                layers.places["average"] = (*at, name)
+                continue
             if name not in schema.NAMED_SECTIONS:
                 layers.values[name] = value
                 continue
@@ -57,14 +63,14 @@ class Recipe:
         """The checked value of a key such as `optimizer.lr`."""
         section, _, name = dotted.partition(".")
         if section not in schema.NAMED_SECTIONS:
-            return getattr(self.steps, dotted)
+            return getattr(self.steps, section)[name] if name else getattr(self.steps, dotted)
         part = getattr(self, section).model_dump()
-        return part[name] if name else part["name"] or part["path"]
+        return part.get(name) if name else part["name"] or part["path"]
 
 
 def is_recipe_key(name: str) -> bool:
     section, dot, _ = name.partition(".")
-    return section in schema.NAMED_SECTIONS if dot else name in schema.Recipe.model_fields
+    return section in (*schema.NAMED_SECTIONS, "average") if dot else name in schema.Recipe.model_fields
 
 
 def resolve(document: Document, written: Layers, defaults: Mapping[str, Any] = {}) -> Recipe:
@@ -81,7 +87,7 @@ def resolve(document: Document, written: Layers, defaults: Mapping[str, Any] = {
     dataset = checked("dataset", schema.DataFunction if is_function else schema.DataFiles)
     if dataset.regression and "loss.name" not in layers.values:
         layers = Layers({"loss.name": next(iter(schema.REGRESSION_LOSSES))} | layers.values, layers.places)
-    loss = _schema_of(document, layers, "loss", schema.LOSSES, or_plugin=True)
+    loss = _schema_of(document, layers, "loss", schema.LOSSES)
     if loss is not schema.Plugged and (loss in schema.REGRESSION_LOSSES.values()) != dataset.regression:
         problem = (
             f"this loss is for classes: regression takes {', '.join(schema.REGRESSION_LOSSES)}, or your own"
@@ -93,6 +99,9 @@ def resolve(document: Document, written: Layers, defaults: Mapping[str, Any] = {
         layers = Layers({"model.name": schema.default_model(dataset.name)} | layers.values, layers.places)
     if "optimizer.name" not in layers.values and (implied := implied_optimizer(layers)):
         layers = Layers({"optimizer.name": implied} | layers.values, layers.places)
+    if "optimizer.name" in layers.values:
+        named = {"optimizer.name": schema.as_reference(layers.values["optimizer.name"])}
+        layers = Layers(layers.values | named, layers.places)
     steps = check(document, schema.Steps, single, lambda key: layers.place(*key))
     if steps.normalize_labels and not dataset.regression:
         cure = "add regression: true to the dataset, or set it only in the tasks that are regression"
@@ -100,7 +109,7 @@ def resolve(document: Document, written: Layers, defaults: Mapping[str, Any] = {
     return Recipe(
         dataset=dataset,
         loss=checked("loss", loss),
-        model=checked("model", _schema_of(document, layers, "model", schema.MODELS, or_plugin=True)),
+        model=checked("model", _schema_of(document, layers, "model", schema.MODELS)),
         optimizer=checked("optimizer", _schema_of(document, layers, "optimizer", schema.OPTIMIZERS)),
         steps=steps,
         layers=written,
@@ -123,12 +132,12 @@ def _section_keys(section: str, value: Any) -> dict[str, Any]:
 
 
 def _schema_of(
-    document: Document, layers: Layers, section: str, known: Mapping[str, type[schema.Section]], or_plugin: bool = False
+    document: Document, layers: Layers, section: str, known: Mapping[str, type[schema.Section]]
 ) -> type[schema.Section]:
     name = layers.section(section).get("name", next(iter(known)))
-    if or_plugin and schema.is_reference(name):
+    if schema.is_reference(name):
         return schema.Plugged
     if not isinstance(name, str) or schema.spelling(name) not in known:
-        valid = choices(name, known) + (", or your own as ./file.py:name" if or_plugin else "")
+        valid = choices(name, known) + _OTHERS.get(section, ", or your own as ./file.py:name")
         raise document.error(layers.place(section, "name"), f"unknown {section} {name!r}: {valid}")
     return known[schema.spelling(name)]

@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING, Any
 from study.core.errors import InputError, StudyError
 
 if TYPE_CHECKING:
-    from study.api import Study, compare, debug, doctor, evaluate, job, load, plan, run, submit
+    from study.api import Study, compare, debug, doctor, evaluate, job, load, plan, reproduce, run, submit
+    from study.learners.algorithm import Algorithm
 
 __all__ = [
+    "Algorithm",
     "InputError",
     "Study",
     "StudyError",
@@ -18,6 +20,7 @@ __all__ = [
     "job",
     "load",
     "plan",
+    "reproduce",
     "run",
     "submit",
 ]
@@ -25,6 +28,10 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     # On demand, so that workers, `study --help` and a bare GPU image need not import pandas.
+    if name == "Algorithm":
+        from study.learners.algorithm import Algorithm
+
+        return Algorithm
     if name in __all__:
         from study import api
 

@@ -1,7 +1,7 @@
 """The engine's speed, each figure beside its baseline in the same run.
 
-    python -m benchmarks.engine [mlp bf16 objectives digits together resnet]    one CPU thread; all by default
-    python -m benchmarks.engine gpu                                             the figures for one GPU
+    python -m benchmarks.engine [mlp bf16 objectives digits together resnet algorithm]    one CPU thread; all by default
+    python -m benchmarks.engine gpu                                                       the figures for one GPU
 
 The exit status is 1 if a target is missed.
 """

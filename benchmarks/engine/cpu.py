@@ -17,9 +17,12 @@ from benchmarks.engine.workloads import BATCH, MLP, RESNET, SEEDS, PlainLoop, sp
 from study.core.plan import Goal
 from study.core.specification import Component, Options
 from study.core.splits import GROUPS, TEST
+from study.learners import factory
+from study.learners.algorithm import Algorithm, Batch
 from study.learners.cohorts.cohort import Cohort
 from study.learners.fast import paths, products
 from study.learners.gradient import GradientLearner
+from study.plugins import references
 
 CPU = torch.device("cpu")
 GOAL = Goal(epochs=250)
@@ -158,6 +161,26 @@ def resnet(repeats: int, _root: Path | None) -> Iterator[Figure]:
     yield Figure("ResNet-34 evaluation of 200", seconds["engine"] / 2, "stock model", seconds["plain"] / 2, speedup=2)
 
 
+class Step(Algorithm):
+    """The manual's example of an algorithm."""
+
+    def update(self, batch: Batch) -> None:
+        self.optimizer.zero_grad()
+        self.criterion(self.loss(self.model(batch.inputs), batch.labels)).backward()
+        self.optimizer.step()
+
+
+def algorithm(repeats: int, _root: Path | None) -> Iterator[Figure]:
+    """Without evaluation, in which the plain loop is slow."""
+    own = {"algorithm": Component("Step"), "plugins": {"Step": references.bind(f"{__name__}:Step", Path.cwd())}}
+    for name, shape, width in (("digits", (64,), 128), ("Fashion-MNIST", (1, 28, 28), 1000)):
+        data, model = workloads.noise(shape, 10_000, 100, CPU), Component("mlp", {"hidden": [width]})
+        ours = factory.build(specification(model, **own), SEEDS[0], data, GOAL)
+        plain = PlainLoop(specification(model), SEEDS[0], data)
+        seconds = best({"ours": ours.train_epoch, "plain": plain.train_epoch}, 5 * repeats)
+        yield Figure(f"own algorithm, {name}-sized", seconds["ours"], "plain loop", seconds["plain"], at_most=1.1)
+
+
 def _steps_in_turns(ours: GradientLearner, other: GradientLearner, count: int) -> tuple[float, float]:
     """Pairs of steps on one batch, as the machine's drift over an epoch is larger than the difference sought."""
     batches = other.source.samples(1)[:count]
@@ -191,3 +214,4 @@ def _epoch(side: GradientLearner | PlainLoop) -> None:
 
 
 PARTS = {"mlp": mlp, "bf16": bf16, "objectives": objectives, "digits": digits, "together": together, "resnet": resnet}
+PARTS["algorithm"] = algorithm

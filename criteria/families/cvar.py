@@ -5,8 +5,10 @@ import math
 import torch
 from torch import Tensor
 
+from criteria.base import ParameterError
 from criteria.families.empirical import distortion_risk
 from criteria.families.exact import percent
+from criteria.families.spectral import described_cost, with_shift_cost
 from criteria.families.threshold import Threshold, ThresholdCriterion, with_threshold
 from criteria.parameters import within
 from criteria.slopes import Slopes
@@ -23,14 +25,17 @@ class CVaR(ThresholdCriterion):
         beta: In [0, 1). 0 is the mean.
         threshold: How training treats θ: "exact" solves for it on each batch, "learned" makes it a parameter,
             and "frozen" leaves it at 0.
+        shift_cost: ν ≥ 0. The n weights q then also pay (νn/2) Σ (qᵢ − 1/n)², which moves the risk towards the mean.
 
     Source: Holland (2024), Theorem 2.2. The CVaR_α of Leqi et al. (2022) is β = 1 − α.
     """
 
-    def __init__(self, beta: float, threshold: Threshold = "exact") -> None:
+    def __init__(self, beta: float, threshold: Threshold = "exact", shift_cost: float = 0.0) -> None:
         beta = within("beta", beta, "[0, 1)")
         super().__init__(threshold, is_mean=beta == 0)
-        self.beta = beta
+        self.beta, self.shift_cost = beta, within("shift_cost", shift_cost, "[0, inf)")
+        if self.shift_cost and self.threshold != "exact":
+            raise ParameterError("a shift cost needs the threshold 'exact'", "shift_cost")
 
     def best_threshold(self, losses: Tensor) -> Tensor:
         """The β-quantile."""
@@ -45,9 +50,16 @@ class CVaR(ThresholdCriterion):
         return excess.mean(-1) / (1 - self.beta)
 
     def _risk(self, losses: Tensor, mass: Tensor | None) -> Tensor:
-        return distortion_risk(lambda tail: (tail / (1 - self.beta)).clamp(max=1), losses, mass)
+        if self.shift_cost:
+            return with_shift_cost(self._g, losses, mass, self.shift_cost)
+        return distortion_risk(self._g, losses, mass)
+
+    def _g(self, tail: Tensor) -> Tensor:
+        return (tail / (1 - self.beta)).clamp(max=1)
 
     def _slopes(self) -> Slopes | None:
+        if self.shift_cost:
+            return None
         if self.threshold == "learned":
             return Slopes(_learned_slopes, {"theta": self.theta, "tail": self.tail})
         return Slopes(_exact_slopes, {"tail": self.tail}, only_in_stacks=True) if self.threshold == "exact" else None
@@ -56,7 +68,7 @@ class CVaR(ThresholdCriterion):
         return bound / (1 - self.beta), 1.0
 
     def _describe(self) -> str:
-        return f"mean of the worst {percent(1 - self.beta)}"
+        return f"mean of the worst {percent(1 - self.beta)}{described_cost(self.shift_cost)}"
 
 
 def _learned_slopes(losses: Tensor, theta: Tensor, tail: float | Tensor) -> Tensor:

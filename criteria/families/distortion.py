@@ -9,17 +9,21 @@ from criteria.base import ParameterError
 from criteria.families.empirical import distortion_risk
 from criteria.families.exact import ExactCriterion, label, percent
 from criteria.families.functions import Elementwise, probe
+from criteria.families.spectral import described_cost, with_shift_cost
 from criteria.parameters import within
 
 
 class _DistortionRisk(ExactCriterion):
     monotone = True
+    shift_cost = 0.0  # only those with a concave g take one
     _lipschitz: float | None
 
     def _g(self, tail: Tensor) -> Tensor:
         raise NotImplementedError
 
     def _risk(self, losses: Tensor, mass: Tensor | None) -> Tensor:
+        if self.shift_cost:
+            return with_shift_cost(self._g, losses, mass, self.shift_cost)
         return distortion_risk(self._g, losses, mass)
 
     def _holder(self, bound: float) -> tuple[float, float] | None:
@@ -150,12 +154,14 @@ class Extremile(_DistortionRisk):
 
     Args:
         r: At least 1, and not necessarily whole. 1 is the mean.
+        shift_cost: As in `cvar`.
     """
 
     convex = True
 
-    def __init__(self, r: float) -> None:
+    def __init__(self, r: float, shift_cost: float = 0.0) -> None:
         super().__init__()
+        self.shift_cost = within("shift_cost", shift_cost, "[0, inf)")
         self.r = self._lipschitz = within("r", r, "[1, inf)")
         self.is_mean = self.r == 1
 
@@ -163,7 +169,7 @@ class Extremile(_DistortionRisk):
         return tail.neg().log1p_().mul_(self.r).expm1_().neg_()  # 1 − (1 − tail)^r
 
     def _describe(self) -> str:
-        return f"expected worst of {self.r:g} losses"
+        return f"expected worst of {self.r:g} losses{described_cost(self.shift_cost)}"
 
 
 class ESRM(_DistortionRisk):
@@ -173,12 +179,14 @@ class ESRM(_DistortionRisk):
 
     Args:
         aversion: ρ > 0. The worst loss weighs about e^ρ times the best.
+        shift_cost: As in `cvar`.
     """
 
     convex = True
 
-    def __init__(self, aversion: float) -> None:
+    def __init__(self, aversion: float, shift_cost: float = 0.0) -> None:
         super().__init__()
+        self.shift_cost = within("shift_cost", shift_cost, "[0, inf)")
         self.aversion = within("aversion", aversion, "(0, inf)")
         self._lipschitz = -self.aversion / math.expm1(-self.aversion)
 
@@ -186,4 +194,6 @@ class ESRM(_DistortionRisk):
         return (tail * -self.aversion).expm1_().div_(math.expm1(-self.aversion))
 
     def _describe(self) -> str:
-        return f"mean weighted exponentially towards the worst ranks by {self.aversion:g}"
+        return (
+            f"mean weighted exponentially towards the worst ranks by {self.aversion:g}{described_cost(self.shift_cost)}"
+        )

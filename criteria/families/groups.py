@@ -162,10 +162,17 @@ class IRM(GroupPenalty):
     Args:
         penalty: λ ≥ 0.
         warmup: The number of first epochs in which λ is 1.
+        bias: Whether the gain from adding a constant to the outputs is penalised too, as by Aubin et al. (2021).
         num_groups: The number of groups. A study supplies it.
 
     Source: Arjovsky et al. (2019), IRMv1. The warm-up and the division are those of the authors' code.
     """
+
+    def __init__(
+        self, penalty: float = 1.0, warmup: int = 0, bias: bool = False, *, num_groups: int | None = None
+    ) -> None:
+        super().__init__(penalty, warmup, num_groups=num_groups)
+        self.bias = bias
 
     def forward(  # type: ignore[override]
         self, losses: Tensor, groups: Tensor, outputs: Tensor, epoch: Tensor | int | None = None
@@ -173,7 +180,11 @@ class IRM(GroupPenalty):
         [gradient] = torch.autograd.grad(losses.sum(), outputs, create_graph=True)
         derivatives = (gradient * outputs).reshape(len(losses), -1).sum(1)  # of each loss in w, by the chain rule
         (means, slopes), mass = group_means(torch.stack([losses, derivatives]), groups, self.num_groups)
-        return self._penalized((mass * means).sum(), (mass * slopes.square()).sum(), epoch).to(losses.dtype)
+        squares = slopes.square()
+        if self.bias:
+            shifts = group_means(gradient.reshape(len(losses), -1).T, groups, self.num_groups)[0]
+            squares = squares + shifts.square().sum(0)
+        return self._penalized((mass * means).sum(), (mass * squares).sum(), epoch).to(losses.dtype)
 
     def describe(self) -> str:
         return f"mean of the groups' losses + {self.penalty:g} × the IRM penalty"

@@ -4,7 +4,7 @@
 # It is downloaded, unless you give its folder: --set dataset.root=FOLDER
 name: colored-mnist
 dataset: colored_mnist
-model: {name: plain_mlp, hidden: [256, 256]}
+model: {name: plain_mlp, hidden: [256, 256], single_output: true}
 seeds: 3
 epochs: 501
 evaluate_every: 25
@@ -21,3 +21,9 @@ methods:
     optimizer.lr: 0.0004899
     optimizer.weight_decay: 0.002216
 metrics: [worst_group_acc]
+published:
+  source: Arjovsky et al. (2019) and Krueger et al. (2021). Each mark is three of their deviations over ten runs.
+  results:
+    - {method: mean, metric: test_acc, value: 0.171, within: 0.021}
+    - {method: vrex, metric: test_acc, value: 0.687, within: 0.027}
+    - {method: irm, metric: test_acc, value: 0.669, within: 0.075}

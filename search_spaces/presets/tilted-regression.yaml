@@ -23,3 +23,15 @@ methods:
 metrics: [rmse]
 select: {metric: val_rmse, epoch: last}
 report: {columns: [test_rmse]}
+published:
+  source: Li et al. (2021), Table 1. Each mark is a tenth of the published number.
+  results:
+    - {task: 20% outliers, method: least_squares, metric: test_rmse, value: 1.87, within: 0.19}
+    - {task: 40% outliers, method: least_squares, metric: test_rmse, value: 2.83, within: 0.28}
+    - {task: 80% outliers, method: least_squares, metric: test_rmse, value: 4.74, within: 0.47}
+    - {task: 20% outliers, method: absolute_error, metric: test_rmse, value: 1.15, within: 0.11}
+    - {task: 40% outliers, method: absolute_error, metric: test_rmse, value: 1.7, within: 0.17}
+    - {task: 80% outliers, method: absolute_error, metric: test_rmse, value: 4.78, within: 0.48}
+    - {task: 20% outliers, method: tilted, metric: test_rmse, value: 1.08, within: 0.11}
+    - {task: 40% outliers, method: tilted, metric: test_rmse, value: 1.1, within: 0.11}
+    - {task: 80% outliers, method: tilted, metric: test_rmse, value: 1.68, within: 0.17}

@@ -4,7 +4,7 @@ The defaults here are those of the paper, and an identity hashes only what diffe
 To give a study another default, fill the key in as if the file had it, as `study/planning/defaults.py` does.
 """
 
-from search_spaces.schema.base import NAMED_SECTIONS, Plugged, Section, is_reference, spelling
+from search_spaces.schema.base import NAMED_SECTIONS, Plugged, Section, as_reference, is_reference, spelling
 from search_spaces.schema.data import (
     DATASETS,
     IMAGE_KEYS,
@@ -17,10 +17,22 @@ from search_spaces.schema.data import (
     Dataset,
 )
 from search_spaces.schema.layout import Layout
+from search_spaces.schema.published import Published, Result
 from search_spaces.schema.study import OwnMetric, Recipe, Search, StudyFile
-from search_spaces.schema.training import MODELS, OPTIMIZERS, Classifier, Freeze, Steps, default_model
+from search_spaces.schema.training import (
+    ALGORITHMS,
+    MODELS,
+    OPTIMIZERS,
+    SWITCHES,
+    Classifier,
+    Freeze,
+    Stepping,
+    Steps,
+    default_model,
+)
 
 __all__ = [
+    "ALGORITHMS",
     "DATASETS",
     "IMAGE_KEYS",
     "LOSSES",
@@ -28,6 +40,7 @@ __all__ = [
     "NAMED_SECTIONS",
     "OPTIMIZERS",
     "REGRESSION_LOSSES",
+    "SWITCHES",
     "TABLE_KEYS",
     "Classifier",
     "Conditions",
@@ -38,11 +51,15 @@ __all__ = [
     "Layout",
     "OwnMetric",
     "Plugged",
+    "Published",
     "Recipe",
+    "Result",
     "Search",
     "Section",
+    "Stepping",
     "Steps",
     "StudyFile",
+    "as_reference",
     "default_model",
     "is_reference",
     "spelling",

@@ -1,5 +1,6 @@
 """The types and the base class that the sections of a study file share."""
 
+import re
 import unicodedata
 from typing import Annotated, Any
 
@@ -18,6 +19,12 @@ def spelling(name: Any) -> Any:
 def is_reference(name: Any) -> bool:
     """Whether `name` is written as `./file.py:name` or `module:name`."""
     return isinstance(name, str) and (":" in name or name.endswith(".py"))
+
+
+def as_reference(name: Any) -> Any:
+    """`torch.optim:RMSprop` for `torch.optim.RMSprop`, which is how Python writes it."""
+    is_dotted = isinstance(name, str) and re.fullmatch(r"[A-Za-z_]\w*(\.\w+)+", name) and not name.endswith(".py")
+    return ":".join(name.rsplit(".", 1)) if is_dotted else name
 
 
 def _not_boolean(value: Any) -> Any:

@@ -9,7 +9,14 @@ from search_spaces.document import choices
 from search_spaces.schema.base import Number, Section, Spelled, Whole, spelling
 from search_spaces.schema.layout import AsList, Layout
 
-DATASETS = ("digits", "fashion_mnist", "mnist", "cifar10", "cifar100", "svhn", "colored_mnist", "qsar", "adult")
+_REGRESSIONS = (
+    *("qsar", "linear_invariance", "linear_invariance_oracle"),
+    *(f"prospect_{name}" for name in ("yacht", "energy", "concrete", "kin8nm", "power")),
+)
+DATASETS = (
+    *("digits", "fashion_mnist", "mnist", "cifar10", "cifar100", "svhn", "colored_mnist", "adult"),
+    *("gardner_adult", "lahoti_adult", "compas", "two_gaussians", *_REGRESSIONS),
+)
 _OWN_DATA_HINT = "or your own as ./mine.csv, ./mine.npz, ./folder or ./file.py:name"
 TABLE_KEYS = (
     "label",
@@ -100,7 +107,9 @@ class DataFiles(Dataset, Layout, Format):
 
     name: Annotated[str | None, Spelled] = None
     root: str | None = Field(None, description="The folder that holds a built-in data set, or is to receive it.")
-    outliers: Number = Field(0.0, ge=0, le=1, description="For qsar, the share of labels that are redrawn at random.")
+    outliers: Number = Field(
+        0.0, ge=0, le=1, description="For qsar and two_gaussians, the share of labels that are wrong."
+    )
     path: str | None = Field(None, description="A table (text, Excel or Parquet), an .npz file, or a folder of images.")
     test: str | None = Field(None, description="A second file or folder of the same kind, with the test split.")
     label: str | None = Field(None, description="A table's column to predict, if not label, target, class or y.")
@@ -140,9 +149,9 @@ class DataFiles(Dataset, Layout, Format):
 
     @model_validator(mode="before")
     @classmethod
-    def _qsar_is_regression(cls, keys: Any) -> Any:
-        is_qsar = isinstance(keys, dict) and spelling(keys.get("name")) == "qsar"
-        return keys | {"regression": True} if is_qsar else keys
+    def _built_in_regressions(cls, keys: Any) -> Any:
+        is_one = isinstance(keys, dict) and spelling(keys.get("name")) in _REGRESSIONS
+        return keys | {"regression": True} if is_one else keys
 
     @field_validator("name")
     @classmethod
@@ -197,9 +206,9 @@ class DataFiles(Dataset, Layout, Format):
             raise ValueError("relabel renames classes, and regression has none: remove it")
         if self.root is not None and self.name in (None, "digits"):
             raise ValueError("root is only for data sets that are downloaded: remove it")
-        if self.outliers and self.name != "qsar":
-            raise ValueError("outliers belongs to the data set qsar: remove it")
-        given = self.model_dump(exclude_defaults=True, exclude={"regression"} if self.name == "qsar" else None)
+        if self.outliers and self.name not in ("qsar", "two_gaussians"):
+            raise ValueError("outliers belongs to the data sets qsar and two_gaussians: remove it")
+        given = self.model_dump(exclude_defaults=True, exclude={"regression"} if self.name in _REGRESSIONS else None)
         if self.name is not None and self.channels_last is not None and not (self.splits or self.validation):
             raise ValueError("channels_last belongs to data of your own: remove it")
         if self.name is not None and self.keep_together:
@@ -233,6 +242,10 @@ class SquaredError(Section):
     name: Annotated[Literal["squared_error"], Spelled] = "squared_error"
 
 
+class HalfSquaredError(Section):
+    name: Annotated[Literal["half_squared_error"], Spelled] = "half_squared_error"
+
+
 class AbsoluteError(Section):
     name: Annotated[Literal["absolute_error"], Spelled] = "absolute_error"
 
@@ -244,6 +257,7 @@ class Huber(Section):
 
 REGRESSION_LOSSES: dict[str, type[Section]] = {
     "squared_error": SquaredError,
+    "half_squared_error": HalfSquaredError,
     "absolute_error": AbsoluteError,
     "huber": Huber,
 }

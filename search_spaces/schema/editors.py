@@ -10,7 +10,7 @@ from search_spaces.grids import DISTRIBUTIONS, GENERATORS
 from search_spaces.schema.base import NAMED_SECTIONS, Section
 from search_spaces.schema.data import DATASETS, LOSSES, DataFiles, DataFunction
 from search_spaces.schema.study import OwnMetric, Recipe, StudyFile
-from search_spaces.schema.training import MODELS, OPTIMIZERS
+from search_spaces.schema.training import ALGORITHMS, MODELS, OPTIMIZERS
 
 Schema = dict[str, Any]
 _REFERENCE = {"type": "string", "pattern": ":", "description": "Your own code, as ./file.py:name or module:name."}
@@ -41,9 +41,9 @@ def json_schema(criteria: Mapping[str, tuple[str, Sequence[str]]], metrics: Sequ
         }
     definitions |= {
         "dataset": _dataset(),
-        "model": _named(MODELS, or_plugin=True),
-        "loss": _named(LOSSES, or_plugin=True),
-        "optimizer": _named(OPTIMIZERS, or_plugin=False),
+        "model": _named(MODELS),
+        "loss": _named(LOSSES),
+        "optimizer": _named(OPTIMIZERS),
         **_methods(criteria),
     }
     about = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "A risksweep study file"}
@@ -72,7 +72,7 @@ def _dataset() -> Schema:
     return {"anyOf": [name, files, function]}
 
 
-def _named(known: Mapping[str, type[Section]], or_plugin: bool) -> Schema:
+def _named(known: Mapping[str, type[Section]]) -> Schema:
     forms: list[Schema] = [{"enum": list(known)}]
     for section in dict.fromkeys(known.values()):
         forms.append(schema := _section(section))
@@ -80,7 +80,7 @@ def _named(known: Mapping[str, type[Section]], or_plugin: bool) -> Schema:
         if len(forms) > 2:  # only the first is the default
             schema["required"] = ["name"]
     plugin = {"type": "object", "properties": {"name": _REFERENCE}, "required": ["name"]}
-    return {"anyOf": forms + ([_REFERENCE, plugin] if or_plugin else [])}
+    return {"anyOf": [*forms, _REFERENCE, plugin]}
 
 
 def _methods(criteria: Mapping[str, tuple[str, Sequence[str]]]) -> dict[str, Schema]:
@@ -88,13 +88,23 @@ def _methods(criteria: Mapping[str, tuple[str, Sequence[str]]]) -> dict[str, Sch
     generator = {name: ends | {"description": "[first, last, count]"} for name in GENERATORS}
     pair = ends | {"minItems": 2, "maxItems": 2, "description": "[low, high]. It needs search.draws."}
     generator |= dict.fromkeys(DISTRIBUTIONS, pair)
-    shared = dict.fromkeys(Recipe.model_fields, _AXIS)
+    shared: Schema = dict.fromkeys(Recipe.model_fields, _AXIS)
     own = {name: dict.fromkeys(parameters, _AXIS) for name, (_, parameters) in criteria.items()}
-    epochs = {"type": "integer", "minimum": 1, "description": "Of plain training, from which the method goes on."}
+    epochs = _AXIS | {"description": "Of plain training, from which the method goes on."}
     after = {"type": "object", "properties": {"epochs": epochs}, "required": ["epochs"], "additionalProperties": False}
+    trainers: Schema = {
+        "algorithm": {"anyOf": [{"enum": [*ALGORITHMS, "none"]}, _REFERENCE]},
+        "estimator": {"type": "string", "description": "A class with scikit-learn's interface, as module:Name."},
+    }
+    shared["average"] = {"type": ["object", "boolean", "null"]}
     method = {
         "type": ["object", "null"],
-        "properties": {"criterion": {"anyOf": [{"enum": list(criteria)}, _REFERENCE]}, "after": after, **shared},
+        "properties": {
+            "criterion": {"anyOf": [{"enum": list(criteria)}, _REFERENCE]},
+            "after": after,
+            **trainers,
+            **shared,
+        },
         "additionalProperties": _AXIS,
         "allOf": [
             {

@@ -25,6 +25,9 @@ class Layout(Section):
     group: list[str] = Field(
         [], description="The columns whose combinations are the groups. class is the label, and g the arrays g_SPLIT."
     )
+    overlapping_groups: bool = Field(
+        False, description="Whether each value of each of those columns is measured as a group, in their place."
+    )
     keep_together: list[str | dict[str, str]] | Literal[False] | None = Field(
         None,
         description="The column whose rows with one value stay in one split, such as patient_id. false says that the "

@@ -6,6 +6,7 @@ from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from search_spaces import limits, paper
 from search_spaces.schema.base import NAMED_SECTIONS, Label, Number, Section, Spelled, Whole, is_reference, spelling
+from search_spaces.schema.published import Published
 from search_spaces.schema.training import Steps
 
 
@@ -42,6 +43,7 @@ class Select(Section):
     prefer_epoch: Annotated[str | None, Spelled] = Field(
         None, description="Under epoch: best, what decides among a trial's equally good epochs. Without it, the first."
     )
+    oracle: bool = Field(False, description="Allows a test metric here. Every output then says so.")
 
 
 class Report(Section):
@@ -137,6 +139,7 @@ class StudyFile(Recipe):
     report: Report = Report()
     resources: Resources = Resources()
     checkpoint: Checkpoint = Checkpoint()
+    published: Published | None = None
 
     @field_validator("metrics")
     @classmethod

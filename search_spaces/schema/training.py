@@ -38,10 +38,14 @@ class PlainMlp(Mlp):
     """Linear maps with ReLU between them, without normalisation, from Xavier's initial weights."""
 
     name: Annotated[Literal["plain_mlp"], Spelled] = "plain_mlp"  # type: ignore[assignment]
+    init: Annotated[Literal["xavier", "torch"], Spelled] = Field("xavier", description="torch for nn.Linear's own.")
+    single_output: bool = Field(False, description="For two classes: one logit, in place of a score for each.")
 
 
 class Linear(Section):
     name: Annotated[Literal["linear"], Spelled] = "linear"
+    bias: bool = True
+    init: Annotated[Literal["torch", "zero"], Spelled] = "torch"
 
 
 class Freeze(Section):
@@ -87,12 +91,10 @@ class Classifier(Freeze):
         return self
 
 
-class Optimizer(Section):
-    """The keys of every optimizer. The schedule changes the step size once an epoch."""
+class Stepping(Section):
+    """The keys that the study applies to any optimizer. The schedule changes the step size once an epoch."""
 
-    weight_decay: Number = Field(
-        0.0, ge=0, description="On all of the model's parameters, and none of the criterion's."
-    )
+    sam: Number = Field(0.0, ge=0, description="Takes each gradient so far uphill of the weights, as SAM does.")
     noise: Number = Field(0.0, ge=0, description="Adds N(0, noise² I/d) to the gradient of the d model parameters.")
     schedule: Annotated[Literal["constant", "cosine", "linear", "step"], Spelled] = "constant"
     warmup: Whole = Field(0, ge=0, description="Epochs over which the step size rises to its full value.")
@@ -110,11 +112,17 @@ class Optimizer(Section):
     def _fits_the_schedule(self) -> Self:
         if self.schedule == "step" and not self.milestones:
             raise ValueError("the schedule 'step' needs milestones: add them, as in milestones: [100, 150]")
-        if self.schedule != "step" and (self.milestones or self.factor != Optimizer.model_fields["factor"].default):
+        if self.schedule != "step" and (self.milestones or self.factor != Stepping.model_fields["factor"].default):
             raise ValueError(
                 "milestones and factor are only for the schedule 'step': add 'schedule: step', or remove them"
             )
         return self
+
+
+class Optimizer(Stepping):
+    weight_decay: Number = Field(
+        0.0, ge=0, description="On all of the model's parameters, and none of the criterion's."
+    )
 
 
 class Momentum(Optimizer):
@@ -139,6 +147,12 @@ class Sam(Momentum):
 
     name: Annotated[Literal["sam"], Spelled] = "sam"
     rho: Number = Field(0.05, ge=0, description="How far uphill of the weights the gradient is taken.")
+
+    @model_validator(mode="after")
+    def _once(self) -> Self:
+        if self.sam:
+            raise ValueError("the optimizer sam takes its distance as rho: remove the key sam")
+        return self
 
 
 class Moments(Optimizer):
@@ -167,6 +181,11 @@ OPTIMIZERS: dict[str, type[Section]] = {"sgd": Sgd, "adam": Adam, "adamw": AdamW
 _PAPER_MODELS = {"cifar10": "resnet34", "cifar100": "resnet34", "svhn": "resnet18"}
 
 
+# Keys that a specification has only if they differ from their defaults.
+SWITCHES = ("sam", "init", "single_output", "bias", "shift_cost")
+ALGORITHMS = ("mixup", "arl", "jtt", "dfr", "eiil", "coral", "dann", "iga", "and_mask", "lsvrg", "prospect", "exact")
+
+
 class Steps(Section):
     """The single values that a task or a method may change."""
 
@@ -187,6 +206,23 @@ class Steps(Section):
     )
     crop: Whole = Field(0, ge=0, description="Pixels of zero padding before a random crop of the image's own size.")
     flip: bool = Field(False, description="Whether half of the training images are mirrored left to right.")
+    average: dict[Literal["ema", "swa"], float] | None = Field(
+        None, description="Measures a mean of the weights: {ema: 0.999} over steps, or {swa: 10} from that epoch on."
+    )
+
+    @field_validator(
+        "average", mode="plain", json_schema_input_type=dict[Literal["ema", "swa"], float] | Literal[False]
+    )
+    @classmethod
+    def _check_average(cls, average: Any) -> Any:
+        match average:
+            case None | False | "none":
+                return None
+            case {"ema": float(decay), **others} if 0 < decay < 1 and not others:
+                return {"ema": decay}
+            case {"swa": int(epoch), **others} if epoch >= 1 and not others:
+                return {"swa": int(epoch)}
+        raise ValueError(f"write {{ema: 0.999}} with a decay below 1, or {{swa: 10}} with an epoch, not {average!r}")
 
     @field_validator("batch_size", mode="wrap")
     @classmethod

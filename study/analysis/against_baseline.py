@@ -10,6 +10,7 @@ import pandas as pd
 from study.analysis import evidence, headline, searches, verdicts
 from study.analysis.by_group import WORST, ByGroup, column
 from study.analysis.evidence import Measurement, Quantity
+from study.analysis.selection import ON_TEST
 from study.analysis.verdicts import Contrast
 from study.core.by_group import EXAMPLES, FEWEST_TO_MEASURE, METRICS
 from study.core.columns import MetricColumn
@@ -103,6 +104,7 @@ class AgainstBaseline:
         results = self._results
         own = results.plan.only(trial for trial in results.plan.trials if trial.setting.task == task)
         primary = [_Key(each.split, each.metric.name) for each in headline.counterparts(own, own.rule)]
+        on_test = ON_TEST * own.rule.oracle  # the test's level holds only for examples that took no part in choosing
         for key, by_method in measured.items():
             baseline, measure = results.baselines.get(task), self._column(key)
             theirs = by_method.get(baseline or "", {})
@@ -118,8 +120,8 @@ class AgainstBaseline:
                     estimate=None if mismatch else evidence.over_seeds(gaps.values()),
                     is_primary=key in primary,
                     group_size=self._sizes[task, key],
-                    flattered=_lacking("it", ours, theirs),
-                    baseline_flattered=_lacking("the baseline", theirs, ours),
+                    flattered=on_test or _lacking("it", ours, theirs),
+                    baseline_flattered=on_test or _lacking("the baseline", theirs, ours),
                     settings=(self._budgets.get((task, method), 1), self._budgets.get((task, str(baseline)), 1)),
                     # The draws have no results for single groups, so there the luck is unknown.
                     luck=results.luck(task, method, "" if key.group else measure.name) if results.is_drawn else None,
@@ -141,6 +143,7 @@ class AgainstBaseline:
                 )
                 ends = estimate.interval_of_share() if is_share else estimate.interval()
                 notes = [f"no result on {seeds - estimate.n} of {seeds} seeds"] * (estimate.n < seeds)
+                notes += [ON_TEST] * results.plan.rule.oracle
                 if min(estimate.examples, self._sizes[task, key]) < FEWEST_TO_MEASURE:
                     ends, notes = (math.nan, math.nan), [*notes, verdicts.TOO_FEW]
                 reasons = verdicts.basis(estimate), "; ".join(notes)

@@ -9,7 +9,7 @@ from study.core.columns import HEADLINE, MetricColumn, on_splits
 from study.core.errors import InputError, choices
 from study.core.metrics import GRADIENT_NORM, NORM, REGISTRY
 from study.core.plan import Goal, Plan, Rule, Trial
-from study.core.splits import GROUPS, TEST, VAL
+from study.core.splits import GROUPS, TEST
 
 _MOST_NAMED = 3
 
@@ -34,7 +34,7 @@ def checked(name: str, goal: Goal, regression: Iterable[bool]) -> str:
 def counterparts(plan: Plan, rule: Rule) -> list[MetricColumn]:
     """The metric that is selected on, on the test split: for `val_x` that is `test_x`, in the tasks that have it."""
     column = plan.goal.columns[rule.metric]
-    twin = TEST + str(column.split).removeprefix(VAL)
+    twin = TEST + str(column.split).removeprefix(str(column.role))
     splits = (twin if twin in setting.specification.data.splits else TEST for setting in plan.settings)
     return on_splits([column.metric], list(dict.fromkeys(splits)))
 
@@ -70,7 +70,8 @@ def undefined(plan: Plan, rule: Rule, selected: pd.DataFrame) -> dict[tuple[str,
         found: dict[tuple[str, int], list[str]] = defaultdict(list)
         for column in (each for each in columns if gaps[each.name]):
             is_expected = column.split in (None, *plan.goal_of(trial).splits) or column in reported
-            if is_expected and column.metric.applies_to(trial.specification.data.regression):
+            has_none = column.split is None and trial.specification.estimator is not None  # it has no weights
+            if is_expected and not has_none and column.metric.applies_to(trial.specification.data.regression):
                 found[_why_empty(plan, trial, column), int(gaps[column.name])].append(column.name)
         if found:
             parts = (_note(names, why, count, len(rows)) for (why, count), names in found.items())

@@ -51,7 +51,8 @@ def of_method(plan: Plan, task: str, method: str) -> Keys:
 def of_task(plan: Plan, task: str) -> Keys:
     """The task's own keys: each has one value in all the settings whose method does not name it."""
     found: dict[str, set[str]] = {}
-    for setting in (each for each in plan.settings if each.task == task):
+    own = [each for each in plan.settings if each.task == task]
+    for setting in [each for each in own if not each.specification.estimator] or own:
         for key, value in _of_specification(setting.specification).items():
             if value and not _is_under(key, setting.values):
                 found.setdefault(key, set()).add(_text(value))
@@ -90,14 +91,18 @@ def _of_specification(specification: Specification) -> dict[str, Any]:
         part: Component = getattr(specification, name)
         keys |= {name: part.name} | _flat({name: part.parameters})
     keys |= {"batch_size": specification.batch_size, "precision": specification.precision}
-    keys |= _flat(replace(specification.options, extras=()).to_json())
+    keys |= _flat(replace(specification.options, extras=(), uses=(), predicts=False).to_json())
     return keys | {f"{name} {_CONTENT}": plugin.revision[:_DIGITS] for name, plugin in specification.plugins.items()}
 
 
 def _criterion(specification: Specification) -> dict[str, Any]:
     """Its parameters are text already, as 0 is a value like any other here."""
     criterion = specification.criterion
-    return {"criterion": criterion.name} | {name: _text(value) for name, value in criterion.parameters.items()}
+    keys = {"criterion": criterion.name} | {name: _text(value) for name, value in criterion.parameters.items()}
+    for kind in ("algorithm", "estimator"):
+        if part := getattr(specification, kind):
+            keys |= {kind: part.name} | {f"{kind}.{name}": _text(value) for name, value in part.parameters.items()}
+    return keys | ({"after.epochs": _text(specification.parent.epochs)} if specification.parent else {})
 
 
 def _merged(settings: Sequence[Mapping[str, Any]]) -> Keys:

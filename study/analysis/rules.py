@@ -9,7 +9,7 @@ from study.core.columns import on_splits
 from study.core.errors import InputError, choices
 from study.core.metrics import NORM, REGISTRY
 from study.core.plan import Goal, Plan, Rule
-from study.core.splits import VAL
+from study.core.splits import TEST, VAL
 
 
 class RuleError(InputError):
@@ -20,13 +20,14 @@ class RuleError(InputError):
 
 def checked(rule: Rule, goal: Goal, regression: bool = False, in_file: bool = False) -> Rule:
     """The rule in its standard spelling."""
-    validation = [name for name, c in goal.columns.items() if c.role == VAL and c.metric.applies_to(regression)]
+    roles = (VAL, TEST) if rule.oracle else (VAL,)
+    validation = [name for name, c in goal.columns.items() if c.role in roles and c.metric.applies_to(regression)]
     metric, per, epoch = (str(word).lower() for word in (rule.metric, rule.per, rule.epoch))
     ties = {field: name.lower() for field in ("prefer", "prefer_epoch") if (name := getattr(rule, field))}
     for field, name in ({"metric": metric} | ties).items():
         valid = validation if field == "metric" else [*validation, NORM.name]
         if name not in valid:
-            raise RuleError(field, _why_not(name, valid, goal, regression))
+            raise RuleError(field, _why_not(name, valid, goal, regression, roles))
     if per not in ("seed", "mean"):
         raise RuleError("per", f"per cannot be {rule.per!r}: {choices(per, ('seed', 'mean'))}")
     if epoch not in ("last", "best") and not (epoch.isdecimal() and int(epoch) <= goal.epochs):
@@ -35,7 +36,19 @@ def checked(rule: Rule, goal: Goal, regression: bool = False, in_file: bool = Fa
         raise RuleError("epoch", f"epoch {epoch} is not evaluated: choose a multiple of evaluate_every, or the last")
     if not (math.isfinite(rule.within) and rule.within >= 0):
         raise RuleError("within", f"within must be 0 or more, not {rule.within}: half a point of accuracy is 0.005")
-    return replace(rule, metric=metric, per=per, epoch=int(epoch) if epoch.isdecimal() else epoch, **ties)
+    oracle = any(goal.columns[name].role == TEST for name in (metric, *ties.values()))
+    return replace(
+        rule, metric=metric, per=per, epoch=int(epoch) if epoch.isdecimal() else epoch, oracle=oracle, **ties
+    )
+
+
+def honest(rule: Rule, goal: Goal) -> Rule:
+    """An oracle's rule with each test column replaced by the same metric on the validation split."""
+    columns = {
+        field: goal.columns[name] for field in ("metric", "prefer", "prefer_epoch") if (name := getattr(rule, field))
+    }
+    named: dict[str, Any] = {field: f"{VAL}_{c.metric.name}" for field, c in columns.items() if c.role == TEST}
+    return replace(rule, oracle=False, **named)
 
 
 def changed(plan: Plan, **given: Any) -> Rule:
@@ -51,7 +64,7 @@ def changed(plan: Plan, **given: Any) -> Rule:
     return rule
 
 
-def _why_not(name: str, valid: list[str], goal: Goal, regression: bool) -> str:
+def _why_not(name: str, valid: list[str], goal: Goal, regression: bool, roles: tuple[str, ...]) -> str:
     built_in = {column.name: column for column in on_splits(REGISTRY.values(), goal.splits)}
     column = goal.columns.get(name) or built_in.get(name)
     if column is None:
@@ -59,6 +72,7 @@ def _why_not(name: str, valid: list[str], goal: Goal, regression: bool) -> str:
     if not column.metric.applies_to(regression):
         task = "regression" if regression else "classification"
         return f"{task} has no {column.metric.title}: {choices(name, valid)}"
-    if column.role == VAL:
+    if column.role in roles:
         return f"{name} is measured on request: add 'metrics: [{column.metric.name}]' to the study file"
-    return f"selection sees validation metrics only, not {name!r}: {choices(name, valid)}"
+    oracle = ". To select on test, as some papers do, write oracle: true under select" * (column.role == TEST)
+    return f"selection sees validation metrics only, not {name!r}: {choices(name, valid)}{oracle}"

@@ -8,14 +8,17 @@ from typing import Any
 
 import pandas as pd
 
-from study.analysis import epochs, headline, inline, loss_definitions, searches, tables, thresholds
+from study.analysis import epochs, headline, inline, loss_definitions, rules, searches, tables, thresholds
 from study.core.columns import FLAGS, MetricColumn
+from study.core.errors import InputError
 from study.core.plan import Plan, Rule, Setting
 from study.core.records import STATUSES
 from study.core.search import CONFIRM, GRID
+from study.core.specification import VALIDATION
 from study.core.splits import TEST
 
 _METHOD = ["task", "method"]
+ON_TEST = "selected on test"
 ROUNDING = 1e-12  # two means of accuracies that are equal as fractions may differ by this much as floats
 
 
@@ -28,7 +31,9 @@ class Selection:
         summary: For each task and method, the mean and sample deviation over seeds of the selected trials' test
             loss, test accuracy and norm, then of the test counterpart of the rule's metric and of the rest of the
             headline. Its `note` says what is lacking or undefined, counts ties and winners on an edge, and warns of
-            different losses and of a learned threshold that never reached its quantile.
+            different losses and of a learned threshold that never reached its quantile. If any method trains on
+            groups or on validation rows, or follows a first training, `uses` says so. Under `select.oracle`, columns
+            such as `honest_test_acc_mean` have the result of selecting on validation.
         headline: The part of the summary that the commands show: the study file's `report.columns`, if it has any.
         hyperparameters: The mean and sample deviation of each selected numeric hyperparameter.
         choices: The selected trials, each at the epoch that the rule chose. Under `search.confirm` they are the
@@ -45,7 +50,9 @@ class Selection:
     search_choices: pd.DataFrame
 
     def _repr_html_(self) -> str:
-        return inline.shown(f"Selected by {self.rule.metric}.", self.headline, self.hyperparameters)
+        return inline.shown(
+            f"Selected {'on test, ' * self.rule.oracle}by {self.rule.metric}.", self.headline, self.hyperparameters
+        )
 
 
 def needs_history(rule: Rule) -> bool:
@@ -60,6 +67,7 @@ def select(plan: Plan, outcomes: tables.Outcomes, rule: Rule) -> Selection:
         choices, confirmations = searches.confirmed(plan, outcomes, rows, searched)
     late, late_notes = epochs.added_later(outcomes, choices if rule != plan.rule else choices[:0])
     warnings = [
+        {(each.task, each.method): ON_TEST for each in plan.settings if rule.oracle},
         confirmations,
         searches.unfinished(plan, outcomes),
         epochs.gaps(plan, outcomes, rule),
@@ -74,6 +82,14 @@ def select(plan: Plan, outcomes: tables.Outcomes, rule: Rule) -> Selection:
     if plan.search and plan.search.confirmation_seeds:
         _beside(summary, plan, rule, choices, searched)
         shown += [f"search_{column.name}_mean" for column in headline.counterparts(plan, rule)]
+    if rule.oracle:
+        shown += _add_honest(summary, plan, outcomes, rule)
+        choices = choices.assign(oracle=True)
+    if any((uses := _uses(plan)).values()):
+        summary.insert(
+            len(summary.columns) - 1, "uses", [uses[task, method] for task, method in summary[_METHOD].to_numpy()]
+        )
+        shown.append("uses")
     return Selection(
         rule=rule,
         summary=summary,
@@ -124,6 +140,33 @@ def _beside(summary: pd.DataFrame, plan: Plan, rule: Rule, choices: pd.DataFrame
             if (column := f"{prefix}{name}_{part}") not in summary:
                 values = rows.groupby(_METHOD)[name].agg(part).reindex(methods)
                 summary.insert(len(summary.columns) - 1, column, values.to_numpy())
+
+
+def _add_honest(summary: pd.DataFrame, plan: Plan, outcomes: tables.Outcomes, rule: Rule) -> list[str]:
+    """Adds the test results of selecting on validation, on the same seeds. Returns the columns to show."""
+    fair, methods = rules.honest(rule, plan.goal), pd.MultiIndex.from_frame(summary[_METHOD])
+    try:
+        chosen = _winners(plan.searched, candidates(plan, outcomes, fair), fair).groupby(_METHOD)
+    except InputError:  # the validation metric was added later, and lacks epochs
+        return []
+    for column, part in itertools.product(headline.summarized(plan, rule), ("mean", "std")):
+        values = chosen[column.name].agg(part).reindex(methods)
+        summary.insert(len(summary.columns) - 1, f"honest_{column.name}_{part}", values.to_numpy())
+    return [f"honest_{column.name}_mean" for column in headline.counterparts(plan, rule)]
+
+
+def _uses(plan: Plan) -> dict[tuple[str, str], str]:
+    """By task and method, what its training gets that plain training does not."""
+    found: dict[tuple[str, str], dict[str, None]] = {}
+    for setting in plan.settings:
+        own = setting.specification
+        given = {
+            "groups": own.uses_groups,
+            "validation rows": VALIDATION in own.options.uses,
+            "a first training": own.parent,
+        }
+        found.setdefault((setting.task, setting.method), {}).update({name: None for name in given if given[name]})
+    return {method: ", ".join(names) for method, names in found.items()}
 
 
 def score(rows: pd.DataFrame, column: MetricColumn) -> "pd.Series[float]":

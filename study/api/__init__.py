@@ -7,5 +7,6 @@ from study.api.evaluation import evaluate
 from study.api.handle import Study, load
 from study.api.jobs import job, submit
 from study.api.launch import plan, run
+from study.api.reproduction import reproduce
 
-__all__ = ["Study", "compare", "debug", "doctor", "evaluate", "job", "load", "plan", "run", "submit"]
+__all__ = ["Study", "compare", "debug", "doctor", "evaluate", "job", "load", "plan", "reproduce", "run", "submit"]

@@ -79,7 +79,7 @@ def _planned(
     from study.planning.settings import Settings
 
     file, points = space.file, space.points
-    own = (point.method for point in points if schema.is_reference(point.learner or point.criterion))
+    own = (point.method for point in points if any(map(schema.is_reference, [point.criterion, *(point.trainer or ())])))
     method = filters.closest("method", method or next(own, points[0].method), {p.method: None for p in points})
     task = filters.closest("task", task or points[0].task, {point.task: None for point in points})
     alone = file.resources.model_copy(update={"loader_workers": 0})  # a debugger cannot stop in another process

@@ -15,7 +15,7 @@ from study.analysis import selection, tables
 from study.api.questions import NewQuestions
 from study.core import history
 from study.core.errors import InputError
-from study.core.metrics import GRADIENT_NORM
+from study.core.metrics import OF_TRAINING
 from study.core.plan import Plan, Rule, Trial
 from study.core.records import Outcome
 from study.measuring.questions import Questions
@@ -79,7 +79,9 @@ class _Trained:
     def __init__(self, prepared: Planned, store: Store, retrain: bool) -> None:
         # Under this plan a training counts if it reached the last epoch, whatever it lacks.
         plan = prepared.plan
-        self._plan = replace(plan, rule=Rule(), goal=replace(plan.goal, gradient_norm=False, needs="stored"))
+        self._plan = replace(
+            plan, rule=Rule(), goal=replace(plan.goal, gradient_norm=False, objective=False, needs="stored")
+        )
         self._goal, self._questions, self._retrain = plan.goal, NewQuestions(prepared, store), retrain
         self._asked: dict[str, Questions | None] = {}
         self._rows: dict[tuple[str, int], dict[str, Any]] = {}
@@ -172,9 +174,9 @@ def _selected(plan: Plan, trained: _Trained) -> dict[str, int]:
 def _say_what_is_lacking(plan: Plan, wanted: Sequence[Trial], outcomes: dict[str, Outcome]) -> None:
     rows = {trial.id: (plan.goal_of(trial).optional_columns, outcomes[trial.id].history) for trial in wanted}
     lacking = {trial_id: [name for name in columns if name not in row] for trial_id, (columns, row) in rows.items()}
-    if any(GRADIENT_NORM.name in names for names in lacking.values()):
-        log.warning("%s is empty where it is not stored, as only training measures it.", GRADIENT_NORM.name)
-    lacking = {key: rest for key, names in lacking.items() if (rest := [n for n in names if n != GRADIENT_NORM.name])}
+    for name in {*OF_TRAINING}.intersection(name for names in lacking.values() for name in names):
+        log.warning("%s is empty where it is not stored, as only training measures it.", name)
+    lacking = {key: rest for key, names in lacking.items() if (rest := [n for n in names if n not in OF_TRAINING])}
     if lacking:
         log.warning(
             "%s cannot be measured for %d of %d trials (%s), as that takes the data and their weights at that epoch. "

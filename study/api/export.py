@@ -52,7 +52,8 @@ def export(
     described, classes, encoding = _with_its_data(lookup, trial)
     inputs = trained.inputs_of(described.specification, encoding, is_typed)
     origin = {"trial_id": trial.id, "task": trial.setting.task, "method": trial.setting.method, "seed": trial.seed}
-    origin |= {"study": lookup.source.plan().name, "epoch": epoch}
+    plan = lookup.source.plan()
+    origin |= {"study": plan.name, "epoch": epoch} | ({"selected_on": "test"} if plan.rule.oracle else {})
     _write(*trained.predictor(described, network, inputs, classes), folder, origin)
     uri = str(folder) if register is None else _register(lookup, trial, folder, register)
     return Export(folder=folder, epoch=epoch, takes=inputs.describe(), uri=uri)
@@ -89,7 +90,11 @@ def _write(predictor: "Predictor", answer: "pd.DataFrame", folder: Path, origin:
     from study.tracking import model
 
     own, name = predictor.specification.plugins.values(), predictor.specification.model.name
-    code = bundle.of("study.export.loader", own, ["torchvision"] if not own and is_torchvision(name) else [])
+    if predictor.specification.estimator:
+        libraries = ["skops", "sklearn"]
+    else:
+        libraries = ["torchvision"] * (name not in predictor.specification.plugins and is_torchvision(name))
+    code = bundle.of("study.export.loader", own, libraries)
     try:
         with tempfile.TemporaryDirectory() as temporary:
             scratch = Path(temporary)

@@ -222,6 +222,7 @@ class Study:
         the store lacks is measured on the weights, or trained again as by `rerun`. Only that needs the data.
         """
         plan, outcomes, chosen = self._select(metric=metric, epoch=epoch, per=per, within=within, prefer=prefer)
+        _warn_of_oracle(chosen)
         if not plan.groups:
             cure = "name them with the dataset's key group, and run the file again. Groups alone train nothing again"
             raise InputError(f"{self._source.location} has no groups: {cure}")
@@ -336,6 +337,7 @@ class Study:
 
     def _selected(self, data: PathLike | None, trust_code: bool) -> tuple[Plan, list[Selected]]:
         plan, outcomes, chosen = self._select()
+        _warn_of_oracle(chosen)
         return plan, self._lookup(data, trust_code).selected(plan, outcomes, chosen.choices)
 
     def _against(self, baseline: str | None, retrain: bool, data: PathLike | None, trust_code: bool) -> AgainstBaseline:
@@ -353,3 +355,9 @@ class Study:
     def _lookup(self, data: PathLike | None, trust_code: bool) -> Lookup:
         is_trusted = trust_code or self._trusted
         return Lookup(source=self._source, tracking_uri=self._tracking_uri, moved_data=data, is_trusted=is_trusted)
+
+
+def _warn_of_oracle(chosen: selection.Selection) -> None:
+    """For the outputs that have no note."""
+    if chosen.rule.oracle:
+        log.warning("These trials are %s, by %s.", selection.ON_TEST, chosen.rule.metric)

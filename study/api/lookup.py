@@ -175,13 +175,12 @@ class Lookup:
     def model(self, trial: Trial, kept: Kept, epoch: int) -> "nn.Module":
         import safetensors.torch
 
-        from study.learners import components
+        from study.learners import inference
 
         specification, data = trial.specification, trial.specification.data
         if specification.learner is not None:
             raise InputError(f"{trial.id} was trained by {specification.learner.name}, which has no torch model")
-        used = [specification.model.name, *specification.model.parameters.values()]
-        if any(isinstance(each, str) and each in specification.plugins for each in used):
+        if specification.predicting_plugins:
             self.require_trust(trial)
         state = safetensors.torch.load(kept.weights(epoch))
         if data.outputs:  # the shapes are all that a model needs, so the data may be long gone
@@ -189,7 +188,7 @@ class Lookup:
         else:
             examples = self.examples(trial)
             input_shape, outputs = examples.input_shape, examples.outputs
-        return components.for_inference(specification, input_shape, outputs, trial.seed, state)
+        return inference.model(specification, input_shape, outputs, trial.seed, state)
 
     @cached_property
     def _placed(self) -> "Placed":

@@ -39,6 +39,8 @@ def _of_split(plan: Plan, trial: Trial, split: str, results: dict[str, Any]) -> 
     key, labels, outputs = trial.specification.data.key, results["labels"], results["outputs"]
     columns = {"task": trial.setting.task, "method": trial.setting.method, "seed": trial.seed, "fold": 0}
     group = _named(results[GROUPS], plan.groups[key]) if GROUPS in results else None
+    if group is not None and group.ndim > 1:
+        group = list(map(", ".join, group))
     columns |= {"split": split, "row": results[ROWS], "group": group}
     if trial.specification.data.regression:
         columns |= _quantities("label", labels) | _quantities("prediction", outputs) | {"loss": results["losses"]}

@@ -64,7 +64,7 @@ def _can_be_tried(trial: Trial, prepared: Prepared) -> bool:
     specification = trial.specification
     examples = len(prepared.examples[specification.data.key].splits[TRAIN])
     parameters = prepared.costs[trial.setting.task, trial.setting.method] / examples
-    is_built_in = specification.learner is None and specification.criterion.name not in specification.plugins
+    is_built_in = specification.is_default and specification.criterion.name not in specification.plugins
     return is_built_in and parameters <= _MOST_PARAMETERS
 
 

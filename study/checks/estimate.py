@@ -111,7 +111,10 @@ def _measure(prepared: Prepared, trial: Trial, device: torch.device) -> _Measure
     with dry_run.configured(specification, trial.seed, data, goal, device, prepared.plan.resources.threads) as dry:
         training = dry.learner()
         samples = training.source.samples(1)
-        if isinstance(training, GradientLearner):
+        once = time.perf_counter()
+        training.fit()
+        once = time.perf_counter() - once
+        if type(training) is GradientLearner:
             needs, step = footprint.measure(training), functools.partial(training.step, samples[0])
             epoch = _seconds(step, device) * sum(map(len, samples)) / len(samples[0])
         else:
@@ -132,13 +135,14 @@ def _measure(prepared: Prepared, trial: Trial, device: torch.device) -> _Measure
             forward = max(forward, reading / workers) if workers else forward + reading
         elif forward < _SECONDS_MEASURED:  # the metrics then take as long as the model
             forward = _seconds(training.evaluate, device)
+        forward /= _evaluations(goal) if training.is_fitted_once else 1
     held_out = rows - training.source.training_size
     outputs = 4 * held_out * data.outputs
     outputs = held_out * _BYTES_PER_EXAMPLE + (outputs if outputs <= LIMIT_BYTES else 0)
     selected = (
         0 if goal.rule.epoch == "last" else needs.gradients + outputs
     )  # the weights are as large as their gradients
-    return _Measured(goal.epochs * epoch + _evaluations(goal) * forward, needs, needs.state + outputs + selected)
+    return _Measured(once + goal.epochs * epoch + _evaluations(goal) * forward, needs, needs.state + outputs + selected)
 
 
 def _seconds(function: Callable[[], object], device: torch.device) -> float:

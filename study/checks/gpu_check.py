@@ -39,7 +39,7 @@ def faults(prepared: Prepared, missing: Collection[str]) -> Iterator[str]:
         specification, goal = trial.specification, prepared.plan.goal_of(trial)
         own = [plugin for name, plugin in specification.plugins.items() if name not in specification.data.plugins]
         own += [plugin for metric in goal.requested if metric.risk for plugin in metric.plugins.values()]
-        if not own or specification.learner or any(map(_may_differ_on_a_worker, own)):
+        if not own or not specification.is_default or any(map(_may_differ_on_a_worker, own)):
             continue
         for error in _mixed_devices(trial, goal, prepared.examples[specification.data.key]):
             if (line := plugins.explain(error, own).partition(str(error))[2]) not in lines:

@@ -7,7 +7,6 @@ an exported model differs from the trained one. A cache, or a value that is kept
 import ast
 import contextlib
 import hashlib
-import random
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping
 from types import SimpleNamespace
@@ -22,6 +21,7 @@ from study.core.errors import InputError
 from study.core.specification import Specification
 from study.data import calls
 from study.learners.gradient import GradientLearner
+from study.learners.held import generator_state
 
 _TORCHS_OWN = frozenset(vars(nn.Module()))
 _ADDING = ("append", "extend", "add")
@@ -126,20 +126,12 @@ def _unsaved(training: GradientLearner) -> dict[str, Any]:
             return [summary(each, depth + 1) for each in value]
         if value is None or isinstance(value, int | float | str | np.generic):
             return repr(value)
-        if (state := _generator_state(value)) is not None:
+        if (state := generator_state(value)) is not None:
             return summary(state, depth + 1)
         is_own = isinstance(value, SimpleNamespace) or type(value).__module__.partition(".")[0] in packages
         return summary(getattr(value, "__dict__", None), depth + 1) if is_own else type(value).__name__
 
     return {name: summary(holder[key]) for name, holder, key in _attributes(training)}
-
-
-def _generator_state(value: Any) -> Any:
-    if isinstance(value, np.random.Generator):
-        return value.bit_generator.state
-    if isinstance(value, np.random.RandomState | torch.Generator):
-        return value.get_state()
-    return value.getstate() if type(value) is random.Random else None
 
 
 @contextlib.contextmanager

@@ -5,27 +5,31 @@ import logging
 import math
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 from torch.autograd.graph import Node
 
-from study.checks import dry_run, hidden_state
+from study.checks import dry_run, hidden_state, trainers
 from study.core.errors import InputError
 from study.core.plan import Goal, Rule, Trial
-from study.core.specification import Specification
+from study.core.specification import Component, Specification
 from study.core.splits import GROUPS, TRAIN
 from study.data import calls, channels, pixel_scales
 from study.data.examples import Examples
 from study.data.options import ReadOptions
 from study.learners import components, freezing
 from study.learners.fast.paths import CHANNELS_LAST, choose
+from study.learners.fitting import EstimatorLearner
 from study.learners.gradient import GradientLearner
+from study.learners.hosting import AlgorithmLearner
 from study.learners.learner import Learner
 from study.learners.losses import Loss, are_probabilities
 
 _SECONDS_TO_WARN = 30
 _SETTINGS_TRIED = 3
+_COST_OF_AN_ESTIMATOR = 10_000  # as the parameters of a network, to order the work. Its true cost is unknown
 _BOUNDS: dict[str, tuple[float, float]] = {  # by their names in autograd
     "softmax": (0, 1),
     "sigmoid": (0, 1),
@@ -53,13 +57,21 @@ def try_method(trials: Sequence[Trial], goal: Goal, examples: Mapping[str, Examp
 
 
 def _kind(specification: Specification) -> str:
-    parts = (specification.model, specification.loss, specification.learner or specification.criterion)
+    parts = (
+        specification.model,
+        specification.loss,
+        specification.criterion,
+        specification.optimizer,
+        specification.trainer,
+    )
     own = [
         (part.name, [value for value in part.parameters.values() if isinstance(value, str | bool)])
         for part in parts
-        if part.name in specification.plugins
+        if part and part.name in specification.plugins
     ]
-    return repr([own, specification.options.normalize == "imagenet" and specification.data.key])
+    return repr(
+        [own, specification.is_default, specification.options.normalize == "imagenet" and specification.data.key]
+    )
 
 
 def _try_some(trials: Sequence[Trial], goal: Goal, examples: Mapping[str, Examples]) -> float:
@@ -83,7 +95,15 @@ def try_step(specification: Specification, seed: int, examples: Examples, goal: 
         learner = dry.learner()
         if specification.options.normalize == "imagenet":
             _require_bytes(examples)
+        if isinstance(learner, EstimatorLearner):
+            trainers.try_estimator(learner)
+            return _COST_OF_AN_ESTIMATOR
         _require_tensors(learner)
+        if isinstance(learner, AlgorithmLearner):
+            if specification.plugins and not specification.options.predicts:
+                try_step(_plain(specification), seed, examples, goal)
+            trainers.try_algorithm(learner, dry)
+            return sum(parameter.numel() for parameter in learner.model.parameters())
         if not isinstance(learner, GradientLearner):  # its epoch is all one step, which may take long
             _scores_of_random_outputs(learner)
             return max(1, sum(tensor.numel() for tensor in learner.weights().values()))
@@ -96,6 +116,13 @@ def try_step(specification: Specification, seed: int, examples: Examples, goal: 
         elif CHANNELS_LAST in choose(specification, learner.device):
             learner.objective(learner.source.samples(1)[0][:2])  # some classifiers cannot train on small images
     return sum(parameter.numel() for parameter in learner.model.parameters())
+
+
+def _plain(specification: Specification) -> Specification:
+    """Its model, loss and criterion under the default learner, whose checks say more precisely what is wrong."""
+    options = replace(specification.options, average=None, uses=())
+    optimizer = Component("sgd", {"lr": 0.1, "momentum": 0.0})
+    return replace(specification, algorithm=None, parent=None, optimizer=optimizer, options=options)
 
 
 def check_metrics(
@@ -133,7 +160,10 @@ def _why_undefined(condition: str) -> str:
 def _scores_of_random_outputs(learner: Learner) -> dict[str, float]:
     """On the real labels and groups. The outputs have the shape of the learner's own."""
     passes = learner.source.passes()
-    [example] = learner.outputs(lambda _: [next(iter(passes[0].chunks(2)))])
+    if isinstance(learner, EstimatorLearner):  # which would be fitted for them
+        example = torch.empty(0, learner.num_outputs)
+    else:
+        [example] = learner.outputs(lambda _: [next(iter(passes[0].chunks(2)))])
     outputs = [torch.randn(len(each.labels), *example.shape[1:]).abs() for each in passes]
     return {name: score.item() for name, score in learner.scores(passes, outputs).by_column.items()}
 

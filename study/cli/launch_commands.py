@@ -92,6 +92,29 @@ def run(
 
 
 @app.command()
+def reproduce(
+    file: File,
+    dir: ToDir = None,
+    method: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Train only this method. Repeatable.")
+    ] = None,
+    set: Set = None,
+    address: Annotated[str | None, typer.Option(metavar="RAY", help="A Ray cluster, instead of this machine.")] = None,
+    take_over: TakeOver = False,
+    format: FormatOption = Format.table,
+) -> None:
+    """Train a paper's winning settings, and print our results beside the published ones."""
+    found = study.reproduce(file, dir, method=method or (), set=set or (), address=address, take_over=take_over)
+    note(f"\n{found.source}\n")
+    print_table(found.table, format)
+    verdicts = found.table["agrees"].value_counts()
+    note(f"\n{verdicts.get('yes', 0)} of {verdicts.get('yes', 0) + verdicts.get('no', 0)} marks are met.")
+    _note_failures(status := found.study.status())
+    if status.counts["failed"]:
+        raise typer.Exit(1)
+
+
+@app.command()
 def plan(
     file: File,
     dir: ToDir = None,

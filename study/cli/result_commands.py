@@ -208,7 +208,8 @@ def describe_rule(rule: Rule) -> str:
         if rule.within or rule.prefer
         else ""
     )
-    return f"Selected by {rule.metric} at {epoch}, {per}.{ties}"
+    oracle = " The test results are too good for new data. The honest columns select on validation." * rule.oracle
+    return f"Selected {'on test, ' * rule.oracle}by {rule.metric} at {epoch}, {per}.{ties}{oracle}"
 
 
 def _open(link: str) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 
 from study.core.by_group import EXAMPLES, GroupKey, GroupValues, is_group
 from study.core.columns import LEARNED, MetricColumn
-from study.core.metrics import GRADIENT_NORM
+from study.core.metrics import OF_TRAINING
 from study.core.plan import Goal
 from study.core.splits import GROUPS
 
@@ -159,10 +159,10 @@ def group_keys(goal: Goal) -> dict[str, str]:
 
 def definitions(history: History, goal: Goal) -> dict[str, str]:
     """For each optional column in a history and each split with groups, a text that changes with its definition."""
-    found = {name: key for name, key in stored_keys(goal).items() if name in history and name != GRADIENT_NORM.name}
+    found = {name: key for name, key in stored_keys(goal).items() if name in history and name not in OF_TRAINING}
     grouped = {key.split for name in history if (key := GroupKey.parse(name))}
     found |= {split: place for split, place in group_places(goal).items() if split in grouped}
-    return found | ({GRADIENT_NORM.name: ""} if GRADIENT_NORM.name in history else {})
+    return found | {name: "" for name in OF_TRAINING if name in history}
 
 
 def group_places(goal: Goal) -> dict[str, str]:

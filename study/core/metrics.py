@@ -7,7 +7,7 @@ A metric's function is called once for each split, with the inputs that its argu
     labels        each example's class, or in regression its quantities
     predicted     the class with the highest output
     confidence    that class's softmax probability
-    groups        each example's group, if the split has groups
+    groups        each example's group, if the split has groups. Where they overlap, a row with each of its groups
     num_classes   an int, and so is num_groups
 
 A built-in one returns a tensor of one number, which is NaN where it is undefined. It uses tensor methods only, so that
@@ -122,6 +122,8 @@ REGISTRY: dict[str, Metric] = {}
 # The metrics of the model, which have no split.
 NORM = Metric(name="norm", title="parameter norm", better="lower", on_request=False)
 GRADIENT_NORM = Metric(name="grad_norm", title="gradient norm", better="lower")
+OBJECTIVE = Metric(name="train_objective", title="training objective", better="lower")  # of a convex problem
+OF_TRAINING = (GRADIENT_NORM.name, OBJECTIVE.name)  # which stored weights and outputs do not give
 
 
 def of_risk(label: str, risk: Risk) -> Metric:
@@ -219,6 +221,25 @@ def _group_balanced_accuracy(predicted: Tensor, labels: Tensor, groups: Tensor, 
     return mean_by(predicted == labels, groups, num_groups)[1].nanmean()
 
 
+_BY_GROUP: dict[str, Any] = {
+    "better": "higher",
+    "only_for": "classification",
+    "over": "groups",
+    "undefined": "if no group has two classes",
+}
+
+
+@register("worst_group_auc", "worst-group AUC", is_worst=True, **_BY_GROUP)
+def _worst_group_auc(outputs: Tensor, labels: Tensor, groups: Tensor, num_classes: int, num_groups: int) -> Tensor:
+    areas = _auc_by_group(outputs, labels, groups, num_classes, num_groups)
+    return areas.nan_to_num(1.0).min().masked_fill(areas.isnan().all(), math.nan)
+
+
+@register("group_balanced_auc", "group-balanced AUC", **_BY_GROUP)
+def _group_balanced_auc(outputs: Tensor, labels: Tensor, groups: Tensor, num_classes: int, num_groups: int) -> Tensor:
+    return _auc_by_group(outputs, labels, groups, num_classes, num_groups).nanmean()
+
+
 @register("worst_group_loss", "worst-group loss", better="lower", over="groups", is_worst=True)
 def _worst_group_loss(losses: Tensor, groups: Tensor, num_groups: int) -> Tensor:
     counts, means = mean_by(losses, groups, num_groups)
@@ -264,18 +285,41 @@ def accuracy_by_class(predicted: Tensor, labels: Tensor, num_classes: int) -> tu
 def mean_by(values: Tensor, members: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """For each class or group, its number of examples and the mean of their values, which is NaN if it has none."""
     values = values.double()
+    if members.ndim > 1:  # an example counts in each of its groups
+        values, members = values.unsqueeze(1).expand(members.shape).flatten(), members.flatten()
     zeros = values.new_zeros(count)
     counts = zeros.index_add(0, members, values.new_ones(len(values)))
     return counts, zeros.index_add(0, members, values) / counts
 
 
+def _auc_by_group(outputs: Tensor, labels: Tensor, groups: Tensor, num_classes: int, num_groups: int) -> Tensor:
+    """NaN for a group with one class. A positive example wins over the negative ones of its group that rank lower."""
+    numbers = labels.new_ones(num_groups, 1, 1).cumsum(0) - 1
+    members = (groups.reshape(len(labels), -1) == numbers).any(2)
+    areas = outputs.double().new_full((num_classes, num_groups), math.nan)
+    for label, scores in class_scores(outputs, num_classes).items():
+        ranked, order = scores.sort()
+        first, last = (ends.long() - 1 for ends in _tied_ranks(ranked))
+        positive, negative = (members[:, order] & (side[order]) for side in (labels == label, labels != label))
+        so_far = negative.cumsum(1)
+        beaten = so_far[:, last] + so_far[:, first] - negative[:, first].long()  # twice, so that a tie counts half
+        areas[label] = (positive * beaten).sum(1).double() / (2 * positive.sum(1) * negative.sum(1))
+    return areas.nanmean(0)
+
+
 def _mean_ranks(ranked: Tensor) -> Tensor:
     """The ranks of sorted values, from 1. Equal values share the mean of theirs."""
+    first, last = _tied_ranks(ranked)
+    return (first + last) / 2
+
+
+def _tied_ranks(ranked: Tensor) -> tuple[Tensor, Tensor]:
+    """For each of some sorted values, the first and the last rank of the values that equal it."""
     ranks = ranked.new_ones(len(ranked)).cumsum(0)
     starts, ends = ranked != ranked.roll(1), ranked != ranked.roll(-1)
     first = ranks.where(starts, 1).cummax(0).values
     last = ranks.where(ends, len(ranked)).flip(0).cummin(0).values.flip(0)
-    return (first + last) / 2
+    return first, last
 
 
 def _errors(outputs: Tensor, labels: Tensor) -> Tensor:

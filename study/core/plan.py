@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self
 
 from study.core.columns import MetricColumn, by_name, on_splits
-from study.core.metrics import GRADIENT_NORM, NORM, REGISTRY, Metric
+from study.core.metrics import GRADIENT_NORM, NORM, OBJECTIVE, OF_TRAINING, REGISTRY, Metric
 from study.core.search import CONFIRM, GRID, Search
 from study.core.specification import Data, Parent, Plugin, Specification, sources_of
 from study.core.splits import SPLITS, TRAIN, VAL
@@ -16,6 +16,7 @@ from study.redaction import redacted_file, redacted_values
 FORMAT = 3  # of a store, and of a plan. `store/migrations` reads the earlier ones
 Needs = Literal["stored", "selection", "tables", "curves"]
 _OF_A_SEARCH = ("stage", "draw", "round")
+_RARE_IN_A_RULE = ("prefer_epoch", "oracle")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +30,7 @@ class Rule:
         within: Settings this close to the best score are tied with it.
         prefer: The column that decides a tie. Without one, the first setting in the grid wins.
         prefer_epoch: Under "best", the column that decides among a trial's equally good epochs. By default the first.
+        oracle: Whether any of these columns is of a test split.
     """
 
     metric: str = "val_acc"
@@ -37,6 +39,7 @@ class Rule:
     within: float = 0.0
     prefer: str | None = None
     prefer_epoch: str | None = None
+    oracle: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +73,7 @@ class Goal:
     further_splits: tuple[str, ...] = ()
     every: int = 1  # epochs between evaluations
     gradient_norm: bool = False
+    objective: bool = False  # whether convex problems measure their whole objective
     rule: Rule = Rule()
     needs: Needs = "tables"
     split_fingerprints: dict[str, str] = field(default_factory=dict)  # see `Data.splits`
@@ -119,7 +123,7 @@ class Goal:
     def columns(self) -> dict[str, MetricColumn]:
         """Every metric column by its name, in the tables' order."""
         always = on_splits((metric for metric in REGISTRY.values() if not metric.on_request), self.splits)
-        norms = map(MetricColumn, [NORM, GRADIENT_NORM] if self.gradient_norm else [NORM])
+        norms = map(MetricColumn, [NORM, *[GRADIENT_NORM] * self.gradient_norm, *[OBJECTIVE] * self.objective])
         return by_name([*always, *norms, *on_splits(self.requested, self.splits)])
 
     @cached_property
@@ -133,7 +137,7 @@ class Goal:
         if self.needs == "curves":
             return frozenset(self.optional_columns)
         wanted = {
-            GRADIENT_NORM.name,
+            *OF_TRAINING,
             *([self.rule.metric, self.rule.prefer_epoch] if self.rule.epoch == "best" else []),
         }
         return frozenset(name for name in self.optional_columns if name in wanted)
@@ -313,10 +317,11 @@ class Plan:
             "epochs": self.goal.epochs,
             "evaluate_every": self.goal.every,
             "gradient_norm": self.goal.gradient_norm,
+            **({"objective": True} if self.goal.objective else {}),
             **({"needs": "stored"} if self.goal.needs == "stored" else {}),
             "risks": {metric.name: metric.to_json() for metric in self.goal.requested},
             **({"further_splits": list(self.goal.further_splits)} if self.goal.further_splits else {}),
-            "rule": {name: value for name, value in vars(self.rule).items() if value or name != "prefer_epoch"},
+            "rule": {name: value for name, value in vars(self.rule).items() if value or name not in _RARE_IN_A_RULE},
             **({"headline": list(self.headline)} if self.headline else {}),
             **({"baseline": self.baseline} if self.baseline else {}),
             **({"margins": self.margins} if self.margins else {}),
@@ -353,6 +358,7 @@ class Plan:
                 further_splits=tuple(stored.get("further_splits", ())),
                 every=stored["evaluate_every"],
                 gradient_norm=stored["gradient_norm"],
+                objective=stored.get("objective", False),
                 needs=stored.get("needs", "tables"),
             ),
             trials=tuple(trials),

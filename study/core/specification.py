@@ -9,6 +9,11 @@ from typing import Any, Literal, NamedTuple, Self
 
 from study.core.code import Code
 from study.core.secret_arguments import hidden
+from study.core.splits import GROUPS
+
+# With the groups, what an algorithm may read beyond the training examples.
+VALIDATION, FIRST, EPOCHS = "validation", "first", "epochs"
+_OWN_OPTIMIZERS = ("sgd", "sam", "adam", "adamw")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,6 +140,9 @@ class Options:
     flip: bool = False
     freeze: bool | tuple[str, ...] = False
     extras: tuple[str, ...] = ()  # what the criterion is given beside the losses. Planning fills it in
+    average: tuple[str, float] | None = None  # "ema" and its decay, or "swa" and its first epoch
+    uses: tuple[str, ...] = ()  # what its algorithm reads: see `Algorithm.uses`. Planning fills it in, and the next
+    predicts: bool = False  # whether its algorithm has a `predict` of its own
 
     @property
     def is_of_losses_alone(self) -> bool:
@@ -165,7 +173,7 @@ class Parent(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Specification:
-    """A `learner` of None is the default one, which follows the criterion's gradient."""
+    """It has at most one of `algorithm`, `estimator` and `learner`. An estimator's model and optimizer are "none"."""
 
     data: Data
     model: Component
@@ -177,7 +185,27 @@ class Specification:
     options: Options = Options()
     plugins: dict[str, Plugin] = field(default_factory=dict)  # by reference, as the study file wrote it
     learner: Component | None = None
+    algorithm: Component | None = None
+    estimator: Component | None = None
     parent: Parent | None = None
+
+    @property
+    def trainer(self) -> Component | None:
+        """What trains in place of the plain step on the criterion, if anything."""
+        return self.algorithm or self.estimator or self.learner
+
+    @property
+    def is_default(self) -> bool:
+        """Whether the default learner trains it, which alone has fast paths."""
+        has_own_optimizer = self.optimizer.name in _OWN_OPTIMIZERS and "sam" not in self.optimizer.parameters
+        return self.trainer is None and has_own_optimizer and self.options.average is None
+
+    @property
+    def uses_groups(self) -> bool:
+        """Whether its training sees them."""
+        options = self.options
+        seen = {options.balance, options.over, *options.extras, *options.uses}
+        return bool(seen & {GROUPS, "num_groups", "group_sizes"}) and bool(self.data.groups or self.data.variant)
 
     def on(self, data: Data) -> Self:
         """With its parent, on other data."""
@@ -188,6 +216,13 @@ class Specification:
     def trained_plugins(self) -> dict[str, Plugin]:
         """Those whose code is in the identity. The data's count only by what they return."""
         return {reference: plugin for reference, plugin in self.plugins.items() if reference not in self.data.plugins}
+
+    @property
+    def predicting_plugins(self) -> dict[str, Plugin]:
+        """Those that a trained model needs."""
+        parts = filter(None, [self.model, self.estimator, self.algorithm if self.options.predicts else None])
+        used = [each for part in parts for each in (part.name, *part.parameters.values())]
+        return {reference: plugin for reference, plugin in self.plugins.items() if reference in used}
 
     def to_json(self) -> dict[str, Any]:
         """Plugins' sources are left out: a plan holds each once."""
@@ -200,7 +235,7 @@ class Specification:
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any], sources: Mapping[str, str]) -> Self:
-        named = ("model", "optimizer", "criterion", "loss", "learner")
+        named = ("model", "optimizer", "criterion", "loss", "learner", "algorithm", "estimator")
         parts: dict[str, Any] = {name: Component(**stored[name]) for name in named if name in stored}
         if parent := stored.get("parent"):
             parts["parent"] = Parent(cls.from_json(parent["specification"], sources), parent["epochs"])

@@ -67,8 +67,21 @@ class BatchSource(Protocol):
     def steps(self) -> int:
         """The number of batches in an epoch."""
 
-    def samples(self, epoch: int) -> list[Tensor]:
-        """One for each step of an epoch, with a row for each example. They depend on the seed and the epoch alone."""
+    @property
+    def training_rows(self) -> Tensor:
+        """Their places in the first of `passes`, in the order of `training_inputs`."""
+
+    def samples(self, epoch: int, weights: Tensor | None = None) -> list[Tensor]:
+        """One for each step of an epoch, with a row for each example. They depend on the seed and the epoch alone.
+
+        With a weight for each training example, in the data's order, examples are drawn in proportion to those.
+        """
+
+    def training_groups(self, examples: Pass) -> Tensor | None:
+        """One group for each of a pass's examples. Where groups overlap, it is the combination of the example's."""
+
+    def lent_validation(self) -> Pass:
+        """For a training that learns from validation examples: its half of them, which `passes` leave out."""
 
     def fetch(self, sample: Tensor) -> Batch: ...
 

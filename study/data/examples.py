@@ -53,6 +53,7 @@ class Examples:
     Inputs that are not in memory are a `Stream`, and may have any type.
 
     A split's extra `groups`, if it has one, holds int64 positions in `groups`. Those that `train` has come first.
+    Under `overlapping_groups` each example has a row of them.
     """
 
     splits: Mapping[str, Split[Array]]

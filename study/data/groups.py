@@ -17,6 +17,23 @@ CLASS, ARRAYS = "class", "g"  # what the key `group` may name where the data has
 log = logging.getLogger(__name__)
 
 
+class Name(str):
+    """A group's name. That of a combination has the names of its `parts`, such as `sex=Male`."""
+
+    parts: tuple[str, ...] = ()
+
+
+def overlapping(examples: Examples) -> Examples:
+    """Each value of each column becomes a group, and each example gets a row with its groups."""
+    parts = [getattr(name, "parts", ()) for name in examples.groups]
+    if not parts or len(parts[0]) < 2:
+        raise InputError("overlapping_groups needs groups from two columns or more, as in group: [race, sex]")
+    names = tuple(dict.fromkeys(name for column in zip(*parts, strict=True) for name in column))
+    rows = np.array([[names.index(name) for name in each] for each in parts])
+    positions = {name: rows[split.extras[GROUPS]] for name, split in examples.splits.items() if GROUPS in split.extras}
+    return with_groups(examples, positions, names)
+
+
 def of_columns(columns: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
     """One raw value for each example, from columns of numbers or text whose combinations are the groups."""
     if len(columns) == 1:
@@ -123,4 +140,6 @@ def _name(values: Mapping[str, Any]) -> str:
     texts = {name: str(v).removesuffix(".0") if isinstance(v, np.floating) else str(v) for name, v in values.items()}
     if len(texts) == 1:
         return next(iter(texts.values()))
-    return ", ".join(f"{name}={text}" for name, text in texts.items())
+    parts = tuple(f"{name}={text}" for name, text in texts.items())
+    (joined := Name(", ".join(parts))).parts = parts
+    return joined

@@ -43,6 +43,7 @@ class ReadOptions:
     keep_together: Sequence[str | Mapping[str, str]] | Literal[False] | None = None  # None: the reader decides
     order_by: str | Literal[False] | None = None
     group: Sequence[str] = ()
+    overlapping_groups: bool = False
     per_seed: bool = False
     seed: int | None = None  # the trial's, under `per_seed`
     outliers: float = 0.0

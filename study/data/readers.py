@@ -55,6 +55,8 @@ def read(
         raise InputError(
             f"{error.filename or path} cannot be read ({error.strerror or error}): check its path and permissions"
         ) from None
+    examples = groups.overlapping(examples) if options.overlapping_groups else examples
+    examples = replace(examples, groups=tuple(map(str, examples.groups)))
     for split, keys in options.splits.items():
         if not keys and split not in examples.splits:
             raise InputError(f"the data has no split {split}: under splits, give its file or its corruption")
@@ -81,7 +83,7 @@ def find_again(data: Data, path: Path | None = None, loader_workers: int = 0) ->
         path = Path(data.path)
     if path is not None and not path.exists():
         raise InputError(f"{path} does not exist: {cure}")
-    if path is None and data.name not in (*built_in.READERS, *built_in.BY_SEED, *built_in.TABLES, FUNCTION):
+    if path is None and data.name not in (*built_in.READERS, *built_in.OF_PAPERS, *built_in.TABLES, FUNCTION):
         raise InputError(f"the data is no longer at {data.path}: {cure}")
     if path is not None and data.name == FUNCTION and not path.is_dir():
         path = path.parent
@@ -133,9 +135,9 @@ def _read(name: str, path: Path | None, options: ReadOptions, plugin: Plugin | N
         return built_in.TABLES[name](path, _given(name, Path(), "table", options), published)
     if name in built_in.READERS:
         examples = _with_files(built_in.READERS[name](path), name, _given(name, Path(), "npz", options), options)
-    elif name in built_in.BY_SEED:
+    elif name in built_in.OF_PAPERS:
         splits = npz.with_files(
-            built_in.BY_SEED[name](path, options), _given(name, Path(), "npz", options), name, options
+            built_in.OF_PAPERS[name](path, options), _given(name, Path(), "npz", options), name, options
         )
         examples = to_examples(splits, name, bool(options.regression))
     elif plugin is not None:

@@ -12,13 +12,15 @@ from torch import Tensor
 from torch.nn import functional
 
 from study.core.errors import InputError
-from study.core.specification import Options, Specification
+from study.core.specification import VALIDATION, Options, Specification
 from study.core.splits import GROUPS, ROWS, TRAIN, UNITS, VAL
+from study.data import partition
 from study.data.batches import Batch, Inputs, Pass
 from study.data.conditions import Conditions
 from study.data.examples import TIMES, Array, Split
 
 _NOT_IN_BATCHES = (ROWS, UNITS, TIMES)
+_HALVES_STREAM = 0x68616C66  # of random numbers. It differs from the epochs' streams
 
 
 @dataclass(frozen=True)
@@ -91,32 +93,68 @@ class Sampler(ABC):
         if len(rows) < len(pool):  # a copy, so that evaluation spends no time on the rows that are left out
             pool, rows = pool.take(rows), torch.arange(len(rows), device=self.device)
         self._pool, self._train, self._validation = pool, rows[: len(train)], rows[len(train) :]
+        self.training_rows = self._train
         self._batch_extras = {name: values for name, values in pool.extras.items() if name not in _NOT_IN_BATCHES}
+        if GROUPS in pool.extras:
+            self._batch_extras[GROUPS] = _one_each(pool.extras[GROUPS])
+        self._lent: Tensor | None = None
+        self._selecting: Tensor | None = None
+        if VALIDATION in specification.options.uses:
+            self._lent, self._selecting = self._halves()
 
         self.training_size = len(train)
         self._batch_size = size if isinstance(size := specification.batch_size, int) else len(train)
         self._chances = None
         if (balance := specification.options.balance) != "none":
-            members = (pool.y if balance == "classes" else pool.extras[GROUPS])[self._train].cpu().numpy()
+            members = (pool.y if balance == "classes" else self._batch_extras[GROUPS])[self._train].cpu().numpy()
             weights = 1 / np.bincount(members)[members]
             self._chances = weights / weights.sum()
         whole, rest = divmod(len(train), self._batch_size)
         self.steps = whole + (rest > 1)  # a last batch of one is skipped, as batch normalisation needs two
 
-    def samples(self, epoch: int) -> list[Tensor]:
-        return list(self._table(epoch).split(self._batch_size))[: self.steps]
+    def samples(self, epoch: int, weights: Tensor | None = None) -> list[Tensor]:
+        return list(self._table(epoch, weights).split(self._batch_size))[: self.steps]
 
     def passes(self) -> list[Pass]:
         # Training and validation share one pass, so that no input has to be gathered.
-        shared = self._pass(
-            self._pool, {TRAIN: None} if VAL in self._others else {TRAIN: self._train, VAL: self._validation}
-        )
-        return [shared, *(self._pass(split, {name: None}) for name, split in self._others.items())]
+        own = self._validation if self._selecting is None else self._selecting
+        shared = self._pass(self._pool, {TRAIN: None} if VAL in self._others else {TRAIN: self._train, VAL: own})
+        others = self._others.items()
+        return [
+            shared,
+            *(self._pass(split, {name: self._selecting if name == VAL else None}) for name, split in others),
+        ]
 
-    def _table(self, epoch: int) -> Tensor:
+    def training_groups(self, examples: Pass) -> Tensor | None:
+        return _one_each(examples.extras[GROUPS]) if GROUPS in examples.extras else None
+
+    def lent_validation(self) -> Pass:
+        assert self._lent is not None
+        return self._pass(self._others.get(VAL, self._pool), {VAL: self._lent})
+
+    def _halves(self) -> tuple[Tensor, Tensor]:
+        """The validation rows to learn from, and those to select on. Each gets half of each group, in whole units."""
+        split = self._others.get(VAL, self._pool)
+        rows = torch.arange(len(split), device=self.device) if VAL in self._others else self._validation
+        strata = _one_each(split.extras[GROUPS]) if GROUPS in split.extras else split.y
+        units = split.extras[UNITS][rows].unique(return_inverse=True)[1] if UNITS in split.extras else rows.argsort()
+        if (count := int(units.max()) + 1) < 2:
+            raise InputError("the validation split is too small to learn from one half and select on the other")
+        order = np.random.default_rng([self._seed, _HALVES_STREAM]).permutation(count)
+        known = None if strata.is_floating_point() else strata[rows].cpu().numpy()
+        is_lent = self._placed(partition.in_units(units.cpu().numpy(), known, 0.5, order))
+        return rows[is_lent], rows[~is_lent]
+
+    def _table(self, epoch: int, weights: Tensor | None = None) -> Tensor:
         """The epoch's samples, end to end."""
-        generator, size = np.random.default_rng([self._seed, epoch]), self.training_size
-        order = generator.permutation(size) if self._chances is None else generator.choice(size, size, p=self._chances)
+        generator, size, chances = np.random.default_rng([self._seed, epoch]), self.training_size, self._chances
+        if weights is not None:
+            given = torch.as_tensor(weights).detach().double().cpu().numpy()
+            if given.shape != (size,) or not (np.isfinite(given).all() and given.min() >= 0 < given.max()):
+                raise ValueError(f"give each of the {size} training examples a weight from 0, and some one above 0")
+            given = given[self._train.argsort().argsort().cpu().numpy()] * (1 if chances is None else chances)
+            chances = given / given.sum()
+        order = generator.permutation(size) if chances is None else generator.choice(size, size, p=chances)
         table = self._train[self._placed(order)]
         if self._augmentation is not None:
             draws = self._augmentation.draw(np.random.default_rng([self._seed, epoch, 2]), self.training_size)
@@ -137,6 +175,10 @@ class Sampler(ABC):
 
     def _placed(self, array: Array) -> Tensor:
         return torch.from_numpy(array).to(self.device)
+
+
+def _one_each(groups: Tensor) -> Tensor:
+    return groups if groups.ndim == 1 else groups.unique(dim=0, return_inverse=True)[1]
 
 
 def _with_rows(split: Split[Any]) -> Split[Any]:

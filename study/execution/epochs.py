@@ -34,8 +34,9 @@ class Curve:
 def train(curves: Sequence[Curve], go_on: Callable[[], bool] = lambda: True) -> None:
     """Trains a cohort until every curve has ended. `go_on` is asked once an epoch. Call it in `machine.configured`."""
     cohort = factory.together([curve.learner for curve in curves])
-    # A new training is evaluated at epoch 0.
-    _end_epoch(cohort, [curve for curve in curves if not curve.history], go_on=True)
+    for curve in (new := [curve for curve in curves if not curve.history]):
+        curve.learner.fit()
+    _end_epoch(cohort, new, go_on=True)  # a new training is evaluated at epoch 0
     while running := [curve for curve in curves if curve.status == "running"]:
         cohort.train_epoch([curve.learner for curve in running])
         _end_epoch(cohort, running, go_on())

@@ -19,7 +19,7 @@ from study.core.errors import InputError
 from study.core.specification import Specification, sources_of
 from study.data.batches import each_tensor
 from study.export.inputs import KINDS, Inputs, Prepared
-from study.learners import components, evaluation
+from study.learners import evaluation, inference
 
 _DESCRIPTION, _WEIGHTS = "model.json", "weights.safetensors"
 _ITEMS_AT_ONCE = 32  # nothing is known of the memory that a user's model needs for a Dataset's item
@@ -40,9 +40,7 @@ class Predictor:
     @cached_property
     def network(self) -> nn.Module:
         data = self.specification.data
-        return components.for_inference(
-            self.specification, tuple(data.input_shape), data.outputs, self.seed, self.state
-        )
+        return inference.model(self.specification, tuple(data.input_shape), data.outputs, self.seed, self.state)
 
     def predict(self, raw: Any) -> pd.DataFrame:
         """A row for each example. Raises `InputError`."""

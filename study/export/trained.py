@@ -18,7 +18,7 @@ from study.data import built_in
 from study.data.tabular.encoding import Encoding
 from study.export.inputs import KEEP_WORDS, Arrays, DatasetItems, FrameColumns, ImageFiles, Inputs, Prepared, TableRows
 from study.export.predictor import Predictor, outputs_of
-from study.learners import components
+from study.learners import inference
 from study.learners.losses import are_probabilities
 
 log = logging.getLogger(__name__)
@@ -57,7 +57,7 @@ def predictor(trial: Trial, network: nn.Module, inputs: Inputs, classes: list[st
     It is built again from its own parts, and must then give the same outputs as `network`.
     """
     specification = _for_prediction(trial.specification)
-    state = _state(specification, network)
+    state = inference.tensors(specification, network)
     example: Any = inputs.example()
     x = inputs.prepare(example)
     made = Predictor(specification=specification, seed=trial.seed, state=state, inputs=inputs, classes=classes)
@@ -109,18 +109,19 @@ def _like_gaps(encoding: Encoding) -> dict[str, str]:
 
 
 def _for_prediction(specification: Specification) -> Specification:
-    """Without the data's paths, and without any code but the model's."""
-    model, data = specification.model, specification.data
-    used = [model.name, *model.parameters.values()]
+    """Without the data's paths, and without any code but that which predicts."""
+    data, options = specification.data, specification.options
     return Specification(
         data=Data(name=data.name, fingerprint=data.fingerprint, input_shape=data.input_shape, outputs=data.outputs),
-        model=model,
+        model=specification.model,
         optimizer=Component(""),
         criterion=Component(""),
+        algorithm=specification.algorithm if options.predicts else None,
+        estimator=specification.estimator,
         options=Options(
-            normalize=specification.options.normalize, normalize_labels=specification.options.normalize_labels
+            normalize=options.normalize, normalize_labels=options.normalize_labels, predicts=options.predicts
         ),
-        plugins={reference: plugin for reference, plugin in specification.plugins.items() if reference in used},
+        plugins=specification.predicting_plugins,
     )
 
 
@@ -130,17 +131,6 @@ def _without_download(specification: Specification) -> list[Specification]:
         return []
     model = replace(specification.model, parameters=specification.model.parameters | {"pretrained": False})
     return [replace(specification, model=model)]
-
-
-def _state(specification: Specification, network: nn.Module) -> dict[str, Tensor]:
-    """All the tensors of what `components.for_inference` made, even those that a checkpoint leaves out."""
-    before, after = bool(specification.options.normalize), specification.options.normalize_labels
-    names = [*[components.NORMALIZATION] * before, "model", *[components.LABEL_SCALE] * after]
-    return {
-        f"{name}.{key}": tensor.clone(memory_format=torch.contiguous_format)  # safetensors refuses tied weights
-        for name, part in zip(names, network.children() if before or after else [network], strict=True)
-        for key, tensor in part.state_dict().items()
-    }
 
 
 def _gives(made: Predictor, x: Prepared, expected: Tensor) -> bool:

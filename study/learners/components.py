@@ -1,19 +1,23 @@
-"""Makes the model and the criterion that a specification names."""
+"""Makes the model, the criterion and the algorithm that a specification names."""
 
+import contextlib
 import inspect
-from collections.abc import Mapping
+import random
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 import criteria
 from study.core.specification import Component, Plugin, Specification
 from study.learners import models
-from study.learners.freezing import CHECKSUMS, Frozen
-from study.learners.normalization import LabelScale, Normalization
+from study.learners.algorithm import Algorithm, Host
+from study.learners.held import Held
 from study.plugins import resolve
 
+_ALGORITHMS_STREAM = 0x616C676F  # of random numbers. It differs from the epochs' streams
 SUPPLIED = ("input_shape", "num_classes")  # given to a model's function if its signature names them
 NORMALIZATION, LABEL_SCALE = "normalization", "label_scale"  # before the names of their tensors in a checkpoint
 
@@ -28,30 +32,54 @@ def model(specification: Specification, input_shape: tuple[int, ...], outputs: i
     return built
 
 
-def for_inference(
-    specification: Specification, input_shape: tuple[int, ...], outputs: int, seed: int, state: Mapping[str, Tensor]
-) -> nn.Module:
-    """The trained model in a checkpoint's tensors, on the CPU and in evaluation mode. It takes raw inputs.
+def algorithm(
+    kind: Callable[..., Algorithm],
+    arguments: Mapping[str, Any],
+    host: Host,
+    network: nn.Module,
+    input_shape: tuple[int, ...],
+    outputs: int,
+    seed: int,
+    given: Mapping[str, Any],
+) -> tuple[Algorithm, Held]:
+    """Built and set up, under random numbers of its own. `given` has its optimizer, loss and criterion."""
+    seed_generators(int(np.random.SeedSequence([seed, _ALGORITHMS_STREAM]).generate_state(1)[0]))
+    built, device = kind(**arguments), next(network.parameters()).device
+    if "_modules" not in vars(built):
+        raise TypeError(f"the constructor of {type(built).__name__} must begin with super().__init__()")
+    ours = {**given, "model": network, "epoch": 0, "input_shape": input_shape, "num_outputs": outputs, "device": device}
+    for name, value in ours.items():
+        if hasattr(built, name):
+            raise TypeError(f"{type(built).__name__} sets self.{name}, which the study gives it: choose another name")
+        setattr(built, name, value)
+    vars(built)["_host"] = host  # which may be a module, and is no part of the algorithm
+    built.to(device).setup()
+    if built.model is not network:
+        raise TypeError("setup() replaces self.model: keep yours under another name, and define predict(self, inputs)")
+    return built.to(device), Held(built, {*ours, "_host"} - {"optimizer"}, device)
 
-    It is the stock module, or an `nn.Sequential` that has the inputs' normalisation before that module, the way back to
-    the labels' units after it, or both.
-    """
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)  # a model may draw tensors that its state_dict leaves out
-        built = model(specification, input_shape, outputs)
-    weights = {name.removeprefix("model."): t for name, t in state.items() if name.startswith("model.")}
-    if CHECKSUMS in state:
-        frozen, whole = Frozen(built, specification.options.freeze), built.state_dict()
-        frozen.require_same(state[CHECKSUMS])
-        weights |= {name: whole[name] for name in whole.keys() - frozen.left_out_of(whole).keys()}
-    built.load_state_dict(weights)
 
-    def moments(part: str) -> list[Tensor]:
-        return [state[f"{part}.{name}"].to("cpu", copy=True) for name in ("mean", "std")]
+def seed_generators(seed: int) -> None:
+    torch.default_generator.manual_seed(seed)
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed(seed)
+    random.seed(seed)
+    np.random.seed(seed)
 
-    before = [Normalization(*moments(NORMALIZATION))] if specification.options.normalize else []
-    after = [LabelScale(*moments(LABEL_SCALE))] if specification.options.normalize_labels else []
-    return (nn.Sequential(*before, built, *after) if before or after else built).eval()
+
+@contextlib.contextmanager
+def own_random_numbers() -> Iterator[None]:
+    """Puts the caller's generators back afterwards."""
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(torch.random.fork_rng(devices=[]))
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
+        yield
+
+
+def under(prefix: str, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The tensors whose names begin with the prefix, under the rest of their names."""
+    return {name.removeprefix(prefix): tensor for name, tensor in state.items() if name.startswith(prefix)}
 
 
 def criterion(component: Component, plugins: Mapping[str, Plugin], **supplied: Any) -> criteria.Criterion:

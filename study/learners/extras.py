@@ -5,7 +5,8 @@ A specification lists them in `options.extras`, so that a stored training gets w
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from functools import cached_property
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -40,15 +41,22 @@ class Extras:
         self.of_a_batch = [n for n in OF_A_BATCH if n in self._named or (n == GROUPS and self._over_groups)]
         self.epoch = torch.ones((), dtype=torch.int64, device=source.device)
         self.group_count: int | None = None
-        self._examples = next(each for each in source.passes() if TRAIN in each.splits)
-        rows = self._examples.splits[TRAIN]
-        self._rows = torch.arange(source.training_size, device=source.device) if rows is None else rows
-        if "indices" in self._named:  # a batch's own indices count the validation examples too
-            self._positions = self._rows.new_zeros(len(self._examples.labels))
-            self._positions[self._rows.sort().values] = torch.arange(len(self._rows), device=source.device)
+        self._examples, self._rows = source.passes()[0], source.training_rows
+        self._groups = cast(Tensor, source.training_groups(self._examples))  # unused if there are none
+        if "indices" in self._named:
+            self.positions  # noqa: B018 (a CUDA graph could not record their making)
         if self._over_groups:
-            present, self._places = self._examples.extras[GROUPS][self._rows].unique(return_inverse=True)
-            self._present = len(present)
+            present, places = self._groups[self._rows].unique(return_inverse=True)
+            self._present, self._places = len(present), places
+            if self._examples.splits[TRAIN] is None:  # the training split's losses are then in the data's order
+                self._places = places[self._rows.argsort()]
+
+    @cached_property
+    def positions(self) -> Tensor:
+        """From a batch's own indices, which count the validation examples too, to those among the training examples."""
+        positions = self._rows.new_zeros(len(self._examples.labels))
+        positions[self._rows.sort().values] = torch.arange(len(self._rows), device=self._rows.device)
+        return positions
 
     def criterion(self) -> Criterion:
         specification = self._specification
@@ -66,7 +74,7 @@ class Extras:
             return {}
         found: dict[str, Any] = {**batch.extras, "labels": batch.labels, "outputs": outputs, "epoch": self.epoch}
         if "indices" in self.of_a_batch:
-            found["indices"] = self._positions[batch.indices]
+            found["indices"] = self.positions[batch.indices]
         given = {name: found[name] for name in self.of_a_batch}
         if self._is_own:  # after `epoch -= 1` or `labels *= 2`, the rest of the training must still have the true ones
             given = {name: value if name == "outputs" else value.clone() for name, value in given.items()}
@@ -75,7 +83,7 @@ class Extras:
     def group_counts(self, samples: Sequence[Tensor]) -> list[int]:
         """The number of groups in each sample's batch, with one wait for the device."""
         rows = torch.cat([sample.reshape(len(sample), -1)[:, 0] for sample in samples])
-        groups = self._examples.extras[GROUPS][rows].cpu()
+        groups = self._groups[rows].cpu()
         return [len(batch.unique()) for batch in groups.split([len(sample) for sample in samples])]
 
     def learned_by(self, criterion: Criterion, training_losses: Tensor) -> dict[str, Tensor]:
@@ -94,6 +102,6 @@ class Extras:
             return len(self._rows)
         if name == "class_sizes":
             return self._examples.labels[self._rows].cpu().bincount(minlength=self._classes)
-        groups = self._examples.extras[GROUPS]
+        groups = self._groups
         count = int(groups.max()) + 1
         return count if name == "num_groups" else groups[self._rows].cpu().bincount(minlength=count)

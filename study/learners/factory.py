@@ -4,15 +4,14 @@ from collections.abc import Collection, Sequence
 from typing import Any, Protocol
 
 from study.core.plan import Goal
-from study.core.specification import Component, Specification
+from study.core.specification import Specification
 from study.data.resident import Resident
 from study.learners.cohorts.cohort import Cohort
+from study.learners.fitting import EstimatorLearner
 from study.learners.gradient import GradientLearner
+from study.learners.hosting import AlgorithmLearner
 from study.learners.learner import Learner, Metrics
 from study.plugins import resolve
-
-_DEFAULT = Component("gradient")
-_BUILT_IN: dict[str, type[Learner]] = {_DEFAULT.name: GradientLearner}
 
 
 def build(
@@ -24,7 +23,12 @@ def build(
     parent: Learner | None = None,
 ) -> Learner:
     """At epoch 0. A learner that is about to be restored needs no `parent`."""
-    kind, parameters = resolve(specification.learner or _DEFAULT, specification.plugins, _BUILT_IN.__getitem__)
+    kind: type[Learner] = GradientLearner
+    parameters: dict[str, Any] = {}
+    if specification.learner is not None:
+        kind, parameters = resolve(specification.learner, specification.plugins)
+    elif not specification.is_default:
+        kind = AlgorithmLearner if specification.estimator is None else EstimatorLearner
     learner: Learner = kind(specification, seed, data, goal, paths, parameters)
     if parent is not None:
         learner.reseed()

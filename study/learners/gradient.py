@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
-from study.core.metrics import GRADIENT_NORM, NORM
-from study.core.specification import Specification
+from study.core.metrics import GRADIENT_NORM, NORM, OBJECTIVE
+from study.core.specification import EPOCHS, Specification
 from study.data.batches import Inputs
-from study.learners import components, evaluation
+from study.learners import components, convexity, evaluation
 from study.learners.extras import Extras
 from study.learners.fast import convolutions, layout, mlp
 from study.learners.fast.paths import BY_PIXELS, CHANNELS_LAST, DIRECT, DIRECT_BF16, FOLDED, choose, unsuited
@@ -23,7 +23,8 @@ _OPTIMIZER = "optimizer"  # before the names of its tensors in the state
 
 def depends_on_length(specification: Specification) -> bool:
     """Whether the number of epochs decides the early ones too, and so belongs to the training's identity."""
-    return Schedule.take(specification.optimizer.parameters)[0].depends_on_length
+    schedule = Schedule.take(specification.optimizer.parameters)[0]
+    return schedule.depends_on_length or EPOCHS in specification.options.uses
 
 
 class GradientLearner(Learner):
@@ -112,6 +113,8 @@ class GradientLearner(Learner):
         found |= self.extras.learned_by(self.criterion, scores.training_losses)
         if self.goal.gradient_norm:
             found[GRADIENT_NORM.name] = self.gradient_norms / self._steps  # NaN before the first step
+        if self.goal.objective:
+            found |= self._whole_objective()
         return found | {MUST_BE_FINITE: self.objectives}
 
     @torch.no_grad()
@@ -120,32 +123,49 @@ class GradientLearner(Learner):
         return bool(torch.stack([self.objectives, evaluation.norm(self.model), *learned]).isfinite().all())
 
     def state(self) -> dict[str, Tensor]:
-        """The live tensors, by name. Checksums stand in for frozen weights."""
+        """The live tensors, by name."""
+        return self._model_tensors() | {f"{_OPTIMIZER}.{name}": each for name, each in self.optimizer.state().items()}
+
+    def weights(self) -> dict[str, Tensor]:
+        return self._model_tensors()
+
+    def load(self, state: Mapping[str, Tensor]) -> None:
+        self._load_into(self.state(), state)
+
+    def _model_tensors(self) -> dict[str, Tensor]:
+        """Checksums stand in for frozen weights."""
         frozen, model = self._frozen, self.model.state_dict()
         parts = {
             "model": model if frozen is None else frozen.left_out_of(model),
             "criterion": self.criterion.state_dict(),
-            _OPTIMIZER: self.optimizer.state(),
             components.NORMALIZATION: {} if self.normalization is None else self.normalization.state_dict(),
             components.LABEL_SCALE: {} if self.scale is None else self.scale.state_dict(),
         }
         state = {f"{part}.{name}": tensor for part, tensors in parts.items() for name, tensor in tensors.items()}
         return state if frozen is None else state | {CHECKSUMS: frozen.checksums.to(self.device)}
 
-    def weights(self) -> dict[str, Tensor]:
-        return {name: tensor for name, tensor in self.state().items() if not name.startswith(f"{_OPTIMIZER}.")}
-
     @torch.no_grad()
-    def load(self, state: Mapping[str, Tensor]) -> None:
+    def _load_into(self, live: Mapping[str, Tensor], state: Mapping[str, Tensor]) -> None:
         if self._frozen is not None:
             self._frozen.require_same(state[CHECKSUMS])
-        for name, tensor in self.state().items():
+        for name, tensor in live.items():
             if name in state or not name.startswith(f"{_OPTIMIZER}."):
                 tensor.copy_(state[name])
         for parameter in (*self._weights, *self.criterion.parameters()):
             parameter.grad = None
         self.objectives.zero_()
         self.gradient_norms.zero_()
+
+    def _whole_objective(self) -> dict[str, Tensor]:
+        """Nothing unless it is convex, and is what this training minimises."""
+        specification, examples = self.specification, self.source.passes()[0]
+        is_other = specification.options.balance != "none" or specification.optimizer.name == "adamw"
+        if is_other or convexity.obstacle(self.model, self.criterion):
+            return {}
+        inputs = (self.prepared(x.float()) for x in self.source.training_inputs(self.chunk_rows))
+        labels = examples.labels[self.source.training_rows]
+        decay = specification.optimizer.parameters.get("weight_decay", 0.0)
+        return {OBJECTIVE.name: convexity.objective(self.model, self.criterion, self.loss, inputs, labels, decay)}
 
     def _backward(self, sample: Tensor) -> Tensor:
         if self._direct is not None:

@@ -47,7 +47,10 @@ class Learner(ABC):
         scale: Under `normalize_labels`, outputs are in standard units, and this takes them to the labels' own.
         paths: Its fast paths. They are given to repeat an earlier attempt's arithmetic.
         evaluated: The latest evaluation's outputs, for each of `source.passes()`.
+        is_fitted_once: Whether it learns in `fit` alone, so that every epoch has the same outputs.
     """
+
+    is_fitted_once = False
 
     def __init__(
         self,
@@ -96,6 +99,9 @@ class Learner(ABC):
     def start_from(self, parent: "Learner") -> None:
         """Called once, before epoch 0. What it needs of its trained parent later on belongs in its `state`."""
         raise NotImplementedError(f"{type(self).__name__} takes no parent: define start_from, or remove after")
+
+    def fit(self) -> None:  # noqa: B027 (most learn in epochs alone)
+        """Called once for a new training, before epoch 0 is evaluated."""
 
     def take_paths(self, paths: Sequence[str] | None, is_streamed: bool) -> None:  # noqa: B027 (most have none)
         """Sets `self.paths`. None leaves the choice to the learner."""
@@ -160,8 +166,9 @@ class Learner(ABC):
     def evaluate(self) -> Metrics | None:
         """The metrics by column, or None if it has diverged. This is an epoch's only wait for the device."""
         passes = self.source.passes()
-        self.evaluated = []  # frees their memory first
-        self.evaluated = self.outputs(*(each.chunks for each in passes))
+        if not (self.is_fitted_once and self.evaluated):
+            self.evaluated = []  # frees their memory first
+            self.evaluated = self.outputs(*(each.chunks for each in passes))
         scores = self.scores(passes, self.evaluated)
         measured = scores.by_column | self.own_numbers(scores) | scores.by_group
         return self.metrics(dict(zip(measured, torch.stack(list(measured.values())).tolist(), strict=True)))

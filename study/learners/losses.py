@@ -23,6 +23,7 @@ def _regression(elementwise: Callable[..., Tensor], outputs: Tensor, targets: Te
 _LOSSES: dict[str, Callable[..., Tensor]] = {
     "cross_entropy": partial(functional.cross_entropy, reduction="none"),
     "squared_error": partial(_regression, functional.mse_loss),
+    "half_squared_error": lambda outputs, targets: _regression(functional.mse_loss, outputs, targets) / 2,
     "absolute_error": partial(_regression, functional.l1_loss),
     "huber": partial(_regression, functional.huber_loss),
 }

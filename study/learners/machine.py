@@ -34,6 +34,14 @@ def keep_freed_memory() -> None:
         library.mallopt(_M_TRIM_THRESHOLD, 2**30)
 
 
+def own_share_of_cores() -> contextlib.AbstractContextManager[object]:
+    """Holds OpenMP and BLAS, which NumPy, SciPy and the tree libraries use, to torch's number of threads."""
+    from threadpoolctl import threadpool_limits
+
+    limits: contextlib.AbstractContextManager[object] = threadpool_limits(torch.get_num_threads())
+    return limits
+
+
 def best_device() -> torch.device:
     return torch.device("cuda" if usable_gpus()[0] else "cpu")
 

@@ -26,18 +26,31 @@ def mlp(input_shape: Sequence[int], num_classes: int, hidden: Sequence[int]) -> 
     return nn.Sequential(*layers, nn.Linear(width, num_classes))
 
 
-def plain_mlp(input_shape: Sequence[int], num_classes: int, hidden: Sequence[int]) -> nn.Module:
+def plain_mlp(
+    input_shape: Sequence[int],
+    num_classes: int,
+    hidden: Sequence[int],
+    init: str = "xavier",
+    single_output: bool = False,
+) -> nn.Module:
+    if single_output and num_classes != 2:
+        raise InputError("model.single_output is for data with two classes: remove it")
     layers: list[nn.Module] = [nn.Flatten()]
-    for inputs, outputs in itertools.pairwise([math.prod(input_shape), *hidden, num_classes]):
+    for inputs, outputs in itertools.pairwise([math.prod(input_shape), *hidden, 1 if single_output else num_classes]):
         layer = nn.Linear(inputs, outputs)
-        nn.init.xavier_uniform_(layer.weight)
-        nn.init.zeros_(layer.bias)
+        if init == "xavier":
+            nn.init.xavier_uniform_(layer.weight)
+            nn.init.zeros_(layer.bias)
         layers += [layer, nn.ReLU(inplace=True)]
-    return nn.Sequential(*layers[:-1])
+    # The cross-entropy of the scores 0 and z is the logistic loss of z.
+    return nn.Sequential(*layers[:-1], *[nn.ZeroPad1d((1, 0))] * single_output)
 
 
-def linear(input_shape: Sequence[int], num_classes: int) -> nn.Module:
-    return mlp(input_shape, num_classes, hidden=[])
+def linear(input_shape: Sequence[int], num_classes: int, bias: bool = True, init: str = "torch") -> nn.Module:
+    layer = nn.Linear(math.prod(input_shape), num_classes, bias)
+    for weight in layer.parameters() if init == "zero" else ():
+        nn.init.zeros_(weight)
+    return nn.Sequential(nn.Flatten(), layer)
 
 
 def classifier(name: str, input_shape: Sequence[int], num_classes: int, pretrained: bool | str = False) -> nn.Module:

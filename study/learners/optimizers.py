@@ -172,26 +172,28 @@ class Sam(Sgd):
 
     def __init__(self, tensors: Tensors, *, rho: float, **sgd: Any) -> None:
         super().__init__(tensors, **sgd)
-        self._rho, self._buffers = rho, tensors.buffers
+        self._rho, self._tensors = rho, tensors
 
     def step(self, backward: Callable[[], object]) -> None:
-        self._look_ahead(backward)
+        look_ahead(self._tensors, self._rho, backward)
         super().step(backward)
 
-    @torch.no_grad()
-    def _look_ahead(self, backward: Callable[[], object]) -> None:
-        moved = [(weight, weight.grad) for weight in self._weights if weight.grad is not None]
-        # Running statistics must see each batch once, at the true weights, so they are restored too.
-        kept = [(tensor, tensor.clone()) for tensor in (*(weight for weight, _ in moved), *self._buffers)]
-        reach = self._rho / (total_norm(gradient for _, gradient in moved) + 1e-12)
-        for weight, gradient in moved:
-            weight.addcmul_(gradient, reach)
-        for parameter in self._parameters:
-            parameter.grad = None
-        with torch.enable_grad():
-            backward()
-        for tensor, before in kept:
-            tensor.copy_(before)
+
+@torch.no_grad()
+def look_ahead(tensors: Tensors, rho: float, backward: Callable[[], object]) -> None:
+    """Replaces the gradient with the one that `backward` computes `rho` uphill of the weights."""
+    moved = [(weight, weight.grad) for weight in tensors.weights if weight.grad is not None]
+    # Running statistics must see each batch once, at the true weights, so they are restored too.
+    kept = [(tensor, tensor.clone()) for tensor in (*(weight for weight, _ in moved), *tensors.buffers)]
+    reach = rho / (total_norm(gradient for _, gradient in moved) + 1e-12)
+    for weight, gradient in moved:
+        weight.addcmul_(gradient, reach)
+    for parameter in (*tensors.weights, *tensors.others):
+        parameter.grad = None
+    with torch.enable_grad():
+        backward()
+    for tensor, before in kept:
+        tensor.copy_(before)
 
 
 class Adam(Optimizer):

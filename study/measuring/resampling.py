@@ -131,7 +131,8 @@ class Resampled:
     def _members(self) -> list[Array]:
         """Each group's rows."""
         groups = self._inputs[GROUPS]
-        return np.split(np.argsort(groups, kind="stable"), np.bincount(groups).cumsum()[:-1])
+        rows = np.argsort(groups.ravel(), kind="stable") // (groups.size // len(groups))
+        return np.split(rows, np.bincount(groups.ravel()).cumsum()[:-1])
 
 
 def sizes_of(inputs: Inputs) -> Sizes:
@@ -143,7 +144,7 @@ def sizes_of(inputs: Inputs) -> Sizes:
         if name not in inputs or inputs[name].dtype.kind == "f":
             return []
         # A unit counts once in each part.
-        members = inputs[name] if units is None else np.unique(inputs[name] * rows + units) // rows
+        members = inputs[name].ravel() if units is None else np.unique(inputs[name].T * rows + units) // rows
         return list(np.bincount(members).tolist())
 
     examples = rows if units is None else int(units.max()) + 1

@@ -13,11 +13,11 @@ from criteria.base import ParameterError
 from search_spaces import schema
 from search_spaces.document import Document, Key
 from search_spaces.grids import rounded
+from search_spaces.validation import check
 from study import plugins, redaction
 from study.core import secret_arguments
 from study.core.errors import InputError
 from study.core.specification import Component, Plugin
-from study.learners.learner import Learner
 from study.planning.code.given import plugin_of
 from study.planning.code.seen import SeenFiles
 from study.planning.identity import BoundComponent
@@ -49,16 +49,16 @@ class Binder:
         written = section.model_dump()
         name = written.pop("name")
         if isinstance(section, schema.Plugged):
-            function = self._load(name, locate(None))
-            return self._bind(name, function, rounded(written), locate, supplied)[0]
+            function = self.load(name, locate(None))
+            return self.bind(name, function, rounded(written), locate, supplied)[0]
         changed = section.model_dump(exclude_defaults=True, exclude={"name"})
-        return BoundComponent(Component(name, written), changed)
+        return BoundComponent(Component(name, _without_switches(written, changed)), changed)
 
     def loss(self, section: schema.Section, locate: Locate) -> BoundComponent:
         """A user's loss is given the outputs and the labels first, under whatever names it has for them."""
         if not isinstance(section, schema.Plugged):
             return self.section(section, locate)
-        function = self._load(section.name, locate(None))
+        function = self.load(section.name, locate(None))
         declared = inspect.signature(function).parameters.values() if inspect.isfunction(function) else ()
         leading = [each.name for each in declared if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
         if len(leading) < 2:
@@ -70,11 +70,11 @@ class Binder:
         self, reference: str, written: dict[str, Any], locate: Locate, supplied: tuple[str, ...] = ()
     ) -> BoundComponent:
         """A user's function, whose arguments come from the file, except for those that are `supplied`."""
-        return self._bind(reference, self._load(reference, locate(None)), rounded(written), locate, supplied)[0]
+        return self.bind(reference, self.load(reference, locate(None)), rounded(written), locate, supplied)[0]
 
     def corruption(self, reference: str, written: dict[str, Any], locate: Locate) -> BoundComponent:
         """It is given the inputs first, under whatever name it has for them."""
-        function = self._load(reference, locate(None))
+        function = self.load(reference, locate(None))
         declared = inspect.signature(function).parameters.values() if inspect.isfunction(function) else ()
         leading = [each.name for each in declared if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
         if not leading:
@@ -86,13 +86,13 @@ class Binder:
         self, reference: str, written: dict[str, Any], inputs: tuple[str, ...], locate: Locate
     ) -> BoundComponent:
         """A user's metric, whose `extras` are the `inputs` that it names."""
-        function = self._load(reference, locate(None))
+        function = self.load(reference, locate(None))
         declared = {} if inspect.isclass(function) else self._arguments(reference, locate(None))
         named = {name: declared[name].default is declared[name].empty for name in inputs if name in declared}
         if not named:
             form = f"that names some of {', '.join(inputs[:4])} as its arguments, as in def top2(outputs, labels)"
             raise self._document.error(locate(None), f"{reference} must be a Python function {form}")
-        return replace(self._bind(reference, function, rounded(written), locate, tuple(named))[0], extras=named)
+        return replace(self.bind(reference, function, rounded(written), locate, tuple(named))[0], extras=named)
 
     def takes(self, reference: str, argument: str, key: Key) -> bool:
         """Whether a user's function has an argument of this name, or takes any."""
@@ -102,7 +102,7 @@ class Binder:
     def refuse_clashes(self, reference: str, ours: Iterable[str], locate: Locate) -> None:
         """`ours` are keys that stand beside a user's function, and that the study applies itself."""
         for name in (each for each in ours if self.takes(reference, each, locate(None))):
-            if (wanted := syntax.takes_keyword(self._load(reference, locate(None)), name)) is not False:
+            if (wanted := syntax.takes_keyword(self.load(reference, locate(None)), name)) is not False:
                 problem = "has an argument of that name" if wanted else "may take it too, as it passes its **kwargs on"
                 own = f"If the key is its own, rename it in both places, as in own_{name}"
                 other = "rename the argument" if wanted else "name the function's arguments, and remove **kwargs"
@@ -112,12 +112,18 @@ class Binder:
                     f"key, {other}",
                 )
 
-    def learner(self, reference: str, written: dict[str, Any], locate: Locate) -> BoundComponent:
-        """Its keys are the arguments of its `setup`."""
-        kind = self._load(reference, locate("learner")) if schema.is_reference(reference) else None
-        if not (isinstance(kind, type) and issubclass(kind, Learner)):
-            raise self._document.error(locate("learner"), f"{reference} must name a subclass of Learner")
-        return self._bind(reference, kind.setup, rounded(written), locate, ("self",))[0]
+    def optimizer(self, section: schema.Section, locate: Locate) -> BoundComponent:
+        """Any class gets the weights first. The study applies its own keys, such as the schedule, around it."""
+        if not isinstance(section, schema.Plugged):
+            return self.section(section, locate)
+        written = section.model_dump()
+        keys = {name: written.pop(name) for name in schema.Stepping.model_fields if name in written}
+        self.refuse_clashes(section.name, keys, locate)
+        ours = check(self._document, schema.Stepping, keys, lambda at: locate(str(at[0]) if at else None))
+        first = tuple(self._arguments(section.name, locate(None)))[:1]
+        bound, changed = self.section(schema.Plugged(**written), locate, first), ours.model_dump(exclude_defaults=True)
+        component = Component(section.name, bound.component.parameters | changed)
+        return replace(bound, component=component, changed=bound.changed | changed)
 
     def _warn(self, text: str) -> None:
         if text not in self._warned:
@@ -126,14 +132,14 @@ class Binder:
 
     def _arguments(self, reference: str, key: Key) -> Mapping[str, inspect.Parameter]:
         try:
-            return inspect.signature(self._load(reference, key)).parameters
+            return inspect.signature(self.load(reference, key)).parameters
         except (TypeError, ValueError):  # it is no function, which binding it reports
             return {}
 
     def _criterion(self, name: str, written: dict[str, Any], locate: Locate) -> BoundComponent:
         is_own = schema.is_reference(name)
         if is_own:
-            cls = self._load(name, locate("criterion"))
+            cls = self.load(name, locate("criterion"))
             if not (isinstance(cls, type) and issubclass(cls, criteria.Criterion)):
                 raise self._document.error(locate("criterion"), f"{name} must be a subclass of criteria.Criterion")
         else:
@@ -144,8 +150,10 @@ class Binder:
                 raise self._document.error(locate(None), f"{error}. {cure}") from None
             cls = criteria.lookup(name)
         supplied = self._of_the_data(name, cls, written if is_own else {}, locate)
-        bound, arguments = self._bind(name, cls, written, locate, tuple(supplied))
+        bound, arguments = self.bind(name, cls, written, locate, tuple(supplied))
         bound = replace(bound, extras=extras.named_by(cls) | supplied)
+        if not is_own:
+            bound = replace(bound, component=Component(name, _without_switches(bound.component.parameters, written)))
         if is_own and supplied:  # it cannot be built without the data, so the trial step checks its parameters
             return bound
         try:
@@ -174,7 +182,7 @@ class Binder:
                 supplied[key] = parameter.default is parameter.empty
         return supplied
 
-    def _bind(
+    def bind(
         self, name: str, function: Any, written: dict[str, Any], locate: Locate, supplied: tuple[str, ...] = ()
     ) -> tuple[BoundComponent, dict[str, Any]]:
         """The component, and the arguments to call it with."""
@@ -190,7 +198,7 @@ class Binder:
             except InputError as error:
                 raise self._document.error(locate(None), str(error)) from None
         references = {key: value for key, value in written.items() if self._is_code(value, declared.get(key))}
-        functions = {key: self._load(reference, locate(key)) for key, reference in references.items()}
+        functions = {key: self.load(reference, locate(key)) for key, reference in references.items()}
         try:
             arguments = registry.resolve(_without(function, supplied), written | functions)
         except ParameterError as error:
@@ -231,7 +239,7 @@ class Binder:
     def _is_code(self, value: Any, parameter: inspect.Parameter | None) -> bool:
         return schema.is_reference(value) and (value in self._document.given or _names_function(value, parameter))
 
-    def _load(self, reference: str, key: Key) -> Any:
+    def load(self, reference: str, key: Key) -> Any:
         try:
             if reference not in self._plugins:
                 opened.watch()
@@ -243,6 +251,10 @@ class Binder:
             return plugins.load(self._plugins[reference])
         except InputError as error:
             raise self._document.error(key, str(error)) from None
+
+
+def _without_switches(parameters: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in parameters.items() if key not in schema.SWITCHES or key in given}
 
 
 def _names_function(value: Any, parameter: inspect.Parameter | None) -> bool:

@@ -84,6 +84,8 @@ def _of_the_study(stored: Plan, plan: Plan, space: SearchSpace) -> dict[str, Any
 
 def _of_a_training(old: Specification, new: Specification, point: Point) -> dict[str, Any]:
     """The keys that the file leaves out, and that had their earlier default in the stored training."""
+    if not (old.is_default and new.is_default):
+        return {}
     optimizer = schema.OPTIMIZERS[old.optimizer.name].model_fields
     earlier = {
         "dataset.keep_together": False,

@@ -88,7 +88,8 @@ def for_the_study(space: SearchSpace, bound: Sequence[Bound], examples: Mapping[
             taken |= {f"select.{key}": value for key, value in select.items()}
             file = file.model_copy(update={"select": file.select.model_copy(update=select)})
     by_task: dict[str, dict[str, Any]] = {}
-    for each in {each.point.recipe: each for each in bound}.values():
+    networks = sorted(bound, key=lambda each: (each.point.trainer or ("",))[0] == "estimator")  # which speak first
+    for each in {each.point.recipe: each for each in networks}.values():
         keys = by_task.setdefault(each.point.task, {})
         sections = {key.partition(".")[0] for key in keys}  # the first method to leave a section out speaks for all
         keys |= {key: value for key, value in _taken(each).items() if key.partition(".")[0] not in sections}
@@ -126,6 +127,8 @@ def _model(data: Data) -> dict[str, Any]:
 
 
 def _optimizer(recipe: recipes.Recipe) -> dict[str, Any]:
+    if isinstance(recipe.optimizer, schema.Plugged):  # which has defaults of its own
+        return {}
     written = recipe.layers
     name = schema.spelling(written.values.get("optimizer.name")) or recipes.implied_optimizer(written) or "adam"
     is_slower = name in ("sgd", "sam") or recipe.value("model") == "linear"
@@ -165,4 +168,4 @@ def _taken(bound: Bound) -> dict[str, Any]:
         keys += ["model.name", "model.hidden"]
     if _has_own_defaults(data):
         keys += ["optimizer.name", "optimizer.lr", "batch_size"]
-    return {key: recipe.value(key) for key in keys if key not in recipe.layers.values}
+    return {key: recipe.value(key) for key in keys if key not in recipe.layers.values and recipe.value(key) is not None}

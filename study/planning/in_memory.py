@@ -45,7 +45,7 @@ class Objects:
             return value
         reference = self._reference(value, key)
         is_method = len(key) == 2 and key[0] in ("methods", "risks")
-        return {"criterion": reference} if is_method else reference
+        return {_key_of(value): reference} if is_method else reference
 
     def _reference(self, value: Any, key: Words) -> str:
         from study.plugins import definitions
@@ -89,6 +89,13 @@ class Objects:
         name = f"{inputs.FOLDER}/{hashlib.sha256(content).hexdigest()[:16]}/{stem}{ending}"
         self.files[name] = content
         return name
+
+
+def _key_of(code: Any) -> str:
+    """For a method that is given as a class alone."""
+    if hasattr(code, "train_epoch"):
+        return "algorithm"
+    return "estimator" if hasattr(code, "fit") else "criterion"
 
 
 def _takes_data(key: Words) -> bool:

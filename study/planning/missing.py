@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from study.core import history
 from study.core.errors import InputError
-from study.core.metrics import GRADIENT_NORM
+from study.core.metrics import OF_TRAINING
 from study.core.plan import Goal, Plan, Trial
 from study.core.records import Outcome, Record
 from study.core.specification import Plugin
@@ -73,8 +73,8 @@ def _why_not_measured(record: Record, goal: Goal) -> str:
     lacking = goal.needed_in_every_epoch & record.with_gaps(goal) if record.history else set()
     if goal.rule.epoch == "best" and (new := lacking & {goal.rule.metric, goal.rule.prefer_epoch}):
         return f"selecting the best epoch needs {min(new)} in every epoch, and it is new"
-    if GRADIENT_NORM.name in lacking:
-        return f"only a training measures {GRADIENT_NORM.name}"
+    if new := lacking & {*OF_TRAINING}:
+        return f"only a training measures {min(new)}"
     if lacking or (goal.needs == "curves" and record.groups_with_gaps(goal)):
         return "a curve has gaps"
     return "what is new needs weights that are not stored" if record.is_trained(goal) else ""

@@ -21,7 +21,7 @@ from study.core.plan import Goal, Plan, Resources, Rule, Trial
 from study.core.specification import Plugin
 from study.core.splits import GROUPS, is_further
 from study.data import built_in
-from study.planning import changed_defaults, defaults, requested, setting_checks, split_checks
+from study.planning import changed_defaults, defaults, requested, setting_checks, split_checks, trainers
 from study.planning.binder import Binder
 from study.planning.code.seen import SeenFiles
 from study.planning.datasets import Datasets
@@ -69,6 +69,7 @@ def prepare(space: SearchSpace, store: Store | None = None, seen: SeenFiles | No
         further_splits=datasets.further_splits(),
         every=file.evaluate_every,
         gradient_norm=file.gradient_norm,
+        objective=any(each.point.trainer == ("algorithm", "exact") for each in bound),
     )
     asked = _asked(space, goal)
     trials: list[Trial] = []
@@ -100,7 +101,8 @@ def check_names(space: SearchSpace) -> None:
     """Checks the criteria and the metrics alone, for a study whose data may be on a cluster."""
     binder = Binder(space.document)
     for point in space.points:
-        binder.criterion(point.criterion, {} if point.learner else point.parameters, ("methods", point.method))
+        if not (point.trainer and point.trainer[0] == "estimator"):  # whose library may be on the cluster alone
+            trainers.bound(point, binder, space.document)
     requested.named(space, binder)
 
 

@@ -96,7 +96,7 @@ def preview(
 
 def _verdicts(settings: list[Setting]) -> str:
     specifications = [setting.specification for setting in settings]
-    specifications = [each for each in specifications if each.options.is_of_losses_alone and not each.learner]
+    specifications = [each for each in specifications if each.options.is_of_losses_alone and not each.trainer]
     sees_more = len(specifications) < len(settings)
     distinct = list({json.dumps(each.criterion.parameters): each for each in specifications}.values())
     found = ["does not apply: it sees more than the losses"] if sees_more else []

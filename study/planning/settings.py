@@ -6,22 +6,22 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from search_spaces import schema
-from search_spaces.document import Document, Key
-from search_spaces.expansion import MAY_CLASH, Point
+from search_spaces.document import Document
+from search_spaces.expansion import AFTER, MAY_CLASH, Point
 from search_spaces.loader import SearchSpace
 from search_spaces.validation import check
 from study.core import columns
 from study.core.plan import Goal, Plan, Replicate, Setting, Trial
-from study.core.specification import Component, Data, Options, Parent, Specification
-from study.core.splits import GROUPS, TRAIN
+from study.core.specification import VALIDATION, Data, Options, Parent, Specification
+from study.core.splits import GROUPS, TRAIN, VAL
 from study.learners import components
-from study.planning import identity
+from study.planning import identity, trainers
 from study.planning.binder import Binder, Locate
 from study.planning.datasets import BoundData, Datasets
 from study.planning.defaults import Defaults
 from study.planning.identity import BoundComponent
 
-Parts = dict[str, BoundComponent]  # a setting's criterion, model, loss and optimizer, and any learner
+Parts = dict[str, BoundComponent]  # a setting's criterion, model, loss and optimizer, and any trainer
 _OF_GROUPS = (GROUPS, "num_groups", "group_sizes")
 _OF_EXAMPLES = (GROUPS, "labels", "outputs", "indices")
 _GIVE_GROUPS = "the training data has no groups: name them with the dataset's key group, or give an array g_train"
@@ -116,19 +116,14 @@ def _parts(point: Point, binder: Binder, document: Document) -> Parts:
         cure = "rename the parameter, or if it is meant for the whole study, move it out of the method"
         raise document.error((*at, name), f"{name!r} is reserved for a column of the tables: {cure}")
 
-    def in_the_method(key: str | None) -> Key:
-        return (*at, key) if key else at
-
     if schema.is_reference(point.criterion):
-        ours = [key for key in MAY_CLASH if key in point.keys and place(key)[:2] == at] + ["after"] * bool(point.after)
+        ours = [key for key in point.own_keys if key in (*MAY_CLASH, "after")]
         binder.refuse_clashes(point.criterion, ours, lambda key: (*at, key or "criterion"))
-    own = {"learner": binder.learner(point.learner, point.parameters, in_the_method)} if point.learner else {}
-    return own | {
-        "criterion": binder.criterion(point.criterion, {} if own else point.parameters, at),
-        "model": _model(point.recipe.model, lambda key: place("model", key or "name"), binder, document),
-        "loss": binder.loss(point.recipe.loss, lambda key: place("loss", key or "name")),
-        "optimizer": binder.section(point.recipe.optimizer, lambda key: place("optimizer", key or "name")),
-    }
+    parts = trainers.bound(point, binder, document)
+    if "estimator" not in parts:
+        parts["model"] = _model(point.recipe.model, lambda key: place("model", key or "name"), binder, document)
+        parts["optimizer"] = binder.optimizer(point.recipe.optimizer, lambda key: place("optimizer", key or "name"))
+    return parts | {"loss": binder.loss(point.recipe.loss, lambda key: place("loss", key or "name"))}
 
 
 def _model(section: schema.Section, locate: Locate, binder: Binder, document: Document) -> BoundComponent:
@@ -158,6 +153,7 @@ def _grid(
     ends = {key: (min(axis), max(axis)) for key, axis in axes.items() if len(axis) > 1}
     grid = []
     for point, parts, data, values in distinct.values():
+        point = _as_trained(point, parts, goal, document)
         supplied = _supplied_extras(point, parts["criterion"], data.by_seed.get(seeds[0], data.shared), document)
         specification = _specification(point, parts, data.shared, supplied)
         parent = _parent(point, parts)
@@ -181,15 +177,32 @@ def _grid(
     return grid
 
 
+def _as_trained(point: Point, parts: Parts, goal: Goal, document: Document) -> Point:
+    """Without the keys that an estimator lacks, and with the epochs of an algorithm's first training."""
+    steps = point.recipe.steps
+    if "estimator" in parts:
+        steps = schema.Steps(
+            batch_size="full", **steps.model_dump(include={"balance", "normalize", "normalize_labels"})
+        )
+    elif (start := (steps.average or {}).get("swa", 0)) > goal.epochs > 0:
+        problem = f"it would start in epoch {start}, and the study has {goal.epochs}: lower it"
+        raise document.error(point.recipe.layers.place("average"), problem)
+    own = parts["algorithm"].component.parameters if "algorithm" in parts else {}
+    after = point.after or (trainers.FIRST_EPOCHS in own and (own[trainers.FIRST_EPOCHS] or max(1, goal.epochs)))
+    return replace(point, recipe=replace(point.recipe, steps=steps), after=int(after))
+
+
 def _specification(point: Point, parts: Parts, data: Data, supplied: list[str]) -> Specification:
     steps, named = point.recipe.steps, dict[str, Any]((name, part.component) for name, part in parts.items())
     options = steps.model_dump(exclude_defaults=True, exclude={"batch_size", "precision"})
+    options |= {"average": [*next(iter(steps.average.items()))]} if steps.average else {}
+    options |= {name: value for part in parts.values() for name, value in part.options.items()}
     return Specification(
         data=data,
         **named,
         batch_size=steps.batch_size,
         precision=steps.precision,
-        options=Options.from_json(options | parts["model"].options | {"extras": supplied}),
+        options=Options.from_json(options | {"extras": supplied}),
         plugins={reference: plugin for part in parts.values() for reference, plugin in part.plugins.items()}
         | data.plugins,
     )
@@ -198,6 +211,7 @@ def _specification(point: Point, parts: Parts, data: Data, supplied: list[str]) 
 def _recipe(point: Point, parts: Parts, data: Data, supplied: list[str], goal: Goal, parent: str | None = None) -> str:
     options = point.recipe.steps.model_dump(exclude_defaults=True) | ({"parent": parent} if parent else {})
     options |= _seen_by_the_criterion(point, parts["criterion"], supplied, data)
+    options |= _seen_by_the_algorithm(parts["algorithm"], data) if "algorithm" in parts else {}
     return identity.recipe_id(_specification(point, parts, data, supplied), parts, options, goal)
 
 
@@ -205,20 +219,21 @@ def _parent(point: Point, parts: Parts) -> tuple[Point, Parts] | None:
     """Under `after`, the default learner trains the mean loss with the method's recipe."""
     if not point.after:
         return None
-    recipe = replace(point.recipe, steps=point.recipe.steps.model_copy(update={"over": "examples"}))
-    mean = BoundComponent(Component("mean"), {}, is_mean=True)
-    return replace(point, recipe=recipe), {name: parts[name] for name in parts if name != "learner"} | {
-        "criterion": mean
+    recipe = replace(point.recipe, steps=point.recipe.steps.model_copy(update={"over": "examples", "average": None}))
+    return replace(point, recipe=recipe), {name: parts[name] for name in ("model", "loss", "optimizer")} | {
+        "criterion": trainers.MEAN
     }
 
 
 def _value(key: str, point: Point, parts: Parts) -> Any:
-    section, _, name = (
-        ("learner" if point.learner else "criterion", "", key) if key in point.parameters else key.partition(".")
-    )
-    if section in parts and name in parts[section].component.parameters:
-        return parts[section].component.parameters[name]
-    return point.recipe.value(key)
+    if key == AFTER:
+        return point.after
+    section, _, name = key.rpartition(".")
+    owners = [section] if section else [*(point.trainer or ())[:1], "criterion"] if key in point.parameters else []
+    for each in (parts[owner].component.parameters for owner in owners if owner in parts):
+        if name in each:
+            return each[name]
+    return point.parameters[key] if key in point.parameters else point.recipe.value(key)
 
 
 def _is_number(value: Any) -> bool:
@@ -255,3 +270,12 @@ def _seen_by_the_criterion(point: Point, criterion: BoundComponent, names: list[
     sees_groups = GROUPS in (steps.over, steps.balance) or any(name in _OF_GROUPS for name in names)
     is_own = criterion.component.name in criterion.plugins
     return ({"groups": data.groups[TRAIN]} if sees_groups else {}) | ({"extras": names} if is_own and names else {})
+
+
+def _seen_by_the_algorithm(algorithm: BoundComponent, data: Data) -> dict[str, Any]:
+    """Groups and a given validation split are otherwise only measured, and so in no identity."""
+    uses = algorithm.options["uses"]
+    seen: dict[str, Any] = {TRAIN: data.groups.get(TRAIN)} if GROUPS in uses else {}
+    if VALIDATION in uses:  # its halves go by the groups
+        seen[VAL] = [data.splits.get(VAL), data.groups.get(VAL if VAL in data.splits else TRAIN), data.numbering]
+    return {"uses": [uses, seen]} if uses else {}

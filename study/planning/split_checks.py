@@ -34,7 +34,7 @@ def describe(plan: Plan, examples: Mapping[str, Examples]) -> None:
             for split, (size, members) in _members(found, trial).items():
                 sizes[split].append(size)
                 if members is not None:
-                    counts[split].append(np.bincount(members, minlength=len(groups)))
+                    counts[split].append(np.bincount(members.ravel(), minlength=len(groups)))
         by_group = {split: np.array(each).T for split, each in counts.items()}
         lines = [f"{task}: examples in " + ", ".join(f"{split} {_span(each)}" for split, each in sizes.items())]
         for position, name in enumerate(groups[:_MOST_GROUPS_SHOWN]):

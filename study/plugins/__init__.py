@@ -45,7 +45,7 @@ def load(plugin: Plugin) -> Any:
 
 
 def resolve(
-    component: Component, plugins: Mapping[str, Plugin], built_in: Callable[[str], Any]
+    component: Component, plugins: Mapping[str, Plugin], built_in: Callable[[str], Any] = dict[str, Any]().__getitem__
 ) -> tuple[Any, dict[str, Any]]:
     """A component's function or class and its arguments, with each reference replaced by what it names."""
     plugin = plugins.get(component.name)

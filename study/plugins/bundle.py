@@ -62,7 +62,7 @@ def of(entry: str, plugins: Iterable[Plugin], libraries: Iterable[str] = ()) -> 
     """All that the module `entry` and the plugins need. `libraries` are those that it imports inside functions."""
     users = {name for plugin in plugins for name in _imported_by(plugin)}
     files, others = imports.of_ours([entry, *(name for name in users if _top(name) == "criteria")], _ROOT)
-    return Bundle(entry, files, _pinned({*others, *libraries, *map(_top, users)} - {"criteria"}))
+    return Bundle(entry, files, _pinned({*others, *libraries, *map(_top, users)} - {"criteria", "study"}))
 
 
 def _imported_by(plugin: Plugin) -> Iterable[str]:

@@ -3,6 +3,7 @@ import json
 
 import pytest
 
+import study
 from tests.cluster.chaos import KINDS, Chaos
 from tests.cluster.services import Lab
 from tests.faulty import study_with
@@ -35,3 +36,17 @@ def test_a_search_on_three_nodes_that_is_killed_at_random_ends_as_a_fresh_one_do
     (chaos.lab.folder / "search.yaml").write_text(json.dumps(file))
     killed = chaos.study("search", ["kill_worker", "kill_driver", "kill_node"], "search.yaml")
     assert tables(killed) == tables(train(file, tmp_path).location)
+
+
+def test_two_stages_an_adversary_and_trees_that_are_killed_end_as_a_fresh_study_does(chaos, tmp_path):
+    slowed = {"criterion": study_with(chaos.slow.parent, levels=1)["methods"]["faulty"]["criterion"], "level": 0}
+    methods = {
+        "jtt": slowed | {"algorithm": "jtt", "upweight": [2, 5], "first_epochs": 3},
+        "arl": slowed | {"algorithm": "arl", "warmup_steps": 3},
+        "trees": {"estimator": "sklearn.ensemble:HistGradientBoostingClassifier", "max_iter": [3, 5]},
+    }
+    file = study_with(chaos.slow.parent, levels=1, epochs=30, checkpoint={"seconds": 1}) | {"methods": methods}
+    (chaos.lab.folder / "baselines.yaml").write_text(json.dumps(file))
+    killed = chaos.study("baselines", ["kill_worker", "kill_driver", "kill_node"], "baselines.yaml")
+    assert resumed(killed) > 0
+    assert study.load(killed).history().equals(study.load(train(file, tmp_path).location).history())

@@ -13,6 +13,7 @@ from study.api.comparison import Comparison
 from study.api.diagnosis import Diagnosis
 from study.api.export import Export
 from study.api.predictions import ByClass
+from study.api.reproduction import Reproduction
 from study.checks.estimate import Estimate
 from study.core.plan import Rule
 from study.execution.rerun import Rerun
@@ -24,6 +25,7 @@ MODULES = ("study", "criteria", "criteria.assessment", "criteria.collapse", "cri
 RESULTS = {
     "plan()": Preview,
     "plan().estimate": Estimate,
+    "reproduce()": Reproduction,
     "submit()": Job,
     "compare()": Comparison,
     "doctor()": Diagnosis,

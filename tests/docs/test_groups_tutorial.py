@@ -1,22 +1,23 @@
-"""The second tutorial, on made-up people. Its commands run in this process, so that they can share a Ray."""
+"""The tutorials on Adult, with made-up people. Their commands run in this process, so that they can share a Ray."""
 
 import shlex
 import shutil
 from pathlib import Path
 
+import study
 from tests import adult_files
 from tests.docs.test_tutorial import BLOCK
 
-TEXT = (Path(__file__).parents[2] / "docs/tutorial-groups.md").read_text()
+DOCS = Path(__file__).parents[2] / "docs"
 
 
-def test_the_tutorial_on_groups(tmp_path, monkeypatch, command, empty_mlflow, shared_ray):
-    monkeypatch.chdir(tmp_path)
-    adult_files.write(tmp_path, rows=(3000, 1000))
-    Path("studies/income").mkdir(parents=True)
-    shutil.copy(empty_mlflow, "studies/income")
+def followed(page, name, command, empty_mlflow):
+    """Returns what each command printed, and the names that the page's Python defined."""
+    adult_files.write(Path.cwd(), rows=(3000, 1000))
+    Path("studies", name).mkdir(parents=True)
+    shutil.copy(empty_mlflow, Path("studies", name))
     printed, names = {}, {}
-    for file, language, text in BLOCK.findall(TEXT):
+    for file, language, text in BLOCK.findall((DOCS / page).read_text()):
         if file:
             Path(file).write_text(text)
         elif language == "sh":
@@ -26,7 +27,20 @@ def test_the_tutorial_on_groups(tmp_path, monkeypatch, command, empty_mlflow, sh
             printed[arguments[0]] = ended.out
         elif language == "python":
             exec(text, names)
+    return printed, names
 
+
+def test_the_tutorial_on_algorithms(tmp_path, monkeypatch, command, empty_mlflow, shared_ray):
+    monkeypatch.chdir(tmp_path)
+    printed, _ = followed("tutorial-algorithms.md", "baselines", command, empty_mlflow)
+    assert "groups, validation rows, a first training" in printed["run"] and "mine" in printed["verdicts"]
+    worst = study.load("studies/baselines").select().summary.set_index("method")["test_worst_group_acc_mean"]
+    assert worst[["group_dro", "dfr", "trees", "mine"]].min() > worst["mean"] + 0.1
+
+
+def test_the_tutorial_on_groups(tmp_path, monkeypatch, command, empty_mlflow, shared_ray):
+    monkeypatch.chdir(tmp_path)
+    printed, names = followed("tutorial-groups.md", "income", command, empty_mlflow)
     assert "test_worst_group_acc_mean" in printed["run"] and "sex=Female, income=>50K" in printed["groups"]
     worst = names["table"].min()
     assert names["table"].shape == (4, 3) and names["table"]["erm"].idxmin() == "sex=Female, income=>50K"

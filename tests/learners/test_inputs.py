@@ -12,7 +12,7 @@ from study.core.specification import Options
 from study.data.examples import Split
 from study.data.resident import Resident
 from study.data.sampling import Augmentation
-from study.learners import components, normalization
+from study.learners import inference, normalization
 from study.learners.gradient import GradientLearner
 from tests.learners.reference import SEED, Plain, specify, trained
 
@@ -68,7 +68,7 @@ def test_the_model_for_inference_gives_the_stored_loss_on_raw_inputs(digits, nor
     specification = specify(options={"normalize": normalize})
     training = trained(specification, digits)
     generator = torch.get_rng_state()
-    model = components.for_inference(specification, digits.input_shape, digits.outputs, SEED, training.state())
+    model = inference.model(specification, digits.input_shape, digits.outputs, SEED, training.state())
     assert torch.equal(generator, torch.get_rng_state())
     assert isinstance(model[0], normalization.Normalization if normalize else nn.Flatten)
     loss = nn.functional.cross_entropy(model(digits.splits["test"].x.float()), digits.splits["test"].y)

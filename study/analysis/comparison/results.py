@@ -182,6 +182,8 @@ def _measured(side: Side, trial: Trial, row: Mapping[str, Any], names: Sequence[
 
 def _flattered(side: Side, task: str, method: str, name: str, other: Chosen) -> str:
     """Why a side's numbers may look better than they are, beside the other side's."""
+    if side.selection.rule.oracle:
+        return f"{side.label} is selected on test"
     if side.is_unconfirmed(task, method):
         return f"in {side.label}, the winner is not confirmed"
     undefined = {seed for seed, (_, row) in side.chosen(task, method).items() if pd.isna(row[name])}

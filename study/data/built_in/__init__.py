@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from study.core.splits import ROWS, TEST, TRAIN
-from study.data.built_in import adult, cifar, colored_mnist, downloads, idx, qsar, svhn
+from study.data.built_in import adult, cifar, colored_mnist, compas, downloads, idx, prospect, qsar, simulated, svhn
 from study.data.checks import to_examples
 from study.data.examples import Array, Examples, Split
 from study.data.options import ReadOptions
@@ -67,6 +67,10 @@ def _svhn(root: Path | None) -> Examples:
     return svhn.read(root / "SVHN")
 
 
+def _prospect(name: str, root: Path | None, _: ReadOptions) -> dict[str, Split[Array]]:
+    return prospect.splits(name, root)
+
+
 def _torchvision(name: str) -> Any:
     from torchvision import datasets
 
@@ -85,8 +89,22 @@ READERS: dict[str, Callable[[Path | None], Examples]] = {
 # Tables, whose columns can be groups. They get the files of any further splits.
 TABLES: dict[str, Callable[[Path | None, Mapping[str, Path], ReadOptions], Examples]] = {"adult": adult.read}
 
+Splits = Callable[[Path | None, ReadOptions], dict[str, Split[Array]]]
+
 # Data sets that are made anew for each seed.
-BY_SEED: dict[str, Callable[[Path | None, ReadOptions], dict[str, Split[Array]]]] = {
+BY_SEED: dict[str, Splits] = {
     "colored_mnist": lambda root, options: colored_mnist.splits(_idx("MNIST", root), options.seed or 0),
     "qsar": lambda root, options: qsar.splits(root, options.seed or 0, options.outliers),
+    "two_gaussians": lambda _, options: simulated.two_gaussians(options.seed or 0, options.outliers),
+    "linear_invariance": lambda _, options: simulated.linear_invariance(options.seed or 0, is_oracle=False),
+    "linear_invariance_oracle": lambda _, options: simulated.linear_invariance(options.seed or 0, is_oracle=True),
+}
+
+# All that are prepared as in one paper.
+OF_PAPERS: dict[str, Splits] = {
+    **BY_SEED,
+    **{f"prospect_{name}": partial(_prospect, name) for name in prospect.SOURCES},
+    "compas": lambda root, _: compas.splits(root),
+    "gardner_adult": lambda root, _: adult.as_gardner(root),
+    "lahoti_adult": lambda root, _: adult.as_lahoti(root),
 }

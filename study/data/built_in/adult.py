@@ -5,10 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
 from study.core.errors import InputError
-from study.core.splits import TEST, TRAIN
+from study.core.splits import GROUPS, ROWS, TEST, TRAIN, VAL
+from study.data import groups, partition
 from study.data.built_in import downloads
-from study.data.examples import Examples
+from study.data.examples import Array, Examples, Split
 from study.data.options import ReadOptions
 
 _URL = "https://archive.ics.uci.edu/ml/machine-learning-databases/adult/"
@@ -38,11 +42,61 @@ def read(root: Path | None, given: Mapping[str, Path], options: ReadOptions) -> 
     paths = {split: _find(root, name, md5) for split, (name, md5, _) in _FILES.items()}
     examples = tabular.read(paths[TRAIN], {TEST: paths[TEST], **given}, replace(options, **_KEYS))
     for split, (name, _, rows) in _FILES.items():
-        if (found := len(examples.splits[split])) != rows:
-            raise InputError(
-                f"{paths[split]} has {found:,} rows, and should have {rows:,}: replace it with {_URL}{name}"
-            )
+        _require_rows(paths[split], len(examples.splits[split]), name, rows)
     return replace(examples, decided={})  # A built-in data set has no keys for its format.
+
+
+def as_gardner(root: Path | None) -> dict[str, Split[Array]]:
+    """As Gardner, Popović and Schmidt (2022) prepare it. Half of each group of the test file validates."""
+    table = _frame(root).drop(columns="education").astype({"education-num": str})
+    table = table.assign(race=np.where(table["race"] == "White", "White", "other"))
+    whole, is_test = _encoded(table, table[["race", "sex"]])
+    test = whole.take(is_test)
+    validates = partition.at_random(np.unique(test.extras[GROUPS], return_inverse=True)[1], len(test), 0.5)
+    return {TRAIN: whole.take(~is_test), VAL: test.take(validates), TEST: test.take(~validates)}
+
+
+def as_lahoti(root: Path | None) -> dict[str, Split[Array]]:
+    """As Lahoti et al. (2020) do: race and sex are no features. The test file's Black women are a split too."""
+    table = _frame(root)
+    members = table[["sex"]].assign(race=np.where(table["race"] == "Black", "Black", "other"))
+    whole, is_test = _encoded(table.drop(columns=["race", "sex", "fnlwgt"]), members)
+    are_black_women = ((table["race"] == "Black") & (table["sex"] == "Female")).to_numpy()
+    further = {f"{TEST}_black_women": whole.take(is_test & are_black_women)}
+    return {TRAIN: whole.take(~is_test), TEST: whole.take(is_test), **further}
+
+
+def _frame(root: Path | None) -> pd.DataFrame:
+    """Both files, with the split and each row's place in its file as the index."""
+    parts = {}
+    for split, (name, md5, rows) in _FILES.items():
+        path = _find(root or downloads.default_root(), name, md5)
+        parts[split] = pd.read_csv(path, names=_COLUMNS, skipinitialspace=True, comment="|")
+        _require_rows(path, len(parts[split]), name, rows)
+    return pd.concat(parts)
+
+
+def _encoded(table: pd.DataFrame, members: pd.DataFrame) -> tuple[Split[Array], Array]:
+    """All rows, and which are the test file's. The training file standardises the numbers, and the rest is one-hot."""
+    features = table.drop(columns="income")
+    numbers = features.select_dtypes("number")
+    x = np.hstack(
+        [
+            (numbers - numbers.loc[TRAIN].mean()) / numbers.loc[TRAIN].std(),
+            pd.get_dummies(features.drop(columns=numbers.columns)),
+        ]
+    )
+    extras = {
+        GROUPS: groups.of_columns({str(name): column.to_numpy(str) for name, column in members.items()}),
+        ROWS: table.index.get_level_values(1).to_numpy(),
+    }
+    labels = table["income"].str.removesuffix(".").to_numpy(str)
+    return Split(x, labels, extras), table.index.get_level_values(0) == TEST
+
+
+def _require_rows(path: Path, found: int, name: str, rows: int) -> None:
+    if found != rows:
+        raise InputError(f"{path} has {found:,} rows, and should have {rows:,}: replace it with {_URL}{name}")
 
 
 def _find(root: Path, name: str, md5: str) -> Path:

@@ -22,7 +22,7 @@ def default_root() -> Path:
     return Path(os.environ.get("RISKSWEEP_DATA") or cache / "risksweep").expanduser().absolute()
 
 
-def file(url: str, path: Path, md5: str) -> None:
+def file(url: str, path: Path, md5: str | None = None) -> None:
     from torchvision.datasets.utils import download_url
 
     download_url(url, path.parent, path.name, md5)

@@ -42,8 +42,8 @@ class StreamedSource(Sampler):
         trained_on = hashlib.sha256(self._stream[self._train].items.data).digest()
         self.cache = self._stream.cache.setdefault((trained_on, self._chunk_rows(len(self._train))), {})
 
-    def samples(self, epoch: int) -> list[Tensor]:
-        table = self._table(epoch).reshape(self.training_size, -1)
+    def samples(self, epoch: int, weights: Tensor | None = None) -> list[Tensor]:
+        table = self._table(epoch, weights).reshape(self.training_size, -1)
         items = self._stream[table[:, 0]].items
         draws = np.random.default_rng([self._seed, epoch, _SEEDS_STREAM]).integers(2**32, size=items.max() + 1)
         seeds = draws[items] + _times_before(items)  # `balance` draws an example several times in an epoch

@@ -31,9 +31,9 @@ log = logging.getLogger(__name__)
 
 
 def choose(specification: Specification, device: torch.device) -> tuple[str, ...]:
-    if specification.learner is not None:
-        return ()
     on_gpu, name = device.type == "cuda", specification.model.name
+    if not specification.is_default:
+        return (BY_PIXELS,) if _is_large_image(specification.data.input_shape) and not specification.learner else ()
     chosen = []
     if name == "mlp":
         chosen.append(FOLDED)

@@ -68,8 +68,8 @@ def _choice(specification: Specification, plugins: Mapping[str, Plugin]) -> str:
     """The arguments that may choose a file: texts, and whole numbers too once a plugin is known to open any."""
     opens = any(plugin.code and opened.files(plugin.code, plugin.path) for plugin in plugins.values())
     kinds = (str, bool, int) if opens else (str, bool)
-    parts = (specification.model, specification.learner or specification.criterion, specification.loss)
-    named = [[part.name, *part.parameters.values()] for part in parts if part.name in plugins]
+    parts = (specification.model, specification.criterion, specification.loss, specification.trainer)
+    named = [[part.name, *part.parameters.values()] for part in parts if part and part.name in plugins]
     return json.dumps([each for values in named for each in values if isinstance(each, kinds)])
 
 

@@ -14,6 +14,7 @@ from study.reporting import formats
 from study.reporting.report import names
 from study.reporting.report.results import Results
 
+ORACLE = "Selected on test, so the test results are too good for new data, and no verdict is given."
 _BAD_ENDS = ("diverged", "failed")
 
 

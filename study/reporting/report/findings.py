@@ -28,7 +28,7 @@ def rule(results: Results) -> str:
         text += f" Settings within {given.within:g} of the best count as tied."
     preferred = f"the best {names.in_sentence(results.columns[given.prefer])}, and then to " if given.prefer else ""
     first = "the one that was tried first" if results.is_drawn else "the first in the grid"
-    text += f" Ties go to {preferred}{first}. No test result takes part."
+    text += f" Ties go to {preferred}{first}. {caveats.ORACLE if given.oracle else 'No test result takes part.'}"
     if results.fresh_seeds:
         text += (
             f" The winner is then trained on {names.counted(len(results.fresh_seeds), 'fresh seed')}. Its results, the "

@@ -25,6 +25,10 @@ _METHODS = {
     "flooding": "Flooding",
     "softad": "SoftAD",
     "tilted": "Tilted",
+    "mixup": "Mixup",
+    "and_mask": "AND-mask",
+    "prospect": "Prospect",
+    **{name: name.upper() for name in ("jtt", "dfr", "eiil", "arl", "coral", "dann", "iga", "lsvrg")},
 }
 _ROLES = {splits.TRAIN: "Training", splits.VAL: "Validation", splits.TEST: "Test"}
 _GREEK = {"alpha": "α", "beta": "β", "gamma": "γ", "theta": "θ", "tau": "τ"}

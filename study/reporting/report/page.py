@@ -3,7 +3,7 @@
 import base64
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import jinja2
 
@@ -11,6 +11,7 @@ from study.core.records import STATUSES
 from study.redaction import redacted
 from study.reporting.report import (
     by_split,
+    caveats,
     findings,
     group_tables,
     hyperparameters,
@@ -30,6 +31,7 @@ from study.reporting.report.figures import (
     grids,
     groups,
     looks,
+    optimum,
     shifts,
     tradeoff,
 )
@@ -41,6 +43,7 @@ _FIGURES = {
     "comparison": differences.draw,
     "splits": shifts.draw,
     "curves": curves.draw,
+    "optimum": optimum.draw,
     "tradeoff": tradeoff.draw,
     "losses": distributions.draw,
 }
@@ -66,7 +69,8 @@ class _Task:
 def files(results: Results, study: Sequence[str], has_store: bool) -> dict[str, bytes]:
     """By name within the report's folder. `study` is the arguments that name the study to a command."""
     method_looks = looks.of_methods(results)
-    with canvas.styled():
+    on_test = [caveats.ORACLE] * results.plan.rule.oracle
+    with canvas.styled(*on_test):
         tasks = [_task(results, task, method_looks, study, has_store) for task in results.tasks]
     built = [
         result_tables.summary(results),
@@ -85,7 +89,7 @@ def files(results: Results, study: Sequence[str], has_store: bool) -> dict[str, 
         trial_tables.incomplete(results),
         trial_tables.choices(results, study),
     ]
-    tables = {table.name: table for table in built if table}
+    tables = {table.name: replace(table, warnings=[*on_test, *table.warnings]) for table in built if table}
     contents: dict[str, bytes] = {}
     for name, table in tables.items():
         contents |= {f"tables/{name}.csv": table.csv().encode(), f"tables/{name}.tex": table.latex().encode()}

@@ -47,7 +47,17 @@ def summary(results: Results) -> Table:
         ]
         caption = f"{table.caption} “In the search” is the same setting on the seeds that chose it."
         table = replace(table, columns=[*table.columns, *beside], caption=caption)
-    tasks = [f"{task}: {words}." for task, words in findings.conditions(results)]
+    if len((honest := data.filter(regex="^(task|method|n|honest_.*)$")).columns) > 3:
+        honest = honest.rename(columns=lambda name: name.removeprefix("honest_"))
+        beside = [
+            shown
+            for each in headline.counterparts(results.plan, results.plan.rule)
+            for shown in columns.estimates(honest, each, f"{names.brief_heading(each)}, selected on validation")
+        ]
+        table = replace(table, columns=[*table.columns, *beside])
+    if "uses" in data:
+        table = replace(table, columns=[*table.columns, words("Also uses", list(data["uses"]))])
+    tasks = [f"{task}: {text}." for task, text in findings.conditions(results)]
     warnings = [*caveats.of_results(results), *caveats.undefined(results)]
     table = replace(table, data=data, warnings=warnings, footnotes=tasks)
     # The table goes into a paper without the page, so it must say itself which trials are lacking.

@@ -7,6 +7,7 @@ import math
 import textwrap
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -55,6 +56,7 @@ _STYLE: dict[Any, Any] = {
     "legend.borderaxespad": 0.1,
     **{f"{axis}tick.major.{name}": size for axis in "xy" for name, size in (("size", 2.5), ("width", 0.6), ("pad", 2))},
 }
+_ON_ALL = ContextVar("warning", default="")
 Item = TypeVar("Item")
 _WIDE = 30  # a ratio of ends beyond which a linear axis hides the small values
 
@@ -72,8 +74,12 @@ class Picture:
 
 
 @contextlib.contextmanager
-def styled() -> Iterator[None]:
-    """Figures are made inside this. The user's own matplotlib settings neither count nor change."""
+def styled(warning: str = "") -> Iterator[None]:
+    """Figures are made inside this. The user's own matplotlib settings neither count nor change.
+
+    Each of them carries the `warning`.
+    """
+    _ON_ALL.set(warning)
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         yield
@@ -129,7 +135,7 @@ def evenly(items: Mapping[str, Item], most: int, always: str | None = None) -> l
 
 def picture(figure: Figure, name: str, title: str, caption: str, warning: str = "") -> Picture:
     """A `warning` is printed on the figure, because its files go into a paper without the caption."""
-    if warning:
+    if warning := f"{_ON_ALL.get()} {warning}".strip():
         letters = int(figure.get_figwidth() * _LETTERS_PER_INCH)
         lines = textwrap.wrap(warning, letters, max_lines=_WARNING_LINES, placeholder=" …")
         figure.supxlabel("\n".join(lines), fontsize=7.5)
