@@ -19,7 +19,7 @@ from study.planning.study_file import Overrides, StudyFile, as_input_error, open
 if TYPE_CHECKING:
     from search_spaces.schema import Published, Result
 
-_COLUMNS = ["task", "method", "metric", "published", "ours", "std", "n", "mark", "agrees", "note"]
+_COLUMNS = ["task", "method", "metric", "published", "ours", "difference", "std", "n", "mark", "agrees", "note"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,9 +105,11 @@ def compared(published: "Published", plan: Plan, outcomes: tables.Outcomes) -> p
         known = [each for each in marks.values() if each is not None] + [False] * bool(marks and notes)
         agrees = "" if not known else "yes" if all(known) else "no"
         notes += [selection.ON_TEST] * plan.rule.oracle if is_trained else ["not trained"]
-        numbers = (result.value, ours.mean(), ours.std(), len(ours))
+        published_value = math.nan if result.value is None else result.value
+        spread = (ours - ours.min()).std()  # exactly 0 for equal values
+        numbers = (published_value, ours.mean(), ours.mean() - published_value, spread, len(ours))
         rows.append((result.task, result.method, result.metric, *numbers, ", ".join(marks), agrees, "; ".join(notes)))
-    return pd.DataFrame(rows, columns=_COLUMNS).astype({"published": float})
+    return pd.DataFrame(rows, columns=_COLUMNS)
 
 
 def _marks(result: "Result", ours: float, of_method: Any) -> dict[str, bool | None]:

@@ -68,13 +68,14 @@ def train(folder):
 
 
 def presets(folder):
-    """As they are, with no line added. Those that are too large to train are planned on stand-in images."""
+    """With only the changelog's line for colored-mnist. Those too large to train are planned on stand-in images."""
     import search_spaces
     from study.planning.planner import prepare
 
     found = {"without data": [name for name, (path, _) in PRESETS.items() if path and not path.exists()]}
     for name in (name for name in PRESETS if name not in found["without data"]):
-        found[name] = tables(study.run(name, folder / name, set=PRESETS[name][1], progress=False))
+        lines = {"model.single_output": False} if name == "colored-mnist" and lines_for({}) else {}
+        found[name] = tables(study.run(name, folder / name, set=PRESETS[name][1] | lines, progress=False))
     pictures = f"{STUDIES['images'].with_name('own.py')}:pictures"
     for name in TOO_LARGE:
         names = {f"tasks.{place}.name": f"task {place}" for place in range(4)} if name == "paper" else {}
