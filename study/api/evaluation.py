@@ -145,6 +145,8 @@ def _complete(prepared: Planned, store: Store, trained: _Trained) -> list[Trial]
 def _selected(plan: Plan, trained: _Trained) -> dict[str, int]:
     """The selected epoch by trial id. Where the store lacks the rule's scores, they are measured."""
     rule, outcomes = plan.rule, {trial.id: trained.stored(trial) for trial in plan.trials}
+    if rule.oracle:
+        log.warning("These trials are %s, by %s.", selection.ON_TEST, rule.metric)
     columns = {name for name in (rule.metric, rule.prefer) if name}
     scores = " and ".join(sorted(columns))
     if rule.epoch == "best" and any(

@@ -3,6 +3,7 @@
 import linecache
 import logging
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,7 +11,9 @@ from torch import Tensor
 
 from study.checks.dry_run import DryRun
 from study.core.errors import InputError
+from study.data.batches import Inputs
 from study.execution.keeping import copied
+from study.learners import evaluation, factory, inference
 from study.learners.algorithm import defines
 from study.learners.fitting import EstimatorLearner
 from study.learners.hosting import AlgorithmLearner
@@ -51,7 +54,7 @@ def try_algorithm(learner: AlgorithmLearner, dry: DryRun) -> None:
         return
     checkpoint = copied(learner.state())
     learner.train_epoch()
-    resumed: Any = dry.learner()
+    resumed: Any = factory.build(specification, dry.seed, dry.data, dry.goal)  # without its parent, as a worker does
     resumed.most_batches = _BATCHES
     resumed.restore(checkpoint, 1)
     resumed.train_epoch()
@@ -64,12 +67,29 @@ def try_algorithm(learner: AlgorithmLearner, dry: DryRun) -> None:
             "Keep it in the algorithm as modules, optimizers, tensors, arrays, numbers, or lists and dicts of those"
             f"{step if is_own else ''}"
         )
+    if is_own and not _is_loaded_alike(learner):
+        places = "".join(f" self.{name} cannot be saved." for name in learner.held.unsaved())
+        raise InputError(
+            f"its stored model would predict differently from the trained one.{places} Keep all that predict needs as "
+            f"modules, tensors, arrays or numbers. If a hook changes what self.model gives, define predict{step}"
+        )
     learner.most_batches = None
     while is_own and _are_equal(before, _learned(learner)):
         if learner.is_fitted_once or learner.epoch >= 2 + _FEWEST_EPOCHS:
             cure = "after backward(), call self.optimizer.step()"
             raise InputError(f"{kind.__name__} changes no weight in {_FEWEST_EPOCHS} epochs: {cure}{step}")
         learner.train_epoch()
+
+
+def _is_loaded_alike(learner: AlgorithmLearner) -> bool:
+    source, expected = learner.source, _predictions(learner)[""]
+    weights = copied(learner.weights())
+    loaded = inference.model(learner.specification, source.input_shape, learner.num_outputs, learner.seed, weights)
+    learner.reseed()
+    with torch.no_grad():
+        outputs = evaluation.outputs(loaded, _first_chunk(learner, learner.chunk_rows), source.keeps_types)
+    expected = expected if learner.scale is None else learner.scale(expected)
+    return torch.allclose(outputs, expected, rtol=1e-4, atol=1e-6, equal_nan=True)
 
 
 def _learned(learner: AlgorithmLearner) -> dict[str, Tensor]:
@@ -101,7 +121,11 @@ def _require_shape(learner: AlgorithmLearner) -> None:
 
 
 def _first_outputs(learner: Learner) -> Tensor:
-    return learner.outputs(lambda rows: [next(iter(learner.source.passes()[0].chunks(min(rows, _ROWS))))])[0]
+    return learner.outputs(partial(_first_chunk, learner))[0]
+
+
+def _first_chunk(learner: Learner, rows: int) -> list[Inputs]:
+    return [next(iter(learner.source.passes()[0].chunks(min(rows, _ROWS))))]
 
 
 def _predictions(learner: Learner) -> dict[str, Tensor]:

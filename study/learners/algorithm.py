@@ -1,13 +1,13 @@
 """`study.Algorithm`: a training step of one's own. The built-in algorithms use nothing but this."""
 
-from collections.abc import Callable, Collection, Iterator
+import contextlib
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 import torch
 from torch import Tensor, nn
 
 from study.data.batches import Inputs
-from study.learners import freezing
 from study.learners.losses import Loss
 
 if TYPE_CHECKING:
@@ -88,6 +88,7 @@ class Algorithm(nn.Module):
     device: torch.device
     uses: Collection[str] | None = None
     _host: Host
+    _last: Sequence[nn.Module] = ()
 
     def __init__(self) -> None:
         # Without this, a subclass with no constructor would show nn.Module's (*args, **kwargs) as its parameters.
@@ -137,15 +138,28 @@ class Algorithm(nn.Module):
 
     def features(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
         """What the model's last layer is given, and the model's outputs."""
-        seen: list[Tensor] = []
-        with self.last_layer.register_forward_pre_hook(lambda _, given: seen.append(given[0])):
+        calls: list[tuple[nn.Module, Tensor]] = []
+        layers = self._last or [each for each in self.model.modules() if isinstance(each, nn.Linear | nn.Conv2d)]
+        with contextlib.ExitStack() as hooks:
+            for layer in layers:
+                hooks.enter_context(layer.register_forward_pre_hook(lambda own, given: calls.append((own, given[0]))))
             outputs = self.model(inputs)
-        return seen[-1].flatten(1), outputs
+        if not calls:
+            raise ValueError("the model calls no nn.Linear or nn.Conv2d that could be its last layer")
+        self._last = [calls[-1][0]]
+        return calls[-1][1].flatten(1), outputs
 
     @property
-    def last_layer(self) -> nn.Linear | nn.Conv2d:
-        """The model's last linear or convolutional layer."""
-        return freezing.head(self.model)[1]
+    def last_layer(self) -> Any:
+        """The linear or convolutional layer that the model calls last."""
+        if not self._last:
+            modes = {module: module.training for module in self.model.modules()}
+            with torch.no_grad():
+                self.model.eval()
+                self.features(next(self.examples()).inputs)
+            for module, mode in modes.items():
+                module.training = mode
+        return self._last[0]
 
     @property
     def first(self) -> Any:

@@ -56,7 +56,8 @@ def algorithm(
     built.to(device).setup()
     if built.model is not network:
         raise TypeError("setup() replaces self.model: keep yours under another name, and define predict(self, inputs)")
-    return built.to(device), Held(built, {*ours, "_host"} - {"optimizer"}, device)
+    is_built_in = type(built).__module__.startswith(f"{__package__}.")
+    return built.to(device), Held(built, {*ours, "_host", "_last"} - {"optimizer"}, device, repeats=is_built_in)
 
 
 def seed_generators(seed: int) -> None:

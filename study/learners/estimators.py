@@ -94,6 +94,8 @@ def _built(specification: Specification, seed: int) -> Any:
     """The seed and the cores also go to the parts of a pipeline."""
     assert specification.estimator is not None
     make, arguments = resolve(specification.estimator, specification.plugins)
+    if isinstance(weights := arguments.get("class_weight"), dict):  # a plan is JSON, whose keys are texts
+        arguments["class_weight"] = {int(position): each for position, each in weights.items()}
     supplied = {"random_state": seed % 2**31, "n_jobs": torch.get_num_threads()}
     estimator = make(**arguments, **{k: v for k, v in supplied.items() if k in inspect.signature(make).parameters})
     if not (hasattr(estimator, "fit") and hasattr(estimator, "predict")):

@@ -21,14 +21,16 @@ HELD, OPTIMIZER = "algorithm", "optimizer"  # before the attributes' names
 
 
 class Held:
-    """Make it right after `setup`. A plain attribute that still has its value from then is not saved.
+    """Make it right after `setup`. A text that still has its value from then is not saved, as it may be a secret.
 
-    That keeps copies of the data and the constructor's arguments, which may be secrets, out of a checkpoint.
+    If `setup` is known to repeat itself, as a built-in one does, nor is any other plain attribute that is unchanged.
+    A user's may copy the model's weights, which are others when a training resumes.
     """
 
-    def __init__(self, algorithm: nn.Module, given: Collection[str], device: torch.device) -> None:
+    def __init__(self, algorithm: nn.Module, given: Collection[str], device: torch.device, repeats: bool) -> None:
         self._algorithm, self._given, self._device = algorithm, given, device
-        self._at_first = {name: _digest(value) for name, value in self._attributes() if name in vars(algorithm)}
+        plain = ((name, value) for name, value in self._attributes() if name in vars(algorithm))
+        self._at_first = {name: _digest(value) for name, value in plain if repeats or _has_text(value)}
 
     def tensors(self, with_optimizers: bool = True) -> dict[str, Tensor]:
         found: dict[str, Tensor] = {}
@@ -43,7 +45,8 @@ class Held:
 
     @torch.no_grad()
     def load(self, state: Mapping[str, Tensor]) -> None:
-        for key in state:
+        # Modules go first, since a plain attribute may refer to their tensors.
+        for key in sorted(state, key=lambda key: key.partition(".")[2] in vars(self._algorithm)):
             part, _, name = key.partition(".")
             if part in (HELD, OPTIMIZER) and "." not in name and (part == HELD or hasattr(self._algorithm, name)):
                 current = getattr(self._algorithm, name, None)
@@ -73,8 +76,11 @@ class Held:
         match outline:
             case ["tensor", number, was_on_cpu]:
                 stored = state[f"{key}.{number}"]
-                if isinstance(current, Tensor) and current.requires_grad and current.is_leaf:
-                    return current.copy_(stored)
+                if isinstance(current, Tensor) and (current.shape, current.dtype) == (stored.shape, stored.dtype):
+                    if isinstance(current, nn.Parameter) or (current.requires_grad and current.is_leaf):
+                        return current.copy_(stored)
+                    if not current.requires_grad and current.equal(stored.to(current.device)):
+                        return current
                 return stored.to("cpu" if was_on_cpu else self._device, copy=True)
             case ["array", number, is_scalar]:
                 array = state[f"{key}.{number}"].numpy(force=True).copy()
@@ -145,6 +151,12 @@ def _outline(value: Any, tensors: list[Tensor]) -> list[Any]:
     if (state := generator_state(value)) is not None:
         return ["generator", _outline(state, tensors)]
     return ["function"] if callable(value) else [_OTHER]
+
+
+def _has_text(value: Any) -> bool:
+    if isinstance(value, dict | list | tuple | set):
+        return any(map(_has_text, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, str)
 
 
 def _digest(value: Any) -> bytes:

@@ -72,7 +72,7 @@ class AlgorithmLearner(GradientLearner):
         self.extras.epoch.fill_(self.epoch)
         self._stepper.begin_epoch(self.epoch, self.goal.epochs, self.criterion._scale(self.epoch))
         self.gradient_norms.zero_()
-        self._steps = 0
+        self._steps = self._passes = 0
 
     def learn(self) -> None:
         if self.is_fitted_once:
@@ -119,7 +119,9 @@ class AlgorithmLearner(GradientLearner):
     # What follows is the algorithm's `Host`.
 
     def batches(self, weights: Tensor | None) -> Iterator["_Batch"]:
-        for sample in self.source.samples(self.epoch, weights)[: self.most_batches]:
+        self._passes += 1
+        # Each further pass in one epoch has the order of an epoch that no study reaches.
+        for sample in self.source.samples(self.epoch + ((self._passes - 1) << 32), weights)[: self.most_batches]:
             yield _Batch(self.batch(sample), self._criterion)
             if self._average is not None and self.epoch:
                 self._average.after_step()
@@ -165,6 +167,7 @@ class AlgorithmLearner(GradientLearner):
         self._begin()
 
     def _begin(self) -> None:
+        self._passes = 0
         buffers = [*self.model.buffers(), *self.criterion.buffers()]
         tensors = Tensors(self._weights, list(self.criterion.parameters()), buffers=buffers)
         self._stepper = Stepper(self.specification, tensors, self._count_gradient if self.goal.gradient_norm else None)

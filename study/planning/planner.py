@@ -150,6 +150,10 @@ def _rule(space: SearchSpace, goal: Goal, before_the_data: bool = False) -> Rule
             problem = "search.confirm takes one winner for all seeds, so this is read as 'mean'"
             log.warning("%s", space.document.describe(("select", "per"), problem))
         written["per"] = "mean"
+    for key in ("adaptive", "confirm") if written["oracle"] and space.file.search else ():
+        if getattr(space.file.search, key):
+            problem = f"search.{key} would follow the test results too, and leave no honest result: remove one"
+            raise space.document.error(("select", "oracle"), problem)
     if before_the_data:  # only the data says which further splits there are
         words = [
             name.split("_")

@@ -18,6 +18,7 @@ from study.core.specification import EPOCHS, FIRST, VALIDATION, Component
 from study.core.splits import GROUPS
 from study.learners import algorithms, estimators
 from study.learners.algorithm import Algorithm, defines
+from study.learners.algorithms import convex
 from study.learners.learner import Learner
 from study.planning.binder import Binder
 from study.planning.identity import BoundComponent
@@ -84,6 +85,10 @@ def _algorithm(point: Point, name: str, binder: Binder, document: Document) -> d
     elif (kind := algorithms.BUILT_IN.get(name)) is None:
         valid = f"{choices(name, algorithms.BUILT_IN)}, or your own as ./file.py:Name"
         raise document.error(locate(None), f"unknown algorithm {name!r}: {valid}")
+    if issubclass(kind, convex.Convex):
+        for key in point.recipe.steps.model_dump(include={"balance", "crop", "flip"}, exclude_defaults=True):
+            off = str(getattr(schema.Steps(), key)).lower()
+            raise document.error(at, f"{name} takes the training examples as they are: give it {key}: {off}")
     criterion = point.criterion
     if criterion == point.method and schema.spelling(criterion) not in registry.names():
         criterion = "mean"

@@ -45,7 +45,7 @@ def load(plugin: Plugin) -> Any:
 
 
 def resolve(
-    component: Component, plugins: Mapping[str, Plugin], built_in: Callable[[str], Any] = dict[str, Any]().__getitem__
+    component: Component, plugins: Mapping[str, Plugin], built_in: Callable[[str], Any] | None = None
 ) -> tuple[Any, dict[str, Any]]:
     """A component's function or class and its arguments, with each reference replaced by what it names."""
     plugin = plugins.get(component.name)
@@ -53,7 +53,7 @@ def resolve(
         name: load(plugins[value]) if isinstance(value, str) and value in plugins else value
         for name, value in (with_secrets(plugin, component.parameters) if plugin else component.parameters).items()
     }
-    return load(plugin) if plugin else built_in(component.name), arguments
+    return built_in(component.name) if built_in and not plugin else load(plugins[component.name]), arguments
 
 
 def with_secrets(plugin: Plugin, arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -97,6 +98,28 @@ def test_dfr_is_scikit_learns_l1_regression_on_the_half_that_does_not_select(sin
     assert sorted([*lent.tolist(), *selecting.tolist()]) == list(range(240, 360))
     assert np.abs(np.bincount(G[lent]) - np.bincount(G[selecting])).max() <= 1
     assert history["val_loss"] == pytest.approx([losses(learner.model(XS[selecting]), YS[selecting]).mean().item()] * 4)
+
+
+BACKWARDS = """
+import torch
+
+class Net(torch.nn.Module):
+    def __init__(self, scale: float = 1.0):
+        super().__init__()
+        self.head, self.body, self.scale = torch.nn.Linear(8, 2), torch.nn.Linear(4, 8), scale
+
+    def forward(self, x):
+        return self.scale * self.head(self.body(x).relu())
+"""
+
+
+def test_the_last_layer_is_the_one_that_is_called_last():
+    Path("net.py").write_text(BACKWARDS)
+    finish(learner := built({"algorithm": "dfr"}, model="./net.py:Net"))
+    first = learner.algorithm.first
+    assert learner.model.body.weight.equal(first.body.weight) and not learner.model.head.weight.equal(first.head.weight)
+    with pytest.raises(study.InputError, match=r"outputs are those of an nn\.Linear"):
+        built({"algorithm": "dfr"}, model={"name": "./net.py:Net", "scale": 2})
 
 
 def test_eiil_is_irm_on_the_signs_of_the_first_models_slopes():
@@ -240,17 +263,13 @@ def test_the_exact_solve_of_the_mean_is_ridge_regression():
     np.testing.assert_allclose(final_weights({"algorithm": "exact"}), ridge.coef_, rtol=1e-6)
 
 
-def test_the_exact_solve_of_cvar_with_its_kinks_equals_a_constrained_solve():
-    def objective(v):  # the weights, the threshold, and each example's excess over it
-        return v[4] + v[5:].sum() / 24 + 0.005 * v[:4] @ v[:4]
+def test_the_exact_solve_of_cvar_with_its_kinks_equals_a_search_without_gradients():
+    def objective(w):
+        return np.sort((A @ w - B) ** 2 / 2)[-24:].mean() + 0.005 * w @ w
 
-    above = {"type": "ineq", "fun": lambda v: v[4] + v[5:] - (A @ v[:4] - B) ** 2 / 2}
-    above["jac"] = lambda v: np.column_stack([-(A @ v[:4] - B)[:, None] * A, np.ones(240), np.eye(240)])
-    slope = lambda v: np.r_[0.01 * v[:4], 1, np.full(240, 1 / 24)]  # noqa: E731
-    bounds = [(None, None)] * 5 + [(0, None)] * 240
-    best = optimize.minimize(
-        objective, np.r_[np.zeros(5), B**2], jac=slope, bounds=bounds, constraints=above, tol=1e-10
-    )
+    best = optimize.OptimizeResult(x=np.zeros(4))
+    for _ in range(5):
+        best = optimize.minimize(objective, best.x, method="Nelder-Mead", tol=1e-10, options={"maxiter": 5000})
     history = finish(built({"algorithm": "exact", "criterion": "cvar", "beta": 0.9}, **CONVEX))
     assert history["train_objective"][-1] == pytest.approx(best.fun, abs=1e-5)
 
@@ -274,6 +293,7 @@ def test_the_report_draws_how_far_each_optimizer_is_from_the_optimum():
     [
         ({"algorithm": "exact"}, {}, "needs a linear model"),
         ({"algorithm": "lsvrg", "criterion": "flooding", "theta": 0.1}, CONVEX, "convex and monotone"),
+        ({"algorithm": "exact", "balance": "groups"}, CONVEX, "give it balance: none"),
         ({"algorithm": "jtt"}, REGRESSION, "jtt needs classes"),
         ({"algorithm": "jtt", "first_epochs": 0}, {}, "whole number from 1"),
         ({"algorithm": "jtt", "first_epochs": 1, "after": {"epochs": 2}}, {}, "says the same"),

@@ -116,6 +116,12 @@ def test_a_function_may_build_a_pipeline_and_a_decision_function_gives_scores():
     np.testing.assert_allclose(scores, LinearSVC(random_state=1).fit(X[:240], Y[:240]).decision_function(X), atol=1e-5)
 
 
+def test_class_weights_go_by_position():
+    ours = built({"estimator": "sklearn.linear_model:LogisticRegression", "class_weight": [{0: 1, 1: 5}]})
+    own = LogisticRegression(class_weight={0: 1, 1: 5}).fit(X[:240], Y[:240])
+    np.testing.assert_allclose(ours.predict(torch.from_numpy(X)).exp(), own.predict_proba(X), atol=1e-5)
+
+
 def test_one_that_cannot_be_stored_keeps_its_outputs_and_says_so(caplog):
     Path("own.py").write_text(OWN)
     train(file({"estimator": "./own.py:Closed"}, epochs=1), "out")

@@ -67,6 +67,39 @@ class Everything(study.Algorithm):
         return self.model(inputs) + self.extra(inputs) + self.teachers[0](inputs) / (1 + self.steps)
 
 
+class Anchored(study.Algorithm):
+    def setup(self):
+        self.start = {name: weight.detach().clone() for name, weight in self.model.named_parameters()}
+        self.teacher = copy.deepcopy(self.model).requires_grad_(False)
+        self.pairs = list(zip(self.teacher.parameters(), self.model.parameters()))
+        self.share = torch.nn.Parameter(torch.ones(()), requires_grad=False)
+
+    def train_epoch(self):
+        for one, other in zip(self.batches(), self.batches()):
+            assert not one.indices.equal(other.indices)
+            distance = lambda: sum((w - self.start[name]).square().sum() for name, w in self.model.named_parameters())
+            self.minimize(lambda: self.loss(self.model(one.inputs), one.labels).mean() + distance())
+            self.share *= 0.9
+            for slow, fast in self.pairs:
+                slow.lerp_(fast.detach(), 0.5)
+
+    def predict(self, inputs):
+        return self.teacher(inputs) + self.share * torch.func.functional_call(self.model, self.start, inputs)
+
+
+class Hooked(Mine):
+    def setup(self):
+        self.model.register_forward_hook(lambda _, __, outputs: outputs / 2)
+
+
+class Prior(Mine):
+    def setup(self):
+        self.prior = next(self.examples()).labels.float().mean()
+
+    def predict(self, inputs):
+        return self.model(inputs) + self.prior
+
+
 class Lazy(Mine):
     def update(self, batch):  # forgets to step
         self.criterion(self.loss(self.model(batch.inputs), batch.labels)).backward()
@@ -160,6 +193,17 @@ def test_all_that_it_holds_survives_a_checkpoint_and_an_export(monkeypatch):
     np.testing.assert_allclose(served("model"), stored, atol=1e-6)
 
 
+@pytest.mark.parametrize("after", [{}, {"after": {"epochs": 2}}])
+def test_copies_of_the_first_weights_and_references_to_tensors_are_resumed_and_loaded(after):
+    method = {"algorithm": "./own.py:Anchored", **after}
+    train(file(method, epochs=2), "out")
+    resumed, whole = (study.load(train(file(method), name).location) for name in ("out", "whole"))
+    assert resumed.history().equals(whole.history())
+    outputs = resumed.model(resumed.trials()["trial_id"][0], trust_code=True)(torch.from_numpy(X[360:]))
+    stored = resumed.predictions(split="test")["probability_1"]
+    np.testing.assert_allclose(outputs.softmax(1)[:, 1].detach(), stored, atol=1e-6)
+
+
 def served(folder):
     """In a process that cannot import risksweep."""
     script = f"""
@@ -194,6 +238,8 @@ def test_only_one_that_reads_the_number_of_epochs_starts_again_for_more():
         ("Global", {}, r"cannot be saved. Look at global variables(.|\n)*own.py, line"),
         ("Counting", {}, r"cannot be saved. Look at self.counter(.|\n)*own.py, line"),
         ("Flat", {}, r"shape \(5, 2\), and it returned torch.int64 of shape \(5,\)\n.*def predict.*gives classes"),
+        ("Hooked", {}, "would predict differently.*define predict"),
+        ("Prior", {}, r"do that in fit\(\)"),
         ("Hidden", {}, r"give its class uses = \['epochs'\]"),
         ("Halved", {"criterion": "group_dro"}, r"30 losses for 60 examples"),
         ("Broken", {}, r"own.py, line \d+: return batch.inputs @"),

@@ -1,5 +1,7 @@
 """What papers need: selection on test, groups that overlap, and results beside the published ones."""
 
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -30,11 +32,17 @@ def test_selection_on_test_needs_its_key_and_every_output_says_so(caplog, capsys
     for table in (summary, done.verdicts(), done.intervals()):
         assert table["note"].str.contains("selected on test").all()
     assert not done.verdicts()["verdict"].str.contains("better|worse|equivalent").any()
-    assert "selected on test" in " ".join(study.compare(done, done).differences["note"])
+    assert "selected on test" in " ".join(study.compare(done, shutil.copytree("out", "copy")).differences["note"])
     for call in (done.predictions, done.groups, done.classes, done.test_losses):
         caplog.clear()
         call()
         assert "selected on test" in caplog.text
+    oracle = {"metric": "test_acc", "epoch": "best", "oracle": True}
+    caplog.clear()
+    study.evaluate(file({}, **keys, select=oracle), "out")
+    assert "selected on test" in caplog.text
+    with pytest.raises(study.InputError, match="no honest result"):
+        study.plan(file({}, **keys, select=oracle, search={"confirm": 2}), "out")
     page = done.report()
     assert all("Selected on test" in each.read_text() for each in (page, *page.parent.glob("tables/*.tex")))
     assert page.read_text().count("Selected on test") > len([*page.parent.glob("tables/*.tex")]) + 2  # the figures

@@ -18,7 +18,7 @@ _SHIFT_COSTS = [10.0**-power for power in range(8)]
 _STATIONARY = 1e-5  # a gradient's norm, as a share of that at the start
 
 
-class _Convex(Algorithm):
+class Convex(Algorithm):
     """`w` has a row for each column of `x`, whose last is 1 if the model has a bias."""
 
     uses = ()
@@ -59,7 +59,7 @@ class _Convex(Algorithm):
         layer.load_state_dict({"weight": self.w[: layer.weight.shape[1]].T, **bias})
 
 
-class LSVRG(_Convex):
+class LSVRG(Convex):
     """Variance reduction for spectral risks. Each epoch starts with a full gradient ḡ at w̄, and keeps q̄ = q(ℓ(w̄)).
 
         w ← w − η (n q̄ᵢ (∇ℓᵢ(w) − ∇ℓᵢ(w̄)) + ḡ + μ w)
@@ -78,7 +78,7 @@ class LSVRG(_Convex):
         self._write_model()
 
 
-class Prospect(_Convex):
+class Prospect(Convex):
     """Keeps each example's latest loss l, gradient G and weight ρ, with ḡ = Σ ρᵢGᵢ, and takes q = q(l) in every step.
 
         δ = qᵢ ∇ℓᵢ(w) − ρᵢGᵢ,  w ← (w − η (n δ + ḡ)) / (1 + η μ)
@@ -103,7 +103,7 @@ class Prospect(_Convex):
         self._write_model()
 
 
-class Exact(_Convex):
+class Exact(Convex):
     """The optimum itself, by SciPy's L-BFGS on all the training examples.
 
     A spectral risk without a shift cost has kinks. It is solved with ever smaller costs, down to 1e-7.

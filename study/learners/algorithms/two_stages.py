@@ -66,10 +66,14 @@ class DFR(Algorithm):
 
     def setup(self) -> None:
         require_losses_alone(self.criterion.module, "dfr cannot fit it: dfr balances the groups itself")
-        if not isinstance(self.last_layer, nn.Linear) or self.last_layer.bias is None:
-            raise ValueError("dfr needs a model whose last layer is an nn.Linear with a bias")
-        next(self.validation()).groups  # noqa: B018 (it fails if there are none)
+        layer, some = self.last_layer, next(self.validation())
+        some.groups  # noqa: B018 (it fails if there are none)
         self.model.load_state_dict(self.first.state_dict())
+        self.model.eval()
+        features, outputs = self.features(some.inputs)
+        is_linear = isinstance(layer, nn.Linear) and layer.bias is not None and features.shape[1] == layer.in_features
+        if not (is_linear and torch.allclose(self._scores(layer(features)), outputs.view(len(features), -1))):
+            raise ValueError("dfr needs a model whose outputs are those of an nn.Linear with a bias")
 
     def fit(self) -> None:
         self.model.eval()
@@ -89,15 +93,17 @@ class DFR(Algorithm):
 
     def _layer(self, x: Tensor, labels: Tensor) -> Tensor:
         """Its weights, with the bias in the last column."""
-        width = len(self.last_layer.weight)
-        penalties = x.new_full((width, x.shape[1] + 1), 1 / (self.c * len(x)))
+        penalties = x.new_full((len(self.last_layer.weight), x.shape[1] + 1), 1 / (self.c * len(x)))
         penalties[:, -1] = 0
 
         def risk(layer: Tensor) -> Tensor:
-            outputs = functional.pad(x @ layer[:, :-1].T + layer[:, -1], (self.num_outputs - width, 0))
-            return self.criterion(self.loss(outputs, labels))
+            return self.criterion(self.loss(self._scores(x @ layer[:, :-1].T + layer[:, -1]), labels))
 
         return _with_l1(risk, penalties)
+
+    def _scores(self, outputs: Tensor) -> Tensor:
+        """Under `single_output` the first class has the score 0."""
+        return functional.pad(outputs, (self.num_outputs - outputs.shape[1], 0))
 
 
 def _with_l1(risk: Callable[[Tensor], Tensor], penalties: Tensor) -> Tensor:
