@@ -31,6 +31,7 @@ class AlgorithmLearner(GradientLearner):
     """It has no fast paths. A check may set `most_batches`, to cut each epoch short."""
 
     algorithm: Algorithm
+    _stepper: Stepper
     most_batches: int | None = None
 
     def take_paths(self, paths: Sequence[str] | None, is_streamed: bool) -> None:
