@@ -1,7 +1,7 @@
 """A mean over seeds, with its error for new seeds and new test examples together.
 
 All seeds are measured on the same examples, so seeds and examples are crossed random effects (Obuchowski and Rockette
-1995, with the degrees of freedom of Hillis 2007). The variance of the mean has two parts:
+1995, with a cautious form of the degrees of freedom of Hillis 2007). The mean's variance has two parts:
 
     a   the sample variance of the seeds' values, over their number
     b   the mean covariance of two seeds' values over samples of examples, and at least 0
@@ -20,6 +20,7 @@ import scipy  # which imports its parts when they are first used
 from numpy.typing import NDArray
 
 ALPHA = 0.05
+_CONFIDENCE = 0.8
 _ROUNDING = 1e-9  # differences of accuracies that are equal as fractions are not quite equal as floats
 
 
@@ -90,12 +91,22 @@ class Estimate:
         return float(scipy.special.stdtr(degrees, (abs(self.mean) - margin) / error))
 
     def _error(self, *more: Part) -> tuple[float, float]:
-        """The standard error, and its degrees of freedom by Satterthwaite's formula."""
+        """The standard error, and its degrees of freedom by Satterthwaite's formula.
+
+        A variance from three seeds is often far too small, and the formula would then trust the examples' many degrees.
+        That gives 8% false verdicts. So each part enters it at its 80% upper confidence bound.
+        """
         parts = [part for part in (self.of_seeds, self.of_examples, *more) if part and part.variance != 0]
         variance = sum(part.variance for part in parts)
         if not 0 < variance < math.inf:
             return math.nan, math.nan
-        return math.sqrt(variance), 1 / sum((part.variance / variance) ** 2 / part.degrees for part in parts)
+        bounds = [part.variance / variance * _most_over_estimate(part.degrees) for part in parts]
+        squares = (bound**2 / part.degrees for bound, part in zip(bounds, parts, strict=True))
+        return math.sqrt(variance), sum(bounds) ** 2 / sum(squares)
+
+
+def _most_over_estimate(degrees: float) -> float:
+    return float(degrees / scipy.special.chdtri(degrees, _CONFIDENCE)) if degrees < math.inf else 1.0
 
 
 def estimate(values: Sequence[float], samplings: Sequence[Sequence[Sampling]] | None) -> Estimate:

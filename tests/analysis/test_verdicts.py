@@ -235,7 +235,7 @@ def test_an_accuracys_own_interval_holds_its_level_near_the_ends(size, truth):
 
 def test_the_luck_of_the_draws_joins_both_parts_of_the_variance():
     [p] = verdicts.judged([contrast(seeds=4e-4, examples=5e-4, luck=0.04)])["p_search"]
-    degrees = 25e-4**2 / (4e-4**2 / 9 + 5e-4**2 / 499 + 16e-4**2 / 2)
+    degrees = by_hand.degrees((4e-4, 9), (5e-4, 499), (16e-4, 2))
     assert p == pytest.approx(2 * stats.t.sf(0.1 / 0.05, degrees))
 
 
@@ -246,3 +246,11 @@ def test_by_the_seeds_alone_it_is_the_t_test_and_what_has_no_spread_is_not_teste
     table = verdicts.judged([replace(contrast(), estimate=crossed.estimate(each, None)) for each in gaps])
     assert list(table["verdict"]) == ["unclear", "unclear", "same"]
     assert table[["lower", "upper", "p", "p_holm"]].isna().all(axis=None)
+
+
+@pytest.mark.parametrize("seeds", [2, 3])
+def test_few_seeds_hold_the_level_where_they_are_most_of_the_variance(seeds):
+    random, parts = np.random.default_rng(0), {"n": seeds, "of_examples": crossed.Part(0.1, 9999)}
+    drawn = zip(random.normal(size=4000), 0.9 * random.chisquare(seeds - 1, 4000) / (seeds - 1), strict=True)
+    ps = [crossed.Estimate(mean=mean, of_seeds=crossed.Part(a, seeds - 1), **parts).p() for mean, a in drawn]
+    assert 0.03 < np.mean(np.less(ps, 0.05)) < 0.06
