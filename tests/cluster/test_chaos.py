@@ -39,7 +39,7 @@ def test_a_search_on_three_nodes_that_is_killed_at_random_ends_as_a_fresh_one_do
 
 
 def test_two_stages_an_adversary_and_trees_that_are_killed_end_as_a_fresh_study_does(chaos, tmp_path):
-    slowed = {"criterion": study_with(chaos.slow.parent, levels=1)["methods"]["faulty"]["criterion"], "level": 0}
+    slowed = study_with(chaos.slow.parent, levels=1)["methods"]["faulty"] | {"level": 0}
     methods = {
         "jtt": slowed | {"algorithm": "jtt", "upweight": [2, 5], "first_epochs": 3},
         "arl": slowed | {"algorithm": "arl", "warmup_steps": 3},
