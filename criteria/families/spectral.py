@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -23,7 +22,7 @@ def with_shift_cost(g: Callable[[Tensor], Tensor], losses: Tensor, mass: Tensor 
         shifted = (ranked.to(p.dtype) - ranked[..., :1]).nan_to_num(0, 0, -1e300) / cost
         rows = (each.reshape(-1, ranked.shape[-1]).numpy(force=True) for each in (shifted - g(tail).diff() / p, p))
         fits = [isotonic_regression(row, weights=w, increasing=False).x for row, w in zip(*rows, strict=True)]
-        ratios = shifted - torch.from_numpy(np.stack(fits)).to(p).view(p.shape)
+        ratios = shifted - torch.stack([torch.from_numpy(fit.copy()) for fit in fits]).to(p).view(p.shape)
         penalty = cost / 2 * (p * (ratios - 1).square()).sum(-1)
     return ((p * ratios).to(ranked.dtype) * ranked).sum(-1) - penalty.to(ranked.dtype)
 

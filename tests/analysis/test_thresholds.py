@@ -20,7 +20,7 @@ METHODS = {
     "cvar": {"beta": [0, 0.8]},
     "dro": {"radius": 2},
     "cubic": {"criterion": "dro", "radius": 1, "order": 3},
-    "exact": {"criterion": "cvar", "beta": 0.8, "threshold": "exact"},
+    "exact": {"algorithm": "none", "criterion": "cvar", "beta": 0.8, "threshold": "exact"},
 }
 
 

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import study
+from study.reporting.report.page import _FIGURES
 from study.tracking import sync
 from tests.in_process import train
 from tests.reporting.stores import Page
@@ -18,7 +19,7 @@ BEST = FILE | {"optimizer": {"lr": 40}, "select": {"metric": "val_loss", "epoch"
 
 def test_the_report_names_the_epoch_and_its_own_command_gives_the_tail_risks(tmp_path, command, monkeypatch):
     monkeypatch.setattr(sync, "sync", lambda *_, **__: "")
-    monkeypatch.setattr("study.reporting.report.page._FIGURES", {"tradeoff": lambda *_: []})
+    monkeypatch.setattr("study.reporting.report.page._FIGURES", dict.fromkeys(_FIGURES, lambda *_: []))
     monkeypatch.setattr("study.api.launch._fill_outputs", lambda *_: None)  # as if the data had been gone
     train(BEST | {"select": {}}, tmp_path / "my study")
     done = study.load(train(BEST, tmp_path / "my study").location)

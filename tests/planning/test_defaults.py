@@ -187,7 +187,7 @@ def test_a_threshold_is_hashed_as_the_releases_hashed_it():
 def test_a_users_criterion_that_takes_the_new_default_is_another_training(monkeypatch):
     file = CLASSES | {"methods": {name: {"criterion": f"./own.py:{name}"} for name in ("Wraps", "Plain")}}
     now = planned(file).trials
-    monkeypatch.setattr(criteria.lookup("cvar").__init__, "__defaults__", ("learned",))
+    monkeypatch.setattr(criteria.lookup("cvar").__init__, "__defaults__", ("learned", 0.0))
     assert [old.training == new.training for old, new in zip(planned(file).trials, now, strict=True)] == [False, True]
 
 

@@ -53,7 +53,7 @@ def table(command):
 def test_list_has_every_criterion_with_its_parameters():
     rows = table("list").set_index("name")
     assert list(rows.index) == criteria.names()
-    assert rows.loc["cvar", "parameters"] == "beta, threshold=exact"
+    assert rows.loc["cvar", "parameters"] == "beta, threshold=exact, shift_cost=0.0"
     assert rows["description"].str.len().min() > 10
 
 
