@@ -18,6 +18,7 @@ class Document:
     """A parsed study file. `origin` is its name in messages, and its paths are relative to `folder`.
 
     `given` has what some of its texts stand for: the place of a data file that is not in `folder`, or code.
+    `domains` has, by task, those that `leave_out` found in the data.
     """
 
     data: dict[str, Any]
@@ -27,6 +28,7 @@ class Document:
     lines: dict[Key, int] = field(default_factory=dict)
     overrides: dict[Key, str] = field(default_factory=dict)
     given: dict[str, Any] = field(default_factory=dict)
+    domains: dict[str, list[str]] = field(default_factory=dict)
 
     def error(self, key: Key, problem: str) -> StudyFileError:
         return StudyFileError(self.describe(key, problem))

@@ -251,7 +251,13 @@ def tasks(document: Document) -> dict[str, Layers]:
     for index, (task, dataset, recipe) in enumerate(zip(written, datasets, checked, strict=True)):
         default = dataset if unnamed[dataset] == 1 else f"{dataset}-{recipe.value('model').rpartition(':')[2]}"
         label = default if task.get("name") is None else str(task["name"])
-        if label in found:
-            raise document.error(("tasks", index), f"another task is called {label!r}: give each a 'name' of its own")
-        found[label] = layers[index]
+        own = {
+            f"{label}-{domain}" if len(written) > 1 else domain: layers[index].overridden_by(
+                {"dataset.test_domain": domain}, ("tasks", index) if document.data.get("tasks") else ()
+            )
+            for domain in document.domains.get(label, ())
+        }
+        for name in (own := own or {label: layers[index]}).keys() & found.keys():
+            raise document.error(("tasks", index), f"another task is called {name!r}: give each a 'name' of its own")
+        found |= own
     return found

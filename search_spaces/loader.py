@@ -4,7 +4,7 @@ import codecs
 import json
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -73,6 +73,23 @@ def load(source: Source, changes: Overrides = ()) -> SearchSpace:
     for name, value in assignments:
         overrides.apply(document, name, value)
     file = check(document, StudyFile, document.data, lambda key: key)
+    file, points, search = _expanded(document, file)
+    if "metrics" not in file.model_fields_set and all(map(_has_errors, points)):
+        file = file.model_copy(update={"metrics": ["rmse"]})
+    text = document.text
+    if assignments or not text:
+        text = yaml.safe_dump(document.data, sort_keys=False, allow_unicode=True, default_flow_style=None, width=120)
+    return SearchSpace(file.name or stem, file, points, document, text, search)
+
+
+def with_domains(space: SearchSpace, domains: Mapping[str, list[str]]) -> SearchSpace:
+    """Each of these tasks becomes one for each of its domains, which only its data can tell."""
+    document = replace(space.document, domains=dict(domains))
+    file, points, search = _expanded(document, space.file)
+    return replace(space, document=document, file=file, points=points, search=search)
+
+
+def _expanded(document: Document, file: StudyFile) -> tuple[StudyFile, list[Point], Search | None]:
     search = Search.of(document, file, file.search) if file.search else None
     points = search.first_points() if search and search.keys.draws else expand(document, file)
     if file.published and file.published.only is not None:
@@ -81,12 +98,7 @@ def load(source: Source, changes: Overrides = ()) -> SearchSpace:
         points = only_winners(document, file.published, points)
         if file.report.baseline in file.methods.keys() - {point.method for point in points}:
             file = file.model_copy(update={"report": file.report.model_copy(update={"baseline": None})})
-    if "metrics" not in file.model_fields_set and all(map(_has_errors, points)):
-        file = file.model_copy(update={"metrics": ["rmse"]})
-    text = document.text
-    if assignments or not text:
-        text = yaml.safe_dump(document.data, sort_keys=False, allow_unicode=True, default_flow_style=None, width=120)
-    return SearchSpace(file.name or stem, file, points, document, text, search)
+    return file, points, search
 
 
 def _has_errors(point: Point) -> bool:

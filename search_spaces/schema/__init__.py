@@ -18,7 +18,7 @@ from search_spaces.schema.data import (
 )
 from search_spaces.schema.layout import Layout
 from search_spaces.schema.published import Published, Result
-from search_spaces.schema.study import OwnMetric, Recipe, Search, StudyFile
+from search_spaces.schema.study import MetricBy, OwnMetric, Recipe, Search, StudyFile
 from search_spaces.schema.training import (
     ALGORITHMS,
     MODELS,
@@ -49,6 +49,7 @@ __all__ = [
     "Dataset",
     "Freeze",
     "Layout",
+    "MetricBy",
     "OwnMetric",
     "Plugged",
     "Published",

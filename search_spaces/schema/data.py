@@ -213,6 +213,9 @@ class DataFiles(Dataset, Layout, Format):
             raise ValueError("channels_last belongs to data of your own: remove it")
         if self.name is not None and self.keep_together:
             raise ValueError("a built-in data set has its published splits: remove keep_together")
+        if self.name is not None and (self.folds or self.leave_out):
+            ours = "folds" if self.folds else "leave_out"
+            raise ValueError(f"a built-in data set has a test split of its own: remove {ours}, or give a file's path")
         if self.per_seed:
             raise ValueError("per_seed gives a data function the seed: write the data as ./file.py:name, or remove it")
         if self.split_column and (self.test or isinstance(self.validation, str)):

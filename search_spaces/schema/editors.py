@@ -9,7 +9,7 @@ from typing import Any
 from search_spaces.grids import DISTRIBUTIONS, GENERATORS
 from search_spaces.schema.base import NAMED_SECTIONS, Section
 from search_spaces.schema.data import DATASETS, LOSSES, DataFiles, DataFunction
-from search_spaces.schema.study import OwnMetric, Recipe, StudyFile
+from search_spaces.schema.study import MetricBy, OwnMetric, Recipe, StudyFile
 from search_spaces.schema.training import ALGORITHMS, MODELS, OPTIMIZERS
 
 Schema = dict[str, Any]
@@ -31,7 +31,11 @@ def json_schema(criteria: Mapping[str, tuple[str, Sequence[str]]], metrics: Sequ
     _allow(top, "seeds", {"type": "integer", "minimum": 1})
     top["properties"]["seeds"]["description"] = "A count, of which the paper's five come first, or a list."
     top["properties"]["metrics"]["items"] = {
-        "anyOf": [{"type": "string", "enum": list(metrics)}, OwnMetric.model_json_schema()]
+        "anyOf": [
+            {"type": "string", "enum": list(metrics)},
+            MetricBy.model_json_schema(),
+            OwnMetric.model_json_schema(),
+        ]
     }
     for key in ("methods", "risks"):
         top["properties"][key] = {

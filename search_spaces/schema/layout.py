@@ -1,11 +1,11 @@
 """The keys of `dataset` that say how it is divided into splits and groups."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from search_spaces.schema.base import Section, is_reference
+from search_spaces.schema.base import Section, Spelled, is_reference
 
 _SPLIT_NAME = re.compile(r"(val|test)(_[a-z0-9]+)+")
 _SPLIT_FORMS = "write a path, {corruption: noise, severity: 3}, or ./file.py:name"
@@ -36,6 +36,16 @@ class Layout(Section):
     order_by: str | Literal[False] | None = Field(
         None, description="The column of times: the latest rows test, and those before them validate. false: at random."
     )
+    folds: int | str | None = Field(
+        None, description="The number of folds to cross-validate on, or the column that gives each row's fold."
+    )
+    leave_out: str | None = Field(
+        None, description="The column of domains, or folder. Each domain is the test split of a task of its own."
+    )
+    test_domain: str | None = Field(None, description="Under leave_out, the only domain to test on.")
+    validate_on: Annotated[Literal["rows", "domains"], Spelled] = Field(
+        "rows", description="Under leave_out, what selects: the training domains' validation rows, or each in turn."
+    )
     numeric: Annotated[list[str], AsList] = Field(
         [], description="Columns that hold quantities, although they look like row numbers, codes or the label."
     )
@@ -47,6 +57,26 @@ class Layout(Section):
     channels_last: bool | None = Field(
         None, description="Whether arrays of images have the shape (examples, height, width, channels)."
     )
+
+    @model_validator(mode="after")
+    def _one_way_to_test(self) -> Self:
+        given = [key for key in ("folds", "leave_out", "test", "test_fraction") if getattr(self, key, None)]
+        if (self.folds or self.leave_out) and len(given) > 1:
+            other = ". To measure that file as well, write splits: {test_external: PATH}" * ("test" in given)
+            raise ValueError(f"{given[0]} and {given[1]} both say which rows are tested: remove one{other}")
+        if (self.folds or self.leave_out) and self.per_seed:
+            raise ValueError(f"{given[0]} divides one data set, and per_seed makes many: remove one")
+        if not self.leave_out and (self.test_domain or self.validate_on != "rows"):
+            key = "test_domain" if self.test_domain else "validate_on"
+            raise ValueError(f"{key} needs the column of domains: add it, as in leave_out: hospital")
+        return self
+
+    @field_validator("folds", mode="plain", json_schema_input_type=int | str)
+    @classmethod
+    def _count_or_column(cls, value: Any) -> Any:
+        if value is None or (isinstance(value, str) and value.strip()) or (type(value) is int and value >= 2):
+            return value
+        raise ValueError(f"must be a whole number from 2, or the column that gives each row's fold, not {value!r}")
 
     @field_validator("validation", mode="plain", json_schema_input_type=float | str)
     @classmethod

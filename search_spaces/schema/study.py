@@ -80,6 +80,13 @@ class OwnMetric(Section):
     better: Annotated[Literal["higher", "lower"], Spelled]
 
 
+class MetricBy(Section):
+    """A built-in metric of groups, with the values of one column as its groups."""
+
+    name: Annotated[str, Spelled]
+    by: str
+
+
 class Resources(Section):
     """What each pack asks Ray for."""
 

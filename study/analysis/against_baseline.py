@@ -76,8 +76,8 @@ class AgainstBaseline:
                 values = {key: float(value) for key, value in values.items() if pd.notna(value)}
                 places = {name: at for at, name in enumerate(results.plan.groups.get(trial.specification.data.key, ()))}
                 wanted = [(Quantity(self._column(key), places.get(key.group)), value) for key, value in values.items()]
-                goal, epoch = results.plan.goal_of(trial), int(row["epoch"])
-                own = evidence.measurements(results.evidence, trial, goal, epoch, wanted)
+                models, goal = results.models(row["trial_id"]), results.plan.goal_of(trial)
+                own = evidence.measurements(results.evidence, models, goal, wanted)
                 for key, measurement in zip(values, own, strict=True):
                     found.setdefault(key, {}).setdefault(method, {})[trial.seed] = measurement
         return found

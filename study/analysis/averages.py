@@ -25,10 +25,14 @@ def settings(plan: Plan, outcomes: tables.Outcomes, metrics: Sequence[str]) -> p
     """A row for each of the plan's settings, in its order, at the epoch that the plan's rule looks at.
 
     `n` counts the complete seeds, which each metric's `_mean` and `_std` cover. `diverged` and `failed` count others.
+    A seed's folds are averaged, because only the selected trials are pooled.
     """
     positions = tables.grid(plan)["position"]
     scored = selection.candidates(plan, outcomes, plan.rule)
     groups = scored.groupby(scored["trial_id"].map(positions))
+    if plan.has_folds:
+        by_seed = scored.groupby([scored["trial_id"].map(positions), "seed"])[list(dict.fromkeys(metrics))]
+        groups = by_seed.mean().groupby(level=0)
     table = pd.DataFrame([(s.task, s.method) for s in plan.settings], columns=["task", "method"])
     table["n"] = groups.size().reindex(table.index, fill_value=0)
     statuses = pd.Series({trial.id: outcomes[trial.id].status for trial in plan.trials})

@@ -32,7 +32,7 @@ class ByGroup:
         self.lacking: dict[str, list[str]] = {}
         measured: list[tuple[Trial, GroupValues]] = []
         found: dict[tuple[str, int], GroupValues] = {}
-        for (task, method), chosen in results.choices.groupby(["task", "method"], sort=False):
+        for (task, method), chosen in results.selection.choices.groupby(["task", "method"], sort=False):
             of_method = []
             for trial_id, epoch in chosen[["trial_id", "epoch"]].itertuples(index=False):
                 if results.plan.goal_of(trial := results.trials[trial_id]).grouped_splits:
@@ -99,8 +99,8 @@ def _over_seeds(rows: pd.DataFrame, keys: list[str], metrics: list[str]) -> pd.D
 
 
 def table(plan: Plan, measured: Iterable[tuple[Trial, GroupValues]]) -> pd.DataFrame:
-    """A split has no row for a group that it lacks."""
-    rows = []
+    """A split has no row for a group that it lacks. A seed's folds are pooled."""
+    rows, is_divided = [], []
     for trial, values in measured:
         labels, names = (
             (trial.setting.task, trial.setting.method, trial.seed),
@@ -111,7 +111,19 @@ def table(plan: Plan, measured: Iterable[tuple[Trial, GroupValues]]) -> pd.DataF
                 if examples := values.get(GroupKey(split, position, EXAMPLES)):
                     numbers = (values.get(GroupKey(split, position, metric)) for metric in METRICS)
                     rows.append((*labels, split, name, examples, *numbers))
-    return pd.DataFrame(rows, columns=COLUMNS).astype({EXAMPLES: int} | dict.fromkeys(METRICS, float))
+                    is_divided.append(trial.specification.data.is_divided(split))
+    found = pd.DataFrame(rows, columns=COLUMNS).astype({EXAMPLES: int} | dict.fromkeys(METRICS, float))
+    return _pooled(found, pd.Series(is_divided)) if any(is_divided) or found.duplicated(COLUMNS[:5]).any() else found
+
+
+def _pooled(rows: pd.DataFrame, is_divided: "pd.Series[bool]") -> pd.DataFrame:
+    """Where the folds do not divide a split, a group's size is its mean size."""
+    weighted = rows.assign(**{name: rows[name] * rows[EXAMPLES] for name in METRICS}, divided=is_divided)
+    by_seed = weighted.groupby(COLUMNS[:5], sort=False)
+    sizes, metrics = by_seed[EXAMPLES].sum(), by_seed[list(METRICS)]
+    means = metrics.sum().div(sizes, axis="index").where(metrics.count().eq(by_seed.size(), axis="index"))
+    sizes = sizes.where(by_seed["divided"].any(), by_seed[EXAMPLES].mean().round()).astype(int)
+    return means.assign(**{EXAMPLES: sizes}).reset_index()[COLUMNS]
 
 
 def are_whole(values: GroupValues, goal: Goal) -> bool:

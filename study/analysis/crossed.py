@@ -138,6 +138,14 @@ def estimate(values: Sequence[float], samplings: Sequence[Sequence[Sampling]] | 
     )
 
 
+def over_folds(pooled: Sampling, folds: int) -> Sampling:
+    """Each example also trains the other folds' models, so it moves a pooled result by more than its own error.
+
+    The variance is widened as Nadeau and Bengio (2003) do, by the ratio of all tested rows to one fold's training rows.
+    """
+    return pooled._replace(deviations=pooled.deviations * math.sqrt(1 + folds / (folds - 1)))
+
+
 def _differences(samplings: Sequence[Sampling]) -> dict[str, NDArray[Any]]:
     """By key, the first one's deviations minus the second one's."""
     found: dict[str, Any] = defaultdict(float)

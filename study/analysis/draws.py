@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from study.analysis import selection, tables
+from study.analysis import folds, selection, tables
 from study.core.plan import Plan, Trial
 from study.core.search import DRAW
 
@@ -37,10 +37,13 @@ class Draws:
     count: int
     rows: pd.DataFrame
 
-    def means(self, metrics: Sequence[str]) -> pd.DataFrame:
-        """A row for each draw that has a score on every seed that any has, in the order of drawing."""
-        groups = self.rows.groupby("draw")
-        return groups[list(metrics)].mean()[groups.size() == self.rows["seed"].nunique()]
+    def means(self, plan: Plan, metrics: Sequence[str]) -> list[pd.DataFrame]:
+        """For each fold, a row for each draw that has a score on every seed that any has, in the order of drawing."""
+        found = []
+        for rows in [rows for _, rows in self.rows.groupby(folds.of_rows(self.rows, plan))] or [self.rows]:
+            groups = rows.groupby("draw")
+            found.append(groups[list(metrics)].mean()[groups.size() == rows["seed"].nunique()])
+        return found
 
 
 def finished(plan: Plan, outcomes: tables.Outcomes) -> list[Draws]:
@@ -68,9 +71,10 @@ def budget_curve(plan: Plan, draws: Draws, metrics: Sequence[str]) -> pd.DataFra
     given = np.arange(draws.count + 1)[:, None]
     inside = np.cumprod(np.maximum(given - sizes + 1, 0) / (draws.count - sizes + 1), axis=1)
     needed = _needed(plan, metrics)
-    by_seed = [rows.sort_values("draw")[needed] for _, rows in draws.rows.groupby("seed")]
+    replicates = draws.rows.groupby([draws.rows["seed"], folds.of_rows(draws.rows, plan)])
+    by_seed = [rows.sort_values("draw")[needed] for _, rows in replicates]
     curves = []
-    for contest in by_seed if plan.rule.per == "seed" and by_seed else [draws.means(needed)]:
+    for contest in by_seed if plan.rule.per == "seed" and by_seed else draws.means(plan, needed):
         chances = _chances(plan, contest, inside)
         values = contest[list(metrics)].to_numpy(dtype=float)
         with np.errstate(invalid="ignore"):
@@ -89,14 +93,17 @@ def luck(plan: Plan, draws: Draws, metrics: Sequence[str]) -> dict[str, float]:
     axes = plan.search.axes[draws.method].values() if plan.search else ()
     if draws.count >= math.prod(axis.size for axis in axes):  # every setting was drawn, and would be again
         return dict.fromkeys(metrics, 0.0)
-    contest = draws.means(_needed(plan, metrics))
-    if len(contest) < _FEWEST:
+    contests = draws.means(plan, _needed(plan, metrics))
+    if min(map(len, contests)) < _FEWEST:
         return dict.fromkeys(metrics, math.nan)
-    inside = (np.arange(draws.count + 1)[:, None] / draws.count) ** draws.count
-    chances = _chances(plan, contest, inside)[:, 0]
-    likely = chances >= min(_RARE, chances.max())
-    values, weights = contest[list(metrics)].to_numpy(dtype=float)[likely], chances[likely] / chances[likely].sum()
-    return dict(zip(metrics, np.sqrt(weights @ (values - weights @ values) ** 2), strict=True))
+    inside, spreads = (np.arange(draws.count + 1)[:, None] / draws.count) ** draws.count, []
+    for contest in contests:
+        chances = _chances(plan, contest, inside)[:, 0]
+        likely = chances >= min(_RARE, chances.max())
+        values, weights = contest[list(metrics)].to_numpy(dtype=float)[likely], chances[likely] / chances[likely].sum()
+        spreads.append(np.sqrt(weights @ (values - weights @ values) ** 2))
+    # All folds have the same draws, so their luck does not average out.
+    return dict(zip(metrics, np.mean(spreads, axis=0), strict=True))
 
 
 def _needed(plan: Plan, metrics: Sequence[str]) -> list[str]:

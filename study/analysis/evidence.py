@@ -1,14 +1,16 @@
 """What the statistics ask of a selected trial, beyond its history."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
 from numpy.typing import NDArray
 
 from study.analysis import crossed
 from study.analysis.crossed import Estimate, Sampling
+from study.analysis.folds import Models
 from study.core.by_group import GroupValues
 from study.core.columns import MetricColumn
 from study.core.plan import Goal, Trial
@@ -25,14 +27,18 @@ class Quantity(NamedTuple):
 class Evidence(Protocol):
     """Each answer is None, or empty, where it is not at hand."""
 
-    def losses(self, trial: Trial, epoch: int) -> NDArray[Any] | None:
+    def losses(self, models: Models) -> NDArray[Any] | None:
         """Of each test example."""
 
     def groups(self, trial: Trial, epoch: int) -> GroupValues: ...
 
-    def samplings(self, trial: Trial, epoch: int, wanted: Sequence[Quantity]) -> list[Sampling | None]: ...
+    def pooled(self, models: Models, columns: Sequence[MetricColumn]) -> Mapping[str, float]:
+        """A `folds.Pool`."""
 
-    def examples(self, trial: Trial, quantity: Quantity) -> float:
+    def samplings(self, models: Models, wanted: Sequence[Quantity]) -> list[Sampling | None]:
+        """On the models' examples together, which must all be different ones."""
+
+    def examples(self, trials: Sequence[Trial], quantity: Quantity) -> float:
         """How many it rests on, by the sizes that the plan keeps. Infinite if it keeps none."""
 
     def overlaps(self, trial: Trial, split: str) -> bool:
@@ -40,7 +46,7 @@ class Evidence(Protocol):
 
 
 class Measurement(NamedTuple):
-    """One trial's value of a quantity. `samplings` is empty if no test example decides it, and None if unknown."""
+    """One seed's value of a quantity. `samplings` is empty if no test example decides it, and None if unknown."""
 
     value: float
     samplings: tuple[Sampling, ...] | None
@@ -49,20 +55,32 @@ class Measurement(NamedTuple):
 
 
 def measurements(
-    evidence: Evidence, trial: Trial, goal: Goal, epoch: int, values: Sequence[tuple[Quantity, float]]
+    evidence: Evidence, models: Models, goal: Goal, values: Sequence[tuple[Quantity, float]]
 ) -> list[Measurement]:
     """A verdict is conditional on the training data, and so on a validation split that each seed takes out of it."""
-    given = [None, TRAIN, *([] if VAL in goal.split_fingerprints else [VAL])]
-    found = iter(evidence.samplings(trial, epoch, [each for each, _ in values if each.column.split not in given]))
+    given, trials = [None, TRAIN, *([] if VAL in goal.split_fingerprints else [VAL])], [trial for trial, _ in models]
+    wanted = [quantity for quantity, _ in values if quantity.column.split not in given]
+    divided = [each for each in wanted if trials[0].specification.data.is_divided(str(each.column.split))]
+    shared = [each for each in wanted if each not in divided]
+    pooled = (each and crossed.over_folds(each, len(models)) for each in evidence.samplings(models, divided))
+    averaged = map(_mean, zip(*(evidence.samplings([model], shared) for model in models), strict=True))
 
     def measured(quantity: Quantity, value: float) -> Measurement:
         if quantity.column.split in given:
             return Measurement(value, ())
-        sampling, overlaps = next(found), evidence.overlaps(trial, str(quantity.column.split))
-        examples = sampling.examples if sampling else evidence.examples(trial, quantity)
+        sampling, own = (next(pooled), trials) if quantity in divided else (next(averaged), trials[:1])
+        overlaps = evidence.overlaps(trials[0], str(quantity.column.split))
+        examples = sampling.examples if sampling else evidence.examples(own, quantity)
         return Measurement(value, None if sampling is None or overlaps else (sampling,), examples, overlaps)
 
     return [measured(*each) for each in values]
+
+
+def _mean(by_fold: Sequence[Sampling | None]) -> Sampling | None:
+    """Of the mean of several models' results on the same examples."""
+    if len(known := [each for each in by_fold if each]) < len(by_fold):
+        return None
+    return known[0]._replace(deviations=np.mean([each.deviations for each in known], axis=0)) if known[1:] else known[0]
 
 
 def difference(method: Measurement, baseline: Measurement) -> Measurement:

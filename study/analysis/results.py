@@ -1,7 +1,7 @@
 """All the numbers of a report, from one reading of the study, so that they agree even while it runs."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from study.analysis import averages, baseline, draws, headline, loss_definitions, selection, tables
+from study.analysis import averages, baseline, draws, folds, headline, loss_definitions, selection, tables
 from study.analysis.evidence import Evidence
 from study.core.columns import HEADLINE, MetricColumn
 from study.core.plan import Plan, Setting, Trial
@@ -37,6 +37,7 @@ class Results:
         baselines: By task, the method that the others are compared with: the plan's, or else plain ERM.
         reference_settings: By task, the setting that the reference stands for.
         trials: By id, the reference's too.
+        choices: `Selection.by_seed`. Without folds, these are the selected trials.
     """
 
     def __init__(self, plan: Plan, outcomes: tables.Outcomes, evidence: Evidence) -> None:
@@ -65,8 +66,15 @@ class Results:
         self._extended = replace(plan, trials=tuple(self.trials.values()))
         self._loss_names: dict[str, dict[str, str]] = {}
         self._chosen: dict[str, dict[str, pd.DataFrame]] = {}
-        self.selection = selection.select(self._extended, self.outcomes, plan.rule)
-        self.choices = self.selection.choices
+        self.selection = selection.select(self._extended, self.outcomes, plan.rule, self._pooled)
+        self.choices, self._models = self.selection.by_seed, folds.models(self.trials, self.selection.choices)
+
+    def models(self, trial_id: str) -> folds.Models:
+        """The plan's own trials behind a row of `choices`."""
+        return [(self.as_stored(trial.id), epoch) for trial, epoch in self._models[trial_id]]
+
+    def _pooled(self, models: folds.Models, columns: Sequence[MetricColumn]) -> Mapping[str, float]:
+        return self.evidence.pooled([(self.as_stored(trial.id), epoch) for trial, epoch in models], columns)
 
     def _add_plain(self, task: str) -> None:
         if baseline.has_mean_method(self.plan, task):
@@ -74,7 +82,7 @@ class Results:
         elif found := baseline.plain_setting(self.plan, task):
             self.plain[task], self.reference_settings[task] = self.reference, found
             setting = replace(found, method=self.reference, values={}, edge=False)
-            for trial in (trial for trial in self.plan.trials if trial.setting is found):
+            for trial in (trial for trial in self.plan.trials if trial.setting == found):
                 twin = replace(trial, id=trial.id + _TWIN, setting=setting)
                 self.trials[twin.id], self.outcomes[twin.id] = twin, self.outcomes[trial.id]
 
@@ -162,7 +170,7 @@ class Results:
     @cached_property
     def history(self) -> pd.DataFrame:
         """Of the selected trials."""
-        chosen = tuple(self.trials[trial_id] for trial_id in self.choices["trial_id"])
+        chosen = tuple(self.trials[trial_id] for trial_id in self.selection.choices["trial_id"])
         return tables.evaluated_history(replace(self.plan, trials=chosen), self.outcomes)
 
     @cached_property
@@ -207,8 +215,7 @@ class Results:
     @cached_property
     def losses(self) -> dict[str, NDArray[Any]]:
         """By trial id, for the selected trials that have them stored at their selected epoch."""
-        rows = self.choices[["trial_id", "epoch"]].itertuples(index=False)
-        found = {trial_id: self.evidence.losses(self.as_stored(trial_id), int(epoch)) for trial_id, epoch in rows}
+        found = {trial_id: self.evidence.losses(self.models(trial_id)) for trial_id in self.choices["trial_id"]}
         return {key: np.sort(losses).astype(float) for key, losses in found.items() if losses is not None}
 
     def distributions(self, task: str) -> dict[str, list[NDArray[Any]]]:

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 
 import pandas as pd
 
-from study.analysis import baseline
-from study.core.columns import FLAGS
+from study.analysis import baseline, folds
+from study.core.columns import FLAGS, FOLD
 from study.core.plan import Plan, Trial
 from study.core.records import Outcome
 from study.core.search import CONFIRM
@@ -16,8 +16,11 @@ _MOST_NAMED = 6
 
 
 def budgets(plan: Plan) -> dict[Method, int]:
-    """How many settings each method has once the search is over."""
-    counts = Counter((setting.task, setting.method) for setting in plan.searched.settings)
+    """How many settings each method has once the search is over. Each fold of an adaptive search has its own."""
+    tried = dict.fromkeys((trial.setting, trial.tested_fold) for trial in plan.searched.trials)
+    counts = Counter[Method]()
+    for (task, method, _), count in Counter((setting.task, setting.method, fold) for setting, fold in tried).items():
+        counts[task, method] = min(count, counts[task, method] or count)
     counts.update({(each.task, each.method): each.settings for each in plan.search.unplanned} if plan.search else {})
     return dict(counts)
 
@@ -73,12 +76,17 @@ def confirmed(
     for (task, method), won in winners.groupby(["task", "method"], sort=False):
         labels = str(task), str(method)
         own = fresh[labels]
-        is_same = bool(own) and all(trials[each].setting.values == own[0].setting.values for each in won["trial_id"])
+        values = {trial.fold: trial.setting.values for trial in own}
+        is_same = bool(own) and all(
+            trials[each].setting.values == values.get(trials[each].fold) for each in won["trial_id"]
+        )
         if is_same and any(outcomes[trial.id].is_finished for trial in own):
-            rows = candidates[candidates["trial_id"].isin([trial.id for trial in own])]
+            rows = folds.whole_seeds(plan, candidates[candidates["trial_id"].isin([trial.id for trial in own])])
+            rows = rows.sort_values(["seed", FOLD]) if plan.has_folds else rows
             parts.append(rows.assign(**{flag: bool(won[flag].any()) for flag in FLAGS}))
-            count = f"{len(own)}" if len(rows) == len(own) else f"{len(rows)} of {len(own)}"
-            notes[labels] = f"on {count} fresh seed{'s' * (len(own) > 1)}"
+            done, seeds = rows["seed"].nunique(), len({trial.seed for trial in own})
+            count = f"{seeds}" if done == seeds else f"{done} of {seeds}"
+            notes[labels] = f"on {count} fresh seed{'s' * (seeds > 1)}"
         else:
             parts.append(won)
             why = "the study file's rule chose another setting, so " if own and not is_same else ""

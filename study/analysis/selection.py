@@ -8,8 +8,8 @@ from typing import Any
 
 import pandas as pd
 
-from study.analysis import epochs, headline, inline, loss_definitions, rules, searches, tables, thresholds
-from study.core.columns import FLAGS, MetricColumn
+from study.analysis import epochs, folds, headline, inline, loss_definitions, rules, searches, tables, thresholds
+from study.core.columns import FLAGS, FOLD, MetricColumn
 from study.core.errors import InputError
 from study.core.plan import Plan, Rule, Setting
 from study.core.records import STATUSES
@@ -19,6 +19,10 @@ from study.core.splits import TEST
 
 _METHOD = ["task", "method"]
 ON_TEST = "selected on test"
+_NOT_POOLED = (
+    "empty, as pooling the folds takes the results on each example. 'study run' stores them in the study's folder, "
+    "for the file's rule"
+)
 ROUNDING = 1e-12  # two means of accuracies that are equal as fractions may differ by this much as floats
 
 
@@ -40,6 +44,9 @@ class Selection:
             winners' trials on the fresh seeds, so every table above is of those, unless its `note` says otherwise.
         search_choices: The winners' trials on the seeds that chose them. Under `search.confirm` the summary has their
             numbers too, as `search_test_acc_mean` and so on.
+        by_seed: A row for each task, method and seed, which the summary averages. Under `folds`, its test metrics are
+            pooled over the seed's `choices`, its other numbers are their means, and its labels are those of the first.
+        folds: Under `folds`, each fold's own mean and sample deviation over seeds.
     """
 
     rule: Rule
@@ -48,6 +55,8 @@ class Selection:
     hyperparameters: pd.DataFrame
     choices: pd.DataFrame
     search_choices: pd.DataFrame
+    by_seed: pd.DataFrame
+    folds: pd.DataFrame
 
     def _repr_html_(self) -> str:
         return inline.shown(
@@ -59,12 +68,13 @@ def needs_history(rule: Rule) -> bool:
     return rule.epoch != "last"
 
 
-def select(plan: Plan, outcomes: tables.Outcomes, rule: Rule) -> Selection:
+def select(plan: Plan, outcomes: tables.Outcomes, rule: Rule, pool: folds.Pool | None = None) -> Selection:
     trials, rows = tables.trials(plan, outcomes), candidates(plan, outcomes, rule)
-    choices = searched = _winners(plan.searched, rows, rule)
+    choices = searched = folds.whole_seeds(plan, _winners(plan.searched, rows, rule))
     confirmations: dict[tuple[str, str], str] = {}
     if plan.search and plan.search.confirmation_seeds:
         choices, confirmations = searches.confirmed(plan, outcomes, rows, searched)
+    by_seed, not_pooled = folds.by_seed(plan, choices, pool)
     late, late_notes = epochs.added_later(outcomes, choices if rule != plan.rule else choices[:0])
     warnings = [
         {(each.task, each.method): ON_TEST for each in plan.settings if rule.oracle},
@@ -75,16 +85,17 @@ def select(plan: Plan, outcomes: tables.Outcomes, rule: Rule) -> Selection:
         dict(_different_test_losses(plan, choices)),
         unreached_thresholds(plan, outcomes, rows),
         late_notes,
-        headline.undefined(plan, rule, choices.fillna(dict.fromkeys(late, 0))),
+        {method: f"{', '.join(sorted(names))}: {_NOT_POOLED}" for method, names in not_pooled.items()},
+        headline.undefined(plan, rule, by_seed.fillna(dict.fromkeys(late.union(*not_pooled.values()), 0))),
     ]
-    summary = _summary(plan, trials, choices, headline.summarized(plan, rule), warnings)
+    summary = _summary(plan, trials, choices, by_seed, headline.summarized(plan, rule), warnings)
     shown = [f"{column.name}_{part}" for column in headline.shown(plan, rule) for part in ("mean", "std")]
     if plan.search and plan.search.confirmation_seeds:
-        _beside(summary, plan, rule, choices, searched)
+        _beside(summary, plan, rule, by_seed, folds.by_seed(plan, searched, pool)[0])
         shown += [f"search_{column.name}_mean" for column in headline.counterparts(plan, rule)]
     if rule.oracle:
-        shown += _add_honest(summary, plan, outcomes, rule)
-        choices = choices.assign(oracle=True)
+        shown += _add_honest(summary, plan, outcomes, rule, pool)
+        choices, by_seed = choices.assign(oracle=True), by_seed.assign(oracle=True)
     if any((uses := _uses(plan)).values()):
         summary.insert(
             len(summary.columns) - 1, "uses", [uses[task, method] for task, method in summary[_METHOD].to_numpy()]
@@ -97,6 +108,8 @@ def select(plan: Plan, outcomes: tables.Outcomes, rule: Rule) -> Selection:
         hyperparameters=_hyperparameters(plan, choices),
         choices=choices,
         search_choices=searched,
+        by_seed=by_seed,
+        folds=folds.each(plan, choices, headline.shown(plan, rule)),
     )
 
 
@@ -119,6 +132,7 @@ def _winners(plan: Plan, rows: pd.DataFrame, rule: Rule) -> pd.DataFrame:
     grid = grid.loc[rows["trial_id"]].set_axis(rows.index)
     # The winners are found from these columns alone: no test metric takes part, and no hyperparameter's name collides.
     scores = rows[[*_METHOD, "seed"]].assign(
+        fold=folds.of_rows(rows, plan),
         position=grid["position"],
         score=score(rows, columns[rule.metric]),
         preference=score(rows, columns[rule.prefer]) if rule.prefer else 0.0,
@@ -127,7 +141,8 @@ def _winners(plan: Plan, rows: pd.DataFrame, rule: Rule) -> pd.DataFrame:
     won = scores.loc[tied.index]
     seeds = {seed: index for index, seed in enumerate(dict.fromkeys(trial.seed for trial in plan.trials))}
     keys = pd.DataFrame({"method": won.groupby(_METHOD)["position"].transform("min"), "seed": won["seed"].map(seeds)})
-    choices = rows.assign(tied=tied, edge=grid["edge"]).loc[keys.sort_values(["method", "seed"]).index]
+    order = keys.assign(fold=won[FOLD]).sort_values(["method", "seed", FOLD]).index
+    choices = rows.assign(tied=tied, edge=grid["edge"]).loc[order]
     return choices.astype(dict.fromkeys(FLAGS, bool)).reset_index(drop=True)
 
 
@@ -142,13 +157,16 @@ def _beside(summary: pd.DataFrame, plan: Plan, rule: Rule, choices: pd.DataFrame
                 summary.insert(len(summary.columns) - 1, column, values.to_numpy())
 
 
-def _add_honest(summary: pd.DataFrame, plan: Plan, outcomes: tables.Outcomes, rule: Rule) -> list[str]:
+def _add_honest(
+    summary: pd.DataFrame, plan: Plan, outcomes: tables.Outcomes, rule: Rule, pool: folds.Pool | None
+) -> list[str]:
     """Adds the test results of selecting on validation, on the same seeds. Returns the columns to show."""
     fair, methods = rules.honest(rule, plan.goal), pd.MultiIndex.from_frame(summary[_METHOD])
     try:
-        chosen = _winners(plan.searched, candidates(plan, outcomes, fair), fair).groupby(_METHOD)
+        won = folds.whole_seeds(plan, _winners(plan.searched, candidates(plan, outcomes, fair), fair))
     except InputError:  # the validation metric was added later, and lacks epochs
         return []
+    chosen = folds.by_seed(plan, won, pool)[0].groupby(_METHOD)
     for column, part in itertools.product(headline.summarized(plan, rule), ("mean", "std")):
         values = chosen[column.name].agg(part).reindex(methods)
         summary.insert(len(summary.columns) - 1, f"honest_{column.name}_{part}", values.to_numpy())
@@ -180,14 +198,17 @@ def candidates(plan: Plan, outcomes: tables.Outcomes, rule: Rule) -> pd.DataFram
         epochs.require_evaluated(plan, outcomes, rule.epoch)
     epochs.require_measured(plan, outcomes, rule)
     rows = tables.evaluated_history(plan, outcomes) if needs_history(rule) else tables.trials(plan, outcomes)
-    rows = rows[(rows["status"] == "complete") & rows[rule.metric].notna()]
+    rows = rows[rows["status"] == "complete"]
     if rule.epoch == "best":
+        rows = rows.dropna(subset=rule.metric)
         scores = score(rows, plan.goal.columns[rule.metric])
         if rule.prefer_epoch:
             rows = rows[scores == scores.groupby(rows["trial_id"]).transform("max")]
             scores = score(rows, plan.goal.columns[rule.prefer_epoch]).fillna(float("-inf"))
-        return rows.loc[scores.groupby(rows["trial_id"], sort=False).idxmax()]
-    return rows if rule.epoch == "last" else rows[rows["epoch"] == rule.epoch]
+        rows = rows.loc[scores.groupby(rows["trial_id"], sort=False).idxmax()]
+    elif rule.epoch != "last":
+        rows = rows[rows["epoch"] == rule.epoch]
+    return folds.scored_on_domains(plan, rows).dropna(subset=rule.metric)
 
 
 def unreached_thresholds(plan: Plan, outcomes: tables.Outcomes, rows: pd.DataFrame) -> dict[tuple[str, str], str]:
@@ -205,16 +226,17 @@ def _best(scores: pd.DataFrame, keys: list[str], rule: Rule) -> pd.DataFrame:
 
 
 def _per_seed(scores: pd.DataFrame, rule: Rule) -> "pd.Series[bool]":
-    return _best(scores, [*_METHOD, "seed"], rule)["tied"]
+    return _best(scores, [*_METHOD, "seed", FOLD], rule)["tied"]
 
 
 def _per_mean(scores: pd.DataFrame, rule: Rule) -> "pd.Series[bool]":
     """A setting competes only if it is complete on all the seeds that any setting of its method is complete on."""
-    seeds = scores.groupby(_METHOD)["seed"].transform("nunique")
-    whole = scores[scores.groupby("position")["seed"].transform("size") == seeds]
-    means = whole.groupby([*_METHOD, "position"], as_index=False)[["score", "preference"]].mean()
-    tied = _best(means, _METHOD, rule).set_index("position")["tied"]
-    return whole.loc[whole["position"].isin(tied.index), "position"].map(tied).rename("tied")
+    contest, setting = [*_METHOD, FOLD], [FOLD, "position"]
+    seeds = scores.groupby(contest)["seed"].transform("nunique")
+    whole = scores[scores.groupby(setting)["seed"].transform("size") == seeds]
+    means = whole.groupby([*contest, "position"], as_index=False)[["score", "preference"]].mean()
+    tied = _best(means, contest, rule).set_index(setting)["tied"]
+    return whole.join(tied, on=setting, how="inner")["tied"]
 
 
 def _different_test_losses(plan: Plan, choices: pd.DataFrame) -> Iterator[tuple[tuple[str, str], str]]:
@@ -238,16 +260,17 @@ def _summary(
     plan: Plan,
     trials: pd.DataFrame,
     choices: pd.DataFrame,
+    by_seed: pd.DataFrame,
     columns: Sequence[MetricColumn],
     warnings: Sequence[Mapping[Any, str]],
 ) -> pd.DataFrame:
-    chosen_by_method = dict(iter(choices.groupby(_METHOD)))
+    chosen_by_method, seeds_by_method = (dict(iter(each.groupby(_METHOD))) for each in (choices, by_seed))
     rows = []
     for labels, planned in trials.groupby(_METHOD, sort=False):
-        chosen = chosen_by_method.get(labels, choices[:0])
-        row: dict[str, object] = dict(zip(_METHOD, labels, strict=True), n=len(chosen))
+        chosen, seeds = chosen_by_method.get(labels, choices[:0]), seeds_by_method.get(labels, by_seed[:0])
+        row: dict[str, object] = dict(zip(_METHOD, labels, strict=True), n=len(seeds))
         for metric in (column.name for column in columns):
-            row |= {f"{metric}_mean": chosen[metric].mean(), f"{metric}_std": chosen[metric].std()}
+            row |= {f"{metric}_mean": seeds[metric].mean(), f"{metric}_std": seeds[metric].std()}
         notes = [
             *_counts(planned, chosen, set(chosen["stage"] if plan.search else ())),
             *(each[labels] for each in warnings if labels in each),
@@ -260,7 +283,7 @@ def _counts(planned: pd.DataFrame, chosen: pd.DataFrame, stages: set[str]) -> li
     counts = planned["status"].value_counts()
     notes = [f"{counts[s]} of {len(planned)} trials {s}" for s in STATUSES if s != "complete" and s in counts]
     if chosen.empty and "complete" in counts:
-        notes.append("no setting has a score on every seed")
+        notes.append(f"no setting has a score on every {'fold' if FOLD in planned else 'seed'}")
     if CONFIRM in stages:  # one setting won, so there is nothing to count
         flags = {"tied": "tied in the search", "edge": "at the edge of an axis"}
         return notes + [words for flag, words in flags.items() if chosen[flag].any()]

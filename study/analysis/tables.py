@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from study.core.columns import KEYS, LEARNED, SEARCH_KEYS
+from study.core.columns import FOLD, KEYS, LEARNED, SEARCH_KEYS
 from study.core.plan import Goal, Plan, Trial
 from study.core.records import Outcome
 
@@ -71,6 +71,8 @@ def _metrics(plan: Plan, outcomes: Outcomes, wanted: Sequence[Trial]) -> list[st
 def _labels(plan: Plan, outcomes: Outcomes, wanted: Sequence[Trial]) -> pd.DataFrame:
     rows = [(t.id, t.setting.task, t.setting.method, t.seed, outcomes[t.id].status) for t in wanted]
     labels = pd.DataFrame(rows, columns=list(KEYS[:-1]))
+    if plan.has_folds:
+        labels[FOLD] = [trial.fold for trial in wanted]
     if plan.search:
         labels["stage"] = [trial.setting.stage for trial in wanted]
         labels["draw"] = pd.Series([trial.setting.draw for trial in wanted], dtype="Int64")
@@ -89,4 +91,5 @@ def _column(values: list[Any]) -> "pd.Series[Any]":
 
 def _arranged(plan: Plan, labels: pd.DataFrame, numbers: pd.DataFrame) -> pd.DataFrame:
     table = pd.concat([labels, numbers], axis="columns").astype({"epoch": "Int64"})
-    return table[[*KEYS, *(SEARCH_KEYS if plan.search else ()), *plan.hyperparameters, *numbers.columns[1:]]]
+    keys = [each for key in KEYS for each in [key, *[FOLD] * (key == "seed" and plan.has_folds)]]
+    return table[[*keys, *(SEARCH_KEYS if plan.search else ()), *plan.hyperparameters, *numbers.columns[1:]]]

@@ -65,10 +65,11 @@ def compare(
         try:
             rule = rules.changed(plan, metric=metric, epoch=epoch, per=per, within=within, prefer=prefer)
             outcomes = lookup.source.outcomes(plan, selection.needs_history(rule))
-            selected = selection.select(plan, outcomes, rule)
+            evidence = KeptEvidence(lookup, plan, outcomes)
+            selected = selection.select(plan, outcomes, rule, evidence.pooled)
         except InputError as error:
             raise InputError(f"{label}: {error}") from None
-        sides.append(Side(label, plan, outcomes, selected, KeptEvidence(lookup, plan, outcomes)))
+        sides.append(Side(label, plan, outcomes, selected, evidence))
     methods = dict.fromkeys(setting.method for setting in plans[0].settings)
     if baseline is not None and baseline not in methods:
         raise InputError(f"the first study, {sides[0].label}, has no method {baseline!r}: {choices(baseline, methods)}")

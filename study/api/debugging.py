@@ -81,13 +81,14 @@ def _planned(
     file, points = space.file, space.points
     own = (point.method for point in points if any(map(schema.is_reference, [point.criterion, *(point.trainer or ())])))
     method = filters.closest("method", method or next(own, points[0].method), {p.method: None for p in points})
-    task = filters.closest("task", task or points[0].task, {point.task: None for point in points})
     alone = file.resources.model_copy(update={"loader_workers": 0})  # a debugger cannot stop in another process
     seeds = [file.seeds[0] if seed is None else seed]
     space = replace(space, file=file.model_copy(update={"seeds": seeds, "resources": alone}), search=None)
     binder = Binder(space.document)
     metrics = (*requested.risks(space, binder), *requested.named(space, binder))
-    datasets = Datasets(space, binder)
+    datasets = Datasets(space, binder, metrics)
+    points = datasets.by_domain(space).points
+    task = filters.closest("task", task or points[0].task, {point.task: None for point in points})
     settings = Settings(space, binder, datasets)
     bound = settings.bind([point for point in points if (point.task, point.method) == (task, method)])
     goal = Goal(

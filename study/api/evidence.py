@@ -4,7 +4,6 @@ import contextlib
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -12,16 +11,19 @@ from numpy.typing import NDArray
 
 from study.analysis.crossed import Sampling
 from study.analysis.evidence import Quantity, measurements
+from study.analysis.folds import Models
 from study.analysis.results import Results
 from study.analysis.tables import Outcomes
 from study.api.lookup import Lookup
 from study.core.by_group import GroupValues
+from study.core.columns import MetricColumn
 from study.core.errors import InputError
 from study.core.plan import Plan, Sizes, Trial
 from study.core.splits import GROUPS, ROWS, TEST, TRAIN
-from study.measuring import outputs, questions, resampling, samplings
+from study.measuring import outputs, resampling
 from study.measuring.kept import Kept, Wanted
 from study.measuring.outputs import Outputs
+from study.measuring.pooled import Pooled
 
 
 class KeptEvidence:
@@ -31,10 +33,8 @@ class KeptEvidence:
         self._lookup, self._plan, self._outcomes, self._retrain = lookup, plan, outcomes, retrain
         self._tails: dict[tuple[str, int, int], float] = {}
 
-    def losses(self, trial: Trial, epoch: int) -> NDArray[Any] | None:
-        losses: NDArray[Any] | None = (
-            self._outputs(self._kept(trial), epoch, {TEST: ["losses"]}).get(TEST, {}).get("losses")
-        )
+    def losses(self, models: Models) -> NDArray[Any] | None:
+        losses: NDArray[Any] | None = self._pooled(models).outputs({TEST: ["losses"]}).get(TEST, {}).get("losses")
         return losses
 
     def groups(self, trial: Trial, epoch: int) -> GroupValues:
@@ -53,23 +53,16 @@ class KeptEvidence:
 
         return stored | group_values(outputs.as_tensors(found))
 
-    def samplings(self, trial: Trial, epoch: int, wanted: Sequence[Quantity]) -> list[Sampling | None]:
-        kept, data = self._kept(trial), trial.specification.data
+    def pooled(self, models: Models, columns: Sequence[MetricColumn]) -> dict[str, float]:
+        return self._pooled(models).values(columns)
 
-        def inputs(quantity: Quantity) -> set[str]:
-            names = questions.inputs_of(quantity.column.metric, str(quantity.column.split), kept.goal, data.regression)
-            # Results that have their rows also have any units. Older ones have neither.
-            return names | {
-                *[GROUPS] * (quantity.group is not None),
-                *[ROWS] * bool(data.parameters.get("keep_together")),
-            }
+    def samplings(self, models: Models, wanted: Sequence[Quantity]) -> list[Sampling | None]:
+        return self._pooled(models).samplings(wanted) if wanted else []
 
-        read = partial(self._outputs, kept, epoch)
-        return samplings.of(kept, epoch, [(each, inputs(each)) for each in wanted], read, self._lookup.is_trusted)
-
-    def examples(self, trial: Trial, quantity: Quantity) -> float:
-        metric, sizes = quantity.column.metric, self._sizes(trial, str(quantity.column.split))
-        if sizes is None:
+    def examples(self, trials: Sequence[Trial], quantity: Quantity) -> float:
+        metric, by_fold = quantity.column.metric, [self._sizes(each, str(quantity.column.split)) for each in trials]
+        sizes = resampling.added([each for each in by_fold if each]) if all(by_fold) else None
+        if sizes is None or metric.by:
             return math.inf
         if quantity.group is not None:
             return sizes.groups[quantity.group]
@@ -88,6 +81,10 @@ class KeptEvidence:
 
     def _sizes(self, trial: Trial, split: str) -> Sizes | None:
         return self._plan.sizes.get(trial.specification.data.key, {}).get(split)
+
+    def _pooled(self, models: Models) -> Pooled:
+        kept, data = [(self._kept(trial), epoch) for trial, epoch in models], models[0][0].specification.data
+        return Pooled(models=kept, data=data, read=self._outputs, is_trusted=self._lookup.is_trusted)
 
     def _kept(self, trial: Trial) -> Kept:
         return self._lookup.kept(trial, self._plan.goal_of(trial), self._outcomes[trial.id], self._retrain)
@@ -114,4 +111,4 @@ def store_own_samplings(lookup: Lookup, plan: Plan, by_training: Outcomes) -> No
     for row in results.testable(results.choices).to_dict("records"):
         trial = results.as_stored(row["trial_id"])
         values = [(Quantity(column), row[column.name]) for column in own if pd.notna(row[column.name])]
-        measurements(results.evidence, trial, plan.goal_of(trial), int(row["epoch"]), values)
+        measurements(results.evidence, results.models(row["trial_id"]), plan.goal_of(trial), values)

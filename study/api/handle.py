@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +13,18 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from study.analysis import by_group, epochs, filters, inline, loss_definitions, rules, selection, tables
+from study.analysis import (
+    across_tasks,
+    by_group,
+    domains,
+    epochs,
+    filters,
+    inline,
+    loss_definitions,
+    rules,
+    selection,
+    tables,
+)
 from study.analysis.against_baseline import AgainstBaseline
 from study.analysis.by_group import ByGroup
 from study.analysis.results import Results
@@ -26,6 +38,7 @@ from study.core.errors import DiskFull, InputError, choices
 from study.core.plan import Plan, Rule
 from study.core.records import Outcome
 from study.core.splits import TEST, TRAIN
+from study.measuring.pooled import joined
 from study.reporting import notebook
 from study.store.lease import DRIVER, Lease
 from study.store.store import Store
@@ -147,13 +160,34 @@ class Study:
             data: Where the data set is now, if it has moved and is needed.
             trust_code: Allows the plugins stored with the study to run. They can do all that you can.
         """
-        return self._against(baseline, retrain, data, trust_code).main.drop(columns="claim")
+        return AgainstBaseline(ByGroup(self._results(baseline, retrain, data, trust_code))).main.drop(columns="claim")
 
     def intervals(
         self, *, retrain: bool = False, data: PathLike | None = None, trust_code: bool = False
     ) -> pd.DataFrame:
         """Each method's own `mean` in every metric, with the `lower` and `upper` end of its 95% interval."""
-        return self._against(None, retrain, data, trust_code).intervals
+        return AgainstBaseline(ByGroup(self._results(None, retrain, data, trust_code))).intervals
+
+    def across_tasks(self, *, baseline: str | None = None) -> pd.DataFrame:
+        """Each method over all tasks, with a row for each test metric of the headline. `baseline` is as for `verdicts`.
+
+        A row has the method's `mean_rank`, and against the baseline its `wins`, `ties` and `losses`, its mean
+        `difference` with the `lower` and `upper` end of a 95% interval, `p`, `p_holm` and a `verdict`. Of the `tasks`,
+        those that share test rows count as one `independent` task.
+        """
+        results = self._results(baseline)
+        if len(results.tasks) < 2:
+            raise InputError(f"{self._source.location} has one task: list several under tasks, or use leave_out")
+        return across_tasks.table(results)
+
+    def domains(self) -> pd.DataFrame:
+        """Under `leave_out`, a row for each test metric and method, with each domain, their `mean` and their `worst`.
+
+        These are means over seeds, and `mean_std` is the sample deviation of the mean. Without `leave_out` it is empty.
+        """
+        if not any(setting.specification.data.domain for setting in self._source.plan().settings):
+            return pd.DataFrame()
+        return domains.table(self._results(compares=False))
 
     def predictions(
         self,
@@ -198,8 +232,11 @@ class Study:
             if len({name for _, name in kinds}) > 1:
                 listed = "; ".join(f"{method} has {name}" for method, name in sorted(kinds))
                 log.warning("%s: these are different losses, which cannot be compared: %s.", task, listed)
-        losses = [(trial, kept.outputs(epoch, {TEST: ["losses"]})[TEST]["losses"]) for trial, epoch, kept in selected]
-        return {f"{trial.setting.task}/{trial.setting.method}/{trial.seed}": values for trial, values in losses}
+        by_seed = defaultdict(list)
+        for trial, epoch, kept in selected:
+            outputs = kept.outputs(epoch, {TEST: ["losses"]})[TEST]
+            by_seed[f"{trial.setting.task}/{trial.setting.method}/{trial.seed}"].append(outputs)
+        return {name: (joined(own) if own[1:] else own[0])["losses"] for name, own in by_seed.items()}
 
     def classes(self, *, data: PathLike | None = None, trust_code: bool = False) -> ByClass:
         """The selected trials' test accuracy on each class, with balanced and worst-class accuracy and calibration."""
@@ -333,14 +370,22 @@ class Study:
         plan = self._source.plan()
         rule = rules.changed(plan, **changes)
         outcomes = self._source.outcomes(plan, selection.needs_history(rule))
-        return plan, outcomes, selection.select(plan, outcomes, rule)
+        evidence = KeptEvidence(self._lookup(None, False), plan, outcomes)
+        return plan, outcomes, selection.select(plan, outcomes, rule, evidence.pooled)
 
     def _selected(self, data: PathLike | None, trust_code: bool) -> tuple[Plan, list[Selected]]:
         plan, outcomes, chosen = self._select()
         _warn_of_oracle(chosen)
         return plan, self._lookup(data, trust_code).selected(plan, outcomes, chosen.choices)
 
-    def _against(self, baseline: str | None, retrain: bool, data: PathLike | None, trust_code: bool) -> AgainstBaseline:
+    def _results(
+        self,
+        baseline: str | None = None,
+        retrain: bool = False,
+        data: PathLike | None = None,
+        trust_code: bool = False,
+        compares: bool = True,
+    ) -> Results:
         plan = self._source.plan()
         methods = dict.fromkeys(setting.method for setting in plan.settings)
         if baseline is not None and baseline not in methods:
@@ -348,9 +393,9 @@ class Study:
         plan = replace(plan, baseline=baseline or plan.baseline)
         outcomes = self._source.outcomes(plan, selection.needs_history(plan.rule))
         results = Results(plan, outcomes, KeptEvidence(self._lookup(data, trust_code), plan, outcomes, retrain))
-        for line in results.untested():
+        for line in results.untested() if compares else ():
             log.warning("%s", line)
-        return AgainstBaseline(ByGroup(results))
+        return results
 
     def _lookup(self, data: PathLike | None, trust_code: bool) -> Lookup:
         is_trusted = trust_code or self._trusted

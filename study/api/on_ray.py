@@ -46,10 +46,11 @@ class OnRay:
 
     @contextlib.contextmanager
     def started(self, planned: Planned, reasons: Mapping[str, Reason], lease: Lease) -> Iterator[Workers]:
+        from study.data.examples import bytes_of
         from study.scheduling import cluster, local, nodes, tuner
 
         resources, store = planned.plan.resources, lease.location
-        data_bytes = sum(each.nbytes for each in planned.examples.values())
+        data_bytes = bytes_of(planned.examples.values())
         needs = local.Needs(resources=resources, trainings=len(reasons), data_bytes=data_bytes)
         with cluster.connected(self.address, store, needs, self.early):
             capacity = cluster.capacity(resources)

@@ -10,7 +10,7 @@ import scipy
 
 from study.api.lookup import Selected
 from study.core import metrics
-from study.core.columns import on_splits
+from study.core.columns import FOLD, on_splits
 from study.core.errors import InputError, choices
 from study.core.plan import Plan, Trial
 from study.core.splits import GROUPS, ROWS, TEST, TRAIN
@@ -37,7 +37,7 @@ def table(plan: Plan, selected: Iterable[Selected], splits: str | Iterable[str] 
 
 def _of_split(plan: Plan, trial: Trial, split: str, results: dict[str, Any]) -> pd.DataFrame:
     key, labels, outputs = trial.specification.data.key, results["labels"], results["outputs"]
-    columns = {"task": trial.setting.task, "method": trial.setting.method, "seed": trial.seed, "fold": 0}
+    columns = {"task": trial.setting.task, "method": trial.setting.method, "seed": trial.seed, "fold": trial.fold}
     group = _named(results[GROUPS], plan.groups[key]) if GROUPS in results else None
     if group is not None and group.ndim > 1:
         group = list(map(", ".join, group))
@@ -98,7 +98,7 @@ def by_class(plan: Plan, selected: Iterable[Selected]) -> ByClass:
         inputs = as_tensors(kept.outputs(epoch, {TEST: _STORED}))[TEST]
         names = plan.classes.get(trial.specification.data.key) or range(inputs["labels"].max() + 1)
         keys = {"trial_id": trial.id, "task": setting.task, "method": setting.method, "seed": trial.seed}
-        keys["epoch"] = epoch
+        keys |= ({FOLD: trial.fold} if plan.has_folds else {}) | {"epoch": epoch}
         counts, accuracies = metrics.accuracy_by_class(inputs["predicted"], inputs["labels"], len(names))
         classes += [
             keys | {"class": str(name), "examples": int(count), "test_acc": accuracy}

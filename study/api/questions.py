@@ -88,7 +88,7 @@ class NewQuestions:
         lookup = Lookup(source=StoreReader(self._store), tracking_uri=None, moved_data=None, is_trusted=False)
         results, found = Results(plan, outcomes, KeptEvidence(lookup, plan, outcomes)), {}
         trials = {trial.id: trial for trial in plan.trials} | {i: results.as_stored(i) for i in results.trials}
-        for trial_id, epoch in results.choices[["trial_id", "epoch"]].to_numpy():
+        for trial_id, epoch in results.selection.choices[["trial_id", "epoch"]].to_numpy():
             trial = trials[trial_id]
             if (asked := self.of(trial, plan, outcomes[trial.id], retrain=True)) is not None:
                 kept, present = asked.kept, asked.kept.splits_with_outputs(int(epoch))

@@ -72,13 +72,11 @@ def reproduce(
     done = run(file, dir, set=changes, address=address, take_over=take_over, progress=progress)
     reader = StoreReader(store)
     plan = reader.plan()
-    return Reproduction(
-        source=published.source, table=compared(published, plan, reader.outcomes(plan, True)), study=done
-    )
+    table = compared(published, plan, reader.outcomes(plan, True), done.select().by_seed)
+    return Reproduction(source=published.source, table=table, study=done)
 
 
-def compared(published: "Published", plan: Plan, outcomes: tables.Outcomes) -> pd.DataFrame:
-    chosen = selection.select(plan, outcomes, plan.rule).choices
+def compared(published: "Published", plan: Plan, outcomes: tables.Outcomes, chosen: pd.DataFrame) -> pd.DataFrame:
     gaps = optimum.gaps(plan, tables.evaluated_history(plan, outcomes), outcomes)
     chosen = chosen.merge(gaps[["trial_id", "epoch", optimum.GAP]], how="left")
     trained = dict.fromkeys((setting.task, setting.method) for setting in plan.settings)

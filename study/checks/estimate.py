@@ -17,6 +17,7 @@ import torch
 from study.checks import dry_run
 from study.core.plan import Goal, Plan, Trial
 from study.core.specification import Component, digest
+from study.data.examples import bytes_of
 from study.data.resident import Resident
 from study.execution.packs import Prepared
 from study.host import allocation
@@ -71,7 +72,7 @@ def estimate(prepared: Prepared, missing_trial_ids: Collection[str], planning_se
     measured = [(_measure(prepared, next(iter(alike.values())), device), len(alike)) for alike in kinds.values()]
     slots = min(_slots(plan, device), sum(count for _, count in measured))
     work = sum((each.seconds + _SECONDS_PER_TRAINING) * count for each, count in measured)
-    data = sum(examples.nbytes for examples in prepared.examples.values())
+    data = bytes_of(prepared.examples.values())
     process = max(0, psutil.Process().memory_info().rss - data)  # a worker imports what this process has
     step = max(each.needs.step for each, _ in measured) if device.type == "cpu" else 0
     stored = sum(count * each.kept_bytes for each, count in measured)

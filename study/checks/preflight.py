@@ -147,7 +147,8 @@ def check_metrics(
             why = f"{column.split} has no {GROUPS}" if name not in scores else _why_undefined(column.metric.undefined)
             if name in (rule.metric, rule.prefer):
                 raise InputError(f"on the task {task} nothing can be selected by {name}, because {why}")
-            empty.setdefault(why, []).append(name)
+            if name not in scores or not specification.data.is_divided(str(column.split)):  # pooled, it may not be
+                empty.setdefault(why, []).append(name)
     for why, names in empty.items():
         log.warning("%s: %s will be empty, because %s", task, ", ".join(names), why)
 

@@ -80,6 +80,9 @@ def run(
     chosen = done.select()
     note(f"\n{describe_rule(chosen.rule)}\n")
     print_table(chosen.headline if format.is_for_reading else chosen.summary, format)
+    if format.is_for_reading and len(by_domain := done.domains()):
+        note("\nEach domain as the test split, their mean and their worst:\n")
+        print_table(by_domain, format)
     if format.is_for_reading and len(chosen.hyperparameters):
         print()
         print_table(chosen.hyperparameters, format)

@@ -43,6 +43,8 @@ class Table(StrEnum):
     summary = "summary"
     hyperparameters = "hyperparameters"
     choices = "choices"
+    by_seed = "by_seed"
+    folds = "folds"
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""The commands that list trials, epochs, classes, groups, verdicts and predictions, or compare studies."""
+"""The commands that list trials, epochs, classes, groups, domains, verdicts and predictions, or compare studies."""
 
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
@@ -31,6 +31,7 @@ app = typer.Typer()
 
 Task = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this task. Repeatable.")]
 Method = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this method. Repeatable.")]
+Baseline = Annotated[str | None, typer.Option(metavar="METHOD", help="What to compare with.", show_default="plain ERM")]
 Seed = Annotated[list[int] | None, typer.Option(metavar="N", help="Only this seed. Repeatable.")]
 Setting = Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="Only such settings. Repeatable.")]
 
@@ -57,9 +58,7 @@ def verdicts(
     table: Annotated[
         Tests, typer.Option(case_sensitive=False, help="Each method against the baseline, or its own results.")
     ] = Tests.comparison,
-    baseline: Annotated[
-        str | None, typer.Option(metavar="METHOD", help="What to compare with.", show_default="plain ERM")
-    ] = None,
+    baseline: Baseline = None,
     retrain: Retrain = False,
     data: Data = None,
     trust_code: TrustCode = False,
@@ -76,6 +75,33 @@ def verdicts(
     if format.is_for_reading and len(rows):
         note(f"Each method minus {' or '.join(rows['baseline'].unique())}, with the 95% interval:")
         rows = rows[["task", "method", "metric", "n", "difference", "lower", "upper", "p_holm", "verdict", "note"]]
+    print_table(rows, format)
+
+
+@app.command()
+def across_tasks(
+    dir: OptionalDir = None,
+    baseline: Baseline = None,
+    tracking_uri: TrackingUri = None,
+    experiment: Experiment = None,
+    format: FormatOption = Format.table,
+) -> None:
+    """Each method's mean rank over the tasks, and its wins, losses and mean difference against the baseline."""
+    rows = study.load(dir, tracking_uri=tracking_uri, experiment=experiment).across_tasks(baseline=baseline)
+    print_table(rows.drop(columns="p") if format.is_for_reading else rows, format)
+
+
+@app.command()
+def domains(
+    dir: OptionalDir = None,
+    tracking_uri: TrackingUri = None,
+    experiment: Experiment = None,
+    format: FormatOption = Format.table,
+) -> None:
+    """Under leave_out, each method's result on each domain, their mean and their worst."""
+    rows = study.load(dir, tracking_uri=tracking_uri, experiment=experiment).domains()
+    if rows.empty:
+        raise study.InputError("this takes results on two domains or more: give the dataset leave_out, and run it")
     print_table(rows, format)
 
 

@@ -8,6 +8,7 @@ from study.core.errors import InputError
 from study.core.metrics import GRADIENT_NORM, NORM, Metric
 
 KEYS = ("trial_id", "task", "method", "seed", "status", "epoch")
+FOLD = "fold"  # follows the seed, in a study with folds
 SEARCH_KEYS = ("stage", "draw")  # only in a study with `search`
 FLAGS = ("tied", "edge")
 HEADLINE = ("test_loss", "test_acc", NORM.name)  # what every selection reports

@@ -173,7 +173,9 @@ def group_places(goal: Goal) -> dict[str, str]:
 def _stored_key(column: MetricColumn, goal: Goal) -> str:
     if column.split is None:
         return column.name
-    return f"{_place(column.split, goal, GROUPS in column.metric.inputs)}:{column.metric.key}"
+    metric = column.metric
+    by = f".{goal.splits_by(metric.by).get(column.split, '')[:12]}" if metric.by else ""
+    return f"{_place(column.split, goal, GROUPS in metric.inputs)}{by}:{metric.key}"
 
 
 def _place(split: str, goal: Goal, with_groups: bool) -> str:

@@ -10,6 +10,8 @@ A metric's function is called once for each split, with the inputs that its argu
     groups        each example's group, if the split has groups. Where they overlap, a row with each of its groups
     num_classes   an int, and so is num_groups
 
+Under `by`, the groups are the values of one column, and `group_names` has them as text.
+
 A built-in one returns a tensor of one number, which is NaN where it is undefined. It uses tensor methods only, so that
 results can be read without importing torch, and it never reads a value back from the device.
 """
@@ -19,11 +21,12 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from study.core.errors import NewerVersion
-from study.core.specification import Component, Plugin, Risk, plugins_from_json, plugins_to_json
+from study.core.specification import Component, Plugin, Risk, digest, plugins_from_json, plugins_to_json
+from study.core.splits import GROUPS, by_column
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -31,7 +34,9 @@ if TYPE_CHECKING:
 Function = TypeVar("Function", bound=Callable[..., "Tensor"])
 Direction = Literal["higher", "lower"]
 INPUTS = ("outputs", "labels", "losses", "groups", "predicted", "confidence", "num_classes", "num_groups")
+GROUP_NAMES = "group_names"
 CALIBRATION_BINS = 15
+_OF_VALUES = ("num_groups", GROUP_NAMES)
 _ACCURACY: dict[str, Any] = {"better": "higher", "percent": True, "only_for": "classification"}
 
 
@@ -57,6 +62,9 @@ class Metric:
         undefined: When it is NaN, in a few words.
         over: The input whose values divide the examples into parts, "labels" or "groups", if each part counts alike.
         is_worst: Whether it is the result of the worst of those parts.
+        compares: For a gap between groups, whose rates it compares: "all", the "positives" or each of the "classes".
+        by: The column whose `values` are its groups. A goal has those once it is `on` the data.
+        arguments: Those of its function, if `by` makes them other than its `inputs`.
         function: Computes it from `inputs`. The engine supplies that of a `risk`, of a user's `own`, and of the norms.
     """
 
@@ -70,6 +78,11 @@ class Metric:
     undefined: str = ""
     over: str | None = None
     is_worst: bool = False
+    compares: Literal["", "all", "positives", "classes"] = ""
+    by: str = ""
+    values: tuple[str, ...] = field(default=(), compare=False)
+    arguments: tuple[str, ...] = ()
+    built_in: str = ""  # its name in the registry
     function: Callable[..., Tensor] | None = None
     risk: Risk | None = None
     own: OwnFunction | None = None
@@ -81,7 +94,12 @@ class Metric:
     @property
     def key(self) -> str:
         """Identifies its definition. Two study files may give one label to different risks."""
-        return definition.key if (definition := self.risk or self.own) else self.name
+        own = definition.key if (definition := self.risk or self.own) else self.built_in or self.name
+        return f"{own}.{digest(self.by, 8)}" if self.by else own
+
+    def by_column(self, column: str) -> Metric:
+        inputs = (by_column(column) if name == GROUPS else name for name in self.inputs if name not in _OF_VALUES)
+        return replace(self, by=column, title=f"{self.title} by {column}", inputs=tuple(inputs), arguments=self.inputs)
 
     @property
     def plugins(self) -> dict[str, Plugin]:
@@ -95,25 +113,32 @@ class Metric:
 
     def compute(self, inputs: Mapping[str, Any]) -> Tensor:
         assert self.function is not None
-        return self.function(**{name: inputs[name] for name in self.inputs if name in inputs})
+        if self.by:
+            own = {GROUPS: inputs[by_column(self.by)], "num_groups": len(self.values), GROUP_NAMES: self.values}
+            inputs = {**inputs, **own}
+        return self.function(**{name: inputs[name] for name in self.arguments or self.inputs if name in inputs})
 
     def to_json(self) -> dict[str, Any]:
         """A plan stores a built-in metric in the form of a risk whose key and criterion are both its name."""
+        by = {"by": self.by} if self.by else {}
         if (own := self.own) is not None:
             function = {"function": vars(own.function), "plugins": plugins_to_json(own.plugins)}
-            return vars(own) | function | {"better": self.better, "inputs": self.inputs}
-        return (self.risk or Risk(key=self.name, criterion=Component(self.name))).to_json()
+            return vars(own) | function | {"better": self.better, "inputs": self.arguments or self.inputs} | by
+        return (self.risk or Risk(key=self.built_in, criterion=Component(self.built_in))).to_json() | by
 
     @staticmethod
     def from_json(name: str, stored: Mapping[str, Any], sources: Mapping[str, str]) -> Metric:
         if "function" in stored:
             function, plugins = Component(**stored["function"]), plugins_from_json(stored["plugins"], sources)
             own = OwnFunction(key=stored["key"], function=function, plugins=plugins, optional=tuple(stored["optional"]))
-            return of_function(name, own, stored["better"], tuple(stored["inputs"]))
-        risk = Risk.from_json(stored, sources)
-        if risk.key == risk.criterion.name and name not in REGISTRY:
+            found = of_function(name, own, stored["better"], tuple(stored["inputs"]))
+        elif (risk := Risk.from_json(stored, sources)).key != risk.criterion.name:
+            found = of_risk(name, risk)
+        elif risk.key in REGISTRY:
+            found = replace(REGISTRY[risk.key], name=name)
+        else:
             raise NewerVersion(f"a newer version of risksweep wrote this plan, with the metric {name!r}: upgrade it")
-        return REGISTRY[name] if risk.key == risk.criterion.name else of_risk(name, risk)
+        return found.by_column(stored["by"]) if "by" in stored else found
 
 
 # The metrics of a split, by name.
@@ -143,7 +168,7 @@ def on_request() -> dict[str, Metric]:
 def register(name: str, title: str, **fields: Any) -> Callable[[Function], Function]:
     def add(function: Function) -> Function:
         inputs = tuple(inspect.signature(function).parameters)
-        REGISTRY[name] = Metric(name=name, title=title, inputs=inputs, function=function, **fields)
+        REGISTRY[name] = Metric(name=name, built_in=name, title=title, inputs=inputs, function=function, **fields)
         return function
 
     return add
@@ -246,6 +271,36 @@ def _worst_group_loss(losses: Tensor, groups: Tensor, num_groups: int) -> Tensor
     return means.masked_fill(counts == 0, -math.inf).max()
 
 
+_GAP: dict[str, Any] = {
+    "better": "lower",
+    "percent": True,
+    "only_for": "classification",
+    "over": "groups",
+    "is_worst": True,
+    "undefined": "with fewer than two groups to compare",
+}
+
+
+@register("demographic_parity", "demographic parity gap", compares="all", **_GAP)
+def _demographic_parity(predicted: Tensor, groups: Tensor, num_classes: int, num_groups: int) -> Tensor:
+    """The largest difference between two groups in how often a class is predicted."""
+    everyone = predicted >= 0
+    return _largest_gap([(predicted == label, everyone) for label in _positive(num_classes)], groups, num_groups)
+
+
+@register("equal_opportunity", "equal opportunity gap", compares="positives", **_GAP)
+def _equal_opportunity(predicted: Tensor, labels: Tensor, groups: Tensor, num_classes: int, num_groups: int) -> Tensor:
+    """The largest difference between two groups' true positive rates."""
+    return _largest_gap([(predicted == label, labels == label) for label in _positive(num_classes)], groups, num_groups)
+
+
+@register("equalized_odds", "equalized odds gap", compares="classes", **_GAP)
+def _equalized_odds(predicted: Tensor, labels: Tensor, groups: Tensor, num_classes: int, num_groups: int) -> Tensor:
+    """The largest difference between two groups' true positive rates, or between their false positive rates."""
+    rates = [(predicted == c, among) for c in _positive(num_classes) for among in (labels == c, labels != c)]
+    return _largest_gap(rates, groups, num_groups)
+
+
 # With several quantities, each of these three is the mean of the quantities' own values.
 @register("rmse", "RMSE", better="lower", only_for="regression")
 def _rmse(outputs: Tensor, labels: Tensor) -> Tensor:
@@ -290,6 +345,21 @@ def mean_by(values: Tensor, members: Tensor, count: int) -> tuple[Tensor, Tensor
     zeros = values.new_zeros(count)
     counts = zeros.index_add(0, members, values.new_ones(len(values)))
     return counts, zeros.index_add(0, members, values) / counts
+
+
+def _positive(num_classes: int) -> range:
+    """The second of two classes, or else each class against the rest."""
+    return range(1 if num_classes == 2 else 0, num_classes)
+
+
+def _largest_gap(rates: list[tuple[Tensor, Tensor]], groups: Tensor, num_groups: int) -> Tensor:
+    """A rate is the share of hits among some examples, as two masks. A group without such examples has none."""
+    gaps = groups.new_zeros(len(rates)).double()
+    for place, (is_hit, among) in enumerate(rates):
+        own = mean_by(is_hit & among, groups, num_groups)[1] / mean_by(among, groups, num_groups)[1]
+        gap = own.nan_to_num(0.0).max() - own.nan_to_num(1.0).min()
+        gaps[place] = gap.masked_fill((~own.isnan()).sum() < 2, -1.0)
+    return gaps.max().masked_fill(gaps.max() < 0, math.nan)
 
 
 def _auc_by_group(outputs: Tensor, labels: Tensor, groups: Tensor, num_classes: int, num_groups: int) -> Tensor:

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, Self
 from study.core.columns import MetricColumn, by_name, on_splits
 from study.core.metrics import GRADIENT_NORM, NORM, OBJECTIVE, OF_TRAINING, REGISTRY, Metric
 from study.core.search import CONFIRM, GRID, Search
-from study.core.specification import Data, Parent, Plugin, Specification, sources_of
+from study.core.specification import ByColumn, Data, Parent, Plugin, Specification, sources_of
 from study.core.splits import SPLITS, TRAIN, VAL
 from study.redaction import redacted_file, redacted_values
 
@@ -79,16 +79,22 @@ class Goal:
     split_fingerprints: dict[str, str] = field(default_factory=dict)  # see `Data.splits`
     group_fingerprints: dict[str, str] = field(default_factory=dict)  # see `Data.groups`
     numbering: str = ""  # see `Data.numbering`
+    by: dict[str, ByColumn] = field(default_factory=dict)  # see `Data.by`
 
     def on(self, data: Data) -> "Goal":
         """The goal of the trainings on one data set, which no other task's splits can change."""
-        if (key := data.variant + data.numbering) not in self._on:
+        if (key := data.variant + data.numbering + str(data.by or "")) not in self._on:
             self._on[key] = replace(
                 self,
                 further_splits=tuple(name for name in data.splits if name not in SPLITS),
                 split_fingerprints=data.splits,
                 group_fingerprints=data.groups,
                 numbering=data.numbering,
+                by=data.by,
+                requested=tuple(
+                    replace(each, values=tuple(data.by[each.by].values)) if each.by in data.by else each
+                    for each in self.requested
+                ),
             )
         return self._on[key]
 
@@ -115,9 +121,16 @@ class Goal:
     @cached_property
     def grouped_splits(self) -> dict[str, str]:
         """The fingerprint of the groups of each split that has any."""
-        # A validation split that each seed takes out of `train` has its groups from there.
+        return self._by_split(self.group_fingerprints)
+
+    def splits_by(self, column: str) -> dict[str, str]:
+        """The same for a column that a metric names."""
+        return self._by_split(self.by[column].splits if column in self.by else {})
+
+    def _by_split(self, fingerprints: Mapping[str, str]) -> dict[str, str]:
+        # A validation split that each seed takes out of `train` has its values from there.
         sources = {split: split for split in self.splits} | ({} if VAL in self.split_fingerprints else {VAL: TRAIN})
-        return {split: found for split, source in sources.items() if (found := self.group_fingerprints.get(source))}
+        return {split: found for split, source in sources.items() if (found := fingerprints.get(source))}
 
     @cached_property
     def columns(self) -> dict[str, MetricColumn]:
@@ -177,6 +190,7 @@ class Sizes:
     Attributes:
         labels: The size of each class, and `groups` that of each group. They are empty where there are none.
         overlaps: Whether the seeds' splits share examples without being the same, as repeated random splits do.
+        key: A hash of the labels, in their order.
     """
 
     rows: int
@@ -184,6 +198,7 @@ class Sizes:
     labels: list[int] = field(default_factory=list)
     groups: list[int] = field(default_factory=list)
     overlaps: bool = False
+    key: str = ""
 
 
 class Replicate(NamedTuple):
@@ -200,12 +215,22 @@ class Trial:
     seed: int
     fold: int = 0
     setting: Setting
-    data: Data | None = None  # its replicate's own, as under `per_seed`. The setting's then describes what they share
+    data: Data | None = None  # its replicate's own, as under `folds`. The setting's then describes what they share
     parent: str | None = None  # the training of its specification's parent
 
     @property
     def replicate(self) -> Replicate:
         return Replicate(self.seed, self.fold)
+
+    @property
+    def only_selects(self) -> bool:
+        """Whether it holds out a training domain, to score its setting for the trial of fold 0."""
+        return self.fold > 0 and not self.setting.specification.data.has_folds
+
+    @property
+    def tested_fold(self) -> int:
+        """The fold whose selection it takes part in."""
+        return 0 if self.only_selects else self.fold
 
     @property
     def place(self) -> tuple[str, str, str, Replicate]:
@@ -221,7 +246,7 @@ class Trial:
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    """`trials` are in the file's order: by task, method, setting and seed."""
+    """`trials` are in the file's order: by task, method, setting, seed and fold."""
 
     name: str
     goal: Goal
@@ -257,6 +282,12 @@ class Plan:
         """The plan without its confirmation trials, which take no part in choosing."""
         trials = tuple(trial for trial in self.trials if trial.setting.stage != CONFIRM)
         return self if len(trials) == len(self.trials) else replace(self, trials=trials)
+
+    @cached_property
+    def has_folds(self) -> bool:
+        """Whether any seed has several trials of a setting."""
+        data = (setting.specification.data for setting in self.settings)
+        return any(each.has_folds or each.parameters.get("validate_on") for each in data)
 
     @property
     def unplanned(self) -> dict[tuple[str, str], int]:

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 from study.core.code import Code
 from study.core.secret_arguments import hidden
-from study.core.splits import GROUPS
+from study.core.splits import GROUPS, TEST, role
 
 # With the groups, what an algorithm may read beyond the training examples.
 VALIDATION, FIRST, EPOCHS = "validation", "first", "epochs"
@@ -56,6 +56,13 @@ class Input(NamedTuple):
         return f"{'' if self.name is None else f'{self.name}: '}{self.dtype} of shape {self.shape}"
 
 
+class ByColumn(NamedTuple):
+    """A column that a metric names: its values, and its fingerprint in each split that has it."""
+
+    values: list[str]
+    splits: dict[str, str]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Data:
     """`fingerprint` says which data is trained on. `path` is only a hint at where to find it.
@@ -80,8 +87,9 @@ class Data:
     read_by: str = ""  # the earlier release that read a user's data, if one did. It may have read it differently
     splits: dict[str, str] = field(default_factory=dict)
     groups: dict[str, str] = field(default_factory=dict)
+    by: dict[str, ByColumn] = field(default_factory=dict)
     variant: str = ""
-    numbering: str = ""  # a hash of the examples' rows and units, which stored outputs carry
+    numbering: str = ""  # a hash of the examples' rows, units and named columns, which stored outputs carry
     decided: tuple[str, ...] = ()  # the keys of `parameters` that the reader chose, and the study file does not have
     remarks: tuple[str, ...] = ()  # what a reader of the results must know about the data, such as a possible leak
     plugin: Plugin | None = None  # the function that makes it, which is stored with the specification's plugins
@@ -104,16 +112,31 @@ class Data:
         return self.fingerprint + self.variant
 
     @property
+    def has_folds(self) -> bool:
+        """Whether it is cross-validated, so that a seed's results are pooled over its folds."""
+        return "folds" in self.parameters
+
+    @property
+    def domain(self) -> str | None:
+        """Under `leave_out`, the one that is tested."""
+        return self.parameters.get("test_domain")
+
+    def is_divided(self, split: str) -> bool:
+        """Whether each fold has other examples in a split, so that together they have each once."""
+        return self.has_folds and (split == TEST or (role(split) == TEST and split in self.corruptions))
+
+    @property
     def regression(self) -> bool:
         return bool(self.parameters.get("regression"))
 
     def to_json(self) -> dict[str, Any]:
         """Most data sets lack most fields, which are then left out."""
         added = {"read_by": "", "splits": {}, "groups": {}, "variant": "", "inputs": [], "streamed": False}
-        added |= {"numbering": "", "decided": [], "remarks": []}
+        added |= {"numbering": "", "decided": [], "remarks": [], "by": {}}
         stored = {name: value for name, value in vars(self).items() if name not in ("plugin", "corruption_plugins")}
         stored["inputs"] = [[name, dtype, list(shape)] for name, dtype, shape in self.inputs]
         stored |= {"decided": list(self.decided), "remarks": list(self.remarks)}
+        stored["by"] = {name: list(each) for name, each in self.by.items()}
         return {name: value for name, value in stored.items() if name not in added or value != added[name]}
 
     @classmethod
@@ -122,7 +145,8 @@ class Data:
         tuples = {name: tuple(stored.get(name, ())) for name in ("decided", "remarks")}
         parameters = dict(stored.get("parameters", {}))
         parameters |= hidden({name: parameters[name] for name in ("arguments", "splits") if name in parameters})
-        data = cls(**{**stored, **tuples, "inputs": inputs, "parameters": parameters})
+        by = {name: ByColumn(*each) for name, each in stored.get("by", {}).items()}
+        data = cls(**{**stored, **tuples, "by": by, "inputs": inputs, "parameters": parameters})
         corruptions = {name: plugins[name] for name, _ in data.corruptions.values() if name in plugins}
         return replace(data, plugin=plugins.get(data.parameters.get("function", "")), corruption_plugins=corruptions)
 

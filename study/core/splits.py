@@ -7,6 +7,16 @@ SPLITS = (TRAIN, VAL, TEST)
 GROUPS = "groups"  # the name of the examples' groups, among a split's extras and a metric's inputs
 ROWS = "rows"  # the extra that has each example's position in its file or array, from 0
 UNITS = "units"  # the extra that numbers the sets of examples that are kept together, such as one patient's visits
+_BY = "by:"
+
+
+def by_column(name: str) -> str:
+    """The extra that has each example's value in a column, as a position among that column's values."""
+    return _BY + name
+
+
+def is_by_column(extra: str) -> bool:
+    return extra.startswith(_BY)
 
 
 def role(split: str) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 
 from study.core.errors import InputError
 from study.core.splits import SPLITS, TEST, TRAIN, UNITS, VAL
-from study.data import features, label_copies, neighbours, partition, repeats
+from study.data import features, label_copies, named_columns, neighbours, partition, repeats
 from study.data import ties as tie
 from study.data.examples import TIMES, Array, Examples
 from study.data.features import Feature
@@ -33,6 +33,12 @@ def examples(
     """
     if TEST in labels and options.test_fraction is not None:
         raise InputError(f"{origin} has a test split of its own: remove test_fraction")
+    if TEST in labels and options.has_folds:
+        key = "leave_out" if options.leave_out else "folds"
+        raise InputError(
+            f"{origin} has a test split of its own, and {key} would test on other rows. Remove {key}, or give all rows "
+            "together. To measure that split as well, name it under splits, as in splits: {test_external: PATH}"
+        )
     classes = None if options.regression else labels[TRAIN]
     sources, found = _divided(classes, ties, build, options)
     known = features.of(found)
@@ -47,7 +53,7 @@ def examples(
         found = label_copies.checked(found, known, origin, options)
     if len(ties.keep_together) > len(options.keep_together or ()):
         found = replace(found, decided={**found.decided, "keep_together": list(ties.keep_together)})
-    return found, list(_described(found, sources, ties, options))
+    return named_columns.added(found, sources, ties, options), list(_described(found, sources, ties, options))
 
 
 def _divided(
@@ -58,26 +64,31 @@ def _divided(
     times = ties.times(ties.order_by) if ties.order_by else {}
     sources = {name: (name, np.arange(size)) for name, size in ties.sizes.items()}
     own = _numbered(units[TRAIN]) if units else None
-    if own is not None and own.max() + 1 < (fewest := 1 + (VAL not in sources) + 3 * (TEST not in sources)):
+    holds_out = TEST not in sources and not options.has_folds
+    if own is not None and own.max() + 1 < (fewest := 1 + (VAL not in sources) + 3 * holds_out):
         raise InputError(
             f"{ties.origin}: {tie.line(ties.keep_together)} leaves {own.max() + 1} sets of rows, and it takes {fewest} "
             "to divide them: name a column with more values, give the splits yourself, or write keep_together: false"
         )
-    if TEST not in sources:
+    if holds_out:
         train, test = _held_out(classes, own, times.get(TRAIN), ties, options.test_fraction or _TEST_FRACTION)
         sources |= {TRAIN: (TRAIN, np.flatnonzero(train)), TEST: (TRAIN, np.flatnonzero(test))}
     if copies is not None:
         by_part, rows = ties.by_part(copies), sources[TRAIN][1]
         given = [by_part[name] for name in (VAL, TEST) if name in by_part]
         sources[TRAIN] = TRAIN, rows[~np.isin(by_part[TRAIN][rows], np.concatenate([[-1], *given]))]
-    found = build(sources)
+    if options.has_folds:  # a reader needs a test split, so it gets a row that is then dropped
+        found = build(sources | {TEST: (TRAIN, sources[TRAIN][1][:1])})
+        found = replace(found, splits={name: split for name, split in found.splits.items() if name != TEST})
+    else:
+        found = build(sources)
     extras: dict[str, dict[str, Array]] = {name: dict(split.extras) for name, split in found.splits.items()}
     if units:  # Those of `train` come first, so that no other split changes its fingerprint.
         numbers = _numbered(np.concatenate([units[sources[name][0]][sources[name][1]] for name in extras]))
         ends = np.cumsum([len(split) for split in found.splits.values()])
         for name, each in zip(extras, np.split(numbers, ends[:-1]), strict=True):
             extras[name][UNITS] = each
-    if times and VAL not in sources:
+    if times and (VAL not in sources or options.folds):
         extras[TRAIN][TIMES] = np.unique(times[TRAIN][sources[TRAIN][1]], return_inverse=True)[1].astype(np.int64)
     return sources, replace(found, splits={name: replace(s, extras=extras[name]) for name, s in found.splits.items()})
 
@@ -208,6 +219,8 @@ def _described(found: Examples, sources: Sources, ties: Ties, options: ReadOptio
         count = 1 + max(int(split.extras[UNITS].max()) for split in found.splits.values())
         other = "" if options.keep_together else ". keep_together: false splits the rows one by one"
         yield f"{tie.line(ties.keep_together)}, so each of {count:,} sets of rows stays in one split{other}"
+    if options.leave_out and UNITS in found.splits[TRAIN].extras:
+        yield "rows that stay together with those of the test domain do not train"
     if ties.order_by:
         yield f"order_by: {quoted(ties.order_by)}, so later rows validate and test"
     if left_out := ties.sizes[TRAIN] - sum(len(rows) for part, rows in sources.values() if part == TRAIN):

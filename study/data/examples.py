@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
@@ -11,10 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from study.core.errors import InputError
-from study.core.specification import digest
-from study.core.splits import GROUPS, ROWS, TEST, TRAIN, UNITS, VAL
+from study.core.specification import ByColumn, digest
+from study.core.splits import GROUPS, ROWS, TEST, TRAIN, UNITS, VAL, by_column, is_by_column
 from study.data.memory import require_room
 from study.data.stream import Stream
+from study.data.taken import Taken
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -50,7 +51,7 @@ class Examples:
 
     Inputs are uint8 or float32, and labels are positions in `classes`. In regression there are no classes, and labels
     are float32, with a column for each quantity.
-    Inputs that are not in memory are a `Stream`, and may have any type.
+    Inputs that are not in memory are a `Stream`, and may have any type. Those that folds share are `Taken`.
 
     A split's extra `groups`, if it has one, holds int64 positions in `groups`. Those that `train` has come first.
     Under `overlapping_groups` each example has a row of them.
@@ -61,6 +62,7 @@ class Examples:
     groups: tuple[str, ...] = ()
     encoding: Mapping[str, Any] | None = None  # how a table's columns became `x`: see `tabular.Encoding`
     columns: tuple[str, ...] = ()  # the names of the columns of an array `x`, if it has any
+    named: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # the values of the extras `by_column`
     decided: Mapping[str, Any] = field(default_factory=dict)  # what the reader chose, as keys of `dataset`
     remarks: tuple[str, ...] = ()  # sentences that a reader of the results must know, such as a possible leak
 
@@ -79,7 +81,14 @@ class Examples:
         return x if isinstance(x, Stream) else None
 
     @property
+    def shared(self) -> dict[int, Array]:
+        """The inputs that it shares with other folds, by their `id`."""
+        inputs: list[object] = [split.x for split in self.splits.values()]
+        return {id(x.whole): x.whole for x in inputs if isinstance(x, Taken)}
+
+    @property
     def nbytes(self) -> int:
+        """Without what is `shared`."""
         return sum(
             array.nbytes for split in self.splits.values() for array in (split.x, split.y, *split.extras.values())
         )
@@ -110,9 +119,20 @@ class Examples:
         return digest([fingerprint, ties], 32) if ties else fingerprint
 
     def numbering(self) -> str:
-        """A hash of the examples' rows and units, which name them in stored outputs."""
-        found = [(n, k, _hashed(s.extras[k])) for n, s in self.splits.items() for k in (ROWS, UNITS) if k in s.extras]
+        """A hash of the examples' rows, units and named columns, which stored outputs carry."""
+        found = [
+            (name, key, _hashed(split.extras[key]))
+            for name, split in self.splits.items()
+            for key in (ROWS, UNITS, *filter(is_by_column, split.extras))
+            if key in split.extras
+        ]
         return digest(found) if found else ""
+
+    def by(self) -> dict[str, ByColumn]:
+        return {
+            column: ByColumn(list(values), self._fingerprints_of(by_column(column)))
+            for column, values in self.named.items()
+        }
 
     def split_fingerprints(self) -> dict[str, str]:
         """A hash of each other split. These are only measured, so they are in no training's identity."""
@@ -120,17 +140,26 @@ class Examples:
 
     def group_fingerprints(self) -> dict[str, str]:
         """A hash of the groups of each split that has any. That of `train` depends on no other split."""
-        found = {name: split.extras[GROUPS] for name, split in self.splits.items() if GROUPS in split.extras}
-        return {name: _hashed(values) for name, values in found.items()}
+        return self._fingerprints_of(GROUPS)
+
+    def _fingerprints_of(self, extra: str) -> dict[str, str]:
+        return {name: _hashed(split.extras[extra]) for name, split in self.splits.items() if extra in split.extras}
 
     def _hash(self, *names: str) -> str:
         state = hashlib.sha256(f"{len(self.classes)}".encode())
         for name in names:
             for part, array in (("x", self.splits[name].x), ("y", self.splits[name].y)):
                 state.update(f"{part}_{name}{array.shape}{array.dtype.str}".encode())
-                for content in array.contents() if isinstance(array, Stream) else [array.data]:
+                for content in array.contents() if isinstance(array, Stream | Taken) else [array.data]:
                     state.update(content)
         return state.hexdigest()[:32]
+
+
+def bytes_of(data_sets: Iterable[Examples]) -> int:
+    """What they take in memory together."""
+    every = list(data_sets)
+    shared = {key: array for each in every for key, array in each.shared.items()}
+    return sum(each.nbytes for each in every) + sum(array.nbytes for array in shared.values())
 
 
 def ties_of(extras: Mapping[str, Array]) -> dict[str, Array]:

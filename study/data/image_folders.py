@@ -16,7 +16,9 @@ from study.data.options import ReadOptions
 
 _VALIDATION = ("val", "valid", "validation")
 _WORD_AND_NUMBER = re.compile(r"([a-z]+)[ _-]?(\d+)")
+FOLDER = "folder"  # what `leave_out` names if each domain has a folder
 LAYOUT = "put the images in a folder for each class, as in cats/1.jpg, or in train/cats/1.jpg and test/cats/2.jpg"
+_BY_DOMAIN = "give each domain a folder, with a folder for each class in it, as in sketches/cats/1.jpg"
 log = logging.getLogger(__name__)
 
 
@@ -31,7 +33,7 @@ class Entry(NamedTuple):
 
 def has_metadata(options: ReadOptions) -> bool:
     keys = (options.metadata, options.label, options.split_column, options.file_column)
-    return any(keys) or any(name != CLASS for name in options.group)
+    return any(keys) or any(name != CLASS for name in options.group) or options.divided_by not in (None, FOLDER)
 
 
 def find(path: Path, given: Mapping[str, Path], options: ReadOptions) -> tuple[list[Entry], str | None]:
@@ -39,15 +41,21 @@ def find(path: Path, given: Mapping[str, Path], options: ReadOptions) -> tuple[l
     # A folder that is given as a split is neither a class nor, if it is called val, a part of train.
     apart = {folder for split, folder in given.items() if split != TEST}
     own = [(path, TRAIN)] if TEST in given else _folders(path, apart, options)
+    if options.divided_by == FOLDER and TEST not in given:
+        own = [(each, TRAIN) for each in entries(path) if each.is_dir() and each.resolve() not in apart]
     found = {side: _images(*side, apart, options) for side in [*own, *((f, split) for split, f in given.items())]}
     label = None
     if has_metadata(options):
         found, label = _with_metadata(found, path, apart, options)
+    for side in (side for side in own if side in found and options.divided_by == FOLDER):
+        domain = {FOLDER: unicodedata.normalize("NFC", side[0].name)}
+        found[side] = [image._replace(ties={**(image.ties or {}), **domain}) for image in found[side]]
+    layout = _BY_DOMAIN if options.divided_by == FOLDER else LAYOUT
     for (folder, _), images in found.items():
         if loose := [image.path for image in images if image.label is None]:
             log.info("%s: %d images are in no class's folder: %s", folder, len(loose), listed(loose))
         if len(loose) == len(images):
-            raise InputError(f"{folder} has no folder with images that can be read: {LAYOUT}")
+            raise InputError(f"{folder} has no folder with images that can be read: {layout}")
     images = [image for each in found.values() for image in each if image.label is not None]
     if not options.rerun:
         _refuse_overlap(images)
@@ -143,8 +151,10 @@ def _with_metadata(
         name = options.relabel.get(str(label)) or str(label)
         groups = {column: name if values is None else values[image.path] for column, values in table.groups.items()}
         tied = {column: values[image.path] for column, values in table.ties.items()}
+        if not (any(map(ties.is_identifier, tied)) or options.keep_together or options.order_by) or not tied:
+            tied = {**(image.ties or {}), **tied}
         split = image.split if is_given else split
-        return Entry(image.path, split, label, groups or None, table.rows[image.path], tied or image.ties)
+        return Entry(image.path, split, label, groups or None, table.rows[image.path], tied)
 
     changed = {}
     for (folder, split), images in found.items():

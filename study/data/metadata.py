@@ -91,6 +91,7 @@ def read(folder: Path, images: Sequence[Path], options: ReadOptions) -> Metadata
 def _table(path: Path, options: ReadOptions) -> Table:
     if not path.is_file():
         cure = "name the table of the images' labels, splits or groups, as in metadata: ./labels.csv"
+        cure += ". If each domain has a folder, write leave_out: folder" * bool(options.leave_out)
         raise InputError(f"{path} does not exist: {cure}")
     named = [options.file_column, options.label, options.split_column, *options.group]
     try:

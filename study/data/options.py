@@ -42,6 +42,12 @@ class ReadOptions:
     split_values: Mapping[str, str] = field(default_factory=dict)
     keep_together: Sequence[str | Mapping[str, str]] | Literal[False] | None = None  # None: the reader decides
     order_by: str | Literal[False] | None = None
+    folds: int | str | None = None  # their number, or the column that gives them
+    leave_out: str | None = None
+    test_domain: str | None = None
+    validate_on: str = "rows"
+    fold: int | None = None  # the trial's
+    by: Sequence[str] = ()  # the columns that metrics name
     group: Sequence[str] = ()
     overlapping_groups: bool = False
     per_seed: bool = False
@@ -54,6 +60,16 @@ class ReadOptions:
     sampled_fingerprint: bool = False
     function: str | None = None  # its reference
     arguments: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def has_folds(self) -> bool:
+        """Whether the data is read whole, and `folds.Whole` then cuts the test split."""
+        return bool(self.folds or self.leave_out)
+
+    @property
+    def divided_by(self) -> str | None:
+        """The column whose values are tested in turn."""
+        return self.leave_out or (self.folds if isinstance(self.folds, str) else None)
 
     def files(self, folder: Path) -> dict[str, Path]:
         """The file or folder of each split that `validation` or `splits` names. `folder` is the data's, or holds it."""

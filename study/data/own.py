@@ -102,10 +102,15 @@ def describe(
 ) -> None:
     """Logs what was read, and warns of odd classes. `label` is a table's column, and `details` are more lines."""
     sizes = {name: f"{len(split):,}" for name, split in found.splits.items()}
+    if options.divided_by:
+        values = found.named[options.divided_by]
+        use = f"from {len(values)} values of {quoted(options.divided_by)} ({some(values)}), each tested in turn"
+    else:
+        use = f"in {options.folds} folds" if options.folds else f"to train{'' if VAL in sizes else ' and validate'} on"
     uses = [
-        f"{sizes.pop(TRAIN)} to train{'' if VAL in sizes else ' and validate'} on",
+        f"{sizes.pop(TRAIN)} {use}",
         *([f"{sizes.pop(VAL)} to validate on"] if VAL in sizes else []),
-        f"{sizes.pop(TEST)} {'held out for testing' if holds_out else 'to test on'}",
+        *([f"{sizes.pop(TEST)} {'held out for testing' if holds_out else 'to test on'}"] if TEST in sizes else []),
         *(f"{size} in {name}" for name, size in sizes.items()),
     ]
     kind = f"{len(found.classes):,} classes ({some(found.classes)})" if found.classes else "quantities to predict"
@@ -115,5 +120,5 @@ def describe(
         *details,
     ]
     log.info("%s", "\n  ".join(lines))
-    if not options.regression:
+    if not (options.regression or options.has_folds):
         classes.warn_of_odd_classes(found, origin)

@@ -24,17 +24,14 @@ def at_random(classes: Array | None, rows: int, share: float) -> Array:
 def in_units(units: Array, classes: Array | None, share: float, shuffled: Array) -> Array:
     """A mask of whole units. Each class gives as nearly its share of the rows as it can, and keeps a unit.
 
-    `units` are numbered from 0, and `shuffled` has those numbers in a random order. A unit counts for its rarest class.
+    `units` are numbered from 0, and `shuffled` has those numbers in a random order.
     """
     sizes = np.bincount(units)
-    strata = np.zeros(len(sizes), np.int64)
-    if classes is not None:
-        _, codes, counts = np.unique(classes, return_inverse=True, return_counts=True)
-        np.maximum.at(strata, units, np.argsort(np.argsort(-counts, kind="stable"))[codes])
+    kinds = np.zeros(len(sizes), np.int64) if classes is None else strata(units, classes)
     is_too_large = sizes > 2 * share * len(units)
-    order = shuffled[np.lexsort((is_too_large[shuffled], strata[shuffled]))]
+    order = shuffled[np.lexsort((is_too_large[shuffled], kinds[shuffled]))]
     taken, owed = np.zeros(len(sizes), dtype=bool), 0.0
-    for members in np.split(order, np.flatnonzero(np.diff(strata[order])) + 1):
+    for members in np.split(order, np.flatnonzero(np.diff(kinds[order])) + 1):
         owed += share * sizes[members].sum()
         totals = np.concatenate([[0], np.cumsum(sizes[members[:-1]])])
         count = np.abs(totals - owed).argmin()
@@ -46,16 +43,27 @@ def in_units(units: Array, classes: Array | None, share: float, shuffled: Array)
     return found
 
 
+def strata(units: Array, classes: Array) -> Array:
+    """For each unit its rarest class, as a rank from the commonest."""
+    _, codes, counts = np.unique(classes, return_inverse=True, return_counts=True)
+    found = np.zeros(units.max() + 1, np.int64)
+    np.maximum.at(found, units, np.argsort(np.argsort(-counts, kind="stable"))[codes])
+    return found
+
+
+def first_times(times: Array, units: Array) -> Array:
+    """For each row, the earliest time of its unit."""
+    first = np.full(units.max() + 1, times.max())
+    np.minimum.at(first, units, times)
+    return np.asarray(first[units])
+
+
 def latest(times: Array, units: Array | None, share: float) -> tuple[Array, Array]:
     """Masks of the earlier rows and of the latest ones. Rows with one time are on one side.
 
     A unit goes by its first time. The rows of an earlier unit that lie among the latest ones are in neither mask.
     """
-    starts = times
-    if units is not None:
-        first = np.full(units.max() + 1, times.max())
-        np.minimum.at(first, units, times)
-        starts = first[units]
+    starts = times if units is None else first_times(times, units)
     distinct, counts = np.unique(starts, return_counts=True)
     if len(distinct) > 1:
         cut = distinct[1 + np.abs(len(times) - np.cumsum(counts[:-1]) - share * len(times)).argmin()]

@@ -10,7 +10,7 @@ import numpy as np
 from study.core.errors import InputError
 from study.core.specification import Data, Plugin
 from study.core.splits import TEST, TRAIN
-from study.data import built_in, channels, groups, npz, repeats
+from study.data import built_in, channels, folds, groups, npz, repeats
 from study.data.checks import to_examples
 from study.data.examples import Examples
 from study.data.options import ReadOptions
@@ -49,12 +49,26 @@ def read(
 ) -> Examples:
     """`path` is a built-in data set's root, the user's own file or folder, or where their function runs."""
     options = options or ReadOptions()
+    examples = read_whole(name, path, options, plugin, corruption_plugins)
+    return folds.Whole(examples, options.function or path, options).part(options) if options.has_folds else examples
+
+
+def read_whole(
+    name: str,
+    path: Path | None,
+    options: ReadOptions,
+    plugin: Plugin | None,
+    corruption_plugins: Mapping[str, Plugin] | None,
+) -> Examples:
+    """Under `folds` or `leave_out`, it has all rows as `train`, and no `test`."""
     try:
         examples = _read(name, path, options, plugin)
     except OSError as error:
         raise InputError(
             f"{error.filename or path} cannot be read ({error.strerror or error}): check its path and permissions"
         ) from None
+    if lacking := [column for column in options.by if column not in examples.named]:
+        raise InputError(f"{name} has no columns, so a metric cannot be by {lacking[0]}: remove by, and give it groups")
     examples = groups.overlapping(examples) if options.overlapping_groups else examples
     examples = replace(examples, groups=tuple(map(str, examples.groups)))
     for split, keys in options.splits.items():
@@ -68,7 +82,12 @@ def read(
     if wanted:
         from study.data import corruptions
 
+        tested = {TEST: examples.splits[TRAIN]} if options.has_folds else {}  # any row may be
+        examples = replace(examples, splits={**examples.splits, **tested})
         examples = corruptions.added(examples, wanted, corruption_plugins or {})
+        examples = replace(
+            examples, splits={name: each for name, each in examples.splits.items() if name not in tested}
+        )
     return examples.padded(options.pad) if options.pad else examples
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 from weakref import WeakValueDictionary
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,6 +17,7 @@ from study.data.examples import Array, Examples, Split
 from study.data.sampling import Sampler
 from study.data.stream import Stream
 from study.data.streaming.source import StreamedSource
+from study.data.taken import Taken
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,8 +36,16 @@ class Resident:
 
     @classmethod
     def of(cls, examples: Examples, device: torch.device, loader_workers: int = 0) -> Self:
-        def placed(array: Array | Stream) -> Any:
-            return array if isinstance(array, Stream) else torch.from_numpy(array).to(device)
+        shared: dict[int, Tensor] = {}
+
+        def placed(array: Array | Stream | Taken) -> Any:
+            if isinstance(array, Stream):
+                return array
+            if not isinstance(array, Taken) or array.recoding:  # recoding every batch would slow each step
+                return torch.from_numpy(np.asarray(array)).to(device)
+            if id(array.whole) not in shared:
+                shared[id(array.whole)] = placed(array.whole)
+            return Taken(shared[id(array.whole)], placed(array.rows))
 
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The given NumPy array is not writable")
@@ -52,7 +62,7 @@ class Resident:
 
     @property
     def is_streamed(self) -> bool:
-        return not isinstance(self.splits[TRAIN].x, Tensor)
+        return isinstance(self.splits[TRAIN].x, Stream)
 
     def source(self, specification: Specification, seed: int) -> BatchSource:
         """Trainings that see the same batches from the device share one, and with it any copy of their examples."""

@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from study.core.errors import InputError
 from study.core.specification import VALIDATION, Options, Specification
-from study.core.splits import GROUPS, ROWS, TRAIN, UNITS, VAL
+from study.core.splits import GROUPS, ROWS, TRAIN, UNITS, VAL, is_by_column
 from study.data import partition
 from study.data.batches import Batch, Inputs, Pass
 from study.data.conditions import Conditions
@@ -94,7 +94,7 @@ class Sampler(ABC):
             pool, rows = pool.take(rows), torch.arange(len(rows), device=self.device)
         self._pool, self._train, self._validation = pool, rows[: len(train)], rows[len(train) :]
         self.training_rows = self._train
-        self._batch_extras = {name: values for name, values in pool.extras.items() if name not in _NOT_IN_BATCHES}
+        self._batch_extras = {k: v for k, v in pool.extras.items() if k not in _NOT_IN_BATCHES and not is_by_column(k)}
         if GROUPS in pool.extras:
             self._batch_extras[GROUPS] = _one_each(pool.extras[GROUPS])
         self._lent: Tensor | None = None

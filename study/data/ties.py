@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -45,6 +45,7 @@ class Ties:
     keep_together: tuple[Key, ...] = ()
     order_by: str | None = None
     no_features: tuple[str, ...] = ()  # the columns that only divide the rows
+    named: Columns = field(default_factory=dict)  # by name and part, those of `leave_out`, `folds` and metrics' `by`
 
     def values(self, name: str, rows: Array) -> Array:
         """Of these rows of `train`."""
@@ -109,12 +110,24 @@ def read(
         else {**key, "column": column(key["column"], "keep_together")}
         for key in options.keep_together or ()
     )
-    ties = Ties(origin, sizes, columns, keys, column(options.order_by, "order_by", ROW) if options.order_by else None)
+    order_by = column(options.order_by, "order_by", ROW) if options.order_by else None
+    asked = {name: column(name, "a metric's by") for name in options.by}
+    dividing = []
+    if options.divided_by:
+        dividing = [column(options.divided_by, "leave_out" if options.leave_out else "folds")]
+        asked[options.divided_by] = dividing[0]
+    values = {
+        name: {part: own[found] for part, own in columns.items() if found in own} for name, found in asked.items()
+    }
+    if dividing and dividing[0] not in (*map(column_of, keys), order_by):  # it must not be guessed to tie rows too
+        columns = {part: {k: v for k, v in own.items() if k not in dividing} for part, own in columns.items()}
+    ties = Ties(origin, sizes, columns, keys, order_by, named=values)
     if options.keep_together is None and not options.rerun:
         ties = replace(ties, keep_together=_identifiers(ties, options, [*options.ignore, *beside]))
     named = [*map(column_of, ties.keep_together), ties.order_by]
     stated = [*options.categorical, *options.numeric, *options.ignore]
-    return replace(ties, no_features=tuple(name for name in known if name in named and not is_listed(name, stated)))
+    unused = (name for name in known if name in dividing or (name in named and not is_listed(name, stated)))
+    return replace(ties, no_features=tuple(unused))
 
 
 def may_tie(name: str, options: ReadOptions) -> bool:
@@ -124,7 +137,8 @@ def may_tie(name: str, options: ReadOptions) -> bool:
 
 
 def named_by(options: ReadOptions) -> list[str]:
-    return [*map(column_of, options.keep_together or ()), *([options.order_by] if options.order_by else [])]
+    single = [name for name in (options.order_by, options.divided_by) if name]
+    return [*map(column_of, options.keep_together or ()), *single, *options.by]
 
 
 def is_identifier(heading: str) -> bool:

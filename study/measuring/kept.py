@@ -11,14 +11,12 @@ from study.core import history
 from study.core.errors import InputError, StoreError
 from study.core.plan import Goal
 from study.core.records import Outcome, Record, Saved, SavedOutputs, now
-from study.core.splits import GROUPS, ROWS, UNITS
 from study.measuring import outputs as files
-from study.measuring.outputs import LABELLING, Outputs
+from study.measuring.outputs import Outputs, is_labelling, may_change
 from study.store import migrations
 from study.store.store import Store, next_attempt
 
 Wanted = Mapping[str, Collection[str]]  # by split, the names of the inputs
-_MAY_CHANGE = (ROWS, GROUPS, UNITS, "num_groups")  # while the examples stay the same
 log = logging.getLogger(__name__)
 
 
@@ -85,7 +83,7 @@ class Kept:
                 if split in alike and file.stamps[split] == stamps[split]:
                     current[split] = inputs
                 elif split in alike:
-                    stale.setdefault(split, {name: each for name, each in inputs.items() if name not in _MAY_CHANGE})
+                    stale.setdefault(split, {name: each for name, each in inputs.items() if not may_change(name)})
         return stale | current
 
     def outputs(self, epoch: int, wanted: Wanted, keep: bool = True) -> Outputs:
@@ -97,7 +95,7 @@ class Kept:
         if not (lacking := _lacking(stored, wanted)):
             return stored
         if self.engine is not None and all(
-            s in stored and set(names) <= set(LABELLING) for s, names in lacking.items()
+            s in stored and all(map(is_labelling, names)) for s, names in lacking.items()
         ):
             computed = {split: each for split, each in self.engine.labelling().items() if split in stored}
         elif self.engine is not None and (weights := self._stored_weights(epoch)):
@@ -117,7 +115,7 @@ class Kept:
         lacking = _lacking(stored, wanted)
         if self.engine is None:
             return set(wanted) - set(lacking)
-        hard = {split for split, names in lacking.items() if split not in stored or not set(names) <= set(LABELLING)}
+        hard = {split for split, names in lacking.items() if split not in stored or not all(map(is_labelling, names))}
         return set(wanted) - (hard if hard and not self.has_weights(epoch) else set())
 
     def add_to_history(self, epoch: int, row: Mapping[str, float | None]) -> None:

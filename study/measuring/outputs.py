@@ -9,7 +9,7 @@ import safetensors.numpy
 from study.core.plan import Goal
 from study.core.records import SavedOutputs
 from study.core.specification import digest
-from study.core.splits import GROUPS, ROWS, TRAIN, UNITS
+from study.core.splits import GROUPS, ROWS, TRAIN, UNITS, is_by_column
 from study.store import migrations
 from study.store.store import Store
 
@@ -17,7 +17,16 @@ from study.store.store import Store
 Outputs = dict[str, dict[str, Any]]
 
 LIMIT_BYTES = 64 * 2**20  # of the model's outputs in one file. Beyond it they are left out, and all else is kept
-LABELLING = ("labels", ROWS, GROUPS, UNITS, "num_classes", "num_groups")  # what comes from the data alone
+
+
+def may_change(name: str) -> bool:
+    """Whether an input can change while the examples stay the same."""
+    return name in (ROWS, GROUPS, UNITS, "num_groups") or is_by_column(name)
+
+
+def is_labelling(name: str) -> bool:
+    """Whether an input comes from the data alone."""
+    return name in ("labels", "num_classes") or may_change(name)
 
 
 def from_tensors(by_split: Mapping[str, Mapping[str, Any]]) -> Outputs:

@@ -6,7 +6,7 @@ from study.core import history
 from study.core.by_group import quantities_to_store
 from study.core.metrics import Metric
 from study.core.plan import Goal
-from study.core.splits import GROUPS, ROWS
+from study.core.splits import GROUPS, ROWS, by_column
 from study.measuring import outputs
 from study.measuring.kept import Kept
 
@@ -94,6 +94,7 @@ class Questions:
 
 def inputs_of(metric: Metric, split: str, goal: Goal, regression: bool) -> set[str]:
     """What a metric needs of a split's outputs, among those that the split can have."""
-    absent = () if split in goal.grouped_splits else (GROUPS, "num_groups")
+    absent = [] if split in goal.grouped_splits else [GROUPS, "num_groups"]
+    absent += [] if split in goal.splits_by(metric.by) else [by_column(metric.by)]
     own = metric.inputs if metric.applies_to(regression) else ()
     return {"losses", *own}.difference(absent)

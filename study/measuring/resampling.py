@@ -6,8 +6,10 @@ Examples that are kept together, such as one patient's visits, are one unit, and
 import bisect
 import functools
 import hashlib
+import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,7 @@ from numpy.typing import NDArray
 from study.analysis.crossed import Sampling
 from study.core.metrics import CALIBRATION_BINS, Metric, class_scores
 from study.core.plan import Sizes
-from study.core.splits import GROUPS, UNITS
+from study.core.splits import GROUPS, UNITS, by_column
 from study.measuring.outputs import as_tensors
 
 Array = NDArray[Any]
@@ -62,7 +64,7 @@ class Resampled:
         if (count := int(is_defined.sum())) < len(values) / 2:
             return Sampling(np.zeros(len(values)), self._key, 0, 0)
         deviations = np.where(is_defined, values - values[is_defined].mean(), 0) / math.sqrt(count - 1)
-        examples = min(behind(metric, self._sizes), self._in_tail(metric))
+        examples = min(behind(metric, self._sizes_in(metric)), self._in_tail(metric))
         # What a user's metric counts is unknown, so one that looks like an accuracy is treated as one.
         is_share = "predicted" in self._inputs and bool(((values >= 0) & (values <= 1))[is_defined].all())
         is_accuracy = metric.percent or (metric.own is not None and metric.higher_is_better and is_share)
@@ -108,7 +110,7 @@ class Resampled:
         if metric.own is None:
             return math.inf
         # An example takes the results of the best or the worst one of its class and group, which so keep their sizes.
-        parts = [self._inputs[name] for name in _parts(metric, self._sizes)]
+        parts = [self._as_seen_by(metric)[name] for name in _parts(metric, self._sizes_in(metric))]
         cells = np.unique(np.column_stack([np.zeros(self._size), *parts]), axis=0, return_inverse=True)[1].ravel()
         order = np.argsort(losses, kind="stable")
         best, worst = (rows[np.unique(cells[rows], return_index=True)[1]][cells] for rows in (order, order[::-1]))
@@ -122,6 +124,18 @@ class Resampled:
         if not (math.isfinite(high - low) and low != high and 0 <= round((middle - low) / (high - low), 6) <= 1):
             return math.inf
         return _half_way(lambda count: (raised(count) - low) / (high - low), 0.5 - 1e-9, self._sizes)
+
+    def _as_seen_by(self, metric: Metric) -> Inputs:
+        return self._inputs | {GROUPS: self._inputs[by_column(metric.by)]} if metric.by else self._inputs
+
+    def _sizes_in(self, metric: Metric) -> Sizes:
+        """A gap in a rate of errors rests on the examples of one class in one group."""
+        inputs = self._as_seen_by(metric)
+        if metric.compares not in ("positives", "classes"):
+            return sizes_of(inputs) if metric.by else self._sizes
+        classes = inputs["num_classes"]
+        sizes = sizes_of(inputs | {GROUPS: (inputs[GROUPS].T * classes + inputs["labels"]).T})
+        return replace(sizes, groups=sizes.groups[1::2]) if (metric.compares, classes) == ("positives", 2) else sizes
 
     @functools.cached_property
     def _sizes(self) -> Sizes:
@@ -151,6 +165,16 @@ def sizes_of(inputs: Inputs) -> Sizes:
     return Sizes(rows=rows, examples=examples, labels=counts("labels"), groups=counts(GROUPS))
 
 
+def added(folds: Sequence[Sizes]) -> Sizes:
+    """Of the folds' examples together."""
+    labels, groups = (
+        list(map(sum, itertools.zip_longest(*(getattr(each, name) for each in folds), fillvalue=0)))
+        for name in ("labels", GROUPS)
+    )
+    rows, examples = sum(each.rows for each in folds), sum(each.examples for each in folds)
+    return Sizes(rows=rows, examples=examples, labels=labels, groups=groups)
+
+
 def behind(metric: Metric, sizes: Sizes) -> float:
     """The number of examples that a metric rests on, as far as its classes and groups decide that."""
     counts = np.array([count for name in _parts(metric, sizes) for count in getattr(sizes, name) if count], float)
@@ -163,7 +187,7 @@ def behind(metric: Metric, sizes: Sizes) -> float:
 
 def _parts(metric: Metric, sizes: Sizes) -> list[str]:
     """The inputs by which it divides the examples. A user's function may look at any one class or group it is given."""
-    names = metric.inputs if metric.own else [metric.over]
+    names = metric.arguments or metric.inputs if metric.own else [metric.over]
     return [name for name in ("labels", GROUPS) if name in names and getattr(sizes, name)]
 
 

@@ -1,21 +1,24 @@
 """Reads each of a study's data sets once."""
 
+import contextlib
 import json
 import logging
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from search_spaces import schema
+from search_spaces import expansion, loader, recipes, schema
 from search_spaces.loader import SearchSpace
 from search_spaces.recipes import Recipe
 from study.core.errors import InputError
-from study.core.plan import Sizes
+from study.core.metrics import Metric
+from study.core.plan import Replicate, Sizes
 from study.core.specification import Data, digest
 from study.core.splits import TRAIN, VAL
-from study.data import channels, readers
+from study.data import channels, folds, readers
 from study.data.conditions import Conditions
-from study.data.examples import TIMES, Examples
+from study.data.examples import TIMES, Examples, bytes_of
 from study.data.memory import require_room
 from study.data.options import ReadOptions
 from study.planning import held_out
@@ -23,40 +26,63 @@ from study.planning.binder import Binder
 from study.planning.data_keys import DataKeys
 
 _SMALLEST_SUBSET = 10
+_OF_A_PART = ("fold", "test_domain", "validate_on")
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class BoundData:
-    """A setting's data. Under `per_seed` each seed has its own, and `shared` leads to no examples."""
+    """A setting's data. Under `per_seed` and `folds` each replicate has its `own`, and `shared` has no examples."""
 
     shared: Data
-    by_seed: dict[int, Data] = field(default_factory=dict)
+    own: dict[Replicate, Data] = field(default_factory=dict)
+    folds: int = 1
+
+    @property
+    def first(self) -> Data:
+        return next((data for replicate, data in self.own.items() if replicate.fold == 0), self.shared)
 
 
 class Datasets:
     """`examples` holds all that has been read, by `Data.key`, and `sizes` is `Plan.sizes` for it."""
 
-    def __init__(self, space: SearchSpace, binder: Binder) -> None:
+    def __init__(self, space: SearchSpace, binder: Binder, metrics: Iterable[Metric] = ()) -> None:
         self.examples: dict[str, Examples] = {}
         self.sizes: dict[str, dict[str, Sizes]] = {}
         self._file, self._document, self._binder = space.file, space.document, binder
         self._seeds = [*space.file.seeds, *(space.search.confirmation_seeds if space.search else ())]
+        self._by = sorted({metric.by for metric in metrics if metric.by})
         self._read: dict[str, Data] = {}
+        self._wholes: dict[str, folds.Whole] = {}
         self._bound: dict[Recipe, BoundData] = {}
 
     def bind(self, recipe: Recipe) -> BoundData:
         if recipe not in self._bound:  # the settings of a grid share their recipe
-            keys = DataKeys(recipe, self._document, self._binder)
-            try:
-                self._bound[recipe] = self._bind(recipe, *keys.bound())
-            except InputError as error:
-                raise self._document.error(keys.key, str(error)) from None
-            bound = self._bound[recipe]
-            read = {data.key: self.examples[data.key] for data in bound.by_seed.values() or [bound.shared]}
+            with self._unread(recipe) as (data, share):
+                bound = self._bound[recipe] = self._bind(recipe, data, share)
+            read = {data.key: self.examples[data.key] for data in (bound.first, *bound.own.values())}
             if read.keys() - self.sizes.keys():
-                self.sizes |= held_out.sizes(read)
+                self.sizes |= held_out.sizes(read, "per_seed" in data.parameters)
         return self._bound[recipe]
+
+    def by_domain(self, space: SearchSpace) -> SearchSpace:
+        """With a task for each domain of those that have `leave_out`, whose data this reads."""
+        domains = {}
+        for task, layers in expansion.tasks(space.document).items():
+            if layers.values.get("dataset.leave_out") and layers.values.get("dataset.test_domain") is None:
+                with self._unread(recipes.resolve(space.document, layers)) as (data, _):
+                    domains[task] = list(self._whole(data).values)
+        return loader.with_domains(space, domains) if domains else space
+
+    @contextlib.contextmanager
+    def _unread(self, recipe: Recipe) -> Iterator[tuple[Data, float | None]]:
+        """As `DataKeys.bound`. An error in reading it gets its place in the file."""
+        keys = DataKeys(recipe, self._document, self._binder)
+        try:
+            data, share = keys.bound()
+            yield replace(data, parameters=data.parameters | ({"by": self._by} if self._by else {})), share
+        except InputError as error:
+            raise self._document.error(keys.key, str(error)) from None
 
     def further_splits(self) -> tuple[str, ...]:
         """Those that any of the data sets has."""
@@ -72,31 +98,47 @@ class Datasets:
                 read, treatment=treatment | self._validation(recipe, read, share, treatment.get("subset", rows))
             )
 
-        if not data.parameters.get("per_seed"):
+        options = ReadOptions(**data.parameters)
+        if options.leave_out and options.test_domain is None:
+            problem = "leave_out makes tasks, so it cannot be in a method: move it to the top of the file, or to a task"
+            raise self._document.error(recipe.layers.place("dataset", "leave_out"), problem)
+        if options.has_folds:
+            count = self._whole(data).count(options)
+            parts = [treated(replace(data, parameters=data.parameters | {"fold": fold})) for fold in range(count)]
+            own = {Replicate(seed, fold): parts[fold] for seed in self._seeds for fold in range(count)}
+            return BoundData(_shared(parts, "fold") if options.folds else parts[0], own if count > 1 else {}, count)
+        if not options.per_seed:
             return BoundData(treated(data))
-        by_seed = {}
+        own = {}
         for seed in self._seeds:
-            by_seed[seed] = treated(replace(data, parameters=data.parameters | {"seed": seed}))
-            require_room(sum(each.nbytes for each in self.examples.values()), "the seeds' data", "use fewer seeds")
-        fingerprints = [each.fingerprint for each in by_seed.values()]
-        if len(by_seed) > 1 and len({each.key for each in by_seed.values()}) == 1:
+            own[Replicate(seed)] = treated(replace(data, parameters=data.parameters | {"seed": seed}))
+            require_room(bytes_of(self.examples.values()), "the seeds' data", "use fewer seeds")
+        if len(own) > 1 and len({each.key for each in own.values()}) == 1:
             origin = data.parameters.get(readers.FUNCTION, data.name)
             raise InputError(
                 f"{origin} gives the same data for every seed: draw from its argument seed, as with "
                 "numpy.random.default_rng(seed), or remove per_seed"
             )
-        first = by_seed[self._file.seeds[0]]
-        splits = {name: digest([each.splits.get(name) for each in by_seed.values()]) for name in first.splits}
-        shared_keys = {name: value for name, value in first.parameters.items() if name != "seed"}
-        shared = replace(first, parameters=shared_keys, splits=splits, groups={}, variant=digest(splits))
-        return BoundData(replace(shared, fingerprint=digest(fingerprints)), by_seed)
+        return BoundData(_shared(list(own.values()), "seed"), own)
+
+    def _whole(self, data: Data) -> folds.Whole:
+        """All folds and domains are cut from one reading."""
+        keys = {name: value for name, value in data.parameters.items() if name not in _OF_A_PART}
+        if (known := json.dumps([data.name, data.path, keys], sort_keys=True)) not in self._wholes:
+            origin = keys.get(readers.FUNCTION, data.path)
+            self._wholes[known] = folds.Whole(self._examples(data), origin, ReadOptions(**keys))
+        return self._wholes[known]
+
+    def _examples(self, data: Data) -> Examples:
+        path = None if data.path is None else Path(data.path)
+        options = ReadOptions(**data.parameters, loader_workers=self._file.resources.loader_workers)
+        return readers.read_whole(data.name, path, options, data.plugin, data.corruption_plugins)
 
     def _described(self, data: Data) -> Data:
         """With the fingerprints and the shape of its examples, which are read if they have not been."""
         if (known := json.dumps([data.name, data.path, data.parameters])) not in self._read:
-            path = None if data.path is None else Path(data.path)
-            options = ReadOptions(**data.parameters, loader_workers=self._file.resources.loader_workers)
-            examples = readers.read(data.name, path, options, data.plugin, data.corruption_plugins)
+            options = ReadOptions(**data.parameters)
+            examples = self._whole(data).part(options) if options.has_folds else self._examples(data)
             fingerprint = examples.fingerprint()
             for remark in examples.remarks:
                 if not any(remark in each.remarks for each in self.examples.values()):
@@ -115,6 +157,7 @@ class Datasets:
                 streamed=stream is not None,
                 splits=splits,
                 groups=groups,
+                by=examples.by(),
                 variant=digest([list(splits.items()), groups, examples.groups]) if splits or groups else "",
             )
             self.examples[self._read[known].key] = examples
@@ -157,3 +200,17 @@ class Datasets:
             if "label_noise" not in treatment:
                 treatment.pop("clean_validation", None)
         return treatment
+
+
+def _shared(each: Sequence[Data], key: str) -> Data:
+    """What the replicates' data sets have in common. They differ in the parameter `key`."""
+    first = each[0]
+    splits = {name: digest([data.splits.get(name) for data in each]) for name in first.splits}
+    return replace(
+        first,
+        parameters={name: value for name, value in first.parameters.items() if name != key},
+        fingerprint=digest([data.fingerprint for data in each]),
+        splits=splits,
+        groups={},
+        variant=digest(splits),
+    )

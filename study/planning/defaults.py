@@ -55,7 +55,7 @@ class Defaults:
 
     def filled(self, point: Point, parts: Mapping[str, BoundComponent], bound: BoundData) -> Point:
         """The point with its data's defaults, or the same point if these are the paper's."""
-        data, recipe = _first(bound), point.recipe
+        data, recipe = bound.first, point.recipe
         if not (_has_own_defaults(data) or _is_pretrained(recipe)):
             return point
         if recipe not in self._recipes:  # the settings of a grid share their recipe
@@ -75,7 +75,7 @@ class Defaults:
 def for_the_study(space: SearchSpace, bound: Sequence[Bound], examples: Mapping[str, Examples]) -> SearchSpace:
     """With the number of epochs and the epoch to select, which all tasks share. It says which defaults were taken."""
     file, taken = space.file, dict[str, Any]()
-    if any(_has_own_defaults(_first(each.data)) for each in bound):
+    if any(_has_own_defaults(each.data.first) for each in bound):
         if "epochs" not in file.model_fields_set:
             taken["epochs"] = max(_epochs(each, examples, file.epochs) for each in bound)
             file = file.model_copy(update=taken)
@@ -109,10 +109,6 @@ def as_lines(keys: Mapping[str, Any]) -> list[str]:
     return [text.strip()[1:-1] for text in dump]
 
 
-def _first(bound: BoundData) -> Data:
-    return next(iter(bound.by_seed.values()), bound.shared)
-
-
 def _has_own_defaults(data: Data) -> bool:
     return is_table(data) or data.regression
 
@@ -138,7 +134,7 @@ def _optimizer(recipe: recipes.Recipe) -> dict[str, Any]:
 def _looks_up_inputs(parts: Mapping[str, BoundComponent], data: Data, examples: Examples) -> bool:
     """Whether a user's model has an embedding, whose inputs are codes that must not be standardised."""
     x, model = examples.splits[TRAIN].x, parts["model"]
-    if not model.plugins or (isinstance(x, np.ndarray) and not (x[:_ROWS_SEEN] % 1 == 0).all(0).any()):
+    if not model.plugins or (examples.stream is None and not (x[:_ROWS_SEEN] % 1 == 0).all(0).any()):
         return False
     named: dict[str, Any] = {name: part.component for name, part in parts.items()}
     with contextlib.suppress(Exception), torch.random.fork_rng(devices=[]):  # the trial step reports any error
@@ -149,7 +145,7 @@ def _looks_up_inputs(parts: Mapping[str, BoundComponent], data: Data, examples: 
 
 
 def _epochs(bound: Bound, examples: Mapping[str, Examples], most: int) -> int:
-    data, size = _first(bound.data), bound.point.recipe.steps.batch_size
+    data, size = bound.data.first, bound.point.recipe.steps.batch_size
     if not is_table(data) or not isinstance(size, int):
         return most
     steps = math.ceil(data.treatment.get("subset", len(examples[data.key].splits[TRAIN])) / size)
@@ -162,7 +158,7 @@ def _has_one_loss(bound: Bound) -> bool:
 
 
 def _taken(bound: Bound) -> dict[str, Any]:
-    recipe, data = bound.point.recipe, _first(bound.data)
+    recipe, data = bound.point.recipe, bound.data.first
     keys = [key for key in ("normalize", "normalize_labels") if recipe.value(key)]
     if is_table(data) and "model.name" not in recipe.layers.values:
         keys += ["model.name", "model.hidden"]

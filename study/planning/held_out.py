@@ -1,5 +1,6 @@
 """What the verdicts must know of the held-out examples: how many there are, and whether the seeds share some."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -16,16 +17,20 @@ _MANY = 5  # where so many repeats within the seeds are expected, none at all ha
 _COLUMNS_TRIED, _ROUNDING = 32, 1e-5
 
 
-def sizes(by_seed: Mapping[str, Examples]) -> dict[str, dict[str, Sizes]]:
-    """`Plan.sizes` for one data set. It has several keys if each seed makes its own."""
-    shared = _overlapping(list(by_seed.values())) if len(by_seed) > 1 else []
+def sizes(read: Mapping[str, Examples], is_per_seed: bool) -> dict[str, dict[str, Sizes]]:
+    """`Plan.sizes` for one data set. It has a key for each fold, or for each seed that makes its own."""
+    shared = _overlapping(list(read.values())) if is_per_seed and len(read) > 1 else []
     return {
         key: {
-            name: replace(sizes_of({**split.extras, "labels": split.y}), overlaps=name in shared)
+            name: replace(
+                sizes_of({**split.extras, "labels": split.y}),
+                overlaps=name in shared,
+                key=hashlib.sha256(split.y.tobytes()).hexdigest()[:16],
+            )
             for name, split in examples.splits.items()
             if name != TRAIN
         }
-        for key, examples in by_seed.items()
+        for key, examples in read.items()
     }
 
 

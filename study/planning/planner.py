@@ -10,6 +10,7 @@ from typing import Any
 
 from search_spaces import StudyFileError
 from search_spaces.document import Document, Key
+from search_spaces.expansion import Point
 from search_spaces.loader import SearchSpace
 from search_spaces.parser import parse
 from study.analysis import headline
@@ -26,7 +27,7 @@ from study.planning.binder import Binder
 from study.planning.code.seen import SeenFiles
 from study.planning.datasets import Datasets
 from study.planning.planned import Planned
-from study.planning.settings import Settings
+from study.planning.settings import Parts, Settings
 from study.planning.stages import Stages
 from study.planning.study_file import as_input_error
 from study.redaction import redacted_file
@@ -44,13 +45,14 @@ def prepare(space: SearchSpace, store: Store | None = None, seen: SeenFiles | No
     binder = Binder(document, store, seen)
     # Names first, so that a misspelling is reported without waiting for a download.
     metrics = (*requested.risks(space, binder), *requested.named(space, binder))
-    datasets = Datasets(space, binder)
+    datasets = Datasets(space, binder, metrics)
     settings = Settings(space, binder, datasets)
-    stages = Stages(space.search, settings, store) if space.search else None
-    named = settings.named(stages.written.first_points() if stages and stages.written.keys.draws else space.points)
+    stages, named = _named(space, settings, store)
     _rule(space, Goal(epochs=file.epochs, requested=metrics, every=file.evaluate_every), before_the_data=True)
     plugins = (plugin for _, parts in named for part in parts.values() for plugin in part.plugins.values())
     try:
+        if (divided := datasets.by_domain(space)) is not space:
+            space, (stages, named) = divided, _named(divided, settings, store)
         bound = settings.read(named)
     except (InputError, StudyFileError):
         if (found := _stand_in(space, store, plugins)) is None:
@@ -76,7 +78,7 @@ def prepare(space: SearchSpace, store: Store | None = None, seen: SeenFiles | No
     costs = {}
     for labels, of_method in itertools.groupby(bound, lambda each: (each.point.task, each.point.method)):
         trials += (made := settings.trials(list(of_method), goal))
-        costs[labels] = _try(made[:: len(file.seeds)], goal, datasets, document)
+        costs[labels] = _try([each for each in made if each.replicate == made[0].replicate], goal, datasets, document)
     _check_metrics(trials, datasets, goal, asked["rule"], document)
     if seen.found_more(trials, goal, datasets.examples):  # they count in the identities
         return prepare(space, store, seen)
@@ -93,6 +95,15 @@ def prepare(space: SearchSpace, store: Store | None = None, seen: SeenFiles | No
         has_tasks=bool(file.tasks),
         changed_defaults=changed_defaults.reasons(plan, store, space, bound),
         stages=stages,
+    )
+
+
+def _named(
+    space: SearchSpace, settings: Settings, store: Store | None
+) -> tuple[Stages | None, list[tuple[Point, Parts]]]:
+    stages = Stages(space.search, settings, store) if space.search else None
+    return stages, settings.named(
+        stages.written.first_points() if stages and stages.written.keys.draws else space.points
     )
 
 
@@ -186,9 +197,10 @@ def _margin_column(space: SearchSpace, goal: Goal, written: str, margin: float) 
 
 
 def _check_metrics(trials: Sequence[Trial], datasets: Datasets, goal: Goal, rule: Rule, document: Document) -> None:
-    wanted = [metric.name for metric in goal.requested if not metric.can_use(set(INPUTS) - {GROUPS})]
+    wanted = [metric.name for metric in goal.requested if not (metric.by or metric.can_use(set(INPUTS) - {GROUPS}))]
     if wanted and not any(examples.groups for examples in datasets.examples.values()):
         cure = "name them with the dataset's key group, or give arrays such as g_train and g_test"
+        cure += f". For one column alone, write {{name: {wanted[0]}, by: COLUMN}}"
         raise document.error(("metrics",), f"{', '.join(wanted)} needs groups, and the data has none: {cure}")
     first: dict[str, Trial] = {}
     for trial in trials:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from search_spaces import schema
@@ -13,6 +14,7 @@ from study.core import metrics
 from study.core.errors import choices
 from study.core.metrics import Metric
 from study.core.specification import Risk, digest
+from study.core.splits import GROUPS
 from study.planning.binder import Binder
 from study.planning.identity import risk_key
 
@@ -37,11 +39,11 @@ def risks(space: SearchSpace, binder: Binder) -> Iterator[Metric]:
 def named(space: SearchSpace, binder: Binder) -> list[Metric]:
     """The entries of `metrics`, each once."""
     wanted: dict[str, Metric] = {}
-    for place, entry in enumerate(space.file.metrics):
+    listed = [_entry(entry, space.document, binder, ("metrics", at)) for at, entry in enumerate(space.file.metrics)]
+    for place, metric in enumerate(listed):
         at = ("metrics", place)
-        metric = (
-            _built_in(entry, space.document, at) if isinstance(entry, str) else _own(entry, space.document, binder, at)
-        )
+        if metric.by and any(other.name == metric.name and other.by != metric.by for other in listed):
+            metric = replace(metric, name="_".join([metric.name, *re.findall("[a-z0-9]+", metric.by.lower())]))
         if wanted.setdefault(metric.name, metric) != metric:
             raise space.document.error(at, f"another metric is called {metric.name}: rename one")
     for regression in {point.recipe.dataset.regression for point in space.points}:
@@ -49,6 +51,21 @@ def named(space: SearchSpace, binder: Binder) -> list[Metric]:
             needs = "classes, and regression has none" if regression else "regression: true"
             raise space.document.error(("metrics",), f"these metrics need {needs}: remove {unfit}")
     return list(wanted.values())
+
+
+def _entry(entry: str | dict[str, Any], document: Document, binder: Binder, at: Key) -> Metric:
+    if isinstance(entry, str):
+        return _built_in(entry, document, at)
+    if "function" in entry or not ("by" in entry or schema.spelling(entry.get("name")) in [*metrics.on_request()]):
+        return _own(entry, document, binder, at)
+    written = check(document, schema.MetricBy, entry, lambda key: (*at, *key))
+    return _by(_built_in(written.name, document, at), written.by, document, at)
+
+
+def _by(metric: Metric, column: str, document: Document, at: Key) -> Metric:
+    if GROUPS not in metric.inputs:
+        raise document.error((*at, "by"), f"by gives a metric its groups, and {metric.name} takes none: remove by")
+    return metric.by_column(column)
 
 
 def _built_in(name: str, document: Document, at: Key) -> Metric:
@@ -67,11 +84,15 @@ def _own(entry: dict[str, Any], document: Document, binder: Binder, at: Key) -> 
     if written.name in metrics.REGISTRY:
         raise document.error((*at, "name"), f"{written.name} is a built-in metric: give yours another name")
     arguments = dict(written.model_extra or {})
-    bound = binder.metric(written.function, arguments, metrics.INPUTS, lambda key: (*at, key or "function"))
+    is_ours = "by" in arguments and not binder.takes(written.function, "by", (*at, "function"))
+    column = str(arguments.pop("by")) if is_ours else ""
+    inputs = (*metrics.INPUTS, *[metrics.GROUP_NAMES] * is_ours)
+    bound = binder.metric(written.function, arguments, inputs, lambda key: (*at, key or "function"))
     own = metrics.OwnFunction(
         key=digest(bound.identity_payload),
         function=bound.component,
         plugins=bound.plugins,
         optional=tuple(name for name, is_required in bound.extras.items() if not is_required),
     )
-    return metrics.of_function(written.name, own, written.better, tuple(bound.extras))
+    metric = metrics.of_function(written.name, own, written.better, tuple(bound.extras))
+    return _by(metric, column, document, at) if column else metric

@@ -154,7 +154,7 @@ def _grid(
     grid = []
     for point, parts, data, values in distinct.values():
         point = _as_trained(point, parts, goal, document)
-        supplied = _supplied_extras(point, parts["criterion"], data.by_seed.get(seeds[0], data.shared), document)
+        supplied = _supplied_extras(point, parts["criterion"], data.first, document)
         specification = _specification(point, parts, data.shared, supplied)
         parent = _parent(point, parts)
         if parent is not None:
@@ -168,12 +168,19 @@ def _grid(
             specification=specification,
             is_mean=parts["criterion"].is_mean,
         )
-        identities = {}
-        for seed, own in (data.by_seed or {seeds[0]: data.shared}).items():
-            parents = parent and identity.parent_id(_recipe(*parent, own, [], Goal(epochs=point.after)), point.after)
-            recipe = _recipe(point, parts, own, supplied, goal, parents)
-            identities[seed] = _Recipes(recipe, parents, data.by_seed.get(seed))
-        grid.append((setting, {Replicate(seed): identities.get(seed, identities[seeds[0]]) for seed in seeds}))
+        if data.folds > 1 and columns.FOLD in values:
+            problem = f"with folds, {columns.FOLD!r} is a column of the tables: rename the parameter"
+            raise document.error(("methods", point.method, columns.FOLD), problem)
+        by_data: dict[int, _Recipes] = {}
+        recipes = {}
+        for replicate in (Replicate(seed, fold) for seed in seeds for fold in range(data.folds)):
+            own = data.own.get(replicate, data.shared)
+            if id(own) not in by_data:
+                first = parent and identity.parent_id(_recipe(*parent, own, [], Goal(epochs=point.after)), point.after)
+                recipe = _recipe(point, parts, own, supplied, goal, first)
+                by_data[id(own)] = _Recipes(recipe, first, data.own.get(replicate))
+            recipes[replicate] = by_data[id(own)]
+        grid.append((setting, recipes))
     return grid
 
 

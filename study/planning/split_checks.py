@@ -22,20 +22,22 @@ def describe(plan: Plan, examples: Mapping[str, Examples]) -> None:
     """For each task. A count that differs between the seeds, or between its methods' conditions, is a range."""
     tasks: dict[tuple[str, tuple[str, ...]], dict[object, Trial]] = defaultdict(dict)
     seeds = list(dict.fromkeys(trial.seed for trial in plan.trials))[:_MOST_SEEDS]
-    for trial in plan.trials:
-        if trial.seed in seeds:
+    for trial in sorted(plan.trials, key=lambda each: each.replicate):
+        if trial.seed in seeds and not trial.only_selects:
             data = trial.specification.data
             tasks[trial.setting.task, examples[data.key].groups][data.key, str(data.treatment), trial.seed] = trial
     small: list[tuple[str, str]] = []
     for (task, groups), trials in tasks.items():
-        sizes, counts = defaultdict(list), defaultdict(list)
-        for trial in trials.values():
-            found = examples[trial.specification.data.key]
-            for split, (size, members) in _members(found, trial).items():
-                sizes[split].append(size)
-                if members is not None:
-                    counts[split].append(np.bincount(members.ravel(), minlength=len(groups)))
-        by_group = {split: np.array(each).T for split, each in counts.items()}
+        sizes, counts = defaultdict[str, list[int]](list), defaultdict[str, list[Array]](list)
+        for trial in sorted(trials.values(), key=lambda each: str(each.specification.data.treatment)):
+            data = trial.specification.data
+            for split, (size, members) in _members(examples[data.key], trial).items():
+                if not (data.is_divided(split) and trial.fold and sizes[split]):  # else the folds count together
+                    sizes[split].append(0)
+                    counts[split].append(np.zeros(len(groups), int))
+                sizes[split][-1] += size
+                counts[split][-1] += 0 if members is None else np.bincount(members.ravel(), minlength=len(groups))
+        by_group = {split: np.array(each).T for split, each in counts.items() if np.any(each)}
         lines = [f"{task}: examples in " + ", ".join(f"{split} {_span(each)}" for split, each in sizes.items())]
         for position, name in enumerate(groups[:_MOST_GROUPS_SHOWN]):
             lines.append(
@@ -43,7 +45,7 @@ def describe(plan: Plan, examples: Mapping[str, Examples]) -> None:
             )
         if len(groups) > _MOST_GROUPS_SHOWN:
             lines.append(f"and {len(groups) - _MOST_GROUPS_SHOWN:,} more groups")
-        if groups and (lacking := [split for split in sizes if split not in counts]):
+        if groups and (lacking := [split for split in sizes if split not in by_group]):
             lines.append(f"no groups in {', '.join(lacking)}")
         log.info("%s", "\n  ".join(lines))
         small += [(task, remark) for remark in _small_groups(groups, by_group)]

@@ -5,6 +5,7 @@ the draws and takes the same steps, which cost nothing where the store has their
 """
 
 import contextlib
+import itertools
 import logging
 import math
 from collections import defaultdict
@@ -30,10 +31,14 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class _Method:
-    """One method's search on one task, so far. `bound` and `places` have an entry for each setting that it tried."""
+    """One method's search on one task, so far. `bound` and `places` have an entry for each setting that it tried.
+
+    Each fold searches by itself, because its test rows are among the other folds' validation rows.
+    """
 
     task: str
     label: str
+    fold: int
     bound: list[Bound]
     places: list[Coordinates]
     trials: list[Trial] = field(default_factory=list)
@@ -72,14 +77,12 @@ class Stages:
 
     def start(self, plan: Plan, bound: Sequence[Bound]) -> Plan:
         """`plan` has the trials of the grid or the draws, which were made from `bound`."""
-        methods: dict[tuple[str, str], _Method] = {}
-        for each in bound:
-            task, label = each.point.task, each.point.method
-            if (task, label) not in methods:
-                methods[task, label] = _Method(task, label, [], list(self.written.drawn[label]))
-            methods[task, label].bound.append(each)
+        methods: dict[tuple[str, str, int], _Method] = {}
         for trial in plan.trials:
-            methods[trial.setting.task, trial.setting.method].trials.append(trial)
+            if (key := (trial.setting.task, trial.setting.method, trial.tested_fold)) not in methods:
+                own = [each for each in bound if (each.point.task, each.point.method) == key[:2]]
+                methods[key] = _Method(*key, own, list(self.written.drawn[key[1]]))
+            methods[key].trials.append(trial)
         self._methods = list(methods.values())
         for method in self._methods if self._keys.draws else ():
             method.trials = self._labelled(method.trials, DRAW, first=0)
@@ -113,7 +116,7 @@ class Stages:
         self._used[key] = self._stored.get(key) or [list(place) for place in proposals.propose(*given)]
         places = [tuple(place) for place in self._used[key][: self._unplanned(method).settings]]
         bound = self._settings.bind(self.written.points(method.task, method.label, places))
-        trials = self._settings.trials(bound, goal)
+        trials = [each for each in self._settings.trials(bound, goal) if each.tested_fold == method.fold]
         method.rounds += 1
         method.trials += self._labelled(trials, ADAPTIVE, len(method.places), method.rounds)
         method.bound += bound
@@ -125,7 +128,7 @@ class Stages:
             bound = next(each for each in method.bound if repr(each.values) == repr(winner.values))
             trials = self._settings.trials([bound], goal, self.written.confirmation_seeds)
             setting = replace(winner, stage=CONFIRM, round=None)
-            method.trials += [replace(trial, setting=setting) for trial in trials]
+            method.trials += [replace(trial, setting=setting) for trial in trials if trial.fold == method.fold]
 
     def _labelled(self, trials: Sequence[Trial], stage: str, first: int, round: int | None = None) -> list[Trial]:
         settings: dict[Setting, Setting] = {}
@@ -137,12 +140,24 @@ class Stages:
 
     def _unplanned(self, method: _Method) -> Unplanned:
         settings = self.written.budget(method.label) - len(method.places) if self._keys.draws else 0
-        trials = settings * len(self._settings.seeds) + (0 if method.is_over else self._keys.confirm)
+        trials = settings * len({trial.replicate for trial in method.trials if trial.setting.stage != CONFIRM}) + (
+            0 if method.is_over else self._keys.confirm
+        )
         return Unplanned(
             task=method.task, method=method.label, settings=settings, trials=trials, problem=method.problem
         )
 
     def _plan(self, plan: Plan) -> Plan:
+        unplanned, trials = [], list[Trial]()
+        for _, of_folds in itertools.groupby(self._methods, lambda method: (method.task, method.label)):
+            methods = list(of_folds)
+            own = list(map(self._unplanned, methods))
+            furthest = max(own, key=lambda each: (bool(each.problem), each.settings))
+            unplanned.append(replace(furthest, trials=sum(each.trials for each in own)))
+            by_setting = defaultdict(list)
+            for trial in (trial for method in methods for trial in method.trials):
+                by_setting[trial.setting].append(trial)
+            trials += itertools.chain(*by_setting.values())
         search = Search(
             draws=self._keys.draws or 0,
             adaptive=self._keys.adaptive,
@@ -152,10 +167,9 @@ class Stages:
             axes=self._axes,
             sobol=self.written.sobol,
             proposals=dict(sorted(self._used.items())),
-            unplanned=tuple(each for each in map(self._unplanned, self._methods) if each.trials),
+            unplanned=tuple(each for each in unplanned if each.trials),
         )
-        trials = tuple(trial for method in self._methods for trial in method.trials)
-        return self._settings.with_data(replace(plan, trials=trials, search=search))
+        return self._settings.with_data(replace(plan, trials=tuple(trials), search=search))
 
     def _warn(self, plan: Plan) -> None:
         wanted = (self._keys.draws or 0) + self._keys.adaptive
@@ -177,7 +191,7 @@ class Stages:
 def _scores(plan: Plan, outcomes: Mapping[str, Outcome]) -> list[float]:
     """Of each setting, under the plan's rule."""
     found, by_setting = selection.scores(plan, outcomes), defaultdict(list)
-    for trial in plan.trials:
+    for trial in (trial for trial in plan.trials if not trial.only_selects):
         by_setting[trial.setting].append(found.get(trial.id, math.nan))
     return list(map(proposals.mean_score, by_setting.values()))
 

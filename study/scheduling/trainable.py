@@ -47,7 +47,7 @@ class PackTrainer(tune.Trainable):
         node = Node(
             id=ray.get_runtime_context().get_node_id(),
             gpus=self._gpus,
-            examples=lambda key: ray.get(data[key]),
+            examples=lambda key: ray.get(data[key])[key],
             living_nodes=nodes.living,
         )
         remember_all([item.specification.to_json() for item in items])  # a plugin's error may quote its arguments

@@ -1,7 +1,6 @@
 """Runs a dispatcher's packs on Ray Tune, which starts a worker for each free slot and replaces those that die."""
 
 import contextlib
-import functools
 import logging
 import tempfile
 import time
@@ -89,7 +88,16 @@ class _Session:
         self._idle_since: dict[str, float] = {}
         self._restore_signal = connection.handler_of("SIGUSR1")
         # Ray sends each array to a node once, and the node's workers read it from shared memory.
-        self._data = functools.cache(lambda key: ray.put(dispatcher.prepared.examples[key]))
+        self._data: dict[str, Any] = {}
+
+    def _placed(self, key: str) -> Any:
+        """Folds that share their inputs are one object, which holds those once."""
+        if key not in self._data:
+            examples = self._dispatcher.prepared.examples
+            shared = examples[key].shared.keys()
+            together = {other: each for other, each in examples.items() if other == key or each.shared.keys() & shared}
+            self._data |= dict.fromkeys(together, ray.put(together))
+        return self._data[key]
 
     def hires(self, name: str) -> bool:
         if is_wanted := len(self._living) < self._dispatcher.workers_wanted:
@@ -107,7 +115,7 @@ class _Session:
             return False
         if name not in self._busy and not self._dispatcher.monitor.aborted and (items := self._dispatcher.take(name)):
             key = items[0].specification.data.key
-            result["worker"].give.remote(items, {key: self._data(key)})
+            result["worker"].give.remote(items, {key: self._placed(key)})
             self._busy.add(name)
         if name in self._busy:
             self._idle_since.pop(name, None)

@@ -45,7 +45,7 @@ class Labeller:
 def name(trial: Trial, outcome: Outcome) -> str:
     """A bad end comes first, because the UI cuts names short and gives a diverged run a green tick."""
     end = [f"{_BAD_ENDS[outcome.status]}:"] if outcome.status in _BAD_ENDS else []
-    seed = f" seed={trial.seed}"
+    seed = f" seed={trial.seed}" + f" fold={trial.fold}" * bool(trial.fold or trial.specification.data.has_folds)
     return printable(" ".join([*end, trial.setting.task, _setting(trial)]))[: _LONGEST_NAME - len(seed)] + seed
 
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from study.core.by_group import is_group
+from study.core.columns import FOLD
 from study.core.history import INDEX, History, definitions, group_places, groups_at, last_epoch
 from study.core.plan import Goal, Plan, Trial
 from study.core.records import STATUSES, Outcome, Status
@@ -60,6 +61,8 @@ def artifact_folder(experiment: str) -> str:
 def parameters(trial: Trial, service: Service) -> dict[str, str]:
     """Only what the trial's id fixes, as MLflow refuses a parameter that changes."""
     found: dict[str, Any] = {"task": trial.setting.task, "method": trial.setting.method, "seed": trial.seed}
+    if trial.fold or trial.specification.data.has_folds:
+        found[FOLD] = trial.fold
     for name, part in vars(trial.specification).items():
         if isinstance(part, Component):
             prefix = "" if name == "criterion" else f"{name}."

@@ -2,14 +2,18 @@
 
 import json
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from study.analysis import headline, selection
+from study.analysis.folds import Models
+from study.core.columns import MetricColumn
 from study.core.history import INDEX, WITNESS
 from study.core.metrics import NORM
 from study.core.plan import Plan, Trial
 from study.core.records import Outcome
+from study.measuring.kept import Kept
+from study.measuring.pooled import Pooled
 from study.store.store import Store
 from study.tracking import address, database, destination, edits, labels, layout, services, state, summary
 from study.tracking.experiment import Experiment
@@ -77,14 +81,27 @@ class Mirror:
     def conclude(self, outcomes: Mapping[str, Outcome], report: Mapping[str, bytes] | None = None) -> None:
         """After a whole `copy`, tags the selected runs, and gives the summary run the tables and the report's files."""
         by_trial = {trial.id: outcomes[trial.training] for trial in self._plan.trials}
-        chosen = selection.select(self._plan, by_trial, self._plan.rule)
+
+        def pool(models: Models, columns: Sequence[MetricColumn]) -> dict[str, float]:
+            kept = [
+                (
+                    Kept(
+                        store=self._store, training=t.training, goal=self._plan.goal_of(t), outcome=outcomes[t.training]
+                    ),
+                    at,
+                )
+                for t, at in models
+            ]
+            return Pooled(models=kept, data=models[0][0].specification.data).values(columns)
+
+        chosen = selection.select(self._plan, by_trial, self._plan.rule, pool)
         selected = set(chosen.choices["trial_id"])
         with self._experiment.together():
             for trial_id, run in self._runs.items():
                 run.send({"selected": json.dumps(trial_id in selected)})
         self._label_earlier_runs(self._runs.keys() - by_trial.keys())
         fingerprint = state.fingerprint(self._store, self._plan, outcomes)
-        self._summary.conclude(self._plan, by_trial, chosen, report, fingerprint)
+        self._summary.conclude(self._plan, by_trial, chosen, pool, report, fingerprint)
 
     def _read_runs(self) -> KnownRun:
         """Returns the summary run. One that was deleted is restored, with its notes and its report."""

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pandas as pd
 
-from study.analysis import baseline, by_group, selection, tables
+from study.analysis import baseline, by_group, folds, selection, tables
 from study.core.history import groups_at
 from study.core.plan import Plan
 from study.core.splits import GROUPS
@@ -41,10 +41,12 @@ class Summary:
         plan: Plan,
         outcomes: tables.Outcomes,
         chosen: selection.Selection,
+        pool: folds.Pool,
         report: Mapping[str, bytes] | None,
         state: str,
     ) -> None:
         frames = {name: getattr(chosen, name) for name in ("summary", "hyperparameters", "choices")}
+        frames |= {"folds": chosen.folds} if len(chosen.folds) else {}
         if len(by_group := _groups(plan, outcomes, chosen)):
             frames[GROUPS] = by_group
         frames["trials"] = tables.trials(plan, outcomes)
@@ -54,7 +56,7 @@ class Summary:
         report = report or ({} if had_report else self._written_report())
         contents = {name: text.encode() for name, text in files.items()}
         self._experiment.attach(self._run.id, contents | {f"{_REPORT}/{name}": page for name, page in report.items()})
-        note = "\n\n".join([*self._pointers(had_report or bool(report)), *_results(plan, outcomes, chosen)])
+        note = "\n\n".join([*self._pointers(had_report or bool(report)), *_results(plan, outcomes, chosen, pool)])
         self._run.label(edits.Labels(NAME, labels.GREY, note))
         self._run.send({"rule": json.dumps(vars(plan.rule))} | self._state(state))
 
@@ -81,9 +83,9 @@ class Summary:
         return [f"{link}, as it was last written, for the comparisons and the figures."]
 
 
-def _results(plan: Plan, outcomes: tables.Outcomes, chosen: selection.Selection) -> list[str]:
+def _results(plan: Plan, outcomes: tables.Outcomes, chosen: selection.Selection, pool: folds.Pool) -> list[str]:
     """As aligned text, because the UI leaves no space between the cells of a Markdown table."""
-    rows = pd.concat([*_plain_rows(plan, outcomes), chosen.headline], ignore_index=True)
+    rows = pd.concat([*_plain_rows(plan, outcomes, pool), chosen.headline], ignore_index=True)
     tasks = list(dict.fromkeys(setting.task for setting in plan.settings))
     rows = rows.sort_values("task", key=lambda column: column.map(tasks.index), kind="stable")
     table = rows[["task", "method", "n"]].copy()
@@ -101,16 +103,16 @@ def _results(plan: Plan, outcomes: tables.Outcomes, chosen: selection.Selection)
     return parts
 
 
-def _plain_rows(plan: Plan, outcomes: tables.Outcomes) -> list[pd.DataFrame]:
+def _plain_rows(plan: Plan, outcomes: tables.Outcomes, pool: folds.Pool) -> list[pd.DataFrame]:
     """For the tasks in which plain ERM is only a setting of another method, as CVaR at level 0 is."""
     trials = []
     for task in dict.fromkeys(setting.task for setting in plan.settings):
         if not baseline.has_mean_method(plan, task) and (found := baseline.plain_setting(plan, task)):
             setting = replace(found, method=_PLAIN, values={}, edge=False)
-            trials += [replace(trial, setting=setting) for trial in plan.trials if trial.setting is found]
+            trials += [replace(trial, setting=setting) for trial in plan.trials if trial.setting == found]
     if not trials:
         return []
-    return [selection.select(replace(plan, trials=tuple(trials), search=None), outcomes, plan.rule).headline]
+    return [selection.select(replace(plan, trials=tuple(trials), search=None), outcomes, plan.rule, pool).headline]
 
 
 def _with_spread(mean: float, spread: float | None) -> str:

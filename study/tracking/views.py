@@ -68,7 +68,7 @@ def _metrics(plan: Plan) -> list[str]:
 
 def _table(plan: Plan) -> dict[str, Any]:
     """By default the UI shows neither parameters nor metrics, and draws only ten runs."""
-    parameters = ["task", "method", *_first(map(layout.key, plan.hyperparameters)), "seed"]
+    parameters = ["task", "method", *_first(map(layout.key, plan.hyperparameters)), "seed", *["fold"] * plan.has_folds]
     tags = ["status", "selected", *(["stage"] if plan.search else [])]
     kinds = {"metrics": _metrics(plan), "params": parameters, "tags": tags}
     return {"selectedColumns": [f"{kind}.`{name}`" for kind, names in kinds.items() for name in names]}

@@ -176,8 +176,8 @@ class _Pair:
 def _measured(side: Side, trial: Trial, row: Mapping[str, Any], names: Sequence[str]) -> dict[str, Measurement]:
     """The trial's values in those of the columns that it has a number for."""
     values = {name: (Quantity(side.plan.goal.columns[name]), row[name]) for name in names if pd.notna(row[name])}
-    goal, epoch = side.plan.goal_of(trial), int(row["epoch"])
-    return dict(zip(values, evidence.measurements(side.evidence, trial, goal, epoch, [*values.values()]), strict=True))
+    found = evidence.measurements(side.evidence, side.models[trial.id], side.plan.goal_of(trial), [*values.values()])
+    return dict(zip(values, found, strict=True))
 
 
 def _flattered(side: Side, task: str, method: str, name: str, other: Chosen) -> str:

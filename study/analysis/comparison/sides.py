@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from study.analysis import loss_definitions, searches, selection
+from study.analysis import folds, loss_definitions, searches, selection
 from study.analysis.evidence import Evidence
 from study.analysis.selection import Selection
 from study.analysis.tables import Outcomes
@@ -35,9 +35,14 @@ class Side:
         return {str(task): list(methods) for task, methods in rows}
 
     def chosen(self, task: str, method: str) -> Chosen:
-        rows = self.selection.choices
+        rows = self.selection.by_seed
         records = rows[(rows["task"] == task) & (rows["method"] == method)].to_dict("records")
         return {row["seed"]: (self._trials[row["trial_id"]], row) for row in records}
+
+    @cached_property
+    def models(self) -> dict[str, folds.Models]:
+        """By the id of a `chosen` trial, it and those of its seed's other folds."""
+        return folds.models(self._trials, self.selection.choices)
 
     def doubts(self, task: str, method: str) -> Iterator[str]:
         """Why a verdict on a method's selected trials may say little about the method. The summary has the details."""

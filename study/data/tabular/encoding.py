@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -17,6 +17,7 @@ from study.data.examples import Array
 from study.data.study_lines import some
 from study.data.tabular.cells import Cells, category_name
 from study.data.tabular.files import Rows, TableFile
+from study.data.taken import Recoding
 
 _VALUES_AT_ONCE = 250_000  # A block of this size stays in the processor's cache while its columns are written.
 _GAP, _UNKNOWN = -1, -2
@@ -92,6 +93,30 @@ class Encoding:
             for each in stored["features"]
         )
         return cls(**{**stored, "features": features, "columns": tuple(stored["columns"])})
+
+    def of_rows(self, x: Array, rows: Array) -> tuple[Self, Recoding | None]:
+        """The encoding that some rows of the encoded `x` give alone, and how to get its features, if they differ."""
+        features, recoding, left = [], Recoding([], []), 0
+        for feature in self.features:
+            marker = left + feature.width - 1
+            known = rows[x[rows, marker] == 0] if feature.marks_gaps else rows
+            own = replace(feature, marks_gaps=len(known) < len(rows))
+            if feature.categories is not None:
+                counts = x[known, left : left + len(feature.indicated)].sum(0, dtype=float)
+                counts = np.append(len(known) - counts, counts) if len(feature.categories) == 2 else counts
+                present = np.flatnonzero(counts) if np.count_nonzero(counts) > 1 else np.empty(0, int)
+                own = replace(own, categories=tuple(feature.categories[at] for at in present))
+                recoding.kept.extend(left + feature.indicated.index(present[at]) for at in own.indicated)
+            elif known.size:
+                recoding.kept.append(left)
+                own = replace(own, fill=float(np.median(x[known, left]))) if self.imputes else own
+                recoding.fills.extend([(left, marker, own.fill or 0.0)] * feature.marks_gaps)
+            if known.size and own.width:
+                recoding.kept.extend([marker] * own.marks_gaps)
+                features.append(own)
+            left += feature.width
+        is_same = not recoding.fills and len(recoding.kept) == left
+        return replace(self, features=tuple(features)), None if is_same else recoding
 
     def encode_raw(self, rows: pa.Table, origin: str = "the rows") -> Encoded:
         """The features of new rows, whose columns are found by name. Raises `InputError`."""

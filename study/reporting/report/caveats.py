@@ -8,6 +8,7 @@ import pandas as pd
 
 from study.analysis import epochs, headline, loss_definitions, searches, verdicts
 from study.core.columns import MetricColumn
+from study.core.plan import Replicate
 from study.core.records import Outcome
 from study.core.splits import TEST
 from study.reporting import formats
@@ -36,16 +37,17 @@ def of_results(results: Results) -> list[str]:
 
 def lost(results: Results) -> list[str]:
     """Why a method has no result on some seeds or on any: all its trials there diverged or failed."""
-    seeds: dict[tuple[str, str], dict[int, list[Outcome]]] = {}
+    methods: dict[tuple[str, str], dict[Replicate, list[Outcome]]] = {}
     for trial in results.trials.values():
-        own = seeds.setdefault((trial.setting.task, trial.setting.method), {})
-        own.setdefault(trial.seed, []).append(results.outcomes[trial.id])
+        own = methods.setdefault((trial.setting.task, trial.setting.method), {})
+        own.setdefault(trial.replicate, []).append(results.outcomes[trial.id])
     notes = {}
-    for method, by_seed in seeds.items():
-        if gone := [each for each in by_seed.values() if all(one.status in _BAD_ENDS for one in each)]:
-            how = _how_they_ended([outcome for each in gone for outcome in each])
-            some = f"no result on {len(gone)} of {len(by_seed)} seeds, which its means leave out: there {how}"
-            notes[method] = f"no result: {how}" if len(gone) == len(by_seed) else some
+    for method, replicates in methods.items():
+        if gone := {at: own for at, own in replicates.items() if all(one.status in _BAD_ENDS for one in own)}:
+            how = _how_they_ended([outcome for each in gone.values() for outcome in each])
+            lost, seeds = (len({at.seed for at in each}) for each in (gone, replicates))
+            some = f"no result on {lost} of {seeds} seeds, which its means leave out: there {how}"
+            notes[method] = f"no result: {how}" if lost == seeds else some
     return _grouped(results, notes)
 
 

@@ -38,7 +38,7 @@ def epochs(results: Results, data: pd.DataFrame) -> list[Column]:
     """The range of each method's selected epochs. No column, if the rule selects the last."""
     if results.plan.rule.epoch == "last":
         return []
-    ranges = results.choices.groupby(["task", "method"])["epoch"].agg(["min", "max"]).to_dict("index")
+    ranges = results.selection.choices.groupby(["task", "method"])["epoch"].agg(["min", "max"]).to_dict("index")
     ends = [ranges.get(key, {}).values() for key in zip(data["task"], data["method"], strict=True)]
     return [words("Epoch", ["–".join(map(str, dict.fromkeys(pair))) for pair in ends], numeric=True)]
 

@@ -24,6 +24,10 @@ def rule(results: Results) -> str:
         text = f"For each method and seed, the setting with {best} {epoch} is selected."
     else:
         text = f"For each method, the setting with {best} {epoch}, averaged over seeds, is selected."
+    if len(results.selection.folds):
+        text += " Each fold selects on its own validation rows, and a seed's test metrics are pooled over its folds."
+    if any(trial.only_selects for trial in results.plan.trials):
+        text += " A setting's validation result is its mean over the training domains, each held out in turn."
     if given.within:
         text += f" Settings within {given.within:g} of the best count as tied."
     preferred = f"the best {names.in_sentence(results.columns[given.prefer])}, and then to " if given.prefer else ""
@@ -88,7 +92,7 @@ def cautions(results: Results, task: str) -> Iterator[tuple[str, str]]:
         else:
             won = searches.winning_trials(results, task, str(method))
             if ties := int(won["tied"].sum()):
-                notes.append(f"The best score is tied on {ties} of {names.counted(len(won), 'seed')}.")
+                notes.append(f"The best score is tied on {ties} of {names.counted(len(won), results.contest)}.")
             drawn = searches.edges(results, task, str(method))
             notes += drawn if results.is_drawn else _edges(results, won, list(grid.index))
         if notes:
@@ -105,7 +109,7 @@ def _edges(results: Results, chosen: pd.DataFrame, positions: list[int]) -> Iter
             if count := sum(setting.values.get(name) == value for setting in winners):
                 yield (
                     f"{names.parameter(name, grid[0])} = {names.value(value)}, the {end} in the grid, wins on {count} "
-                    f"of {names.counted(len(chosen), 'seed')}."
+                    f"of {names.counted(len(chosen), results.contest)}."
                 )
 
 

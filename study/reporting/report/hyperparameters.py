@@ -108,6 +108,8 @@ def table(results: Results) -> Table | None:
     ]
     is_one = results.plan.search is not None and results.plan.rule.per == "mean"  # so there is no deviation to show
     spread = "One setting won for all seeds." if is_one else _SPREAD
+    if len(results.selection.folds):
+        spread = "Mean ± sample standard deviation over seeds and folds, or the value that all of them selected."
     caption = f"The selected hyperparameters. {spread}"
     for task in results.tasks:
         ours = [rows.get((task, *line), {}) for line in lines]
@@ -127,7 +129,8 @@ def table(results: Results) -> Table | None:
 
 
 def _row(results: Results, task: str, method: str, name: str, numbers: dict[Any, Any]) -> dict[str, Any]:
-    chosen = results.choices[(results.choices["task"] == task) & (results.choices["method"] == method)]
+    rows = results.selection.choices
+    chosen = rows[(rows["task"] == task) & (rows["method"] == method)]
     values = [results.trials[trial_id].setting.values.get(name) for trial_id in chosen["trial_id"]]
     counts = "; ".join(f"{value} (×{count})" for value, count in Counter(map(names.value, values)).most_common())
     row = {"task": task, "method": method, "parameter": name, "n": len(chosen), "counts": counts} | numbers

@@ -18,6 +18,7 @@ from study.reporting.report import (
     names,
     result_tables,
     searches,
+    task_tables,
     trial_tables,
     verdict_words,
 )
@@ -28,10 +29,12 @@ from study.reporting.report.figures import (
     differences,
     distributions,
     drawn_axes,
+    gaps,
     grids,
     groups,
     looks,
     optimum,
+    ranks,
     shifts,
     tradeoff,
 )
@@ -42,6 +45,7 @@ _LINKS = "files.css"  # shows the links. MLflow's frame cannot load it, and cann
 _FIGURES = {
     "comparison": differences.draw,
     "splits": shifts.draw,
+    "gaps": gaps.draw,
     "curves": curves.draw,
     "optimum": optimum.draw,
     "tradeoff": tradeoff.draw,
@@ -72,9 +76,13 @@ def files(results: Results, study: Sequence[str], has_store: bool) -> dict[str, 
     on_test = [caveats.ORACLE] * results.plan.rule.oracle
     with canvas.styled(*on_test):
         tasks = [_task(results, task, method_looks, study, has_store) for task in results.tasks]
+        rankings = list(ranks.draw(results, method_looks))
     built = [
         result_tables.summary(results),
         result_tables.test_metrics(results),
+        result_tables.folds(results),
+        *task_tables.domains(results),
+        task_tables.across(results),
         searches.confirmation(results),
         searches.budget(results),
         hyperparameters.table(results),
@@ -93,10 +101,9 @@ def files(results: Results, study: Sequence[str], has_store: bool) -> dict[str, 
     contents: dict[str, bytes] = {}
     for name, table in tables.items():
         contents |= {f"tables/{name}.csv": table.csv().encode(), f"tables/{name}.tex": table.latex().encode()}
-    for task in tasks:
-        for picture in (picture for pictures in task.figures.values() for picture in pictures):
-            stem = f"{task.folder}/{picture.name}"
-            contents |= {f"{stem}.pdf": picture.pdf, f"{stem}.png": picture.png}
+    pictures = [(task.folder, picture) for task in tasks for own in task.figures.values() for picture in own]
+    for folder, picture in (*pictures, *(("figures", picture) for picture in rankings)):
+        contents |= {f"{folder}/{picture.name}.pdf": picture.pdf, f"{folder}/{picture.name}.png": picture.png}
     plan = results.plan
     counts = Counter(results.outcomes[trial.id].status for trial in results.whole_plan.trials)
     counts["pending"] += sum(plan.unplanned.values())
@@ -106,13 +113,14 @@ def files(results: Results, study: Sequence[str], has_store: bool) -> dict[str, 
         "setting": len(plan.settings),
         "seed": len({trial.seed for trial in plan.trials}),
         "fresh seed": len(results.fresh_seeds),
+        "fold": results.selection.folds["fold"].nunique(),
         "epoch": plan.goal.epochs,
     }
     templates = _templates()
     page = templates.get_template("page.html").render(
         name=plan.name,
         text=redacted(plan.text),
-        sizes=[names.counted(count, noun) for noun, count in sizes.items() if count or noun != "fresh seed"],
+        sizes=[names.counted(count, noun) for noun, count in sizes.items() if count or noun == "epoch"],
         counts={status: counts[status] for status in STATUSES},
         trials=counts.total(),
         is_drawn=results.is_drawn,
@@ -126,6 +134,7 @@ def files(results: Results, study: Sequence[str], has_store: bool) -> dict[str, 
         small_groups=group_tables.too_small(results),
         looks=method_looks,
         tasks=tasks,
+        all_tasks={"name": "all tasks", "folder": "figures", "figures": {"ranks": rankings}},
         tables=tables,
         page_width=canvas.PAGE,
     )

@@ -85,6 +85,16 @@ def test_metrics(results: Results) -> Table | None:
     return _by_method(results, "test_metrics", f"The other test metrics of the same models. {_SPREAD}", data, others)
 
 
+def folds(results: Results) -> Table | None:
+    if (data := results.selection.folds).empty:
+        return None
+    shown = [*columns.tasks(results, data), columns.methods(results, data), words("Fold", list(data["fold"]), True)]
+    shown += [each for column in results.headline for each in columns.estimates(data, column, names.heading(column))]
+    groups, warnings = list(zip(data["task"], data["method"], strict=True)), caveats.test_losses(results)
+    caption = f"The selected models on each fold's own test rows. {_SPREAD}"
+    return Table(name="folds", caption=caption, data=data, columns=shown, groups=groups, warnings=warnings)
+
+
 def tail_risks(results: Results) -> Table | None:
     caption = (
         f"Risks of the selected models' per-example test losses, {_epoch(results)}. “Worst 5%” is the mean of the "
@@ -170,6 +180,7 @@ def settings(results: Results) -> Table:
     return Table(
         name="settings",
         caption=f"Every setting, {_epoch(results)}. {_SPREAD} Only complete seeds are counted."
+        + " A seed's folds are averaged here, and not pooled." * bool(len(results.selection.folds))
         + " These are the search's seeds, and not the fresh ones." * bool(results.fresh_seeds),
         data=data,
         warnings=[warning] if has_several else [],

@@ -34,8 +34,14 @@ class Results(results.Results):
         """How many a column rests on. For one that is not tested, the plan's sizes say so."""
         if (key := (task, (column.split, column.metric.name, group))) in self.tests.examples:
             return self.tests.examples[key]
-        trial = next(trial for trial in self.plan.trials if trial.setting.task == task)
-        return self.evidence.examples(trial, Quantity(column))
+        trials = {t.tested_fold: t for t in self.plan.trials if t.setting.task == task and not t.only_selects}
+        is_divided = trials[0].specification.data.is_divided(str(column.split))
+        return self.evidence.examples(list(trials.values()) if is_divided else [trials[0]], Quantity(column))
+
+    @property
+    def contest(self) -> str:
+        """The noun for what has one winner: a seed, or with folds each fold of a seed."""
+        return "selection" if len(self.selection.folds) else "seed"
 
     def main_tests(self, task: str) -> pd.DataFrame:
         """The primary metric's come first."""

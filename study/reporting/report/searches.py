@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pandas as pd
 
-from study.analysis import draws, headline
+from study.analysis import draws, folds, headline
 from study.core.columns import MetricColumn
 from study.core.search import Axis
 from study.reporting.report import caveats, columns, names, numerals
@@ -21,12 +21,16 @@ def confirmation(results: Results) -> Table | None:
     if not results.fresh_seeds or fresh.empty:
         return None
     firsts = fresh.drop_duplicates(_METHOD).reset_index(drop=True)
-    winners = [results.trials[trial_id].setting for trial_id in firsts["trial_id"]]
-    data = firsts[_METHOD].assign(setting=[names.as_written(winner.values) for winner in winners])
+    winners = [
+        dict.fromkeys(trial.setting for trial, _ in results.models(trial_id)) for trial_id in firsts["trial_id"]
+    ]  # one for each fold
+    data = firsts[_METHOD].assign(setting=["; ".join(names.as_written(s.values) for s in own) for own in winners])
     shown = [*columns.tasks(results, data), columns.methods(results, data)]
-    shown.append(words("Winner", [names.setting(winner) for winner in winners]))
+    shown.append(words("Winner", ["; ".join(map(names.setting, own)) for own in winners]))
+    won = results.selection.search_choices
+    searched = folds.by_seed(results.whole_plan, won[won["method"] != results.reference], results.evidence.pooled)[0]
     for metric in _metrics(results):
-        for prefix, where, rows in (("search_", "search", results.selection.search_choices), ("", "fresh", fresh)):
+        for prefix, where, rows in (("search_", "search", searched), ("", "fresh", fresh)):
             spread = rows.groupby(_METHOD)[metric.name].agg(["mean", "std"]).add_prefix(f"{metric.name}_")
             heading = f"{names.brief_heading(metric)}, {where}"
             shown += columns.estimates(firsts[_METHOD].join(spread, on=_METHOD), metric, heading)
@@ -113,7 +117,7 @@ def edges(results: Results, task: str, method: str) -> list[str]:
             numbers = [each for each in axis.values if type(each) in (int, float)]
             low, high = min(numbers), max(numbers)
             middle = math.sqrt(low * high) if axis.kind == "loguniform" else (low + high) / 2
-            seeds = "" if count == len(winners) else f" on {count} of {len(winners)} seeds"
+            seeds = "" if count == len(winners) else f" on {count} of {len(winners)} {results.contest}s"
             sentences.append(
                 f"The winner{seeds} has {names.parameter(name, winners[0])} = {names.value(value)}, at the "
                 f"{'lower' if value < middle else 'upper'} edge of {names.value(low)} to {names.value(high)}."

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from study.analysis.loss_definitions import depends_on_loss
+from study.core.columns import FOLD
 from study.reporting.report import columns, names, numerals
 from study.reporting.report.results import Results
 from study.reporting.report.table import Cell, Column, Table, words
@@ -13,7 +14,8 @@ from study.reporting.report.table import Cell, Column, Table, words
 
 def choices(results: Results, study: Sequence[str]) -> Table | None:
     """`study` is the arguments that name the study to a command."""
-    data = results.choices[results.choices["method"] != results.reference].reset_index(drop=True)
+    chosen = results.selection.choices
+    data = chosen[chosen["method"] != results.reference].reset_index(drop=True)
     if data.empty:
         return None
     trials = [results.trials[trial_id] for trial_id in data["trial_id"]]
@@ -43,6 +45,7 @@ def choices(results: Results, study: Sequence[str]) -> Table | None:
             *columns.tasks(results, data),
             columns.methods(results, data),
             words("Seed", list(data["seed"]), numeric=True),
+            *([words("Fold", list(data[FOLD]), numeric=True)] if len(results.selection.folds) else []),
             words("Setting", [names.setting(trial.setting) for trial in trials]),
             *([words("Epoch", list(data["epoch"]), numeric=True)] if results.plan.rule.epoch == "best" else []),
             *([words("Loss", list(losses))] if has_several else []),

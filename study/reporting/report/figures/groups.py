@@ -38,7 +38,7 @@ def _worst(results: Results, task: str, split: str, looks: Looks, name: str, war
     pairs = [(column(metric), column(worst)) for metric, worst in WORST.items() if seeds[metric].notna().any()]
     figure, panels = canvas.panels(len(pairs), len(pairs), canvas.PAGE if len(pairs) > 1 else canvas.COLUMN, 2.4)
     for axes, (x, y) in zip(panels, pairs, strict=True):
-        _seeds(axes, seeds, x, y, looks)
+        single_seeds(axes, seeds, x, y, looks)
         tradeoff.selected_models(axes, means, x, y, looks, results.baselines.get(task))
         axes.set(xlabel=f"{names.heading(column(x.name, split))}, all examples", ylabel=names.heading(y))
         axes.margins(0.08)
@@ -47,7 +47,7 @@ def _worst(results: Results, task: str, split: str, looks: Looks, name: str, war
     return canvas.picture(figure, name, f"The average against the worst group, on the split {split}", caption, warning)
 
 
-def _seeds(axes: Axes, seeds: pd.DataFrame, x: MetricColumn, y: MetricColumn, looks: Looks) -> None:
+def single_seeds(axes: Axes, seeds: pd.DataFrame, x: MetricColumn, y: MetricColumn, looks: Looks) -> None:
     for method, rows in seeds.groupby("method", sort=False):
         look, across, up = looks[str(method)], rows[x.name] * names.scale(x), rows[y.name] * names.scale(y)
         axes.plot(across, up, look.marker, color=look.colour, markersize=2.6, markeredgewidth=0, alpha=0.5)
