@@ -33,7 +33,8 @@ from study.measuring.scorer import ByExample, Scorer
 
 CPU = torch.device("cpu")
 TAIL = of_risk("cvar90", Risk(key="cvar90", criterion=Component("cvar", {"beta": 0.9})))
-COLUMNS = [MetricColumn(m, "test") for m in (*map(REGISTRY.get, ("acc", "loss", "worst_group_acc", "auc")), TAIL) if m]
+_METRICS = [*(REGISTRY[name] for name in ("acc", "loss", "worst_group_acc", "auc")), TAIL, REGISTRY["equalized_odds"]]
+COLUMNS = [MetricColumn(metric, "test") for metric in _METRICS]
 GROUP_OF_DIGIT = np.array([0, 0, 0, 0, 0, 1, 1, 1, 2, 2])
 POPULATION, NOISE, OWN_SHARE, LESS_NOISE = 50_000, 0.35, 0.25, 0.8
 TEST_SETS = {200: 800, 10_000: 200}  # by their rows
