@@ -93,9 +93,12 @@ def for_the_study(space: SearchSpace, bound: Sequence[Bound], examples: Mapping[
         keys = by_task.setdefault(each.point.task, {})
         sections = {key.partition(".")[0] for key in keys}  # the first method to leave a section out speaks for all
         keys |= {key: value for key, value in _taken(each).items() if key.partition(".")[0] not in sections}
+    alike: dict[str, list[str]] = {}
     for task, keys in by_task.items():
-        if keys | taken:
-            log.info("%s takes these defaults: %s", task, ", ".join(as_lines(keys | taken)))
+        alike.setdefault(", ".join(as_lines(keys | taken)), []).append(task)
+    for lines, tasks in alike.items():
+        if lines:
+            log.info("%s take%s these defaults: %s", ", ".join(tasks), "" if tasks[1:] else "s", lines)
     return replace(space, file=file)
 
 
