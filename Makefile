@@ -39,7 +39,7 @@ reference: $(DEVELOPER)
 	$(BIN)/python -m tests.docs.reference
 
 bench: $(INSTALLED)
-	missed=0; for part in distortion search tables engine streaming studies verdicts defaults; do $(BIN)/python -m benchmarks.$$part || missed=1; done; exit $$missed
+	missed=0; for part in distortion search tables engine streaming studies verdicts folds defaults; do $(BIN)/python -m benchmarks.$$part || missed=1; done; exit $$missed
 
 chaos: $(DEVELOPER)
 	$(BIN)/python -m tests.cluster.chaos

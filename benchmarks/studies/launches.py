@@ -51,7 +51,7 @@ def release(folder: Path) -> None:
 
     def launch(tree: Path, name: str, changes: list[str]) -> float:
         arguments = ["-P", "-m", "study", "run", "demo", "--dir", str(folder / name), *(f"--set={c}" for c in changes)]
-        return _timed(
+        return timed(
             arguments, environment=os.environ | {"PYTHONPATH": str(tree), "PYTHONDONTWRITEBYTECODE": ""}
         ).seconds
 
@@ -82,7 +82,7 @@ def estimate(folder: Path) -> None:
         arguments = [preset, "--dir", str(folder / str(number)), *(f"--set={change}" for change in changes)]
         command = [sys.executable, "-m", "study", "plan", *arguments, "--estimate", "--format", "json"]
         said = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)["estimate"]["seconds"]
-        took = _timed(["-m", "study", "run", *arguments]).seconds
+        took = timed(["-m", "study", "run", *arguments]).seconds
         print(
             f"{what}: estimated {said:.1f} s, took {took:.1f} s: {said / took - 1:+.0%} (target: within 25%)",
             flush=True,
@@ -95,7 +95,7 @@ def stages(folder: Path) -> None:
     folders = [str(folder / str(turn)) for turn in range(4)]
     for own, in_stages in zip(folders, (True, False, False, True), strict=True):
         module = ["study"] if in_stages else ["benchmarks.studies.one_list", folders[0]]
-        seconds[in_stages].append(_timed(["-m", *module, "run", "fair-demo", "--dir", own]).seconds)
+        seconds[in_stages].append(timed(["-m", *module, "run", "fair-demo", "--dir", own]).seconds)
         if _trained(own) != _trained(folders[0]):
             raise RuntimeError("the two sides did not train the same")
     staged, listed = (sum(each) / len(each) for each in seconds.values())
@@ -127,14 +127,14 @@ def select(folder: Path) -> None:
     for trial in plan.trials:
         store.save_record(trial.training, synthetic.record(trial.training, synthetic.EPOCHS))
     for epoch in ("last", "best"):
-        seconds = _timed(["-m", "study", "select", str(folder), "--epoch", epoch]).seconds
+        seconds = timed(["-m", "study", "select", str(folder), "--epoch", epoch]).seconds
         print(f"study select --epoch {epoch} on 1,000 trials of 250 epochs: {seconds:.1f} s")
 
 
 def _against_baseline(what: str, parent: Path, preset: str, changes: list[str]) -> None:
     ours = _study(parent, preset, changes)
     folder = Path(tempfile.mkdtemp(dir=parent))
-    baseline = _timed(["-m", "benchmarks.studies.baseline", str(folder), preset, *changes], folder)
+    baseline = timed(["-m", "benchmarks.studies.baseline", str(folder), preset, *changes], folder)
     ratio = baseline.seconds / ours.seconds
     print(f"{what}: {ours.seconds:.1f} s, baseline {baseline.seconds:.1f} s: {ratio:.1f} times faster")
     print(f"  epochs in MLflow: {ours.points}, baseline {baseline.points}")
@@ -142,12 +142,12 @@ def _against_baseline(what: str, parent: Path, preset: str, changes: list[str]) 
 
 def _study(parent: Path, preset: str, changes: list[str]) -> Timed:
     folder = Path(tempfile.mkdtemp(dir=parent))
-    return _timed(
+    return timed(
         ["-m", "study", "run", preset, "--dir", str(folder), *(f"--set={change}" for change in changes)], folder
     )
 
 
-def _timed(arguments: list[str], folder: Path | None = None, environment: dict[str, str] | None = None) -> Timed:
+def timed(arguments: list[str], folder: Path | None = None, environment: dict[str, str] | None = None) -> Timed:
     began, peak = time.perf_counter(), 0
     with tempfile.TemporaryFile("w+") as output:
         process = psutil.Popen([sys.executable, *arguments], stdout=output, stderr=subprocess.STDOUT, env=environment)

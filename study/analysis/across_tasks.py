@@ -126,14 +126,15 @@ def _rows(results: Results, each: Scores) -> Iterator[dict[str, Any]]:
         row = {"metric": column.name, "method": method, "tasks": len(each.means), "independent": len(ranks)}
         row |= {"mean_rank": ranks[method].mean(), "verdict": "", "note": ON_TEST * results.plan.rule.oracle}
         if tasks and method not in results.baselines.values():
-            found = _against(each.means.loc[tasks, method], theirs, each, is_averaged, results.plan.margins)
+            found = against(each.means.loc[tasks, method], theirs, each, is_averaged, results.plan.margins)
             row |= found | {"note": "; ".join(filter(None, [row["note"], *found["note"]]))}
         yield row
 
 
-def _against(
+def against(
     ours: "pd.Series[float]", theirs: "pd.Series[float]", each: Scores, is_averaged: bool, margins: dict[str, float]
 ) -> dict[str, Any]:
+    """A method's part of its row, from its and the baseline's mean on each task."""
     sign, margin = 1 if each.column.metric.higher_is_better else -1, margins.get(each.column.name, ROUNDING)
     gaps = ours - theirs
     outcomes = (sign * gaps.mask(gaps.abs() <= margin, 0)).map(np.sign).fillna(ours.notna() * 1.0 - theirs.notna())

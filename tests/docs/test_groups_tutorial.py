@@ -11,11 +11,12 @@ from tests.docs.test_tutorial import BLOCK
 DOCS = Path(__file__).parents[2] / "docs"
 
 
-def followed(page, name, command, empty_mlflow):
+def followed(page, studies, command, empty_mlflow):
     """Returns what each command printed, and the names that the page's Python defined."""
     adult_files.write(Path.cwd(), rows=(3000, 1000))
-    Path("studies", name).mkdir(parents=True)
-    shutil.copy(empty_mlflow, Path("studies", name))
+    for name in studies:
+        Path("studies", name).mkdir(parents=True)
+        shutil.copy(empty_mlflow, Path("studies", name))
     printed, names = {}, {}
     for file, language, text in BLOCK.findall((DOCS / page).read_text()):
         if file:
@@ -32,7 +33,7 @@ def followed(page, name, command, empty_mlflow):
 
 def test_the_tutorial_on_algorithms(tmp_path, monkeypatch, command, empty_mlflow, shared_ray):
     monkeypatch.chdir(tmp_path)
-    printed, _ = followed("tutorial-algorithms.md", "baselines", command, empty_mlflow)
+    printed, _ = followed("tutorial-algorithms.md", ["baselines"], command, empty_mlflow)
     assert "groups, validation rows, a first training" in printed["run"] and "mine" in printed["verdicts"]
     worst = study.load("studies/baselines").select().summary.set_index("method")["test_worst_group_acc_mean"]
     assert worst[["group_dro", "dfr", "trees", "mine"]].min() > worst["mean"] + 0.1
@@ -40,7 +41,7 @@ def test_the_tutorial_on_algorithms(tmp_path, monkeypatch, command, empty_mlflow
 
 def test_the_tutorial_on_groups(tmp_path, monkeypatch, command, empty_mlflow, shared_ray):
     monkeypatch.chdir(tmp_path)
-    printed, names = followed("tutorial-groups.md", "income", command, empty_mlflow)
+    printed, names = followed("tutorial-groups.md", ["income"], command, empty_mlflow)
     assert "test_worst_group_acc_mean" in printed["run"] and "sex=Female, income=>50K" in printed["groups"]
     worst = names["table"].min()
     assert names["table"].shape == (4, 3) and names["table"]["erm"].idxmin() == "sex=Female, income=>50K"

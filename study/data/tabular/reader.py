@@ -53,7 +53,7 @@ def read(path: Path, given: Mapping[str, Path], options: ReadOptions) -> Example
     examples, lines = division.examples(checked.label_of, checked.ties, build, path, options)
     encoding = Encoding.from_json(examples.encoding or {})
     details = [
-        *summary.describe_columns(encoding, checked.columns),
+        *summary.describe_columns(encoding, checked.columns, options.has_folds),
         *split_rows.describe(files[TRAIN], options),
         *lines,
         *([f"groups: {len(examples.groups):,}, by {some(list(checked.groups))}"] if checked.groups else []),

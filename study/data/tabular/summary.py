@@ -18,11 +18,12 @@ _MOST_NAMED = 40
 _MOST_LISTED = 50  # Every setting of a plan holds these keys, and a table may have thousands of columns of numbers.
 
 
-def describe_columns(encoding: Encoding, treatments: Mapping[str, Treatment]) -> Iterator[str]:
+def describe_columns(encoding: Encoding, treatments: Mapping[str, Treatment], has_folds: bool) -> Iterator[str]:
     numbers = [feature for feature in encoding.features if feature.categories is None]
     if complete := [feature.name for feature in numbers if not feature.marks_gaps]:
         yield f"numbers: {some(complete, _MOST_NAMED)}"
-    if filled := [f"{quoted(feature.name)} ({feature.fill:g})" for feature in numbers if feature.marks_gaps]:
+    # Each fold has medians of its own.
+    if filled := [quoted(each.name) + f" ({each.fill:g})" * (not has_folds) for each in numbers if each.marks_gaps]:
         yield f"numbers whose gaps are marked, and filled with the training rows' median: {_joined(filled)}"
     if categories := [_categories(feature) for feature in encoding.features if feature.categories is not None]:
         yield f"categories: {_joined(categories)}"
