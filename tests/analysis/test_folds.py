@@ -1,5 +1,7 @@
 """Studies with folds and held-out domains, from the file to the tables."""
 
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -95,7 +97,7 @@ def test_the_report_mlflow_a_rerun_and_a_comparison_know_the_folds(folded, tmp_p
     assert np.allclose(alone.summary["test_acc_mean"], chosen.summary["test_acc_mean"])
     assert alone.summary["test_auc_mean"].isna().all() and "pooling the folds" in alone.summary["note"][0]
     assert tracked.rerun(chosen.choices["trial_id"].iloc[-1], trust_code=True).difference == 0
-    assert set(study.compare(folded, folded.dir).differences["verdict"]) == {"same"}
+    assert set(study.compare(folded, shutil.copytree(folded.dir, tmp_path / "copy")).differences["verdict"]) == {"same"}
 
 
 def test_pooled_results_equal_cross_val_predict(tmp_path):
