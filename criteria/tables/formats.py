@@ -15,6 +15,8 @@ from criteria.tables.errors import TableError
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 EXCEL_SUFFIXES = (".xlsx", ".xlsm")
+ARFF_SUFFIXES = (".arff", ".sparse_arff")
+LIBSVM_SUFFIXES = (".libsvm", ".svm", ".svmlight")
 _TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data", ".train", ".val", ".test", ".trn", ".tst")
 _OPENERS: dict[str, Callable[[Path], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
@@ -23,9 +25,9 @@ def is_packed(path: Path) -> bool:
     return path.suffix.lower() in (*_OPENERS, ".zip")
 
 
-def is_table(path: Path) -> bool:
+def has_table_name(path: Path) -> bool:
     """Whether the name is that of a table. A packed file needs no further suffix."""
-    known = (*_TEXT_SUFFIXES, *PARQUET_SUFFIXES, *EXCEL_SUFFIXES)
+    known = (*_TEXT_SUFFIXES, *PARQUET_SUFFIXES, *EXCEL_SUFFIXES, *ARFF_SUFFIXES, *LIBSVM_SUFFIXES)
     return inner_suffix(path) in known or (is_packed(path) and not inner_suffix(path))
 
 

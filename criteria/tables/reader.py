@@ -1,4 +1,4 @@
-"""Reads a text file, an Excel workbook or a Parquet file into a `Table`."""
+"""Reads a file of any of the formats into a `Table`."""
 
 import array
 import itertools
@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from criteria.tables import formats, parquet
+from criteria.tables import arff, celeba, formats, libsvm, parquet
 from criteria.tables.errors import TableError
 from criteria.tables.excel import Sheet, read_sheets
 from criteria.tables.layout import Source, has_names, top_rows, with_heading, with_names
@@ -32,10 +32,10 @@ def read_table(
     """Reads a table. Titles, empty rows and copies of the header are listed in `skipped`. Every other row is kept.
 
     Args:
-        path: Parquet or Excel if its suffix says so, and otherwise a text file. It may be packed.
+        path: Parquet, Excel or ARFF if its suffix says so, and otherwise libsvm or a text file. It may be packed.
         layout: What is known of it. The rest is guessed, and the table's own `layout` is complete.
         expected: Headings, of which the header must have at least one.
-        names: The headings of a file that has no header. Parquet always has its own.
+        names: The headings of a file that has no header. Parquet, ARFF and libsvm always have their own.
         encoding: That of a text file without a byte order mark. The default is UTF-8.
         decimal: The mark with which a workbook's numbers are turned into text.
         guess: Finds the layout and any names, where neither `expected` nor `names` is known.
@@ -57,8 +57,14 @@ def read_table(
     if suffix in formats.PARQUET_SUFFIXES:
         return parquet.read_parquet(path)
     if suffix not in formats.EXCEL_SUFFIXES:
-        text = TextFile(path, encoding)
+        text, is_plain = TextFile(path, encoding), bool(names or guess)
         with long_cells_allowed():
+            if suffix in formats.ARFF_SUFFIXES:
+                return arff.read_arff(text)
+            if suffix in formats.LIBSVM_SUFFIXES or (not (is_plain or layout.separator) and libsvm.has_its_rows(text)):
+                return libsvm.read_libsvm(text)
+            if not is_plain and (own := celeba.located(text)) and layout.header in (None, own[0].header):
+                return _read_celeba(text, *own)
             return _read_rows(text, *located(text), Skipped())
     found, errors = [], {}
     for sheet in read_sheets(path, decimal or ".", layout.sheet):  # A workbook may begin with a sheet of notes.
@@ -72,13 +78,30 @@ def read_table(
     return _read_rows(*found[0], skipped)
 
 
-def memory_needed(path: Path) -> int:
+def is_table(path: Path) -> bool:
+    """By its name, or else by whether it has the rows of a libsvm file."""
+    return formats.has_table_name(path) or ((text := TextFile(path, None)).is_text() and libsvm.has_its_rows(text))
+
+
+def memory_needed(path: Path, encoding: str | None = None) -> int:
     """About how many bytes the table will take, found without parsing its rows."""
     suffix = formats.inner_suffix(path)
     if suffix in formats.PARQUET_SUFFIXES:
         return 8 * parquet.count_cells(path)
-    # A workbook is compressed, and its cells are all held as Python's strings.
-    return (12 if suffix in formats.EXCEL_SUFFIXES else 2) * formats.unpacked_size(path)
+    if suffix in formats.EXCEL_SUFFIXES:  # A workbook is compressed, and its cells are all held as Python's strings.
+        return 12 * formats.unpacked_size(path)
+    text = TextFile(path, encoding)
+    if suffix in formats.ARFF_SUFFIXES:
+        return 8 * arff.count_cells(text)
+    if suffix in formats.LIBSVM_SUFFIXES or libsvm.has_its_rows(text):
+        return 8 * libsvm.count_cells(text)
+    return 2 * formats.unpacked_size(path)
+
+
+def _read_celeba(file: TextFile, layout: Layout, names: Sequence[str]) -> Table:
+    table = _read_rows(file, layout, names, Skipped())
+    table.skipped.titles.pop(layout.header or 0, None)  # It was read as the header, although it lacks a name.
+    return table
 
 
 def _read_rows(file: Source, layout: Layout, names: Sequence[str], skipped: Skipped) -> Table:

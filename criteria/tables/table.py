@@ -28,7 +28,7 @@ class Column:
     position: int  # counted from 0
     values: pa.ChunkedArray
     is_index: bool = False  # whether a Parquet file marks it as the index of a data frame
-    is_categorical: bool = False  # whether a Parquet file marks it as categories
+    is_categorical: bool = False  # whether a Parquet or ARFF file marks it as categories
 
     @property
     def name(self) -> str:
@@ -101,6 +101,7 @@ class Table:
     skipped: Skipped = field(default_factory=Skipped)
     short_rows: tuple[int, ...] = ()  # the numbers of the rows that end early, whose last cells were read as empty
     layout: Layout = field(default_factory=Layout)
+    is_libsvm: bool = False  # then a feature that it has no column for is 0 in every row
 
     def by_name(self, columns: Iterable[Column]) -> dict[str, Column]:
         """The columns that a caller uses, by name. Only these need different names."""

@@ -60,6 +60,11 @@ class TextFile:
             row = next((number for number, line in enumerate(lines, start=1) if "\ufffd" in line), 1)
             raise EncodingError(self.path, row, self.encoding.upper().removesuffix("-SIG")) from None
 
+    def is_text(self) -> bool:
+        """By its start alone, because a file that is not text may be one line of any length."""
+        with open_bytes(self.path) as file:
+            return "\0" not in file.read(4096).decode(self.encoding, "replace")
+
     def separators(self, line_limit: int) -> set[str]:
         """Those that the lines at the top have. A title may have another one than the table."""
         sniffer, found = csv.Sniffer(), set()

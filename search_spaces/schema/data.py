@@ -110,7 +110,7 @@ class DataFiles(Dataset, Layout, Format):
     outliers: Number = Field(
         0.0, ge=0, le=1, description="For qsar and two_gaussians, the share of labels that are wrong."
     )
-    path: str | None = Field(None, description="A table (text, Excel or Parquet), an .npz file, or a folder of images.")
+    path: str | None = Field(None, description="A table (text, Excel, Parquet, ARFF or libsvm), an .npz file, or a folder of images.")
     test: str | None = Field(None, description="A second file or folder of the same kind, with the test split.")
     label: str | None = Field(None, description="A table's column to predict, if not label, target, class or y.")
     ignore: Annotated[list[str], AsList] = Field([], description="A table's columns that are not features.")
@@ -136,7 +136,7 @@ class DataFiles(Dataset, Layout, Format):
         {}, description="The split that each value of the split_column means, as in {1: train, 0: test}."
     )
     metadata: Annotated[list[str], AsList] = Field(
-        [], description="Tables with a row for each image. The default is metadata.csv in the folder."
+        [], description="Tables with a row for each image, by default metadata.csv, or with more columns for a table."
     )
     file_column: str | None = Field(None, description="Their column of the images' files, where that is in doubt.")
     stream: bool = Field(False, description="Whether images are read in every epoch, even if they fit in memory.")

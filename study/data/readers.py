@@ -36,7 +36,7 @@ def kind(path: Path) -> str:
         raise InputError(str(error)) from None
     except OSError as error:
         raise InputError(f"{path} cannot be read ({error.strerror or error}): check its permissions") from None
-    cure = "save it as .csv, .xlsx, .parquet or .npz, or load it in a function and write ./file.py:name"
+    cure = "save it as .csv, .xlsx, .parquet, .arff or .npz, or load it in a function and write ./file.py:name"
     raise InputError(f"{path}: files of this type cannot be read: {cure}")
 
 

@@ -20,6 +20,7 @@ _ONLY_FOR = {
     **dict.fromkeys(schema.TABLE_KEYS, ("table",)),
     **dict.fromkeys(schema.IMAGE_KEYS, ("images",)),
     **dict.fromkeys(("label", "encoding", "recode", "split_column", "split_values"), ("table", "images")),
+    "metadata": ("table", "images"),
     "numeric": ("table", "npz"),
     "channels_last": ("npz",),
     "regression": ("table", "npz"),

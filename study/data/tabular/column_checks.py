@@ -120,7 +120,7 @@ def _check_categories(
         by_split = dict(zip(splits, zip(parts, found, strict=True), strict=True))
         if spellings.check(name, by_split, options, problems) and others:
             spellings.check_two(name, by_split, options, problems)
-        if not (treatment.is_stated or options.rerun) and (doubt := _doubt_about_categories(found[0])):
+        if not (treatment.is_stated or options.rerun) and (doubt := _doubt_about_categories(found[0], parts[0])):
             problem = f"{place} has {len(words):,} different texts, and {doubt}"
             ways = {
                 list_line("categorical", [*options.categorical, name]): "they are categories",
@@ -130,13 +130,14 @@ def _check_categories(
             problems.error(either(problem, ways))
 
 
-def _doubt_about_categories(words: Words) -> str | None:
+def _doubt_about_categories(words: Words, cells: Cells) -> str | None:
     """Names that come a few times each, and dates or quantities in a form that is not known here."""
     count, example = len(words.distinct), words.distinct[-1][:40]
     if count <= _FEWEST_NAMES:
         return None
     form, alike = collections.Counter(re.sub(r"\d+", "0", word) for word in words.distinct).most_common(1)[0]
-    if 2 * alike > count and not re.fullmatch(r"\D*[^\W\d][-_]?0", form):  # A12 and shop_7 are plainly codes
+    are_codes = cells.column.is_categorical or re.fullmatch(r"\D*[^\W\d][-_]?0", form)  # as A12 and shop_7 are
+    if 2 * alike > count and not are_codes:
         return f"they differ only in their numbers, as dates and quantities do ({example!r})"
     if len(words.codes) <= _FEW_ROWS_EACH * count:
         return f"each has very few rows, as names and identifiers have ({example!r})"

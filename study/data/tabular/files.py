@@ -21,6 +21,7 @@ from criteria.tables import (
     normalize_heading,
     numerals,
     read_table,
+    widened,
 )
 from study.core.errors import InputError, choices
 from study.data.examples import Array
@@ -28,6 +29,7 @@ from study.data.memory import require_room
 from study.data.options import ReadOptions
 from study.data.study_lines import list_line, quoted, some
 from study.data.tabular.cells import Cells
+from study.data.tabular.joins import joined
 from study.data.ties import has_fractions
 
 USUAL_LABELS = ("label", "target", "class", "y")
@@ -85,6 +87,10 @@ class TableFile:
                 columns[column.position] = cells.renamed(names)
         return replace(self, table=replace(self.table, columns=tuple(columns)))
 
+    def as_wide_as(self, first: Self) -> Self:
+        """Two libsvm files may end at different indices."""
+        return replace(self, table=widened(self.table, first.table))
+
     def with_mark(self, numeric: Collection[str], stated: str | None) -> Self:
         """With the stated decimal mark, or else the one that these columns use."""
         return replace(self, mark=stated or self.table.decimal_mark(self.columns(numeric)))
@@ -116,7 +122,7 @@ def open_file(path: Path, options: ReadOptions) -> TableFile:
     expected = [options.label] if options.label else USUAL_LABELS
     layout = Layout(options.header, options.separator, options.sheet)
     try:
-        require_room(memory_needed(path), path)
+        require_room(memory_needed(path, options.encoding), path)
         table = read_table(
             path, layout, expected=expected, names=options.columns, encoding=options.encoding, decimal=options.decimal
         )
@@ -139,6 +145,8 @@ def open_file(path: Path, options: ReadOptions) -> TableFile:
     if not len(table.rows):
         raise InputError(f"{path} has no rows{' under its header' * table.has_header}: give a row for each example")
     _refuse_notes(table)
+    for other in options.metadata:
+        table = joined(table, (path.parent / other).resolve(), options.encoding)
     names = [column.name for column in table.columns]
     optional = [*options.ignore, *filter(None, [options.split_column])]
     if not {*map(normalize_heading, options.columns)} <= {*map(normalize_heading, [*names, *optional])}:

@@ -75,6 +75,11 @@ def are_numbers(cells: Cells, file: TableFile, options: ReadOptions) -> bool:
         return False
     if any(column.name == file.label for column in file.columns(options.numeric)):
         return True
+    if cells.column.is_categorical and cells.column.is_text_or_numbers:
+        # These are classes in any case. If all are whole numbers, they are put in the order of numbers.
+        numbers = cells.numbers()
+        if numbers.wrong.size or np.any(numbers.values % 1 > 0):
+            return False
     return text_kind(cells.column)[0] == "numbers" if cells.column.is_text else cells.column.is_text_or_numbers
 
 
@@ -97,7 +102,8 @@ def read_labels(splits: Mapping[str, Cells], numeric: bool, options: ReadOptions
     position = {name: index for index, name in enumerate(ordered)}
     values = [np.array([position[word] for word in each.distinct], np.int64)[each.codes] for each in words]
     counts = dict(zip(ordered, np.bincount(np.concatenate(values)).tolist(), strict=True))
-    problem = None if options.rerun else classes.doubt(counts, options, are_numbers=numeric)
+    may_be_quantities = numeric and not parts[0].column.is_categorical
+    problem = None if options.rerun else classes.doubt(counts, options, are_numbers=may_be_quantities)
     if not problem and _are_shared(splits, dict(zip(splits, words, strict=True)), problems) and not options.rerun:
         problem = classes.two_spellings(counts, set(words[0].distinct), options)
     if problem:

@@ -85,6 +85,7 @@ def _opened(paths: Mapping[str, Path], options: ReadOptions, problems: Problems)
     for name, path in paths.items():
         try:
             files[name] = files.get(name) or open_file(path, summary.options_of_file(name, options))
+            files[name] = files[name].as_wide_as(files[TRAIN])
         except InputError as error:
             problems.error(str(error))
     for name in options.formats.keys() - (paths.keys() - {TRAIN}):

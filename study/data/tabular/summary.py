@@ -75,8 +75,9 @@ def _rows(numbers: Sequence[int]) -> str:
 
 
 def options_of_file(split: str, options: ReadOptions) -> ReadOptions:
-    """`header`, `separator` and `sheet` are those of the training file. Another split has its own under `formats`."""
-    return options if split == TRAIN else replace(options, **{**Layout()._asdict(), **options.formats.get(split, {})})
+    """`header`, `separator`, `sheet` and `metadata` are the training file's. Other splits have `formats`."""
+    own = {**Layout()._asdict(), "metadata": (), **options.formats.get(split, {})}
+    return options if split == TRAIN else replace(options, **own)
 
 
 def decided_keys(
