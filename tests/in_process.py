@@ -49,6 +49,10 @@ class ThisProcess:
 
 def train(file, folder, curves=False):
     """Returns the store, which `study.load` can then open."""
-    planned, watcher = launch.prepare(search_spaces.load(file), Store(folder), curves, take_over=True)
+    return train_space(search_spaces.load(file), Store(folder), curves)
+
+
+def train_space(space, store, curves=False):
+    planned, watcher = launch.prepare(space, store, curves, take_over=True)
     launch.launch(planned, watcher, ThisProcess(), lambda *_: contextlib.nullcontext(), progress=False)
     return watcher.store

@@ -69,7 +69,8 @@ class _Lines:
         self.names: list[str] = []
 
     def __iter__(self) -> Iterator[str]:
-        for self.number, self.text in enumerate(map(str.strip, self._file.lines()), start=1):
+        for line in self._file.lines():
+            self.number, self.text = self.number + 1, line.strip()
             lower = "" if self._has_data else self.text.lower()
             self._has_data |= lower.startswith("@data")
             if lower.startswith("@attribute"):

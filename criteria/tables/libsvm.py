@@ -1,4 +1,4 @@
-"""Reads a libsvm (SVMlight) file with scikit-learn. A row such as `-1 3:0.5` has a label, and the value 0.5 for `x3`."""
+"""Reads a libsvm (SVMlight) file with scikit-learn. The row `-1 3:0.5` has the label -1, and 0.5 for `x3`."""
 
 import io
 import itertools

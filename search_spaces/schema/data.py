@@ -110,7 +110,9 @@ class DataFiles(Dataset, Layout, Format):
     outliers: Number = Field(
         0.0, ge=0, le=1, description="For qsar and two_gaussians, the share of labels that are wrong."
     )
-    path: str | None = Field(None, description="A table (text, Excel, Parquet, ARFF or libsvm), an .npz file, or a folder of images.")
+    path: str | None = Field(
+        None, description="A table (text, Excel, Parquet, ARFF or libsvm), an .npz file, or a folder of images."
+    )
     test: str | None = Field(None, description="A second file or folder of the same kind, with the test split.")
     label: str | None = Field(None, description="A table's column to predict, if not label, target, class or y.")
     ignore: Annotated[list[str], AsList] = Field([], description="A table's columns that are not features.")

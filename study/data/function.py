@@ -9,23 +9,36 @@ import torch
 
 from study.core.errors import InputError
 from study.core.specification import Plugin
-from study.data import calls, named_arrays, npz
+from study.data import calls, groups, named_arrays, npz
 from study.data.examples import Array, Examples
+from study.data.hugging_face.splits import by_name
 from study.data.memory import require_room
 from study.data.options import ReadOptions
 from study.data.streaming import items, scan
 
 _NAMES = ("x_train", "y_train", "x_test", "y_test")
-_FORMS = "return x, y; or (x_train, y_train), (x_test, y_test); or a dict with those names; or torch Datasets"
+_FORMS = "return x, y; or (x_train, y_train), (x_test, y_test); or a dict with those names; or Datasets"
 
 
 def read(plugin: Plugin, folder: Path | None, given: Mapping[str, Path], options: ReadOptions) -> Examples:
     result = calls.call(plugin, folder, options)
-    if (datasets := items.by_split(result, options.function)) is not None:
+    with_columns = by_name(result, options.function)
+    if (datasets := with_columns or items.by_split(result, options.function)) is None:
+        found = _arrays(result, given, options)
+    else:
         for name, path in given.items():
             cure = f"return a Dataset called {name} too"
             raise InputError(f"{options.function} returns Datasets, so {name} cannot be the file {path}: {cure}")
-        return scan.read(datasets, plugin, (folder or Path.cwd()).absolute(), options)
+        here = (folder or Path.cwd()).absolute()
+        if with_columns:  # which the key `group` names
+            from study.data.hugging_face_reader import read as read_columns
+
+            return read_columns(datasets, plugin, here, options)
+        found = scan.read(datasets, plugin, here, options)
+    return groups.regrouped(found, options.group) if options.group else found
+
+
+def _arrays(result: Any, given: Mapping[str, Path], options: ReadOptions) -> Examples:
     named = _named(result, options)
     named |= named_arrays.indexes(named)
     flat = [name for name, value in named.items() if getattr(value, "ndim", isinstance(value, list)) == 1]

@@ -16,7 +16,7 @@ from study.data.examples import Examples
 from study.data.options import ReadOptions
 
 FUNCTION = "function"
-_KIND_NAMES = {"npz": "an .npz file", "table": "a table", "images": "a folder of images"}
+_KIND_NAMES = {"npz": "an .npz file", "table": "a table", "images": "a folder of images", "arrow": "an .arrow file"}
 
 
 def kind(path: Path) -> str:
@@ -25,8 +25,8 @@ def kind(path: Path) -> str:
         return "images"
     if not path.exists():
         raise InputError(f"{path} does not exist: a path is relative to the study file")
-    if path.suffix.lower() == ".npz":
-        return "npz"
+    if path.suffix.lower() in (".npz", ".arrow"):
+        return path.suffix.lower()[1:]
     from criteria.tables import TableError, is_table  # Only here, as it imports pyarrow.
 
     try:
@@ -143,7 +143,7 @@ def _read(name: str, path: Path | None, options: ReadOptions, plugin: Plugin | N
     elif plugin is not None:
         from study.data import function
 
-        examples = function.read(plugin, path, _given(options.function, path or Path(), "npz", options), options)
+        return function.read(plugin, path, _given(options.function, path or Path(), "npz", options), options)
     else:
         assert path is not None
         found = kind(path)
@@ -152,6 +152,10 @@ def _read(name: str, path: Path | None, options: ReadOptions, plugin: Plugin | N
             from study.data.tabular import read
 
             return read(path, given, options)
+        if found == "arrow":
+            from study.data.hugging_face_reader import read_files
+
+            return read_files(path, given, options)
         if found == "npz":
             examples = npz.read(path, given, options)
         else:

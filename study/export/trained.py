@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 def inputs_of(specification: Specification, encoding: Mapping[str, Any] | None, is_typed: bool) -> Inputs:
     """`encoding` is what the plan keeps of a table's columns, of a data frame's, or of the pixels' scale."""
     data, kept = specification.data, encoding or {}
-    if data.name in ("table", *built_in.TABLES):
+    if "features" in kept:
         return TableRows(encoding=kept, is_typed=is_typed, like_gaps=_like_gaps(Encoding.from_json(kept)))
     if "columns" in kept:
         return FrameColumns(names=kept["columns"], is_typed=is_typed)

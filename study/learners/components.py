@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 import criteria
 from study.core.specification import Component, Plugin, Specification
-from study.learners import models
+from study.learners import keywords, models
 from study.learners.algorithm import Algorithm, Host
 from study.learners.held import Held
 from study.plugins import resolve
@@ -29,7 +29,7 @@ def model(specification: Specification, input_shape: tuple[int, ...], outputs: i
     built = build(**{name: value for name, value in supplied.items() if name in wanted}, **arguments)
     if not isinstance(built, nn.Module):
         raise TypeError(f"{specification.model.name} must return a torch.nn.Module, not {type(built).__name__}")
-    return built
+    return keywords.adapted(built) if specification.model.name in specification.plugins else built
 
 
 def algorithm(

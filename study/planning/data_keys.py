@@ -19,11 +19,12 @@ from study.planning.binder import Binder
 _ONLY_FOR = {
     **dict.fromkeys(schema.TABLE_KEYS, ("table",)),
     **dict.fromkeys(schema.IMAGE_KEYS, ("images",)),
-    **dict.fromkeys(("label", "encoding", "recode", "split_column", "split_values"), ("table", "images")),
+    **dict.fromkeys(("encoding", "recode", "split_column", "split_values"), ("table", "images")),
+    "label": ("table", "images", "arrow"),
     "metadata": ("table", "images"),
     "numeric": ("table", "npz"),
     "channels_last": ("npz",),
-    "regression": ("table", "npz"),
+    "regression": ("table", "npz", "arrow"),
 }
 
 

@@ -13,6 +13,7 @@ import pandas as pd
 
 from search_spaces.schema import DataFiles
 from study.core.errors import InputError
+from study.data.hugging_face import files, splits
 from study.store import inputs
 
 Words = tuple[str, ...]  # a key, with dotted names taken apart
@@ -28,6 +29,8 @@ class Objects:
         self.files: dict[str, bytes] = {}
 
     def replaced(self, value: Any, key: Words = ()) -> Any:
+        if key[-1:] == ("dataset",):
+            value = splits.as_keys(value, ".".join(key))
         if _takes_data(key) and (file := self._data(value, key)) is not None:
             return file
         if isinstance(value, Mapping):
@@ -66,6 +69,8 @@ class Objects:
         """None if the value is no data."""
         if isinstance(value, pd.DataFrame):
             return self._file(key, ".parquet", _parquet(value, key))
+        if splits.is_dataset(value):
+            return self._file(key, *files.written(value, ".".join(key)))
         if isinstance(value, Mapping) and not value.keys() & {"name", "path", "corruption"}:
             arrays = {name: each for name, each in value.items() if _ARRAY.fullmatch(str(name))}
             arrays |= {name: each for name, each in value.items() if arrays and _is_beside(name, each)}

@@ -17,6 +17,8 @@ from study.core.specification import Input, Plugin
 from study.core.splits import SPLITS, TEST, TRAIN, is_further
 from study.data import calls
 from study.data.batches import Inputs, each_tensor
+from study.data.hugging_face.rows import Rows
+from study.data.hugging_face.splits import by_name
 from study.data.options import ReadOptions
 from study.data.streaming import seeding
 
@@ -62,9 +64,12 @@ def by_split(result: Any, function: str | None) -> dict[str, Any] | None:
 
 @dataclass
 class Origin:
-    """A data function's Datasets. They are never pickled: another process calls the function again."""
+    """A data function's Datasets. They are never pickled: another process calls the function again.
 
-    plugin: Plugin
+    Without a `plugin` they were read from files and hold no code, so they are pickled.
+    """
+
+    plugin: Plugin | None
     folder: Path
     options: ReadOptions
     sizes: dict[str, int] = field(default_factory=dict)
@@ -73,11 +78,11 @@ class Origin:
     generators: dict[str, set[seeding.Generator]] = field(default_factory=dict)  # those that each Dataset draws from
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"datasets": None, "was_read": False, "generators": {}}
+        return vars(self) | {"datasets": None if self.plugin else self.datasets, "was_read": False, "generators": {}}
 
     def before_workers(self) -> None:
         """A Dataset may open a file at its first item. Workers that inherited it would move each other's position."""
-        if self.was_read:
+        if self.was_read and self.plugin:
             self.datasets, self.was_read = None, False
         self._opened()
 
@@ -90,7 +95,8 @@ class Origin:
             try:
                 return dataset[index]
             except (Exception, SystemExit) as error:
-                raise self.error(split, index, f"cannot be read: {plugins.explain(error, [self.plugin])}") from error
+                cause = plugins.explain(error, [self.plugin] if self.plugin else [])
+                raise self.error(split, index, f"cannot be read: {cause}") from error
 
         with self.in_its_folder(), _one_thread(), torch.no_grad():
             inputs, labels = [], []
@@ -116,8 +122,11 @@ class Origin:
 
     def _opened(self) -> dict[str, Any]:
         if self.datasets is None:
-            function = self.options.function
-            found = by_split(calls.call(self.plugin, self._folder_here(), self.options), function) or {}
+            assert self.plugin is not None
+            function, result = self.options.function, calls.call(self.plugin, self._folder_here(), self.options)
+            if (named := by_name(result, function, says=False)) is not None:
+                result = {name: Rows(dataset, function) for name, dataset in named.items()}
+            found = by_split(result, function) or {}
             with self.in_its_folder():
                 sizes = {name: len(dataset) for name, dataset in found.items()}
             if sizes != self.sizes:

@@ -44,7 +44,16 @@ class _Found(NamedTuple):
     groups: Array
 
 
-def read(datasets: Mapping[str, Any], plugin: Plugin, folder: Path, options: ReadOptions) -> Examples:
+def read(
+    datasets: Mapping[str, Any],
+    plugin: Plugin | None,
+    folder: Path,
+    options: ReadOptions,
+    *,
+    beside: Mapping[str, Mapping[str, Array]] | None = None,
+    extras: Mapping[str, Mapping[str, Array]] | None = None,
+) -> Examples:
+    """`beside` is as in `own.examples`, and `extras` has each split's raw groups, where the items do not give them."""
     if options.channels_last:
         cure = "remove it, and put the channels first in the Dataset, as ToTensor() does"
         raise InputError(f"channels_last does not apply to the Datasets of {options.function}: {cure}")
@@ -61,6 +70,7 @@ def read(datasets: Mapping[str, Any], plugin: Plugin, folder: Path, options: Rea
     if random and not (options.random_test or options.rerun):
         raise _augmented(random, options)
     splits = {name: _split(origin, name, datasets, looks) for name in datasets if name != TRAIN_EVAL}
+    splits = {name: replace(each, extras=extras[name]) if extras else each for name, each in splits.items()}
     named = file_names.Named({name: split.y for name, split in splits.items()}, {})
     measured = {name: datasets[split.x.measured] for name, split in splits.items()}
     with origin.in_its_folder():
@@ -68,8 +78,8 @@ def read(datasets: Mapping[str, Any], plugin: Plugin, folder: Path, options: Rea
         if not options.regression:
             named = file_names.named(measured, named.labels, options.function)
     labelled = {name: replace(split, y=named.labels[name]) for name, split in splits.items()}
-    found = own.examples(labelled, options.function, options, beside=people)
-    if CLASS not in options.group:  # groups are in the order of their names
+    found = own.examples(labelled, options.function, options, beside=beside or people)
+    if extras or CLASS not in options.group:  # groups are in the order of their names
         found = replace(found, classes=tuple(named.shown.get(each, each) for each in found.classes))
     if random:
         remark = f"The items of {', '.join(random)} are random, so they will be measured on one fixed draw."

@@ -47,7 +47,13 @@ class _Checked(NamedTuple):
 def read(path: Path, given: Mapping[str, Path], options: ReadOptions) -> Examples:
     """`given` has the file of each split that the study file names."""
     problems = Problems(path, options)
-    files = _opened({TRAIN: path, **given}, options, problems)
+    return read_opened(_opened({TRAIN: path, **given}, options, problems), options, problems)
+
+
+def read_opened(files: Mapping[str, TableFile], options: ReadOptions, problems: Problems | None = None) -> Examples:
+    """`files` are by split, with `train` first. `problems` are those that opening them has found."""
+    path = files[TRAIN].path
+    problems = problems or Problems(path, options)
     checked = _checked(files, options, problems)
     build = partial(_examples, checked, path, options)
     examples, lines = division.examples(checked.label_of, checked.ties, build, path, options)
