@@ -29,5 +29,5 @@ def located(file: TextFile) -> tuple[Layout, Sequence[str]] | None:
     number, headings = above[-1]
     lacks_one = 2 * sum(len(cells) == len(headings) + 1 for cells in rows) > len(rows)
     are_flags = set(rows[0][1:]) <= {"1", "-1"}
-    is_header = all(map(str.isidentifier, (f"_{each}" for each in headings))) and not headings[0].isdecimal()
+    is_header = not any(map(str.isdecimal, headings))
     return (Layout(number, BLANKS), (_FILE_COLUMN, *headings)) if lacks_one and are_flags and is_header else None

@@ -10,13 +10,12 @@ from study.core.splits import TEST, TRAIN, VAL
 from study.data.hugging_face import columns
 
 Dataset: TypeAlias = Any
+_MODULES = ("datasets.arrow_dataset", "datasets.iterable_dataset")
 log = logging.getLogger(__name__)
 
 
 def is_dataset(value: Any) -> bool:
-    return any(
-        each.__module__ in ("datasets.arrow_dataset", "datasets.iterable_dataset") for each in type(value).__mro__
-    )
+    return any(each.__module__ in _MODULES for each in type(value).__mro__)
 
 
 def by_name(value: Any, origin: object, says: bool = True) -> dict[str, Dataset] | None:
