@@ -48,7 +48,10 @@ def test_ranks_wins_and_tests_count_tasks_that_share_rows_once(tmp_path, monkeyp
 
 def test_errors_in_different_units_are_counted_and_not_averaged(tmp_path):
     noise = np.random.default_rng(0).normal(size=(2, 240))
-    frames = [(patients().assign(label=lambda rows, at=at: (rows["a"] + noise[at]) * 1000**at), {"regression": True}) for at in (0, 1)]
+    frames = [
+        (patients().assign(label=lambda rows, at=at: (rows["a"] + noise[at]) * 1000**at), {"regression": True})
+        for at in (0, 1)
+    ]
     table = suite(tmp_path, frames).across_tasks().query("method == 'slow'")
     assert list(table["metric"]) == ["test_loss", "test_rmse"] and table["difference"].isna().all()
     assert list(table["losses"]) == [2, 2] and set(table["verdict"]) == {"too few tasks"}
@@ -63,7 +66,9 @@ def test_the_signed_rank_test_is_exact_with_ties_and_is_the_sign_test_on_signs(s
 
 
 def scores_of(means):
-    return across_tasks.Scores(column=MetricColumn(REGISTRY["acc"], "test"), means=means, sources=means.index.to_series())
+    return across_tasks.Scores(
+        column=MetricColumn(REGISTRY["acc"], "test"), means=means, sources=means.index.to_series()
+    )
 
 
 def test_friedmans_p_and_the_critical_difference():

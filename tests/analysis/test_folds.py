@@ -104,19 +104,28 @@ def test_pooled_results_equal_cross_val_predict(tmp_path):
     frame = patients()[["a", "b", "c", "label"]]
     patients(40, 1)[frame.columns].to_csv(tmp_path / "val.csv", index=False)  # so that all the other folds' rows train
     keys = {"methods": {"logistic": LOGISTIC}, "normalize": False, "seeds": 1, "metrics": ["auc", "f1"]}
-    done = trained(study_of(frame, tmp_path, {"folds": 5, "validation": str(tmp_path / "val.csv")}, **keys), tmp_path / "s")
+    done = trained(
+        study_of(frame, tmp_path, {"folds": 5, "validation": str(tmp_path / "val.csv")}, **keys), tmp_path / "s"
+    )
     ours, x, y = done.predictions(split="test").sort_values("row"), frame[["a", "b", "c"]], frame["label"] == "well"
     theirs = cross_val_predict(LogisticRegression(), x, y, cv=PredefinedSplit(ours["fold"]), method="predict_proba")
     assert np.allclose(ours["probability_well"], theirs[:, 1], atol=1e-4)
     assert list(done.select().by_seed.loc[0, ["test_auc", "test_f1", "test_loss"]]) == pytest.approx(
-        [metrics.roc_auc_score(y, theirs[:, 1]), metrics.f1_score(y, theirs.argmax(1)), metrics.log_loss(y, theirs)], 1e-4
+        [metrics.roc_auc_score(y, theirs[:, 1]), metrics.f1_score(y, theirs.argmax(1)), metrics.log_loss(y, theirs)],
+        1e-4,
     )
 
 
 def test_a_folds_test_labels_change_neither_its_search_nor_its_weights(tmp_path):
     frame = patients().assign(part=np.arange(240) % 2)
     flipped = frame["label"].where(frame["part"] == 1, frame["label"].map({"sick": "well", "well": "sick"}))
-    search = {"space": {"optimizer.lr": {"loguniform": [0.001, 1]}}, "draws": 3, "adaptive": 2, "round": 1, "confirm": 2}
+    search = {
+        "space": {"optimizer.lr": {"loguniform": [0.001, 1]}},
+        "draws": 3,
+        "adaptive": 2,
+        "round": 1,
+        "confirm": 2,
+    }
     studies = [
         trained(study_of(each, tmp_path, {"folds": "part"}, search=search, seeds=1), tmp_path / str(place))
         for place, each in enumerate([frame, frame.assign(label=flipped)])

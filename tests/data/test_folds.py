@@ -114,7 +114,11 @@ def test_arrays_and_folders_of_images_have_domains(tmp_path):
         path = tmp_path / "art" / ["photo", "sketch", "toy"][place % 3] / ["cat", "dog"][place % 2] / f"{place}.png"
         path.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(random.integers(256, size=(8, 8, 3), dtype=np.uint8)).save(path)
-    images = {"path": str(tmp_path / "art"), "leave_out": "folder", "splits": {"test_dim": {"corruption": "blur", "severity": 1}}}
+    images = {
+        "path": str(tmp_path / "art"),
+        "leave_out": "folder",
+        "splits": {"test_dim": {"corruption": "blur", "severity": 1}},
+    }
     tasks = [{"name": "a", "dataset": arrays}, {"dataset": images}, {"name": "s", "dataset": images | {"stream": True}}]
     found = planned(study_of(frame, tmp_path, {}, tasks=tasks))
     names = [trial.setting.task for trial in found.plan.trials]

@@ -12,7 +12,9 @@ def test_the_tutorial_on_folds(tmp_path, monkeypatch, command, empty_mlflow, sha
     frame = patients().assign(label=lambda rows: (rows["label"] == "sick") * 1)
     names = [f"phon_R01_S{row // 6:02}_{row % 6}" for row in range(240)]
     frame.assign(name=names).rename(columns={"label": "status"}).to_csv("parkinsons.data", index=False)
-    heart = frame.assign(b=frame["b"].mask(frame.index % 7 == 0)).rename(columns={"label": "num", "hospital": "dataset"})
+    heart = frame.assign(b=frame["b"].mask(frame.index % 7 == 0)).rename(
+        columns={"label": "num", "hospital": "dataset"}
+    )
     heart.to_csv("heart.csv", index=False)
     printed, _ = followed("tutorial-folds.md", ["parkinsons", "heart"], command, empty_mlflow)
     assert all(word in printed["run"] for word in ("north", "south", "west", "worst"))

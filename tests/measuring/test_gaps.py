@@ -53,7 +53,12 @@ def test_metrics_by_columns_that_are_added_later_train_nothing_and_get_verdicts(
     file = study_of(frame, tmp_path, {"ignore": "race", "group": "hospital"} | keys, methods=methods, epochs=2)
     train(file, tmp_path / "s")
     own = {"name": "men", "function": f"{tmp_path}/own.py:share", "better": "lower", "by": "sex", "of": "male"}
-    by = [("equalized_odds", "race"), ("equalized_odds", "sex"), ("equal_opportunity", "race"), ("worst_group_auc", "race")]
+    by = [
+        ("equalized_odds", "race"),
+        ("equalized_odds", "sex"),
+        ("equal_opportunity", "race"),
+        ("worst_group_auc", "race"),
+    ]
     file["metrics"] = [*({"name": name, "by": column} for name, column in by), "demographic_parity", own]
     assert study.plan(file, tmp_path / "s").missing == 0
     done = study.load(train(file, tmp_path / "s").location)
@@ -78,7 +83,10 @@ def test_metrics_by_columns_that_are_added_later_train_nothing_and_get_verdicts(
 
 def test_a_gap_selects_follows_its_column_and_needs_enough_positives_in_each_group(tmp_path):
     frame, keys = patients(), {"metrics": [{"name": "equal_opportunity", "by": "race"}]}
-    keys |= {"select": {"metric": "val_equal_opportunity", "epoch": "last"}, "methods": {"cvar": {"beta": [0, 0.5, 0.9]}}}
+    keys |= {
+        "select": {"metric": "val_equal_opportunity", "epoch": "last"},
+        "methods": {"cvar": {"beta": [0, 0.5, 0.9]}},
+    }
     done = study.load(train(study_of(frame, tmp_path, {"ignore": "race"}, **keys), tmp_path / "s").location)
     before = done.trials()
     best = before.groupby("seed")["val_equal_opportunity"].min()
