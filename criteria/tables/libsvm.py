@@ -14,7 +14,8 @@ from criteria.tables.errors import TableError
 from criteria.tables.table import Column, Table
 from criteria.tables.text import TextFile
 
-_ROW = re.compile(r"\S+(\s+qid:\d+)?(\s+\d+:[^\s:]+)+")
+_NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
+_ROW = re.compile(rf"{_NUMBER}(,{_NUMBER})*(\s+qid:\d+)?(\s+\d+:{_NUMBER})+")
 _FEATURE = re.compile(r"x\d+")
 _ROWS_TRIED = 20
 
@@ -23,7 +24,9 @@ def has_its_rows(file: TextFile) -> bool:
     """Whether most of the first rows are of this format. Its files have any suffix or none, as a9a and a9a.t do."""
     rows = [text for _, text in itertools.islice(_rows(file, "replace"), _ROWS_TRIED)]
     rows = [text for text in rows if not re.fullmatch(r"[-+.\d]+", text)]  # a label whose features are all 0
-    return 2 * sum(bool(_ROW.fullmatch(text)) for text in rows) > len(rows)
+    # A table of counts and times of day has such rows too, under its header.
+    is_row = [bool(_ROW.fullmatch(text)) for text in rows]
+    return 2 * sum(is_row) > len(rows) and ":" in rows[0]
 
 
 def read_libsvm(file: TextFile) -> Table:

@@ -16,7 +16,6 @@ import scipy
 from study.analysis import crossed, headline, loss_definitions, searches, verdicts
 from study.analysis.results import Results
 from study.analysis.selection import ON_TEST, ROUNDING
-from study.core.by_group import FEWEST_TO_MEASURE
 from study.core.columns import MetricColumn
 from study.core.specification import Specification
 from study.core.splits import TEST
@@ -69,13 +68,14 @@ def columns(results: Results) -> list[MetricColumn]:
 def means(results: Results, column: MetricColumn) -> pd.DataFrame:
     """As `Scores.means`, without the tasks that lack the column, or in which it differs in meaning between methods."""
     rows, found = results.testable(results.choices), {}
+    seeds = len(results.fresh_seeds or {trial.seed for trial in results.plan.trials})
     for task in results.tasks:
         is_mixed = (
             loss_definitions.depends_on_loss(column) and len(results.selected_losses(task, str(column.split))) > 1
         )
-        own = rows[(rows["task"] == task) & rows["method"].isin(results.with_every_seed(task, column.name))]
-        if len(own) and not is_mixed:
-            found[task] = own.groupby("method")[column.name].mean()
+        values = rows[rows["task"] == task].groupby("method")[column.name]
+        if values.count().any() and not is_mixed:
+            found[task] = values.mean().where(values.count() == seeds)
     return pd.DataFrame(found).T.reindex(columns=results.selection.summary["method"].unique()).astype(float)
 
 
@@ -179,15 +179,16 @@ def _source(specification: Specification) -> object:
 def _sources(results: Results) -> "pd.Series[int]":
     """Two tasks share test rows if they have the same data, but for two of its domains, or the same test labels."""
     first = {trial.setting.task: trial.specification for trial in reversed(results.plan.trials)}
-    labels = {task: results.plan.sizes.get(own.data.key, {}).get(TEST) for task, own in first.items()}
+    sizes = {task: results.plan.sizes.get(own.data.key, {}).get(TEST) for task, own in first.items()}
+    labels = {task: own.key for task, own in sizes.items() if own and own.key}
     numbers = pd.Series(range(len(results.tasks)), results.tasks)
     for one, other in itertools.combinations(results.tasks, 2):
-        ours, theirs, sizes = first[one].data, first[other].data, labels[one]
-        are_apart = ours.domain != theirs.domain and ours.parameters.get("leave_out") == theirs.parameters.get(
-            "leave_out"
-        )
-        has_same_data = _source(first[one]) == _source(first[other]) or ours.fingerprint == theirs.fingerprint
-        has_same_labels = sizes and sizes.rows >= FEWEST_TO_MEASURE and sizes.key == getattr(labels[other], "key", "")
-        if has_same_labels or (has_same_data and not are_apart):
+        ours, theirs = first[one].data, first[other].data
+        if _source(first[one]) == _source(first[other]):
+            are_domains = ours.parameters.get("leave_out") == theirs.parameters.get("leave_out")
+            is_shared = not (are_domains and ours.domain != theirs.domain)
+        else:
+            is_shared = ours.fingerprint == theirs.fingerprint or (one in labels and labels[one] == labels.get(other))
+        if is_shared:
             numbers[numbers == numbers[other]] = numbers[one]
     return numbers

@@ -27,6 +27,11 @@ class _Key(NamedTuple):
     group: str = ""
 
 
+def key_of(column: MetricColumn) -> _Key:
+    """The worst group by some column is not the worst of the data's own groups, which has the same name."""
+    return _Key(column.split, column.metric.key if column.metric.by else column.metric.name)
+
+
 _BySeed = dict[int, Measurement]
 
 
@@ -44,7 +49,7 @@ class AgainstBaseline:
     def __init__(self, by_group: ByGroup) -> None:
         self._groups, self._results = by_group, by_group.results
         self._budgets = searches.budgets(self._results.whole_plan)
-        self._columns = {_Key(each.split, each.metric.name): each for each in self._results.compared}
+        self._columns = {key_of(each): each for each in self._results.compared}
         self._sizes: dict[tuple[str, _Key], float] = defaultdict(lambda: math.inf)
         self.examples: dict[tuple[str, tuple[str | None, str, str]], float] = {}
         labels, contrasts, by_seed, intervals = [], [], [], []
@@ -103,7 +108,7 @@ class AgainstBaseline:
     ) -> Iterator[tuple[str, _Key, dict[int, float], Contrast]]:
         results = self._results
         own = results.plan.only(trial for trial in results.plan.trials if trial.setting.task == task)
-        primary = [_Key(each.split, each.metric.name) for each in headline.counterparts(own, own.rule)]
+        primary = [key_of(each) for each in headline.counterparts(own, own.rule)]
         on_test = ON_TEST * own.rule.oracle  # the test's level holds only for examples that took no part in choosing
         for key, by_method in measured.items():
             baseline, measure = results.baselines.get(task), self._column(key)

@@ -25,7 +25,8 @@ def settings(plan: Plan, outcomes: tables.Outcomes, metrics: Sequence[str]) -> p
     """A row for each of the plan's settings, in its order, at the epoch that the plan's rule looks at.
 
     `n` counts the complete seeds, which each metric's `_mean` and `_std` cover. `diverged` and `failed` count others.
-    A seed's folds are averaged, because only the selected trials are pooled.
+    A seed's folds are averaged, because only the selected trials are pooled. Each fold has adaptive settings of its
+    own, which `only_in_folds` marks.
     """
     positions = tables.grid(plan)["position"]
     scored = selection.candidates(plan, outcomes, plan.rule)
@@ -40,6 +41,10 @@ def settings(plan: Plan, outcomes: tables.Outcomes, metrics: Sequence[str]) -> p
         table[status] = (statuses == status).groupby(positions).sum()
     for metric in metrics:
         table[f"{metric}_mean"], table[f"{metric}_std"] = groups[metric].mean(), groups[metric].std()
+    if plan.has_folds and plan.search and plan.search.adaptive:
+        tried = pd.Series({trial.id: trial.tested_fold for trial in plan.trials}).groupby(positions)
+        table["only_in_folds"] = tried.agg(lambda own: " ".join(map(str, sorted(set(own)))))
+        table.loc[tried.nunique() == tried.nunique().groupby(table["task"]).transform("max"), "only_in_folds"] = ""
     return table
 
 

@@ -192,6 +192,7 @@ class Results:
     def contenders(self, task: str, settings: pd.DataFrame) -> pd.DataFrame:
         """The settings' means, under the metrics' own names. A setting that diverged on any seed is left out."""
         rows = settings[(settings["task"] == task) & (settings["n"] > 0) & (settings["diverged"] == 0)]
+        rows = rows[rows["only_in_folds"] == ""] if "only_in_folds" in rows else rows  # they have other test rows
         return rows.rename(columns={f"{column.name}_mean": column.name for column in self.tradeoff})
 
     def testable(self, rows: pd.DataFrame) -> pd.DataFrame:

@@ -166,7 +166,10 @@ def _add_honest(
         won = folds.whole_seeds(plan, _winners(plan.searched, candidates(plan, outcomes, fair), fair))
     except InputError:  # the validation metric was added later, and lacks epochs
         return []
-    chosen = folds.by_seed(plan, won, pool)[0].groupby(_METHOD)
+    pooled, lacking = folds.by_seed(plan, won, pool)
+    chosen = pooled.groupby(_METHOD)
+    notes = [f"honest_{', '.join(sorted(lacking[each]))}: {_NOT_POOLED}" if each in lacking else "" for each in methods]
+    summary["note"] = ["; ".join(filter(None, pair)) for pair in zip(summary["note"], notes, strict=True)]
     for column, part in itertools.product(headline.summarized(plan, rule), ("mean", "std")):
         values = chosen[column.name].agg(part).reindex(methods)
         summary.insert(len(summary.columns) - 1, f"honest_{column.name}_{part}", values.to_numpy())

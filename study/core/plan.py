@@ -190,7 +190,7 @@ class Sizes:
     Attributes:
         labels: The size of each class, and `groups` that of each group. They are empty where there are none.
         overlaps: Whether the seeds' splits share examples without being the same, as repeated random splits do.
-        key: A hash of the labels, in their order.
+        key: For the test split, a hash of its labels in their order, and under folds of all the folds' together.
     """
 
     rows: int

@@ -89,7 +89,7 @@ class Data:
     groups: dict[str, str] = field(default_factory=dict)
     by: dict[str, ByColumn] = field(default_factory=dict)
     variant: str = ""
-    numbering: str = ""  # a hash of the examples' rows, units and named columns, which stored outputs carry
+    numbering: str = ""  # a hash of the examples' rows and units, which stored outputs carry
     decided: tuple[str, ...] = ()  # the keys of `parameters` that the reader chose, and the study file does not have
     remarks: tuple[str, ...] = ()  # what a reader of the results must know about the data, such as a possible leak
     plugin: Plugin | None = None  # the function that makes it, which is stored with the specification's plugins

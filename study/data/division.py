@@ -219,10 +219,10 @@ def _described(found: Examples, sources: Sources, ties: Ties, options: ReadOptio
         count = 1 + max(int(split.extras[UNITS].max()) for split in found.splits.values())
         other = "" if options.keep_together else ". keep_together: false splits the rows one by one"
         yield f"{tie.line(ties.keep_together)}, so each of {count:,} sets of rows stays in one split{other}"
-    if options.leave_out and UNITS in found.splits[TRAIN].extras:
-        yield "rows that stay together with those of the test domain do not train"
+    if options.divided_by and UNITS in found.splits[TRAIN].extras:
+        yield f"a set that has several values of {quoted(options.divided_by)} does not train while one is tested"
     if ties.order_by:
-        yield f"order_by: {quoted(ties.order_by)}, so later rows validate and test"
+        yield f"order_by: {quoted(ties.order_by)}, so later rows validate{'' if options.leave_out else ' and test'}"
     if left_out := ties.sizes[TRAIN] - sum(len(rows) for part, rows in sources.values() if part == TRAIN):
         why = "are as late as the test rows" if ties.order_by else "have a copy in val or test"
         yield f"left out: {left_out:,} training rows that {why}"

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from study.core.errors import InputError
 from study.core.specification import ByColumn, digest
-from study.core.splits import GROUPS, ROWS, TEST, TRAIN, UNITS, VAL, by_column, is_by_column
+from study.core.splits import GROUPS, ROWS, TEST, TRAIN, UNITS, VAL, by_column
 from study.data.memory import require_room
 from study.data.stream import Stream
 from study.data.taken import Taken
@@ -119,13 +119,8 @@ class Examples:
         return digest([fingerprint, ties], 32) if ties else fingerprint
 
     def numbering(self) -> str:
-        """A hash of the examples' rows, units and named columns, which stored outputs carry."""
-        found = [
-            (name, key, _hashed(split.extras[key]))
-            for name, split in self.splits.items()
-            for key in (ROWS, UNITS, *filter(is_by_column, split.extras))
-            if key in split.extras
-        ]
+        """A hash of the examples' rows and units, which name them in stored outputs."""
+        found = [(n, k, _hashed(s.extras[k])) for n, s in self.splits.items() for k in (ROWS, UNITS) if k in s.extras]
         return digest(found) if found else ""
 
     def by(self) -> dict[str, ByColumn]:

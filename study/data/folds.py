@@ -49,26 +49,31 @@ class Whole:
     def part(self, options: ReadOptions) -> Examples:
         """The options' `fold`, or their `test_domain`. There a fold from 1 tests on a training domain in its place."""
         if options.leave_out:
-            name, train, test = self._without_domain(str(options.test_domain), options.fold or 0)
+            name, unseen = self._without_domain(str(options.test_domain), options.fold or 0)
+            train, test = ~np.isin(self._positions, unseen), self._positions == unseen[-1]
         else:
-            name, (train, test) = f"fold {options.fold}", self._masks[options.fold or 0]
-        if UNITS in self._extras and (options.leave_out or isinstance(options.folds, str)):
+            name, unseen, (train, test) = f"fold {options.fold}", [], self._masks[options.fold or 0]
+        if UNITS in self._extras and options.divided_by:
             train = train & ~np.isin(self._extras[UNITS], self._extras[UNITS][test])
-        found = self._divided(np.flatnonzero(train), np.flatnonzero(test), name)
+        found = self._divided(np.flatnonzero(train), np.flatnonzero(test), name, unseen)
         return _with_own_groups(found) if options.leave_out else found
 
-    def _without_domain(self, domain: str, fold: int) -> tuple[str, Array, Array]:
+    def _without_domain(self, domain: str, fold: int) -> tuple[str, list[int]]:
+        """In words what is tested, and the positions of the domains that do not train. The last is tested."""
         if domain not in self.values:
             problem = f"{self._origin} has no {domain!r} in {self._options.leave_out!r}"
             raise InputError(f"{problem}: {choices(domain, self.values)}")
         tested = [domain, *(each for each in self.values if each != domain)][fold]
-        test = self._positions == self.values[tested]
-        return f"the domain {quoted(tested)}", ~test & (self._positions != self.values[domain]), test
+        return f"the domain {quoted(tested)}", [self.values[domain], self.values[tested]]
 
     @cached_property
     def _masks(self) -> list[tuple[Array, Array]]:
         """For each fold, its rows to train on and to test on."""
         count, units = self._options.folds, self._extras.get(UNITS, np.arange(len(self._all)))
+        if TIMES in self._extras and (VAL in self._examples.splits or not isinstance(count, int)):
+            cure = "remove the validation split" if isinstance(count, int) else "give folds as a number"
+            problem = "a fold would learn from rows that are later than its test rows"
+            raise InputError(f"{self._origin}: {problem}: {cure}, or write order_by: false")
         if not isinstance(count, int):
             return [(self._positions != at, self._positions == at) for at in self.values.values()]
         units = np.unique(units, return_inverse=True)[1]
@@ -94,7 +99,7 @@ class Whole:
         for _, tested in TimeSeriesSplit(count).split(distinct):
             yield times < distinct[tested[0]], np.isin(starts, distinct[tested])
 
-    def _divided(self, train: Array, test: Array, name: str) -> Examples:
+    def _divided(self, train: Array, test: Array, name: str, unseen: list[int]) -> Examples:
         whole, options = self._examples, self._options
         self._check(train, test, name)
         encoding, recoding = whole.encoding, None
@@ -103,9 +108,9 @@ class Whole:
 
             narrowed, recoding = Encoding.from_json(encoding).of_rows(self._all.x, train)
             encoding = narrowed.to_json()
-        extras = dict(self._extras)
-        if options.leave_out and GROUPS not in extras:
-            extras[GROUPS], whole = self._positions, replace(whole, groups=whole.named[options.leave_out])
+        extras = self._with_domains(self._extras)
+        if options.leave_out and not whole.groups:
+            whole = replace(whole, groups=whole.named[options.leave_out])
         splits = {TRAIN: _taken(self._all, extras, train, recoding), TEST: _taken(self._all, extras, test, recoding)}
         if UNITS in extras:  # each seed's validation rows are chosen by these numbers, which must have no holes
             units = np.unique(extras[UNITS][train], return_inverse=True)[1].astype(np.int64)
@@ -114,13 +119,30 @@ class Whole:
             if role(other) == TEST and "corruption" in options.splits.get(other, ()):
                 splits[other] = _taken(split, extras, test, recoding)
             elif other != TRAIN:
-                splits[other] = _taken(split, split.extras, np.arange(len(split)), recoding)
+                rows = self._to_validate(other, unseen) if unseen and role(other) == VAL else np.arange(len(split))
+                splits[other] = _taken(split, self._with_domains(split.extras), rows, recoding)
         unused = {by_column(column) for column in whole.named if column not in options.by}
         splits = {
             n: replace(s, extras={k: v for k, v in s.extras.items() if k not in unused}) for n, s in splits.items()
         }
         named = {column: values for column, values in whole.named.items() if column in options.by}
         return replace(whole, splits=splits, encoding=encoding, named=named)
+
+    def _with_domains(self, extras: Mapping[str, Array]) -> Mapping[str, Array]:
+        """They are the groups, unless the data has others."""
+        domains = None if self._examples.groups else extras.get(by_column(self._options.leave_out or ""))
+        return extras if domains is None else {**extras, GROUPS: domains}
+
+    def _to_validate(self, split: str, unseen: list[int]) -> Array:
+        """The rows of a given validation split that may select: those of the training domains."""
+        column = str(self._options.leave_out)
+        if (domains := self._examples.splits[split].extras.get(by_column(column))) is None:
+            problem = f"{split} has no {column!r}, so it may hold rows of the test domain"
+            raise InputError(f"{self._origin}: {problem}: give it that column, or remove that split")
+        if not len(rows := np.flatnonzero(~np.isin(domains, unseen))):
+            problem = f"all rows of {split} are from a domain that is held out"
+            raise InputError(f"{self._origin}: {problem}: give it rows of the others, or remove that split")
+        return rows
 
     def _check(self, train: Array, test: Array, name: str) -> None:
         origin, classes = self._origin, self._examples.classes

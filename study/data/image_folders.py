@@ -32,7 +32,7 @@ class Entry(NamedTuple):
 
 
 def has_metadata(options: ReadOptions) -> bool:
-    keys = (options.metadata, options.label, options.split_column, options.file_column)
+    keys = (options.metadata, options.by, options.label, options.split_column, options.file_column)
     return any(keys) or any(name != CLASS for name in options.group) or options.divided_by not in (None, FOLDER)
 
 

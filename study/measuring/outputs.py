@@ -54,7 +54,12 @@ def as_tensors(outputs: Outputs) -> dict[str, dict[str, Any]]:
 
 def stamp(goal: Goal, split: str) -> list[str]:
     """What a training's identity leaves open: a split's examples, and then their rows, units and groups."""
-    return [goal.split_fingerprints.get(split, "")[:12], digest([goal.grouped_splits.get(split), goal.numbering], 12)]
+    groups = [
+        goal.grouped_splits.get(split),
+        goal.numbering,
+        *([name, goal.splits_by(name).get(split)] for name in goal.by),
+    ]
+    return [goal.split_fingerprints.get(split, "")[:12], digest(groups, 12)]
 
 
 def within_limit(outputs: Outputs) -> Outputs:

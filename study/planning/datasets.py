@@ -62,7 +62,7 @@ class Datasets:
                 bound = self._bound[recipe] = self._bind(recipe, data, share)
             read = {data.key: self.examples[data.key] for data in (bound.first, *bound.own.values())}
             if read.keys() - self.sizes.keys():
-                self.sizes |= held_out.sizes(read, "per_seed" in data.parameters)
+                self.sizes |= held_out.sizes(read, data.parameters)
         return self._bound[recipe]
 
     def by_domain(self, space: SearchSpace) -> SearchSpace:

@@ -3,11 +3,13 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from study.core.by_group import FEWEST_TO_MEASURE
 from study.core.plan import Sizes
-from study.core.splits import SPLITS, TEST, TRAIN, role
+from study.core.splits import ROWS, SPLITS, TEST, TRAIN, role
 from study.data.examples import Array, Examples, Split
 from study.data.repeats import hashes
 from study.measuring.resampling import sizes_of
@@ -17,21 +19,30 @@ _MANY = 5  # where so many repeats within the seeds are expected, none at all ha
 _COLUMNS_TRIED, _ROUNDING = 32, 1e-5
 
 
-def sizes(read: Mapping[str, Examples], is_per_seed: bool) -> dict[str, dict[str, Sizes]]:
+def sizes(read: Mapping[str, Examples], parameters: Mapping[str, Any]) -> dict[str, dict[str, Sizes]]:
     """`Plan.sizes` for one data set. It has a key for each fold, or for each seed that makes its own."""
-    shared = _overlapping(list(read.values())) if is_per_seed and len(read) > 1 else []
+    shared = _overlapping(list(read.values())) if "per_seed" in parameters and len(read) > 1 else []
+    pooled = _labels_key(list(read.values())) if "folds" in parameters else None
     return {
         key: {
             name: replace(
                 sizes_of({**split.extras, "labels": split.y}),
                 overlaps=name in shared,
-                key=hashlib.sha256(split.y.tobytes()).hexdigest()[:16],
+                key=(_labels_key([examples]) if pooled is None else pooled) if name == TEST else "",
             )
             for name, split in examples.splits.items()
             if name != TRAIN
         }
         for key, examples in read.items()
     }
+
+
+def _labels_key(folds: Sequence[Examples]) -> str:
+    """Of all their test rows. A few labels may be equal by chance, so they get none."""
+    tests = [each.splits[TEST] for each in folds]
+    labels = np.concatenate([each.y for each in tests])
+    labels = labels[np.argsort(np.concatenate([each.extras[ROWS] for each in tests]))] if tests[1:] else labels
+    return hashlib.sha256(labels.tobytes()).hexdigest()[:16] if len(labels) >= FEWEST_TO_MEASURE else ""
 
 
 def _overlapping(seeds: Sequence[Examples]) -> list[str]:

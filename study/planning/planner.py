@@ -20,7 +20,7 @@ from study.core.errors import InputError, choices
 from study.core.metrics import INPUTS, Metric
 from study.core.plan import Goal, Plan, Resources, Rule, Trial
 from study.core.specification import Plugin
-from study.core.splits import GROUPS, is_further
+from study.core.splits import GROUPS, TEST, VAL, is_further
 from study.data import built_in
 from study.planning import changed_defaults, defaults, requested, setting_checks, split_checks, trainers
 from study.planning.binder import Binder
@@ -202,13 +202,19 @@ def _check_metrics(trials: Sequence[Trial], datasets: Datasets, goal: Goal, rule
         cure = "name them with the dataset's key group, or give arrays such as g_train and g_test"
         cure += f". For one column alone, write {{name: {wanted[0]}, by: COLUMN}}"
         raise document.error(("metrics",), f"{', '.join(wanted)} needs groups, and the data has none: {cure}")
-    first: dict[str, Trial] = {}
+    first: dict[tuple[str, int], Trial] = {}
     for trial in trials:
-        first.setdefault(trial.setting.task, trial)
-    for task, trial in first.items():
-        examples = datasets.examples[trial.specification.data.key]
+        first.setdefault((trial.setting.task, trial.fold), trial)
+    scores = {goal.columns[name].metric.name for name in (rule.metric, rule.prefer) if name}
+    for (task, fold), trial in first.items():
+        examples, own_goal, own_rule = datasets.examples[trial.specification.data.key], goal, rule
+        if fold:  # it must be able to select, and what else is empty has been said
+            own_goal = replace(goal, requested=tuple(metric for metric in goal.requested if metric.name in scores))
+            task += f", fold {fold},"
+        if trial.only_selects and goal.columns[rule.metric].split == VAL:
+            own_rule = replace(rule, metric=TEST + rule.metric.removeprefix(VAL))
         try:
-            preflight.check_metrics(task, trial.specification, trial.seed, examples, goal, rule)
+            preflight.check_metrics(task, trial.specification, trial.seed, examples, own_goal, own_rule)
         except InputError as error:
             raise document.error(("metrics",) if goal.requested else ("select",), str(error)) from None
 

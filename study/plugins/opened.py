@@ -11,7 +11,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from importlib import machinery
-from importlib.util import source_from_cache
+from importlib.util import find_spec, source_from_cache
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -31,6 +31,8 @@ _OTHER_READERS = (
 _SYSTEM = ("/dev", "/etc", "/lib", "/proc", "/run", "/sys", "/usr", "/System", "/Library", sys.prefix, sys.base_prefix)
 _CACHES = ("HF_HOME", "HF_HUB_CACHE", "TORCH_HOME", "XDG_CACHE_HOME")
 _OURS = [Path(__file__).parents[2] / package for package in installed.OURS]
+# On a cluster, Ray puts each package in a folder of its own.
+_OURS += [Path(spec.origin).parent for spec in map(find_spec, installed.OURS) if spec and spec.origin and spec.parent]
 _LOGINS = (".netrc", ".pgpass", ".ssh", ".aws")
 _CONNECTED = "sqlite3.connect"
 _NO_FILES = re.compile(rf"^{importer.READS}\b.*= *(\[ *\]|\( *\))", re.MULTILINE)

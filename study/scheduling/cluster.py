@@ -6,6 +6,7 @@ import math
 import platform
 import re
 import socket
+import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -126,6 +127,7 @@ def joined(address: str, store: str = "") -> Iterator[None]:
         # A job already has its runtime environment, and Ray refuses a second.
         sent = None if runtime_env.is_in_a_job() else runtime_env.of_store(store) | {"working_dir": empty}
         stack.enter_context(environment.changed(runtime_env.to_join()))
+        stack.enter_context(contextlib.redirect_stdout(connection.WithoutNotices(sys.stdout)))
         try:
             stack.enter_context(connection.connected(address, runtime_env=sent))
         except Exception as error:

@@ -5,6 +5,7 @@ import faulthandler
 import logging
 import os
 import random
+import re
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -18,6 +19,7 @@ from study.host import environment
 
 OLDEST = (2, 53)  # as in pyproject.toml
 GCS = "control server (GCS)"
+_NOTICE = re.compile(r"(\x1b\[\d+m)*\(raylet\)")
 _TOKEN_BY_DEFAULT = (2, 61)
 _AS_IN_THE_NEWEST = {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}  # older versions warn of this at every start
 
@@ -49,6 +51,23 @@ def connected(address: str, **options: Any) -> Iterator[None]:
         finally:
             ray.shutdown()
             restore_handler()
+
+
+class WithoutNotices:
+    """Standard output without Ray's page about each worker or node that dies, which would land among the tables.
+
+    The store's records have what users need of that. `log_to_driver` does not cover it.
+    """
+
+    def __init__(self, stream: Any) -> None:
+        self._stream, self._is_in_notice = stream, False
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        ends_one, self._is_in_notice = self._is_in_notice and text == "\n", bool(_NOTICE.match(text))
+        return len(text) if ends_one or self._is_in_notice else int(self._stream.write(text))
 
 
 def handler_of(name: str) -> Callable[[], None]:

@@ -46,6 +46,13 @@ def test_ranks_wins_and_tests_count_tasks_that_share_rows_once(tmp_path, monkeyp
     assert "which leaves 7" in report.read_text() and (report.parent / "figures/ranks-test_loss.pdf").exists()
 
 
+def test_copies_of_a_file_count_once_under_folds_and_domains_with_equal_labels_count_each(tmp_path):
+    sorted_alike = patients(120).assign(label=["sick", "well"] * 60, hospital=np.arange(120) // 40)
+    frames = [(patients(60), {"folds": 4}), (patients(60).assign(b=np.cos(np.arange(60))), {"folds": 2})]
+    done = suite(tmp_path, [*frames, (sorted_alike, {"leave_out": "hospital"})], methods={"mean": {}}, epochs=1)
+    assert done.across_tasks().loc[0, ["tasks", "independent"]].tolist() == [5, 4]
+
+
 def test_errors_in_different_units_are_counted_and_not_averaged(tmp_path):
     noise = np.random.default_rng(0).normal(size=(2, 240))
     frames = [

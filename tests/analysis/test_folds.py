@@ -12,7 +12,7 @@ from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 import study
 from benchmarks import folds as simulation
-from study.analysis import selection
+from study.analysis import averages, selection
 from study.api.lookup import StoreReader
 from study.core.records import Outcome
 from study.store.store import Store
@@ -136,6 +136,11 @@ def test_a_folds_test_labels_change_neither_its_search_nor_its_weights(tmp_path)
     winners = [done.select().choices.query("fold == 0") for done in studies]
     assert winners[0][[*kept, "epoch"]].equals(winners[1][[*kept, "epoch"]])
     assert winners[0]["test_acc"].to_numpy() == pytest.approx(1 - winners[1]["test_acc"].to_numpy())
+    reader = StoreReader(Store(studies[0].dir))
+    plan = reader.plan().searched
+    *others, last = plan.trials
+    settings = averages.settings(plan.only(others), reader.outcomes(plan, True), [])
+    assert last.fold == 1 and list(settings["only_in_folds"][:3]) == [""] * 3 and "0" in set(settings["only_in_folds"])
     assert "on 2 fresh seeds" in studies[0].select().summary["note"][0]
 
 
@@ -156,6 +161,18 @@ def test_the_table_of_domains_has_each_ones_mean_over_seeds_their_mean_and_their
     pd.testing.assert_frame_equal(table.sort_index(), wanted, check_names=False)
     assert "worst" in command("domains", done.dir).out and "too few tasks" in command("across-tasks", done.dir).out
     assert list(done.across_tasks()["independent"].unique()) == [3]
+    plan = Store(done.dir).plan()
+    for trial in (each for each in plan.trials if (each.setting.task, each.seed) == ("west", plan.trials[0].seed)):
+        shutil.rmtree(tmp_path / "s/trainings" / trial.training)
+    assert done.domains()["west"].notna().all() and done.domains()[["mean", "worst"]].isna().all(axis=None)
+
+
+def test_a_score_that_a_held_out_domain_cannot_give_is_refused(tmp_path):
+    keys = {"metrics": ["equalized_odds"], "select": {"metric": "val_equalized_odds"}}
+    with pytest.raises(study.InputError, match="fewer than two groups"):
+        study.plan(
+            study_of(patients(), tmp_path, {"leave_out": "hospital", "validate_on": "domains"}, **keys), tmp_path / "s"
+        )
 
 
 def test_losses_in_each_domains_own_units_are_not_averaged(tmp_path):

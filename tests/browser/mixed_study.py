@@ -46,7 +46,9 @@ def under_way(folder):
     with Lease(store, DRIVER) as driver:
         store.save_record(
             training,
-            replace(record, status="running", launch=driver.token, history=early, checkpoints=(), examples=None),
+            replace(
+                record, status="running", launch=driver.token, history=early, checkpoints=(), weights=(), outputs=()
+            ),
         )
         (done := study.load(store.location)).report()
         yield done

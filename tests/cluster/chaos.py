@@ -69,7 +69,7 @@ class Chaos:
         self.mlflow.until(lambda: healthy(self.port))
         self.slow.unlink(missing_ok=True)
         assert self.drivers[-1].wait(600) == 0, self.drivers[-1].output
-        assert "(raylet)" not in self.drivers[-1].output
+        assert "(raylet)" not in self.drivers[-1].output, self.drivers[-1].output
         assert "MLflow may lack" not in self.drivers[-1].output, self.drivers[-1].output
         assert_in_step(self.folder, self.uri)
         wait_for(lambda: not self.workers() and not any(driver.members() for driver in self.drivers), 60)

@@ -164,6 +164,20 @@ def test_the_zeros_of_a_sparse_file_count_for_its_memory(monkeypatch):
         planned(path="./t.svm")
 
 
+def test_a_table_that_begins_with_a_date_and_a_minute_is_no_libsvm_file():
+    times = pd.date_range("2024-01-01", periods=30, freq="h").strftime("%Y-%m-%d %H:%M")
+    pd.DataFrame({"when": times, "a": np.arange(30) / 7, "label": ["x", "y"] * 15}).to_csv("times.csv", index=False)
+    assert [column.name for column in read_table(Path("times.csv"), expected=["label"]).columns] == ["when", "a", "label"]
+
+
+def test_a_categorical_of_numbered_names_is_still_refused():
+    names = pd.Categorical([str(1000 + row // 8) for row in range(240)])
+    frame = pd.DataFrame({"rec": names, "a": np.cos(np.arange(240)), "label": ["x", "y"] * 120})
+    frame.to_parquet("visits.parquet")
+    with pytest.raises(InputError, match="keep_together"):
+        planned(path="./visits.parquet")
+
+
 def test_a_table_with_times_is_no_libsvm_file():
     Path("t.txt").write_text("".join(f"{n % 2} 12:{n % 3}0\n" for n in range(30)))
     assert read_table(Path("t.txt"), names=["label", "time"]).columns[1].cells[1].as_py() == "12:10"

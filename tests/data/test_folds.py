@@ -106,6 +106,18 @@ def test_a_patient_of_the_test_domain_does_not_train(tmp_path):
     assert not set(rows(north, "train") // 2) & set(rows(north, "test") // 2) and len(rows(north, "train")) > 80
 
 
+def test_a_given_validation_split_loses_the_test_domain_and_has_the_others_as_groups(tmp_path):
+    patients(90, 1).to_csv(tmp_path / "val.csv", index=False)
+    keys = {"leave_out": "hospital", "validation": str(tmp_path / "val.csv")}
+    south = parts(study_of(patients(), tmp_path, keys))[1]
+    hospitals = patients(90, 1)["hospital"][rows(south, "val")]
+    assert set(hospitals) == {"north", "west"}
+    assert [south.groups[at] for at in south.splits["val"].extras["groups"]] == list(hospitals)
+    patients(90, 1).drop(columns="hospital").to_csv(tmp_path / "val.csv", index=False)
+    with pytest.raises(InputError, match="may hold rows of the test domain"):
+        planned(study_of(patients(), tmp_path, keys))
+
+
 def test_arrays_and_folders_of_images_have_domains(tmp_path):
     frame, random = patients(), np.random.default_rng(0)
     np.savez(tmp_path / "a.npz", x=frame[["a", "b"]], y=frame["label"] == "sick", site=frame["hospital"].to_numpy(str))
@@ -148,6 +160,7 @@ FRAME = patients(60)
         (FRAME.assign(use=["train", "test"] * 30), {"folds": 3, "split_column": "use"}, "a test split of its own"),
         (FRAME, {"path": None, "name": "digits", "folds": 3}, "a test split of its own"),
         (FRAME.assign(day=np.arange(60) // 20), {"folds": 3, "order_by": "day"}, "3 folds take 4"),
+        (FRAME.assign(day=np.arange(60)), {"folds": "race", "order_by": "day"}, "later than its test rows"),
     ],
 )
 def test_what_cannot_be_cut_is_refused(tmp_path, frame, keys, words):

@@ -10,6 +10,8 @@ from sklearn.metrics import roc_auc_score
 
 import search_spaces
 import study
+from study.analysis.against_baseline import AgainstBaseline
+from study.analysis.by_group import ByGroup
 from study.core.metrics import REGISTRY
 from study.reporting.report import page
 from study.tracking import sync
@@ -96,6 +98,21 @@ def test_a_gap_selects_follows_its_column_and_needs_enough_positives_in_each_gro
     after = done.trials()
     assert after["trial_id"].equals(before["trial_id"])
     assert not after["test_equal_opportunity"].equals(before["test_equal_opportunity"])
+
+
+def test_the_worst_group_by_a_column_is_not_the_datas_own_and_retrains_no_method(tmp_path):
+    file = study_of(patients(600), tmp_path, {"group": "sex"}, methods={"mean": {}, "dfr": {}}, epochs=1)
+    train(file, tmp_path / "s")
+    file["metrics"] = [{"name": "worst_group_acc", "by": "race"}]
+    assert study.plan(file, tmp_path / "s").missing == 0
+    done = study.load(train(file, tmp_path / "s").location)
+    tests = AgainstBaseline(ByGroup(done._results()))
+    by_race = done.select().by_seed.groupby("method")["test_worst_group_acc"].mean()
+    by_sex = done.groups().query("split == 'test'").groupby(["method", "seed"])["acc"].min().groupby("method").mean()
+    found = tests.main.query("metric == 'test_worst_group_acc'"), tests.by_group.query("metric == 'worst_group_acc'")
+    assert [each["difference"].item() for each in found] == pytest.approx(
+        [e["dfr"] - e["mean"] for e in (by_race, by_sex)]
+    )
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from criteria.tables import find_totals, numerals
+from criteria.tables.formats import ARFF_SUFFIXES, inner_suffix
 from study.core.splits import TEST, TRAIN
 from study.data.options import ReadOptions
 from study.data.study_lines import either, list_line, quoted
@@ -131,12 +132,14 @@ def _check_categories(
 
 
 def _doubt_about_categories(words: Words, cells: Cells) -> str | None:
+    # ARFF lists a nominal attribute's values on purpose, and pandas often makes a Categorical only to save memory.
+    is_nominal = cells.column.is_categorical and inner_suffix(cells.table.path) in ARFF_SUFFIXES
     """Names that come a few times each, and dates or quantities in a form that is not known here."""
     count, example = len(words.distinct), words.distinct[-1][:40]
     if count <= _FEWEST_NAMES:
         return None
     form, alike = collections.Counter(re.sub(r"\d+", "0", word) for word in words.distinct).most_common(1)[0]
-    are_codes = cells.column.is_categorical or re.fullmatch(r"\D*[^\W\d][-_]?0", form)  # as A12 and shop_7 are
+    are_codes = is_nominal or re.fullmatch(r"\D*[^\W\d][-_]?0", form)  # as A12 and shop_7 are
     if 2 * alike > count and not are_codes:
         return f"they differ only in their numbers, as dates and quantities do ({example!r})"
     if len(words.codes) <= _FEW_ROWS_EACH * count:

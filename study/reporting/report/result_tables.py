@@ -226,5 +226,6 @@ def _epoch(results: Results) -> str:
 
 def _setting_notes(row: dict[Any, Any]) -> str:
     notes = [f"selected ×{row['selected']}"] if row["selected"] else []
+    notes += [f"only in fold {row['only_in_folds']}"] if row.get("only_in_folds") else []
     notes += ["Pareto"] if row["pareto"] else []
     return ", ".join(notes + [f"{row[status]} {status}" for status in ("diverged", "failed") if row[status]])

@@ -5,7 +5,7 @@ from functools import cached_property
 import pandas as pd
 
 from study.analysis import results, tables
-from study.analysis.against_baseline import AgainstBaseline
+from study.analysis.against_baseline import AgainstBaseline, key_of
 from study.analysis.by_group import ByGroup
 from study.analysis.evidence import Evidence, Quantity
 from study.core.columns import MetricColumn
@@ -32,7 +32,7 @@ class Results(results.Results):
 
     def examples(self, task: str, column: MetricColumn, group: str = "") -> float:
         """How many a column rests on. For one that is not tested, the plan's sizes say so."""
-        if (key := (task, (column.split, column.metric.name, group))) in self.tests.examples:
+        if (key := (task, key_of(column)._replace(group=group))) in self.tests.examples:
             return self.tests.examples[key]
         trials = {t.tested_fold: t for t in self.plan.trials if t.setting.task == task and not t.only_selects}
         is_divided = trials[0].specification.data.is_divided(str(column.split))
