@@ -100,6 +100,7 @@ def test_it_has_the_networks_rows_and_standard_units():
     np.testing.assert_allclose(outputs[:, 0], own.predict(X[360:]), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_its_export_loads_without_risksweep():
     done = trained(TREES, normalize=True)
     done.export(done.trials()["trial_id"][0], "model", trust_code=True)

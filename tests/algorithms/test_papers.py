@@ -98,6 +98,7 @@ PUBLISHED = {
 
 
 @pytest.mark.usefixtures("shared_ray")
+@pytest.mark.slow
 def test_reproduce_trains_the_winners_or_one_added_method_and_compares(folder):
     keys = file({}, methods=METHODS, published=PUBLISHED, seeds=[1, 2])
     found = study.reproduce(keys, folder, progress=False)

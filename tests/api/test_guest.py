@@ -43,6 +43,7 @@ def lone_raylet(program):
 
 @pytest.mark.services
 @pytest.mark.skipif(sys.platform != "linux", reason="needs taskset")
+@pytest.mark.slow
 def test_a_wheel_under_uv_and_taskset_gets_one_worker_and_keeps_its_hosts_settings(tmp_path, folder):
     project = tmp_path / "project"
     python, uv = borrowing(project / ".venv"), pytest.importorskip("uv").find_uv_bin()

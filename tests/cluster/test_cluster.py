@@ -68,6 +68,7 @@ def table(ended):
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="hiding a folder from a node needs root")
+@pytest.mark.slow
 def test_an_unfit_node_is_found_before_training(lab):
     (lab.folder / "unshared").mkdir()
     hiding = ["unshare", "--mount", "sh", "-c", f'mount -t tmpfs tmpfs {lab.folder}/unshared && exec "$@"', "sh"]
@@ -85,6 +86,7 @@ def test_an_unfit_node_is_found_before_training(lab):
     assert ((lab.folder / "shared").exists(), list((lab.folder / "unshared").iterdir())) == (False, [])
 
 
+@pytest.mark.slow
 def test_on_a_cluster_that_can_grow_the_wait_for_a_gpu_is_visible(lab):
     """The group's name is what an autoscaler gives its nodes. The GPU is only a label, which its worker finds out."""
     command = [BIN / "study", "run", *ONE_TRIAL, "--set", "resources.gpu=1", "--address", lab.address]

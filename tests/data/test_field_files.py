@@ -167,7 +167,11 @@ def test_the_zeros_of_a_sparse_file_count_for_its_memory(monkeypatch):
 def test_a_table_that_begins_with_a_date_and_a_minute_is_no_libsvm_file():
     times = pd.date_range("2024-01-01", periods=30, freq="h").strftime("%Y-%m-%d %H:%M")
     pd.DataFrame({"when": times, "a": np.arange(30) / 7, "label": ["x", "y"] * 15}).to_csv("times.csv", index=False)
-    assert [column.name for column in read_table(Path("times.csv"), expected=["label"]).columns] == ["when", "a", "label"]
+    assert [column.name for column in read_table(Path("times.csv"), expected=["label"]).columns] == [
+        "when",
+        "a",
+        "label",
+    ]
 
 
 def test_a_categorical_of_numbered_names_is_still_refused():

@@ -83,6 +83,7 @@ def test_mlflow_gets_authentication_and_no_password_on_its_command_line(shell, p
 
 
 @pytest.mark.services
+@pytest.mark.slow
 def test_a_ray_node_is_quiet_asks_for_its_token_keeps_the_home_and_leaves_nothing(environment, tmp_path):
     dashboard = free_port()
     small = ["--object-store-memory=100000000", "--node-ip-address=127.0.0.1"]

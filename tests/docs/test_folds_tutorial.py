@@ -1,12 +1,14 @@
 """The tutorial on folds, with made-up patients in files of the real ones' form."""
 
 import numpy as np
+import pytest
 
 import study
 from tests.clinics import patients
 from tests.docs.test_groups_tutorial import followed
 
 
+@pytest.mark.slow
 def test_the_tutorial_on_folds(tmp_path, monkeypatch, command, empty_mlflow, shared_ray):
     monkeypatch.chdir(tmp_path)
     frame = patients().assign(label=lambda rows: (rows["label"] == "sick") * 1)

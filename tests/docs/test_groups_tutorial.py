@@ -4,6 +4,8 @@ import shlex
 import shutil
 from pathlib import Path
 
+import pytest
+
 import study
 from tests import adult_files
 from tests.docs.test_tutorial import BLOCK
@@ -31,6 +33,7 @@ def followed(page, studies, command, empty_mlflow):
     return printed, names
 
 
+@pytest.mark.slow
 def test_the_tutorial_on_algorithms(tmp_path, monkeypatch, command, empty_mlflow, shared_ray):
     monkeypatch.chdir(tmp_path)
     printed, _ = followed("tutorial-algorithms.md", ["baselines"], command, empty_mlflow)

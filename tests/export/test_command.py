@@ -40,6 +40,7 @@ print(json.dumps([answer.to_dict("list") for answer in answers]))
 
 
 @pytest.mark.services  # it starts another Python
+@pytest.mark.slow
 def test_it_loads_without_risksweep_even_if_its_code_is_a_package_that_imports_criteria(
     tmp_path, trees, trained, command
 ):

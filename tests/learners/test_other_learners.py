@@ -56,6 +56,7 @@ def file(tmp_path, monkeypatch):
 
 
 @pytest.mark.usefixtures("shared_ray")
+@pytest.mark.slow
 def test_a_learner_without_a_module_goes_through_every_stage(file, folder):
     file["methods"] = {"mean": {}, "centroids": CENTROIDS, "later": {"criterion": "mean", "after": {"epochs": 1}}}
     assert study.plan(file, folder, estimate=True).missing == 8

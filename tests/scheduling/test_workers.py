@@ -106,6 +106,7 @@ def test_a_reused_workers_memory_stays_flat(folder, tmp_path):
     assert min(sizes[-5:]) - max(sizes[:8]) < 25e6
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_a_clear_error_and_the_study_goes_on_once_there_is_room(tmp_path, folder, command):
     disk = tmp_path / "disk"
     disk.mkdir()
