@@ -115,7 +115,8 @@ def assert_in_step(location, uri=None, experiment=None):
     assert "RUNNING" not in {run.info.status for run in runs.values()}
     for trial_id, (stored, _) in results(location).items():
         assert runs[trial_id].info.status == "FINISHED"
-        assert set(runs[trial_id].data.metrics) == set(stored) - {"epoch"}
+        measured = {name for name, values in stored.items() if set(values) != {None}}  # an estimator has no norm
+        assert set(runs[trial_id].data.metrics) == measured - {"epoch"}
         for name in runs[trial_id].data.metrics:
             points = client.get_metric_history(runs[trial_id].info.run_id, name)
             assert sorted((point.step, point.value) for point in points) == list(

@@ -24,11 +24,12 @@ def under_way(folder):
         "name": "mixed",
         "tasks": [{"dataset": {"path": f"./{name}.npz"}} for name in ("digits", "tumours")],
         "model": {"hidden": 16},
+        "optimizer": "sgd",
         "normalize": True,
         "seeds": 2,
         "epochs": 6,
         "metrics": ["worst_group_acc"],
-        "select": {"metric": "val_worst_group_acc"},
+        "select": {"metric": "val_worst_group_acc", "epoch": "last"},
         "methods": {
             "mean": {},
             "cvar": {"beta": {"uniform": [0.1, 0.9]}},

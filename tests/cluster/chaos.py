@@ -21,7 +21,7 @@ from tests.processes import BIN, free_port, healthy, wait_for
 from tests.stored import assert_in_step, results, resumed
 
 KINDS = ("kill_worker", "kill_node", "kill_driver", "kill_mlflow")
-WORKER = "ray::PackTrainer"
+WORKER = "ray::ResourceTrainable"  # as Tune calls a trainer that asks for resources
 
 
 def object_stores(processes):
