@@ -14,6 +14,7 @@ from collections import Counter
 import psutil
 
 import study
+from study.store.store import Store
 from study.tracking import address
 from tests.cluster.services import Lab
 from tests.faulty import study_with
@@ -92,7 +93,13 @@ class Chaos:
             return set(self.folder.glob("trainings/*/*.checkpoint.safetensors"))
 
         before = written()
-        self.drivers[-1].until(lambda: written() - before, 300)
+
+        def is_under_way():
+            """A first stage or an estimator writes its only checkpoint as it ends, and leaves nothing to resume."""
+            records = [Store(self.folder).records(file.parent.name)[-1] for file in written() - before]
+            return any(record.status == "running" and record.checkpoints for record in records)
+
+        self.drivers[-1].until(is_under_way, 300)
 
     def workers(self):
         return [worker for node in self.nodes for worker in node.titled(WORKER)]
