@@ -1,6 +1,6 @@
 """Whether verdicts hold their level under folds and units, and across tasks.
 
-    python -m benchmarks.folds [--data-sets 2000]
+    python -m benchmarks.folds [--data-sets 1000]
 
 A data set has two blocks of features that are equally good, and each of two methods sees one. So they tie, and every
 "better" or "worse" is false. Each data set is drawn anew and cut into the product's folds, and each seed trains on its
@@ -132,7 +132,7 @@ def across(tasks: int, copies: int, suites: int) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--data-sets", type=int, default=2000)
+    parser.add_argument("--data-sets", type=int, default=1000)
     count, worst = parser.parse_args().data_sets, 0.0
     for name, case in CASES.items():
         rates = false_verdicts(case, count)

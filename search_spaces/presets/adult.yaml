@@ -20,3 +20,14 @@ methods:
 metrics: [worst_group_acc]
 select: {metric: val_worst_group_acc, epoch: last}
 report: {columns: [test_acc, test_worst_group_acc]}
+published:
+  source: The manual of risksweep, as no paper has this study. Each winner is the best on the mean over the five seeds.
+  winners: [{method: group_dro, step: 0.01}, {method: cvar, beta: 0.2}, {method: doro, beta: 0.5}]
+  results:
+    - {method: erm, metric: test_acc, value: 0.853, within: 0.01}
+    - {method: erm, metric: test_worst_group_acc, value: 0.558, within: 0.03}
+    - {method: balanced, metric: test_worst_group_acc, value: 0.769, within: 0.03}
+    - {method: group_dro, metric: test_acc, value: 0.813, within: 0.01}
+    - {method: group_dro, metric: test_worst_group_acc, value: 0.777, within: 0.03}
+    - {method: cvar, metric: test_worst_group_acc, value: 0.56, within: 0.03}
+    - {method: doro, metric: test_worst_group_acc, value: 0.56, within: 0.03}
