@@ -82,7 +82,7 @@ class Metric:
     by: str = ""
     values: tuple[str, ...] = field(default=(), compare=False)
     arguments: tuple[str, ...] = ()
-    built_in: str = ""  # its name in the registry
+    built_in: str = ""  # its name in the registry, where `name` may also have a column's
     function: Callable[..., Tensor] | None = None
     risk: Risk | None = None
     own: OwnFunction | None = None
@@ -124,7 +124,8 @@ class Metric:
         if (own := self.own) is not None:
             function = {"function": vars(own.function), "plugins": plugins_to_json(own.plugins)}
             return vars(own) | function | {"better": self.better, "inputs": self.arguments or self.inputs} | by
-        return (self.risk or Risk(key=self.built_in, criterion=Component(self.built_in))).to_json() | by
+        name = self.built_in or self.name
+        return (self.risk or Risk(key=name, criterion=Component(name))).to_json() | by
 
     @staticmethod
     def from_json(name: str, stored: Mapping[str, Any], sources: Mapping[str, str]) -> Metric:
@@ -354,12 +355,12 @@ def _positive(num_classes: int) -> range:
 
 def _largest_gap(rates: list[tuple[Tensor, Tensor]], groups: Tensor, num_groups: int) -> Tensor:
     """A rate is the share of hits among some examples, as two masks. A group without such examples has none."""
-    gaps = groups.new_zeros(len(rates)).double()
-    for place, (is_hit, among) in enumerate(rates):
+    largest = groups.new_full((), -1).double()
+    for is_hit, among in rates:
         own = mean_by(is_hit & among, groups, num_groups)[1] / mean_by(among, groups, num_groups)[1]
         gap = own.nan_to_num(0.0).max() - own.nan_to_num(1.0).min()
-        gaps[place] = gap.masked_fill((~own.isnan()).sum() < 2, -1.0)
-    return gaps.max().masked_fill(gaps.max() < 0, math.nan)
+        largest = largest.maximum(gap.masked_fill((~own.isnan()).sum() < 2, -1.0))
+    return largest.masked_fill(largest < 0, math.nan)
 
 
 def _auc_by_group(outputs: Tensor, labels: Tensor, groups: Tensor, num_classes: int, num_groups: int) -> Tensor:

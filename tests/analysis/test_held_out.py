@@ -68,7 +68,7 @@ def seeds_data(kind, seed):
     + [(kind, False) for kind in ("fresh", "fresh discrete", "fresh balanced discrete", "fresh scaled", "fixed")],
 )
 def test_repeated_splits_are_told_from_fresh_data_and_from_one_test_set(kind, overlaps, seeds):
-    found = held_out.sizes({str(seed): seeds_data(kind, seed) for seed in range(seeds)})
+    found = held_out.sizes({str(seed): seeds_data(kind, seed) for seed in range(seeds)}, {"per_seed": True})
     assert {each["test"].overlaps for each in found.values()} == {overlaps}
 
 
