@@ -4,6 +4,7 @@ What takes a user's code is stored, so that a table or a report need not run it.
 """
 
 import contextlib
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -111,11 +112,11 @@ class Pooled:
     def _name(self, quantity: Quantity, kind: str) -> str:
         """The witnesses identify the weights."""
         split, metric, (first, epoch) = str(quantity.column.split), quantity.column.metric, self.models[0]
-        models = [
-            [history.row_at(kept.outcome.history, at).get(history.WITNESS), outputs.stamp(kept.goal, split)]
+        models = (
+            (history.row_at(kept.outcome.history, at).get(history.WITNESS), split, outputs.stamp(kept.goal, split))
             for kept, at in self.models
-        ]
-        key = digest([resampling.VERSION, models, split, metric.key, metric.better])
+        )
+        key = digest([resampling.VERSION, *itertools.chain(*models), metric.key, metric.better])
         return f"trainings/{first.training}/{epoch}.{key}.{kind}.json"
 
 
