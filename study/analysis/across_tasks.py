@@ -7,6 +7,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,7 @@ class Scores:
         """Higher is better."""
         return self.means if self.column.metric.higher_is_better else -self.means
 
-    @property
+    @cached_property
     def ranks(self) -> pd.DataFrame:
         """A row for each independent task. 1 is the best, and a method without a result comes last."""
         ranks = self.gains.round(11).rank(axis="columns", ascending=False, na_option="bottom")

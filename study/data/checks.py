@@ -11,7 +11,7 @@ from study.data import groups
 from study.data.examples import Array, Examples, Split
 from study.data.stream import Stream
 
-_FEWEST_TO_TRAIN = 3  # two to make a batch, and one to validate on
+FEWEST_TO_TRAIN = 3  # two to make a batch, and one to validate on
 _ROWS_AT_ONCE = 4096
 
 
@@ -25,7 +25,7 @@ def to_examples(splits: Mapping[str, Split[Array]], origin: object, regression: 
         cure = "begin its name with val_ or test_, and go on with a-z, 0-9 and _"
         raise InputError(f"{origin}: a further split cannot be called {wrong[0]!r}: {cure}")
     found = {
-        name: checked_split(splits[name], f"_{name}", origin, regression, _FEWEST_TO_TRAIN if name == TRAIN else 1)
+        name: checked_split(splits[name], f"_{name}", origin, regression, FEWEST_TO_TRAIN if name == TRAIN else 1)
         for name in (TRAIN, TEST, *further)
     }
     for name, split in found.items():

@@ -79,6 +79,17 @@ def respellings(
     return {name: usual for name in names if (usual := seen.setdefault(_loose(name), name)) != name}
 
 
+def require_one_spelling(
+    counts: Mapping[str, int], name: str, stated: Mapping[str, str], place: object, options: ReadOptions
+) -> None:
+    """Of the values of a column of groups. `stated` is that column's part of `recode`."""
+    if merged := respellings(counts, (), stated):
+        ways = {"they are one group": merged, "they are two": {word: word for word in merged}}
+        lines = {mapping_line("recode", {**options.recode, name: {**stated, **new}}): why for why, new in ways.items()}
+        first, second = next(iter(merged.items()))
+        raise InputError(either(f"{place}: {first!r} and {second!r} in {name!r} differ only in their spelling", lines))
+
+
 def require_used(labels: Collection[str], origin: object, options: ReadOptions) -> None:
     """Refuses a name under `relabel` that no example has, if it may be a slip for a label that is left as it is."""
     unused = [old for old, new in options.relabel.items() if old not in labels and old != new]

@@ -10,7 +10,8 @@ import numpy as np
 
 from study.core.errors import InputError, choices
 from study.core.splits import GROUPS, ROWS, TEST, TRAIN, UNITS, VAL, by_column, role
-from study.data import partition
+from study.data import groups, partition
+from study.data.checks import FEWEST_TO_TRAIN
 from study.data.examples import TIMES, Array, Examples, Split
 from study.data.options import ReadOptions
 from study.data.stream import Stream
@@ -18,7 +19,6 @@ from study.data.study_lines import quoted
 from study.data.taken import Recoding, Taken
 
 _MOST_UNITS_BALANCED = 2000  # balancing by size is slow, and more units than these balance by chance
-_FEWEST_TO_TRAIN = 3
 
 
 class Whole:
@@ -149,7 +149,7 @@ class Whole:
         units = len(np.unique(self._extras[UNITS][train])) if UNITS in self._extras else len(train)
         if not len(test):
             raise InputError(f"{origin}: {name} would have no row to test on: lower folds")
-        if len(train) < _FEWEST_TO_TRAIN or units < 1 + (VAL not in self._examples.splits):
+        if len(train) < FEWEST_TO_TRAIN or units < 1 + (VAL not in self._examples.splits):
             cure = "give it more rows, or fewer folds"
             if UNITS in self._extras:
                 cure += ". Rows that stay together with its own do not train, unless you write keep_together: false"
@@ -190,8 +190,5 @@ def _with_own_groups(examples: Examples) -> Examples:
     order = list(dict.fromkeys(int(group) for each in members.values() for group in np.unique(each)))
     places = np.zeros(len(examples.groups), np.int64)
     places[order] = np.arange(len(order))
-    splits = {
-        name: replace(split, extras={**split.extras, GROUPS: places[members[name]]}) if name in members else split
-        for name, split in examples.splits.items()
-    }
-    return replace(examples, splits=splits, groups=tuple(examples.groups[group] for group in order))
+    positions = {name: places[each] for name, each in members.items()}
+    return groups.with_groups(examples, positions, tuple(examples.groups[group] for group in order))

@@ -11,11 +11,11 @@ from pathlib import Path
 from criteria.tables import EncodingError, MissingHeadingError, NoHeaderError, Table, TableError, read_table
 from study.core.errors import InputError, choices
 from study.data import ties
-from study.data.classes import respellings
+from study.data.classes import require_one_spelling
 from study.data.groups import CLASS
 from study.data.options import ReadOptions
 from study.data.split_names import meanings, require_meaning, split_named
-from study.data.study_lines import either, mapping_line, quoted, some
+from study.data.study_lines import quoted, some
 from study.data.tabular.cells import Cells
 from study.data.tabular.files import USUAL_LABELS, TableFile, recodes_of
 
@@ -65,7 +65,7 @@ def read(folder: Path, images: Sequence[Path], options: ReadOptions) -> Metadata
             return _splits({image: (distinct[codes[row]], row) for image, row in used.items()}, cells, options)
         found = {image: _filled(distinct[codes[row]], cells, row) for image, row in used.items()}
         if name in options.group and name != label and not options.rerun:
-            _require_one_spelling(Counter(found.values()), name, place, options)
+            require_one_spelling(Counter(found.values()), name, recodes_of(name, options.recode), place, options)
         return found
 
     usual = [name for name in USUAL_LABELS if any(file.find(name) for file in files)]
@@ -187,15 +187,6 @@ def _splits(words: dict[Path, tuple[str, int]], cells: Cells, options: ReadOptio
     if others := meanings(sorted(firsts), options.split_values):
         log.info("%s: %s", place, ", ".join(f"{word} is {name}" for word, name in others.items()))
     return {image: names[word] for image, (word, _) in words.items()}
-
-
-def _require_one_spelling(counts: Counter[str], name: str, place: str, options: ReadOptions) -> None:
-    stated = recodes_of(name, options.recode)
-    if merged := respellings(counts, (), stated):
-        ways = {"they are one group": merged, "they are two": {word: word for word in merged}}
-        lines = {mapping_line("recode", {**options.recode, name: {**stated, **new}}): why for why, new in ways.items()}
-        first, second = next(iter(merged.items()))
-        raise InputError(either(f"{place}: {first!r} and {second!r} in {name!r} differ only in their spelling", lines))
 
 
 def _normal(text: str) -> str:

@@ -10,10 +10,9 @@ import numpy as np
 
 from study.core.errors import InputError
 from study.core.splits import TRAIN, by_column
-from study.data.classes import respellings
+from study.data.classes import require_one_spelling
 from study.data.examples import Array, Examples
 from study.data.options import ReadOptions
-from study.data.study_lines import either, mapping_line
 from study.data.ties import Ties
 
 _GAP = "(missing)"
@@ -45,9 +44,11 @@ def _coded(
     texts = [*map(_text, distinct), _GAP]
     counts = Counter[str]()
     for text, count in zip(texts, np.bincount(codes % len(texts), minlength=len(texts)), strict=True):
-        counts += {text: int(count)}
+        if count:
+            counts[text] += int(count)
     if not options.rerun:
         _check(counts, name, place, options)
+        require_one_spelling(counts, name, options.recode.get(name, {}), origin, options)
     values = tuple(sorted(counts, key=_order))
     positions = np.array([values.index(text) if text in counts else -1 for text in texts], np.int64)[codes]
     ends = np.cumsum([len(each) for each in arrays.values()])[:-1]
@@ -60,12 +61,6 @@ def _check(counts: Counter[str], name: str, place: str, options: ReadOptions) ->
         raise InputError(f"{place} has {len(counts):,} different values, and the limit is {_MOST_VALUES}: {cure}")
     if _GAP in counts and name == options.divided_by:
         raise InputError(f"{place} is empty in {counts[_GAP]:,} rows: fill them in, or delete those rows")
-    stated = options.recode.get(name, {})
-    if merged := respellings(counts, (), stated):
-        ways = {"they are one": merged, "they are two": {word: word for word in merged}}
-        lines = {mapping_line("recode", {**options.recode, name: {**stated, **new}}): why for why, new in ways.items()}
-        first, second = next(iter(merged.items()))
-        raise InputError(either(f"{place}: {first!r} and {second!r} differ only in their spelling", lines))
 
 
 def _text(value: Any) -> str:
