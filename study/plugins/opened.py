@@ -30,12 +30,11 @@ _OTHER_READERS = (
 )
 _SYSTEM = ("/dev", "/etc", "/lib", "/proc", "/run", "/sys", "/usr", "/System", "/Library", sys.prefix, sys.base_prefix)
 _CACHES = ("HF_HOME", "HF_HUB_CACHE", "TORCH_HOME", "XDG_CACHE_HOME")
-_OURS = [Path(__file__).parents[2] / package for package in installed.OURS]
-# On a cluster, Ray puts each package in a folder of its own.
-_OURS += [Path(spec.origin).parent for spec in map(find_spec, installed.OURS) if spec and spec.origin and spec.parent]
 _LOGINS = (".netrc", ".pgpass", ".ssh", ".aws")
 _CONNECTED = "sqlite3.connect"
 _NO_FILES = re.compile(rf"^{importer.READS}\b.*= *(\[ *\]|\( *\))", re.MULTILINE)
+
+_ours = [Path(__file__).parents[2] / package for package in installed.OURS]
 
 # Each by the plugin's package.
 _read: defaultdict[str, set[Path]] = defaultdict(set)
@@ -49,6 +48,9 @@ _unseen: dict[Path, int] = {}  # the same for those that compiled code opens. On
 @functools.cache
 def watch() -> None:
     """From now on. Python cannot remove such a hook."""
+    # On a cluster, Ray puts each of our packages in a folder of its own.
+    specs = filter(None, map(find_spec, installed.OURS))
+    _ours.extend(Path(spec.origin).parent for spec in specs if spec.origin and spec.parent)
     sys.addaudithook(_notice)
 
 
@@ -196,5 +198,5 @@ def _is_own(file: Path, root: Path) -> bool:
     skipped = (".git", ".cache", *_LOGINS) if is_project else (".",)
     if any(part.startswith(skipped) for part in hidden) or redaction.has_secret_name(hidden):
         return False
-    others: list[str | Path] = [*_OURS, *filter(None, map(os.environ.get, _CACHES)), *_SYSTEM]
+    others: list[str | Path] = [*_ours, *filter(None, map(os.environ.get, _CACHES)), *_SYSTEM]
     return not any(file.is_relative_to(each) and not (is_beside and root.is_relative_to(each)) for each in others)

@@ -32,7 +32,8 @@ def test_training_runs_to_its_end_while_mlflow_hangs_and_the_history_arrives_whe
 
 def test_a_search_on_three_nodes_that_is_killed_at_random_ends_as_a_fresh_one_does(chaos, tmp_path):
     faulty = study_with(chaos.slow.parent, levels=3)["methods"]
-    file = searching(FILE | {"seeds": 1, "epochs": 6, "methods": faulty | {"mean": {}}}, draws=2, adaptive=14)
+    changes = {"seeds": 1, "epochs": 6, "checkpoint": {"seconds": 0}, "methods": faulty | {"mean": {}}}
+    file = searching(FILE | changes, draws=2, adaptive=14)
     (chaos.lab.folder / "search.yaml").write_text(json.dumps(file))
     killed = chaos.study("search", ["kill_worker", "kill_driver", "kill_node"], "search.yaml")
     assert tables(killed) == tables(train(file, tmp_path).location)
