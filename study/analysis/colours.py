@@ -6,18 +6,18 @@ from study.analysis import baseline
 from study.core.plan import Plan
 
 PLAIN = "#000000"  # of plain ERM
-# Okabe and Ito's palette without its pale yellow, then the darker of Paul Tol's muted colours. Both were made for
-# colour-blind readers.
+# Okabe and Ito's palette without its pale yellow and its second orange, with the darker of Paul Tol's muted colours and
+# a grey. Both palettes were made for colour-blind readers.
 _PALETTE = (
     "#0072B2",
     "#E69F00",
     "#009E73",
-    "#D55E00",
+    "#882255",
     "#CC79A7",
     "#56B4E9",
     "#332288",
     "#999933",
-    "#882255",
+    "#888888",
     "#117733",
 )
 _FIXED = ("cvar", "dro", "flooding", "softad", "tilted")  # these have the same place in every study

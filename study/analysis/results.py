@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from study.analysis import averages, baseline, draws, folds, headline, loss_definitions, selection, tables
 from study.analysis.evidence import Evidence
 from study.core.columns import HEADLINE, MetricColumn
-from study.core.plan import Plan, Setting, Trial
+from study.core.plan import Plan, Rule, Setting, Trial
 from study.core.splits import GROUPS, TEST
 
 _REFERENCE, _TWIN = "plain ERM", "-reference"
@@ -21,6 +21,8 @@ _REFERENCE, _TWIN = "plain ERM", "-reference"
 
 class Results:
     """Where plain ERM is only a setting inside a grid, it is also reported as a method of its own, the `reference`.
+
+    A `rule` takes the place of the study file's.
 
     Attributes:
         plan: The study's own plan, without the reference and without confirmation trials.
@@ -40,13 +42,14 @@ class Results:
         choices: `Selection.by_seed`. Without folds, these are the selected trials.
     """
 
-    def __init__(self, plan: Plan, outcomes: tables.Outcomes, evidence: Evidence) -> None:
+    def __init__(self, plan: Plan, outcomes: tables.Outcomes, evidence: Evidence, rule: Rule | None = None) -> None:
+        of_file, plan = plan, plan if rule in (None, plan.rule) else replace(plan, rule=rule or plan.rule)
         self.plan, self.whole_plan = plan.searched, plan
         self.outcomes, self.evidence = dict(outcomes), evidence
         self.is_drawn = bool(plan.search and plan.search.draws)
         self.fresh_seeds = plan.search.confirmation_seeds if plan.search else []
         self.columns = plan.goal.columns
-        self.selected_on, self.headline = self.columns[plan.rule.metric], headline.shown(plan, plan.rule)
+        self.selected_on, self.headline = self.columns[plan.rule.metric], headline.shown(of_file, plan.rule)
         self.tradeoff = [self.columns[name] for name in plan.headline or HEADLINE]
         summarized = [column.name for column in headline.summarized(plan, plan.rule)]
         on_test = [name for name, column in self.columns.items() if column.split == TEST]
@@ -63,7 +66,7 @@ class Results:
             self._add_plain(task)
             self.trials |= {trial.id: trial for trial in plan.trials if trial.setting.task == task}
         self.baselines = dict.fromkeys(self.tasks, plan.baseline) if plan.baseline else self.plain
-        self._extended = replace(plan, trials=tuple(self.trials.values()))
+        self._extended = replace(of_file, trials=tuple(self.trials.values()))
         self._loss_names: dict[str, dict[str, str]] = {}
         self._chosen: dict[str, dict[str, pd.DataFrame]] = {}
         self.selection = selection.select(self._extended, self.outcomes, plan.rule, self._pooled)

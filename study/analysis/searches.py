@@ -25,14 +25,15 @@ def budgets(plan: Plan) -> dict[Method, int]:
     return dict(counts)
 
 
-def unequal_budgets(plan: Plan, title: Callable[[str], str] = str) -> str:
-    """One sentence, or nothing if the methods of each task have equally many settings.
+def unequal_budgets(plan: Plan, title: Callable[[str], str] = str, only: str | None = None) -> str:
+    """One sentence, or nothing if the methods of each task, or of `only` one, have equally many settings.
 
     Plain ERM counts where it is only a setting in a grid, since the report compares every method with that one.
     """
     by_task: dict[str, dict[str, int]] = defaultdict(dict)
     for (task, method), count in budgets(plan).items():
-        by_task[task][method] = count
+        if only in (None, task):
+            by_task[task][method] = count
     for task, counts in by_task.items():
         if not baseline.has_mean_method(plan, task) and baseline.plain_setting(plan, task):
             counts["plain ERM"] = 1
@@ -42,7 +43,7 @@ def unequal_budgets(plan: Plan, title: Callable[[str], str] = str) -> str:
         if len(methods) > 1:
             (most, first), *others = sorted(methods.items(), reverse=True)
             parts = [f"{most} settings for {_some(first)}", *(f"{count} for {_some(each)}" for count, each in others)]
-            return f"The budgets are unequal, which favours the methods with more: {'; '.join(parts)}."
+            return f"The tuning is unequal, which favours the methods with more settings: {'; '.join(parts)}."
     return ""
 
 

@@ -1,6 +1,7 @@
 """Picks each method's best setting on validation, and reports what that cost on the test split."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -46,6 +47,7 @@ class Selection:
             numbers too, as `search_test_acc_mean` and so on.
         by_seed: A row for each task, method and seed, which the summary averages. Under `folds`, its test metrics are
             pooled over the seed's `choices`, its other numbers are their means, and its labels are those of the first.
+        notes: By task and method, the parts of the summary's `note`, without those on ties and edges.
         folds: Under `folds`, each fold's own mean and sample deviation over seeds.
     """
 
@@ -56,6 +58,7 @@ class Selection:
     choices: pd.DataFrame
     search_choices: pd.DataFrame
     by_seed: pd.DataFrame
+    notes: dict[tuple[str, str], list[str]]
     folds: pd.DataFrame
 
     def _repr_html_(self) -> str:
@@ -88,7 +91,7 @@ def select(plan: Plan, outcomes: tables.Outcomes, rule: Rule, pool: folds.Pool |
         {method: f"{', '.join(sorted(names))}: {_NOT_POOLED}" for method, names in not_pooled.items()},
         headline.undefined(plan, rule, by_seed.fillna(dict.fromkeys(late.union(*not_pooled.values()), 0))),
     ]
-    summary = _summary(plan, trials, choices, by_seed, headline.summarized(plan, rule), warnings)
+    summary, notes = _summary(plan, trials, choices, by_seed, headline.summarized(plan, rule), warnings)
     shown = [f"{column.name}_{part}" for column in headline.shown(plan, rule) for part in ("mean", "std")]
     if plan.search and plan.search.confirmation_seeds:
         _beside(summary, plan, rule, by_seed, folds.by_seed(plan, searched, pool)[0])
@@ -109,6 +112,7 @@ def select(plan: Plan, outcomes: tables.Outcomes, rule: Rule, pool: folds.Pool |
         choices=choices,
         search_choices=searched,
         by_seed=by_seed,
+        notes=notes,
         folds=folds.each(plan, choices, headline.shown(plan, rule)),
     )
 
@@ -266,32 +270,36 @@ def _summary(
     by_seed: pd.DataFrame,
     columns: Sequence[MetricColumn],
     warnings: Sequence[Mapping[Any, str]],
-) -> pd.DataFrame:
+) -> tuple[pd.DataFrame, dict[Any, list[str]]]:
     chosen_by_method, seeds_by_method = (dict(iter(each.groupby(_METHOD))) for each in (choices, by_seed))
-    rows = []
+    rows, notes = [], {}
     for labels, planned in trials.groupby(_METHOD, sort=False):
         chosen, seeds = chosen_by_method.get(labels, choices[:0]), seeds_by_method.get(labels, by_seed[:0])
         row: dict[str, object] = dict(zip(_METHOD, labels, strict=True), n=len(seeds))
         for metric in (column.name for column in columns):
             row |= {f"{metric}_mean": seeds[metric].mean(), f"{metric}_std": seeds[metric].std()}
-        notes = [
-            *_counts(planned, chosen, set(chosen["stage"] if plan.search else ())),
-            *(each[labels] for each in warnings if labels in each),
-        ]
-        rows.append(row | {"note": "; ".join(notes)})
-    return pd.DataFrame(rows)
+        lacking = _lacking(planned, chosen, plan.unplanned.get((str(labels[0]), str(labels[1])), 0))
+        others = [each[labels] for each in warnings if labels in each]
+        flags = _flags(chosen, set(chosen["stage"] if plan.search else ()))
+        notes[labels] = [*lacking, *others]
+        rows.append(row | {"note": "; ".join([*lacking, *flags, *others])})
+    return pd.DataFrame(rows), notes
 
 
-def _counts(planned: pd.DataFrame, chosen: pd.DataFrame, stages: set[str]) -> list[str]:
-    counts = planned["status"].value_counts()
-    notes = [f"{counts[s]} of {len(planned)} trials {s}" for s in STATUSES if s != "complete" and s in counts]
+def _lacking(planned: pd.DataFrame, chosen: pd.DataFrame, unplanned: int) -> list[str]:
+    counts = Counter(planned["status"]) + Counter(pending=unplanned)
+    notes = [f"{counts[s]} of {counts.total()} trials {s}" for s in STATUSES if s != "complete" and s in counts]
     if chosen.empty and "complete" in counts:
         notes.append(f"no setting has a score on every {'fold' if FOLD in planned else 'seed'}")
+    return notes
+
+
+def _flags(chosen: pd.DataFrame, stages: set[str]) -> list[str]:
+    flags = {"tied": "tied with another setting", "edge": f"at an end of {'a range' if stages - {GRID} else 'the grid'}"}
     if CONFIRM in stages:  # one setting won, so there is nothing to count
-        flags = {"tied": "tied in the search", "edge": "at the edge of an axis"}
-        return notes + [words for flag, words in flags.items() if chosen[flag].any()]
-    flags = {"tied": "tied", "edge": "at the edge of an axis" if stages - {GRID} else "on the grid's edge"}
-    return notes + [f"{chosen[flag].sum()} {words}" for flag, words in flags.items() if chosen[flag].any()]
+        return [f"the winner is {words}" for flag, words in flags.items() if chosen[flag].any()]
+    counts = {words: int(chosen[flag].sum()) for flag, words in flags.items()}
+    return [f"{n} of {len(chosen)} winners {'is' if n == 1 else 'are'} {words}" for words, n in counts.items() if n]
 
 
 def _hyperparameters(plan: Plan, choices: pd.DataFrame) -> pd.DataFrame:

@@ -4,7 +4,7 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
@@ -58,12 +58,6 @@ def latex_text(text: str) -> str:
     return re.sub("-(?=-)", "-{}", "".join(pieces)) if "--" in text else "".join(pieces)
 
 
-def booktabs(numeric: Sequence[bool], lines: Sequence[str]) -> str:
-    """Wraps finished lines in a tabular."""
-    columns = "".join("r" if right else "l" for right in numeric)
-    return "\n".join([rf"\begin{{tabular}}{{{columns}}}", r"\toprule", *lines, r"\bottomrule", r"\end{tabular}", ""])
-
-
 def _is_latin(character: str) -> bool:
     letter, *accents = list(unicodedata.normalize("NFD", character))
     is_accented = letter.isascii() and ord(character) < 0x180 and all(accent in _TEX_ACCENTS for accent in accents)
@@ -96,27 +90,27 @@ def _cell(value: Any) -> str:
     return printable(str(value))
 
 
-def _cells(table: pd.DataFrame, escape: Callable[[str], str] = str) -> list[list[str]]:
+def cells(table: pd.DataFrame, escape: Callable[[str], str] = str) -> list[list[str]]:
     """The heading, then the rows."""
     rows = [tuple(table.columns), *table.itertuples(index=False)]
     return [[escape(_cell(value)) for value in row] for row in rows]
 
 
-def _numeric(table: pd.DataFrame) -> list[bool]:
+def numeric(table: pd.DataFrame) -> list[bool]:
     return [pd.api.types.is_numeric_dtype(kind) and not pd.api.types.is_bool_dtype(kind) for kind in table.dtypes]
 
 
 def _aligned(table: pd.DataFrame, rows: list[list[str]]) -> list[list[str]]:
     columns = []
-    for right, cells in zip(_numeric(table), zip(*rows, strict=True), strict=True):
-        width = max(3, *map(cell_len, cells))
-        gaps = [" " * (width - cell_len(cell)) for cell in cells]
-        columns.append([gap + cell if right else cell + gap for gap, cell in zip(gaps, cells, strict=True)])
+    for right, texts in zip(numeric(table), zip(*rows, strict=True), strict=True):
+        width = max(3, *map(cell_len, texts))
+        gaps = [" " * (width - cell_len(cell)) for cell in texts]
+        columns.append([gap + cell if right else cell + gap for gap, cell in zip(gaps, texts, strict=True)])
     return [list(row) for row in zip(*columns, strict=True)]
 
 
 def _plain(table: pd.DataFrame) -> str:
-    heading, *rows = _aligned(table, _cells(table))
+    heading, *rows = _aligned(table, cells(table))
     rule = ["-" * cell_len(cell) for cell in heading]
     return "".join("  ".join(row).rstrip() + "\n" for row in (heading, rule, *rows))
 
@@ -126,17 +120,19 @@ def _markdown(table: pd.DataFrame) -> str:
         # An underscore inside a word is no markup, and every column name has one.
         return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
 
-    heading, *rows = _aligned(table, _cells(table, escape))
+    heading, *rows = _aligned(table, cells(table, escape))
     rule = [
         "-" * (cell_len(cell) - 1) + (":" if right else "-")
-        for cell, right in zip(heading, _numeric(table), strict=True)
+        for cell, right in zip(heading, numeric(table), strict=True)
     ]
     return "".join(f"| {' | '.join(row)} |\n" for row in (heading, rule, *rows))
 
 
 def _latex(table: pd.DataFrame) -> str:
-    heading, *rows = (" & ".join(row) + r" \\" for row in _aligned(table, _cells(table, latex_text)))
-    return booktabs(_numeric(table), [heading, r"\midrule", *rows])
+    heading, *rows = (" & ".join(row) + r" \\" for row in _aligned(table, cells(table, latex_text)))
+    sides = "".join("r" if right else "l" for right in numeric(table))
+    lines = [r"\toprule", heading, r"\midrule", *rows, r"\bottomrule"]
+    return "\n".join([rf"\begin{{tabular}}{{{sides}}}", *lines, r"\end{tabular}", ""])
 
 
 _FORMATS = {"table": _plain, "csv": _csv, "json": _json, "markdown": _markdown, "latex": _latex}

@@ -1,15 +1,56 @@
-"""Messages on standard error. A study must still save its work if nobody can read them any more."""
+"""The terminal's width, and messages on standard error. A study must still save its work if nobody can read them."""
 
 import contextlib
 import os
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TextIO
+
+from rich.cells import cell_len
+
+from study.redaction import redacted
+
+WIDTH = 100  # of a file or a pipe, and the most for sentences
+_NARROWEST = 40
+_TO_PASTE = "    "  # a line with this indent belongs in a study file
+# A word, or what must stay on one line to be copied: a quotation, or a command at the end of a line.
+_PIECES = re.compile(r"(?<=: )study .*|(?:'[^']{1,70}'(?![a-z]))?\S*")
+
+
+def width_of(stream: TextIO) -> int:
+    try:
+        return max(_NARROWEST, os.get_terminal_size(stream.fileno()).columns or WIDTH)
+    except (OSError, ValueError, AttributeError):
+        return WIDTH
+
+
+def wrapped(text: str, width: int, hanging: str = "") -> str:
+    """Each line keeps its indent, and its further lines get `hanging` too. Paths and addresses are never broken."""
+    lines = []
+    for line in text.split("\n"):
+        if cell_len(line) <= width or line.startswith(_TO_PASTE):
+            lines.append(line)
+            continue
+        indent = line[: len(line) - len(line.lstrip())]
+        first, *others = filter(None, _PIECES.findall(line))
+        lines.append(indent + first)
+        for piece in others:
+            if cell_len(f"{lines[-1]} {piece}") <= width:
+                lines[-1] += f" {piece}"
+            else:
+                lines.append(indent + hanging + piece)
+    return "\n".join(lines)
 
 
 def note(text: str) -> None:
+    """On a terminal it is wrapped between words. In a log it stays on one line, where a search can find it."""
     # Looked up each time, as the progress bar puts its own stream in place to print above itself.
     with ignoring_closed_stderr():
+        if sys.stderr and sys.stderr.isatty():
+            # Redacted first, because a secret with a line break in it would no longer be found.
+            text = wrapped(redacted(text), min(WIDTH, width_of(sys.stderr)), "  ")
         print(text, file=sys.stderr, flush=True)
 
 

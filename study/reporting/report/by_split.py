@@ -21,6 +21,14 @@ def further_tests(results: Results, task: str) -> list[str]:
     return [split for split in results.further_splits(task) if role(split) == TEST]
 
 
+def most_severe(results: Results, task: str) -> list[str]:
+    """The further test splits, but of each corruption only its most severe copy."""
+    copies, latest = results.corruptions(task), {}
+    for split in sorted(further_tests(results, task), key=lambda each: copies.get(each, ("", 0))[1] or 0):
+        latest[copies[split][0] if split in copies else split] = split
+    return list(latest.values())
+
+
 def means(results: Results, task: str) -> pd.DataFrame:
     """A row for each method on `test` and on each further split, with the `_mean` and `_std` of every metric."""
     rows, copies = [], results.corruptions(task)
@@ -47,7 +55,7 @@ def table(results: Results) -> Table | None:
     if not (parts := [rows for task in results.tasks if len(rows := means(results, task))]):
         return None
     data = pd.concat(parts, ignore_index=True)
-    shown = [*columns.tasks(results, data), columns.splits(data), columns.methods(results, data), columns.seeds(data)]
+    shown = [*columns.tasks(results, data), *columns.splits(data), columns.methods(results, data), columns.seeds(data)]
     on_test = [column for column in results.columns.values() if column.split == TEST]
     for column in (MetricColumn(each.metric) for each in on_test):
         shown += columns.estimates(

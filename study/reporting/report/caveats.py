@@ -1,8 +1,7 @@
 """What a reader must know before trusting a number. The page, the LaTeX tables and the figures all carry these."""
 
-import itertools
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import pandas as pd
 
@@ -19,23 +18,28 @@ ORACLE = "Selected on test, so the test results are too good for new data, and n
 _BAD_ENDS = ("diverged", "failed")
 
 
-def of_results(results: Results) -> list[str]:
-    """For the summary: all of them."""
+def of_results(results: Results, in_paper: bool = False) -> list[str]:
+    """All of them, for the summary. A paper's reader gets the facts, without errors and advice."""
+    return [*lost(results, with_cause=not in_paper), *budgets(results), *beyond_checks(results, in_paper)]
+
+
+def beyond_checks(results: Results, in_paper: bool = False) -> list[str]:
+    """Those that the first screen's checks do not cover."""
     plan = results.plan
-    notes = [epochs.gaps(plan, results.outcomes, plan.rule), loss_definitions.selected_among(plan, plan.rule)]
-    others = (line for each in notes for line in _lines(results, each))
+    gaps = epochs.gaps(plan, results.outcomes, plan.rule)
     return [
         *remarks(results),
-        *lost(results),
-        *thresholds(results),
+        *thresholds(results, in_paper),
         *test_losses(results),
-        *others,
-        *tuning(results),
+        *merged(results, ((key, "some trials lack some epochs" if in_paper else note) for key, note in gaps.items())),
+        *merged(results, loss_definitions.selected_among(plan, plan.rule).items()),
+        *unfinished(results, in_paper),
         *unconfirmed(results),
+        *undefined(results),
     ]
 
 
-def lost(results: Results) -> list[str]:
+def lost(results: Results, with_cause: bool = True) -> list[str]:
     """Why a method has no result on some seeds or on any: all its trials there diverged or failed."""
     methods: dict[tuple[str, str], dict[Replicate, list[Outcome]]] = {}
     for trial in results.trials.values():
@@ -44,35 +48,46 @@ def lost(results: Results) -> list[str]:
     notes = {}
     for method, replicates in methods.items():
         if gone := {at: own for at, own in replicates.items() if all(one.status in _BAD_ENDS for one in own)}:
-            how = _how_they_ended([outcome for each in gone.values() for outcome in each])
+            how = _how_they_ended([outcome for each in gone.values() for outcome in each], with_cause)
             lost, seeds = (len({at.seed for at in each}) for each in (gone, replicates))
-            some = f"no result on {lost} of {seeds} seeds, which its means leave out: there {how}"
-            notes[method] = f"no result: {how}" if lost == seeds else some
-    return _grouped(results, notes)
+            some = f"the means leave out {lost} of {seeds} seeds, on which {how}"
+            notes[method] = f"no result, because {how}" if lost == seeds else some
+    return merged(results, notes.items())
 
 
-def _how_they_ended(outcomes: Sequence[Outcome]) -> str:
+def _how_they_ended(outcomes: Sequence[Outcome], with_cause: bool) -> str:
+    """It gives no count: the table has that, with the trials that are still to come."""
     ends = " or ".join(end for end in _BAD_ENDS if any(outcome.status == end for outcome in outcomes))
     (cause, count), *_ = Counter(names.cause(outcome.cause or "") for outcome in outcomes).most_common(1)
-    trials = f"all {len(outcomes):,} trials" if len(outcomes) > 1 else "its one trial"
-    return f"{trials} {ends} ({'' if count == len(outcomes) else f'in {count} of them, '}{cause})"
+    return f"every trial {ends}" + f" ({'' if count == len(outcomes) else 'for example, '}{cause})" * with_cause
 
 
-def tuning(results: Results) -> list[str]:
+def budgets(results: Results) -> list[str]:
     """Whether some methods have been tuned less than others."""
-    budgets = formats.printable(searches.unequal_budgets(results.whole_plan, lambda m: results.titles.get(m, m)))
-    return [*filter(None, [budgets]), *_grouped(results, searches.unfinished(results.whole_plan, results.outcomes))]
+    text = searches.unequal_budgets(results.whole_plan, lambda method: results.titles.get(method, method))
+    return [formats.printable(text)] * bool(text)
 
 
-def of_tests(results: Results, tests: pd.DataFrame) -> list[str]:
+def unfinished(results: Results, in_paper: bool = False) -> list[str]:
+    notes = searches.unfinished(results.whole_plan, results.outcomes)
+    return merged(results, ((key, "the search is unfinished" if in_paper else note) for key, note in notes.items()))
+
+
+def uses(results: Results) -> list[str]:
+    """What some methods' training gets, and plain training does not."""
+    rows = results.selection.summary.reindex(columns=["task", "method", "uses"]).fillna("").to_numpy()
+    return merged(results, (((task, method), f"training also uses {given}") for task, method, given in rows if given))
+
+
+def of_tests(results: Results, tests: pd.DataFrame, in_paper: bool = False) -> list[str]:
     """For a table of verdicts."""
-    own = (_by_seed(results, task) for task in results.tasks)
     overlap = (
         "The seeds' test sets may share examples, as repeated splits of one table do. So the tests allow for the seeds "
         "alone, their intervals are too narrow for new examples, and their verdicts say “on this test set”."
     )
     limits = [*seeds_alone(tests), *[overlap] * any(verdicts.OVERLAP in note for note in tests["note"])]
-    return [*limits, *thresholds(results), *tuning(results), *unconfirmed(results), *itertools.chain(*own)]
+    tuning = [*budgets(results), *unfinished(results, in_paper), *unconfirmed(results)]
+    return [*limits, *thresholds(results, in_paper), *tuning, *_by_seed(results)]
 
 
 def seeds_alone(tests: pd.DataFrame) -> list[str]:
@@ -83,56 +98,45 @@ def seeds_alone(tests: pd.DataFrame) -> list[str]:
     return [text] if any(verdicts.SEEDS_ALONE in note for note in tests["note"]) else []
 
 
-def _by_seed(results: Results, task: str) -> list[str]:
-    tested = (method for method, rows in results.chosen(task).items() if len(results.testable(rows)))
-    partial = {(task, method): None for method in tested if method not in results.with_every_seed(task)}
-    return _grouped(results, dict.fromkeys(partial, "some seeds have no result, so no verdict is in its favour"))
+def _by_seed(results: Results) -> list[str]:
+    tested = ((t, m) for t in results.tasks for m, rows in results.chosen(t).items() if len(results.testable(rows)))
+    partial = ((task, method) for task, method in tested if method not in results.with_every_seed(task))
+    return merged(results, ((key, "some seeds have no result, so no verdict is in its favour") for key in partial))
 
 
 def remarks(results: Results) -> list[str]:
     """What the reader of the data found doubtful."""
-    found = ((s.task, remark) for s in results.plan.settings for remark in s.specification.data.remarks)
-    return [formats.printable(f"{of_task(results, task)}{remark}") for task, remark in dict.fromkeys(found)]
+    return _of_tasks(results, ((s.task, remark) for s in results.plan.settings for remark in s.specification.data.remarks))
 
 
 def unconfirmed(results: Results) -> list[str]:
     stale = results.choices.drop(results.testable(results.choices).index)
-    note = "not confirmed, so the numbers are from the search's seeds and are not tested"
-    return _grouped(results, dict.fromkeys(zip(stale["task"], stale["method"], strict=True), note))
+    note = "not confirmed on fresh seeds, so the numbers are from the search's seeds and are not tested"
+    return merged(results, ((key, note) for key in zip(stale["task"], stale["method"], strict=True)))
 
 
 def undefined(results: Results) -> list[str]:
-    """Why cells are empty. What holds for several methods is said once."""
-    methods: dict[tuple[str, str], list[str]] = {}
-    own = results.choices[results.choices["method"] != results.reference]
-    for (task, method), note in headline.undefined(results.whole_plan, results.plan.rule, own).items():
-        methods.setdefault((task, note), []).append(results.titles[method])
-    lines = []
-    for (task, note), titles in methods.items():
-        is_general = len(titles) == own.loc[own["task"] == task, "method"].nunique()
-        lines.append(f"{of_task(results, task)}{'' if is_general else ', '.join(titles) + ': '}{note}.")
-    return lines
+    """Why cells are empty."""
+    return merged(results, headline.undefined(results.whole_plan, results.plan.rule, _own(results)).items())
 
 
-def thresholds(results: Results) -> list[str]:
-    return _lines(results, results.unreached_thresholds)
+def _own(results: Results) -> pd.DataFrame:
+    return results.choices[results.choices["method"] != results.reference]
+
+
+def thresholds(results: Results, in_paper: bool = False) -> list[str]:
+    brief = "the learned threshold missed its target, so these results do not show what the criterion can do"
+    return merged(results, ((key, brief if in_paper else note) for key, note in results.unreached_thresholds.items()))
 
 
 def test_losses(results: Results) -> list[str]:
-    return [
-        f"{of_task(results, task)}The rows have different losses. Test losses and their risks cannot be compared "
-        "between them."
-        for task in results.tasks
-        if len(results.selected_losses(task, TEST)) > 1
-    ]
+    text = "The rows have different losses. Test losses and their risks cannot be compared between them."
+    return _of_tasks(results, ((task, text) for task in results.tasks if len(results.selected_losses(task, TEST)) > 1))
 
 
 def groups(results: Results, only: str | None = None) -> list[str]:
-    return [
-        f"{of_task(results, task)}The methods have different groups, whose results cannot be compared."
-        for task in results.tasks
-        if only in (None, task) and results.has_different_groups(task, TEST)
-    ]
+    tasks = (task for task in results.tasks if only in (None, task) and results.has_different_groups(task, TEST))
+    return _of_tasks(results, ((task, "The methods have different groups, whose results cannot be compared.") for task in tasks))
 
 
 def on_figure(results: Results, trial_ids: Iterable[str], columns: Iterable[MetricColumn]) -> str:
@@ -149,19 +153,33 @@ def on_figure(results: Results, trial_ids: Iterable[str], columns: Iterable[Metr
     return ""
 
 
-def _lines(results: Results, notes: dict[tuple[str, str], str]) -> list[str]:
+def merged(results: Results, notes: Iterable[tuple[tuple[str, str], str]]) -> list[str]:
+    """From notes on a task and a method, one line for all the methods and tasks that have the same note."""
+    methods: dict[tuple[str, str], dict[str, None]] = {}
+    for (task, method), note in notes:
+        methods.setdefault((note, task), {})[method] = None
+    lines = []
+    for (note, task), own in methods.items():
+        is_all = len(own) > 1 and own.keys() >= set(results.methods(task)) - {results.reference}
+        who = "Every method" if is_all else names.listed([results.titles[method] for method in own])
+        lines.append((task, f"{who}: {note}."))
+    return _of_tasks(results, lines)
+
+
+def by_task(results: Results, say: Callable[[Results, str], str]) -> list[str]:
+    """One line for all the tasks of which the same is said."""
+    return _of_tasks(results, ((task, text) for task in results.tasks if (text := say(results, task))))
+
+
+def _of_tasks(results: Results, lines: Iterable[tuple[str, str]]) -> list[str]:
+    """Each line once, with its tasks unless it holds for all."""
+    tasks: dict[str, dict[str, None]] = {}
+    for task, line in lines:
+        tasks.setdefault(line, {})[task] = None
     return [
-        formats.printable(f"{of_task(results, task)}{results.titles[method]}: {note}.")
-        for (task, method), note in notes.items()
+        formats.printable(line if len(own) == len(results.tasks) else f"[{', '.join(own)}] {line}")
+        for line, own in tasks.items()
     ]
-
-
-def _grouped(results: Results, notes: dict[tuple[str, str], str]) -> list[str]:
-    """As `_lines`, with one line for the methods that have the same note."""
-    titles: dict[tuple[str, str], list[str]] = {}
-    for (task, method), note in notes.items():
-        titles.setdefault((task, note), []).append(results.titles[method])
-    return [formats.printable(f"{of_task(results, t)}{', '.join(each)}: {note}.") for (t, note), each in titles.items()]
 
 
 def of_task(results: Results, task: str) -> str:

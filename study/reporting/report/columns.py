@@ -9,25 +9,30 @@ from study.analysis.loss_definitions import depends_on_loss
 from study.core.by_group import FEWEST_TO_MEASURE
 from study.core.columns import MetricColumn
 from study.core.metrics import GRADIENT_NORM, NORM, REGISTRY
-from study.core.splits import GROUPS
+from study.core.splits import GROUPS, TEST
 from study.reporting.report import names, numerals, verdict_words
 from study.reporting.report.results import Results
-from study.reporting.report.table import Cell, Column, estimate, words
+from study.reporting.report.table import Cell, Column, estimate, section, words
 
 BOLD = "Among the methods that have every seed, the best mean is in bold. It may not be significantly better."
 
 
 def tasks(results: Results, data: pd.DataFrame) -> list[Column]:
     """No column, if the study has one task."""
-    return [words("Task", once(list(data["task"])))] if len(results.tasks) > 1 else []
+    return [section(list(data["task"]))] if len(results.tasks) > 1 else []
 
 
-def splits(data: pd.DataFrame) -> Column:
-    return words("Split", once(list(data["split"]), list(zip(data["task"], data["split"], strict=True))))
+def splits(data: pd.DataFrame) -> list[Column]:
+    """No column, if all rows are of the split `test`."""
+    return [section([f"split {split}" for split in data["split"]])] if set(data["split"]) != {TEST} else []
+
+
+def metrics(columns: Iterable[MetricColumn]) -> Column:
+    return section([names.heading(column) for column in columns])
 
 
 def methods(results: Results, data: pd.DataFrame) -> Column:
-    return Column("Method", [Cell(results.titles[method], method=method) for method in data["method"]])
+    return Column("Method", [Cell(results.titles[method], method=method) for method in data["method"]], role="key")
 
 
 def seeds(data: pd.DataFrame) -> Column:
@@ -103,17 +108,17 @@ def estimates(
 
 
 def tests(
-    results: Results, data: pd.DataFrame, metrics: Sequence[MetricColumn], keys: Sequence[Hashable]
+    results: Results, data: pd.DataFrame, tested: Sequence[MetricColumn], keys: Sequence[Hashable]
 ) -> list[Column]:
     """For a table of verdicts. Each row has its metric, and rows with one key are rounded alike."""
-    shown = data[["difference", "lower", "upper"]].mul([names.scale(metric) for metric in metrics], axis="index")
+    shown = data[["difference", "lower", "upper"]].mul([names.scale(metric) for metric in tested], axis="index")
     places = {}
     for key, rows in shown.groupby(pd.Series(list(keys), index=shown.index)):
         margins = rows["upper"] - rows["difference"]
         # Enough for the narrowest interval to have two different ends.
         places[key] = max(numerals.decimals(rows["difference"], margins), numerals.decimals([], [10 * margins.min()]))
     differences, intervals, verdicts = [], [], []
-    for row, numbers, metric, key in zip(data.to_dict("records"), shown.to_numpy(), metrics, keys, strict=True):
+    for row, numbers, metric, key in zip(data.to_dict("records"), shown.to_numpy(), tested, keys, strict=True):
         mean, lower, upper = (numerals.fixed(number, places[key], signed=True) for number in numbers)
         is_clear, text = verdict_words.is_clear(row["claim"]), verdict_words.in_table(row["claim"])
         if text == "incomparable":
@@ -132,9 +137,3 @@ def tests(
         *(words("Search p", [numerals.probability(p) for p in data[name]], True) for name in data.filter(["p_search"])),
         Column("Verdict", verdicts),
     ]
-
-
-def once(labels: list[str], keys: Sequence[Hashable] | None = None) -> list[str]:
-    """Blanks a label if it, or else its key, repeats the one above it."""
-    keys = labels if keys is None else keys
-    return [label if index == 0 or keys[index] != keys[index - 1] else "" for index, label in enumerate(labels)]

@@ -1,7 +1,6 @@
 """What the numbers say and what they cannot, in sentences."""
 
 import shlex
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import pandas as pd
@@ -15,7 +14,8 @@ from study.reporting.report import by_split, caveats, names, searches, verdict_w
 from study.reporting.report.results import Results
 
 
-def rule(results: Results) -> str:
+def choice(results: Results) -> str:
+    """How settings are selected, but for what is rarely needed."""
     given, column = results.plan.rule, results.selected_on
     best = f"the {'highest' if column.metric.higher_is_better else 'lowest'} {names.in_sentence(column)}"
     epochs: dict[str | int, str] = {"last": "at the last epoch", "best": "at each trial's best epoch"}
@@ -24,21 +24,25 @@ def rule(results: Results) -> str:
         text = f"For each method and seed, the setting with {best} {epoch} is selected."
     else:
         text = f"For each method, the setting with {best} {epoch}, averaged over seeds, is selected."
+    if given.within:
+        text += f" Settings within {given.within:g} of the best count as tied."
+    if given.prefer:
+        text += f" Ties go to the best {names.in_sentence(results.columns[given.prefer])}."
+    if results.fresh_seeds:
+        fresh = names.counted(len(results.fresh_seeds), "fresh seed")
+        text += f" That winner is then trained on {fresh}, which took no part in choosing it."
+    return text
+
+
+def rule(results: Results) -> str:
+    text = choice(results)
     if len(results.selection.folds):
         text += " Each fold selects on its own validation rows, and a seed's test metrics are pooled over its folds."
     if any(trial.only_selects for trial in results.plan.trials):
         text += " A setting's validation result is its mean over the training domains, each held out in turn."
-    if given.within:
-        text += f" Settings within {given.within:g} of the best count as tied."
-    preferred = f"the best {names.in_sentence(results.columns[given.prefer])}, and then to " if given.prefer else ""
-    first = "the one that was tried first" if results.is_drawn else "the first in the grid"
-    text += f" Ties go to {preferred}{first}. {caveats.ORACLE if given.oracle else 'No test result takes part.'}"
-    if results.fresh_seeds:
-        text += (
-            f" The winner is then trained on {names.counted(len(results.fresh_seeds), 'fresh seed')}. Its results, the "
-            "tests and the verdicts come from those alone, unless a warning says that it is not confirmed."
-        )
-    return text
+    first = "was tried first" if results.is_drawn else "comes first in the grid"
+    text += f" A tie that remains goes to the setting that {first}."
+    return f"{text} {caveats.ORACLE if results.plan.rule.oracle else 'No test result takes part.'}"
 
 
 def conditions(results: Results) -> list[tuple[str, str]]:
@@ -82,10 +86,9 @@ def cautions(results: Results, task: str) -> Iterator[tuple[str, str]]:
     chosen = results.chosen(task)
     settings = results.settings[results.settings["task"] == task]
     for method, grid in settings.groupby("method", sort=False):
-        trials = [t for t in results.whole_plan.trials if (t.setting.task, t.setting.method) == (task, method)]
-        counts = Counter(results.outcomes[trial.id].status for trial in trials)
+        counts = results.counts[task, str(method)]
         lacking = [f"{count} {status}" for status, count in sorted(counts.items()) if status != "complete"]
-        notes = [f"Of its {names.counted(len(trials), 'trial')}: {', '.join(lacking)}."] if lacking else []
+        notes = [f"Of its {names.counted(counts.total(), 'trial')}: {', '.join(lacking)}."] if lacking else []
         if method not in chosen:
             unscored = f": no setting has a {names.in_sentence(results.selected_on)} on every seed"
             notes.append(f"Nothing is selected{unscored if counts['complete'] else ''}.")
@@ -151,7 +154,7 @@ def of_groups(results: Results, task: str) -> Iterator[tuple[str, str]]:
             shown = column(WORST[metric], split)
             yield names.metric(shown), " ".join(verdict_words.sentences(results, shown, worst))
         if len(each := tests[tests["metric"] == metric]):
-            labelled = each.assign(label=[f"“{formats.printable(group)}”" for group in each["group"]])
+            labelled = each.assign(label=[f"“{names.group(group)}”" for group in each["group"]])
             yield (
                 f"{names.metric(column(metric, split))} by group",
                 " ".join(verdict_words.by_method(results, labelled, "group")),

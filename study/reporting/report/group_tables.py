@@ -9,7 +9,7 @@ from study.core.splits import GROUPS
 from study.reporting import formats
 from study.reporting.report import caveats, columns, names
 from study.reporting.report.results import Results
-from study.reporting.report.table import Column, Table, words
+from study.reporting.report.table import Column, Table, section, words
 
 _SPREAD = f"Mean ± sample standard deviation over seeds. {columns.BOLD}"
 
@@ -25,7 +25,7 @@ def worst_group(results: Results) -> Table | None:
         data=results.by_group.worst_means,
         columns=[
             *columns.tasks(results, shown),
-            columns.splits(shown),
+            *columns.splits(shown),
             columns.methods(results, shown),
             columns.seeds(shown),
             *_estimates(results, shown, metrics, ["split"]),
@@ -41,15 +41,15 @@ def each_group(results: Results) -> Table | None:
         return None
     shown = results.by_group.shown(results.by_group.means)
     keys = list(zip(shown["task"], shown["split"], shown["group"], strict=True))
+    sizes = shown.groupby(["task", "split", "group"])[EXAMPLES].transform("min")
     return Table(
         name="groups",
         caption=f"The selected models on each group. {_SPREAD} Where a group's size varies, the least is given.",
         data=results.by_group.means,
         columns=[
             *columns.tasks(results, shown),
-            columns.splits(shown),
-            words("Group", columns.once(list(shown["group"]), keys)),
-            words("Examples", columns.once([f"{count:,}" for count in shown[EXAMPLES]], keys), numeric=True),
+            *columns.splits(shown),
+            section([f"{names.group(group)} ({size:,} examples)" for group, size in zip(shown["group"], sizes, strict=True)]),
             columns.methods(results, shown),
             columns.seeds(shown),
             *_estimates(results, shown, list(WORST), ["split", "group"]),
@@ -75,12 +75,13 @@ def comparison(results: Results) -> Table | None:
         data=data.drop(columns="claim"),
         columns=[
             *columns.tasks(results, data),
-            words("Metric", columns.once([names.heading(metric) for metric in metrics], keys)),
-            words("Group", columns.once(list(data["group"]), keys)),
+            columns.metrics(metrics),
+            section([names.group(group) for group in data["group"]]),
             *columns.tests(results, data, metrics, keys),
         ],
         groups=keys,
         warnings=caveats.of_tests(results, data),
+        in_paper=caveats.of_tests(results, data, in_paper=True),
         footnotes=_footnotes(results),
     )
 
@@ -105,4 +106,5 @@ def too_small(results: Results) -> str:
     """On the shown splits, and on the validation split if its groups select."""
     rows, rule = results.by_group.rows, results.selected_on
     selects = (rows["split"] == rule.split) & (GROUPS in rule.metric.inputs)
-    return formats.printable(by_group.too_small(rows[selects | rows.index.isin(results.by_group.shown(rows).index)]))
+    rows = rows[selects | rows.index.isin(results.by_group.shown(rows).index)]
+    return formats.printable(by_group.too_small(rows.assign(group=rows["group"].map(names.group))))

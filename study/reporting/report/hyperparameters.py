@@ -92,7 +92,7 @@ def _grid(criterion: str, parameter: str) -> list[float]:
     return list(rounded(written))
 
 
-def table(results: Results) -> Table | None:
+def table(results: Results, with_paper: bool = True) -> Table | None:
     axes: dict[tuple[str, str, str], Setting] = {}
     for setting in results.plan.settings:
         for name in setting.values:
@@ -104,7 +104,7 @@ def table(results: Results) -> Table | None:
     lines = {(method, name): names.parameter(name, setting) for (_, method, name), setting in axes.items()}
     shown = [
         columns.methods(results, pd.DataFrame({"method": [method for method, _ in lines]})),
-        words("Parameter", list(lines.values())),
+        words("Parameter", list(lines.values()), role="key"),
     ]
     is_one = results.plan.search is not None and results.plan.rule.per == "mean"  # so there is no deviation to show
     spread = "One setting won for all seeds." if is_one else _SPREAD
@@ -114,7 +114,7 @@ def table(results: Results) -> Table | None:
     for task in results.tasks:
         ours = [rows.get((task, *line), {}) for line in lines]
         shown.append(Column(formats.printable(task), [_ours(row) for row in ours], numeric=True))
-        if published := [row for row in ours if "paper_mean" in row]:
+        if published := [row for row in ours if with_paper and "paper_mean" in row]:
             differences = dict.fromkeys(part for row in published for part in row["paper_differs_in"].split("; "))
             differences.pop("", None)
             cells = [estimate(row.get("paper_mean", math.nan), row.get("paper_std", math.nan), 2) for row in ours]

@@ -32,7 +32,7 @@ _METHODS = {
 }
 _ROLES = {splits.TRAIN: "Training", splits.VAL: "Validation", splits.TEST: "Test"}
 _GREEK = {"alpha": "α", "beta": "β", "gamma": "γ", "theta": "θ", "tau": "τ"}
-_LONGEST_CAUSE = 160
+_LONGEST_CAUSE, _MOST_NAMED = 160, 6
 _PORTABLE = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)$)[a-z0-9][a-z0-9_-]{0,39}")
 
 
@@ -60,6 +60,21 @@ def capitalized(words: str) -> str:
 def in_sentence(column: MetricColumn) -> str:
     name = metric(column)
     return name[0].lower() + name[1:]
+
+
+def as_object(column: MetricColumn) -> str:
+    """What a method raises or lowers: "the worst group's accuracy"."""
+    if column.split is None or splits.role(column.split) != splits.TEST:
+        return f"the {in_sentence(column)}"
+    title = re.sub(r"^worst-group ", "worst group's ", re.sub(r"^worst-class ", "worst class's ", column.metric.title))
+    if column.split != splits.TEST:
+        return f"the {title} on {column.split}"
+    return f"the {title}" if title != column.metric.title else f"the test {title}"
+
+
+def group(label: object) -> str:
+    """A group is stored as `sex=Female, income=>50K`, which reads as "at least". This gives `income: >50K`."""
+    return formats.printable(re.sub(r"(^|, )([^=,]+)=", r"\1\2: ", str(label)))
 
 
 def heading(column: MetricColumn) -> str:
@@ -119,6 +134,11 @@ def file(label: str) -> str:
 
 def listed(words: Sequence[str], conjunction: str = "and") -> str:
     return f"{', '.join(words[:-1])} {conjunction} {words[-1]}" if len(words) > 1 else "".join(words)
+
+
+def some(words: Sequence[str], noun: str, conjunction: str = "and") -> str:
+    """A long list is only counted."""
+    return listed(words, conjunction) if len(words) <= _MOST_NAMED else f"{len(words)} of the {noun}s"
 
 
 def counted(count: int, noun: str) -> str:

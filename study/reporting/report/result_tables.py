@@ -1,6 +1,5 @@
 """The tables of what the study found. A table that would have no rows is None."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -32,45 +31,53 @@ _TAILS = {
 _SHARES = {"mean": 1.0, "quantile95": 0.05, "cvar90": 0.1, "cvar95": 0.05, "cvar99": 0.01, "max": 0.0}  # of the losses
 
 
-def summary(results: Results) -> Table:
+def headline_of(results: Results) -> Table:
+    """The summary as the terminal shows it, which says in notes what is lacking."""
     data = results.selection.summary
     where = " on the test split" if all(column.split in (None, TEST) for column in results.headline) else ""
     caption = f"Each method's selected models{where}, {_epoch(results)}. {_SPREAD} {columns.BOLD}"
     table = _by_method(results, "summary", caption, data, results.headline)
-    if results.fresh_seeds:
-        own = data.drop(columns=data.filter(regex="^(?!search_).*_(mean|std)$").columns)
-        own = own.rename(columns=lambda name: name.removeprefix("search_"))
-        beside = [
-            shown
-            for each in headline.counterparts(results.plan, results.plan.rule)
-            for shown in columns.estimates(own, each, f"{names.brief_heading(each)}, in the search")
-        ]
-        caption = f"{table.caption} “In the search” is the same setting on the seeds that chose it."
-        table = replace(table, columns=[*table.columns, *beside], caption=caption)
-    if len((honest := data.filter(regex="^(task|method|n|honest_.*)$")).columns) > 3:
-        honest = honest.rename(columns=lambda name: name.removeprefix("honest_"))
-        beside = [
-            shown
-            for each in headline.counterparts(results.plan, results.plan.rule)
-            for shown in columns.estimates(honest, each, f"{names.brief_heading(each)}, selected on validation")
-        ]
-        table = replace(table, columns=[*table.columns, *beside])
-    if "uses" in data:
-        table = replace(table, columns=[*table.columns, words("Also uses", list(data["uses"]))])
+    return replace(table, data=data, columns=[*table.columns, *_honest(results)])
+
+
+def summary(results: Results) -> Table:
+    table = headline_of(results)
     tasks = [f"{task}: {text}." for task, text in findings.conditions(results)]
-    warnings = [*caveats.of_results(results), *caveats.undefined(results)]
-    table = replace(table, data=data, warnings=warnings, footnotes=tasks)
-    # The table goes into a paper without the page, so it must say itself which trials are lacking.
-    trials = [((t.setting.task, t.setting.method), results.outcomes[t.id].status) for t in results.trials.values()]
-    planned, complete = (
-        Counter(key for key, _ in trials),
-        Counter(key for key, status in trials if status == "complete"),
+    table = replace(
+        table,
+        caption=" ".join([table.caption, *caveats.uses(results)]),
+        warnings=caveats.of_results(results),
+        in_paper=caveats.of_results(results, in_paper=True),
+        footnotes=[*caveats.uses(results), *tasks],
     )
-    planned.update(results.whole_plan.unplanned)
-    if planned == complete:
+    # The table goes into a paper without the page, so it must say itself which trials are lacking.
+    counts = [results.counts[key] for key in zip(table.data["task"], table.data["method"], strict=True)]
+    if all(own["complete"] == own.total() for own in counts):
         return table
-    shares = [f"{complete[key]} of {planned[key]}" for key in zip(data["task"], data["method"], strict=True)]
+    shares = [f"{own['complete']} of {own.total()}" for own in counts]
     return replace(table, columns=[*table.columns, words("Trials complete", shares, numeric=True)])
+
+
+def narrow_summary(results: Results, whole: Table) -> Table:
+    """For one column of a paper: the metric that was selected on, and one more of the headline."""
+    data, primary = whole.data, headline.counterparts(results.plan, results.plan.rule)
+    others = sorted((c for c in results.headline if c.split is not None), key=lambda c: c.metric.name != "acc")
+    metrics = [*{c.name: c for c in (*primary, *others) if data[f"{c.name}_mean"].notna().any()}.values()][:2]
+    table = _by_method(results, "summary_narrow", whole.caption, data, metrics, is_brief=True)
+    kept = ["task", "method", "n", *(f"{each.name}_{part}" for each in metrics for part in ("mean", "std"))]
+    return replace(table, data=data[kept], in_paper=whole.in_paper, footnotes=caveats.uses(results), is_narrow=True)
+
+
+def _honest(results: Results) -> list[Column]:
+    """Under `select.oracle`, the results of selecting on validation."""
+    data = results.selection.summary.filter(regex="^(task|method|n|honest_.*)$")
+    data = data.rename(columns=lambda name: name.removeprefix("honest_"))
+    return [
+        shown
+        for each in headline.counterparts(results.plan, results.plan.rule)
+        if f"{each.name}_mean" in data
+        for shown in columns.estimates(data, each, f"{names.brief_heading(each)}, selected on validation")
+    ]
 
 
 def test_metrics(results: Results) -> Table | None:
@@ -88,7 +95,7 @@ def test_metrics(results: Results) -> Table | None:
 def folds(results: Results) -> Table | None:
     if (data := results.selection.folds).empty:
         return None
-    shown = [*columns.tasks(results, data), columns.methods(results, data), words("Fold", list(data["fold"]), True)]
+    shown = [*columns.tasks(results, data), columns.methods(results, data), words("Fold", list(data["fold"]), True, "key")]
     shown += [each for column in results.headline for each in columns.estimates(data, column, names.heading(column))]
     groups, warnings = list(zip(data["task"], data["method"], strict=True)), caveats.test_losses(results)
     caption = f"The selected models on each fold's own test rows. {_SPREAD}"
@@ -124,11 +131,12 @@ def comparison(results: Results) -> Table | None:
         data=data.drop(columns="claim"),
         columns=[
             *columns.tasks(results, data),
-            words("Metric", columns.once([names.heading(metric) for metric in metrics], groups)),
+            columns.metrics(metrics),
             *columns.tests(results, data, metrics, groups),
         ],
         groups=groups,
         warnings=caveats.of_tests(results, data),
+        in_paper=caveats.of_tests(results, data, in_paper=True),
     )
 
 
@@ -153,7 +161,7 @@ def intervals(results: Results) -> Table | None:
         data=data,
         columns=[
             *columns.tasks(results, data),
-            words("Metric", columns.once([names.heading(metric) for metric in metrics], groups)),
+            columns.metrics(metrics),
             columns.methods(results, data),
             columns.seeds(data),
             words("Mean", means, numeric=True),
@@ -188,7 +196,7 @@ def settings(results: Results) -> Table:
             *columns.tasks(results, data),
             columns.methods(results, data),
             *([words("Stage", list(data["stage"]))] if results.is_drawn else []),
-            words("Setting", [names.setting(setting) for setting in results.plan.settings]),
+            words("Setting", [names.setting(setting) for setting in results.plan.settings], role="key"),
             *([words("Loss", list(losses))] if has_several else []),
             columns.seeds(data),
             *(each for c in shown for each in columns.estimates(data, c, names.brief_heading(c))),
@@ -198,7 +206,7 @@ def settings(results: Results) -> Table:
     )
 
 
-def _by_method(results: Results, name: str, caption: str, data: pd.DataFrame, metrics: Sequence[MetricColumn]) -> Table:
+def _by_method(results: Results, name: str, caption: str, data: pd.DataFrame, metrics: Sequence[MetricColumn], is_brief: bool = False) -> Table:
     """Where a task's methods have different losses, each row names its own, and no loss is marked as the best."""
     shown = [*columns.tasks(results, data), columns.methods(results, data)]
     warnings = caveats.test_losses(results) if any(map(loss_definitions.depends_on_loss, metrics)) else []
@@ -206,17 +214,17 @@ def _by_method(results: Results, name: str, caption: str, data: pd.DataFrame, me
         rows = zip(data["task"], data["method"], strict=True)
         data = data.assign(loss=[loss_definitions.listed(results.selected_losses(t, TEST, [m])) for t, m in rows])
         shown.append(words("Loss", list(data["loss"])))
-    shown += [columns.seeds(data), *columns.epochs(results, data)]
+    shown += [] if is_brief else [columns.seeds(data), *columns.epochs(results, data)]
     for metric in metrics:
         tail = None if metric.split else _SHARES.get(metric.name)
         ranked = columns.rankable(results, metric, data.assign(split=metric.split or TEST), tail)
         shown += columns.estimates(data, metric, names.heading(metric), ranked)
     caption += _fresh(results)
-    return Table(name=name, caption=caption, data=data, columns=shown, groups=list(data["task"]), warnings=warnings)
+    return Table(name=name, caption=caption, data=data, columns=shown, warnings=warnings)
 
 
 def _fresh(results: Results) -> str:
-    return " A confirmed winner's numbers are from the fresh seeds alone." if results.fresh_seeds else ""
+    return " The numbers are from the fresh seeds alone, where a method has those." if results.fresh_seeds else ""
 
 
 def _epoch(results: Results) -> str:

@@ -1,23 +1,24 @@
 """A study's numbers, with what the report calls its methods."""
 
+from collections import Counter, defaultdict
 from functools import cached_property
 
 import pandas as pd
 
-from study.analysis import results, tables
+from study.analysis import headline, results, tables
 from study.analysis.against_baseline import AgainstBaseline, key_of
 from study.analysis.by_group import ByGroup
 from study.analysis.evidence import Evidence, Quantity
 from study.core.columns import MetricColumn
-from study.core.plan import Plan
+from study.core.plan import Plan, Rule
 from study.reporting.report import names
 
 
 class Results(results.Results):
     """`titles` has each method's name by its label, and `baseline` is the baseline's inside a sentence."""
 
-    def __init__(self, plan: Plan, outcomes: tables.Outcomes, evidence: Evidence) -> None:
-        super().__init__(plan, outcomes, evidence)
+    def __init__(self, plan: Plan, outcomes: tables.Outcomes, evidence: Evidence, rule: Rule | None = None) -> None:
+        super().__init__(plan, outcomes, evidence, rule)
         self.titles = names.methods(list(self.selection.summary["method"].unique()), self.plain.values())
         is_plain = plan.baseline is None or set(self.plain.values()) == {plan.baseline}
         self.baseline = "plain ERM" if is_plain else self.titles[str(plan.baseline)]
@@ -29,6 +30,29 @@ class Results(results.Results):
     @cached_property
     def tests(self) -> AgainstBaseline:
         return AgainstBaseline(self.by_group)
+
+    @cached_property
+    def counts(self) -> dict[tuple[str, str], Counter[str]]:
+        """By task and method, its trials in each state. Those that a search has still to plan are pending."""
+        found: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+        for trial in self.trials.values():
+            found[trial.setting.task, trial.setting.method][self.outcomes[trial.id].status] += 1
+        for method, count in self.whole_plan.unplanned.items():
+            found[method]["pending"] += count
+        return dict(found)
+
+    @cached_property
+    def totals(self) -> Counter[str]:
+        """The study's own trials in each state."""
+        return sum((own for (_, method), own in self.counts.items() if method != self.reference), Counter())
+
+    def methods(self, task: str) -> list[str]:
+        return [method for own, method in self.counts if own == task]
+
+    def primary(self, task: str) -> MetricColumn:
+        """The test counterpart of the metric that was selected on."""
+        own = self.plan.only(trial for trial in self.plan.trials if trial.setting.task == task)
+        return headline.counterparts(own, own.rule)[0]
 
     def examples(self, task: str, column: MetricColumn, group: str = "") -> float:
         """How many a column rests on. For one that is not tested, the plan's sizes say so."""

@@ -8,6 +8,7 @@ import pandas as pd
 
 from study.analysis import draws, folds, headline
 from study.core.columns import MetricColumn
+from study.core.plan import Setting
 from study.core.search import Axis
 from study.reporting.report import caveats, columns, names, numerals
 from study.reporting.report.results import Results
@@ -26,7 +27,6 @@ def confirmation(results: Results) -> Table | None:
     ]  # one for each fold
     data = firsts[_METHOD].assign(setting=["; ".join(names.as_written(s.values) for s in own) for own in winners])
     shown = [*columns.tasks(results, data), columns.methods(results, data)]
-    shown.append(words("Winner", ["; ".join(map(names.setting, own)) for own in winners]))
     won = results.selection.search_choices
     searched = folds.by_seed(results.whole_plan, won[won["method"] != results.reference], results.evidence.pooled)[0]
     for metric in _metrics(results):
@@ -36,8 +36,8 @@ def confirmation(results: Results) -> Table | None:
             shown += columns.estimates(firsts[_METHOD].join(spread, on=_METHOD), metric, heading)
             data = data.join(spread.add_prefix(prefix), on=_METHOD)
     caption = (
-        "Each confirmed winner on the seeds that chose it, and on the fresh ones. Mean ± sample standard deviation. "
-        "What it loses on validation estimates the winner's curse, along with the noise of both sets of seeds."
+        "Each method's selected setting on the search's seeds, which chose it, and on the fresh ones. Mean ± sample "
+        "standard deviation. A drop in the validation score shows how much the choice flattered it, apart from noise."
     )
     warnings = caveats.test_losses(results)
     return Table(
@@ -50,7 +50,7 @@ def budget(results: Results) -> Table | None:
     if not parts:
         return None
     data = pd.concat(parts, ignore_index=True)
-    shown = [*columns.tasks(results, data), columns.methods(results, data), words("Draws", list(data["draws"]), True)]
+    shown = [*columns.tasks(results, data), columns.methods(results, data), words("Draws", list(data["draws"]), True, "key")]
     for metric in (each for each in _metrics(results) if each.name in data):
         values = data[metric.name] * names.scale(metric)
         places = numerals.decimals(values, []) + 1
@@ -102,11 +102,17 @@ def winning_trials(results: Results, task: str, method: str) -> pd.DataFrame:
     return rows[(rows["task"] == task) & (rows["method"] == method)]
 
 
-def at_edges(results: Results, task: str) -> list[tuple[str, str]]:
-    """For each method with a winner at the edge of an axis, its title and where."""
-    methods = [method for method in results.chosen(task) if results.is_drawn]
-    found = {results.titles[method]: " ".join(edges(results, task, method)) for method in methods}
-    return [(title, words) for title, words in found.items() if words]
+def has_drawn_all(results: Results, method: str, count: int) -> bool:
+    return count >= math.prod(axis.size for axis in axes(results, method).values())
+
+
+def at_an_end(results: Results, setting: Setting) -> list[str]:
+    """The axes on which a setting has, or in a range nearly has, the least or the greatest value."""
+    if results.is_drawn:
+        return [name for name, axis in axes(results, setting.method).items() if axis.is_edge(setting.values[name])]
+    grid = [each.values for each in results.plan.settings if (each.task, each.method) == (setting.task, setting.method)]
+    numbers = {name: {own[name] for own in grid if type(own.get(name)) in (int, float)} for name in setting.values}
+    return [name for name, own in numbers.items() if len(own) > 1 and setting.values[name] in (min(own), max(own))]
 
 
 def edges(results: Results, task: str, method: str) -> list[str]:

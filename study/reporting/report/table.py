@@ -1,13 +1,16 @@
-"""A table in its three forms: every digit for CSV, and rounded cells for the page and for LaTeX."""
+"""A table: every digit for CSV, and rounded cells for the page, LaTeX and the terminal."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 import pandas as pd
 
 from study.reporting import formats
 from study.reporting.report import numerals
+
+Role = Literal["value", "key", "section"]
 
 
 @dataclass(frozen=True)
@@ -18,20 +21,39 @@ class Cell:
     method: str | None = None  # whose colour the page puts beside the text
     code: bool = False
 
+    def __str__(self) -> str:
+        return f"{self.text} ± {self.spread}" if self.spread else self.text
+
 
 @dataclass(frozen=True)
 class Column:
+    """A `key` names its row, so each part of a divided table repeats it.
+
+    A `section` is shared by many rows, as a task is. It takes no width: it is a line above those rows.
+    """
+
     heading: str
     cells: Sequence[Cell]
     numeric: bool = False
+    role: Role = "value"
+
+
+class Start(NamedTuple):
+    """What comes before a row."""
+
+    is_ruled: bool
+    section: str
 
 
 @dataclass(frozen=True, kw_only=True)
 class Table:
-    """A rule is drawn wherever the label in `groups` changes from one row to the next.
+    """A rule is drawn before each section, and wherever the label in `groups` changes.
 
-    The `warnings` stand above it on the page, and inside it in LaTeX, so that they go with it into a paper. So do its
-    `footnotes`, which the page has once in another place.
+    Attributes:
+        warnings: What a reader must know. The page gives each once, and LaTeX has them below the table.
+        in_paper: What LaTeX has in their place, if they hold advice or errors that only the study's author needs.
+        footnotes: More lines for LaTeX, which the page has in another place.
+        is_narrow: Whether LaTeX sets it in one column of a two-column paper.
     """
 
     name: str
@@ -40,41 +62,30 @@ class Table:
     columns: Sequence[Column]
     groups: Sequence[object] = ()
     warnings: Sequence[str] = ()
+    in_paper: Sequence[str] | None = None
     footnotes: Sequence[str] = ()
+    is_narrow: bool = False
 
     @property
-    def rows(self) -> list[tuple[bool, tuple[Cell, ...]]]:
-        """Whether a rule comes before each row, and its cells."""
-        rows = zip(*(column.cells for column in self.columns), strict=True)
-        starts = {index for index in range(1, len(self.groups)) if self.groups[index] != self.groups[index - 1]}
-        return [(index in starts, row) for index, row in enumerate(rows)]
+    def starts(self) -> list[Start]:
+        rows = range(len(self.columns[0].cells))
+        labels = [column.cells for column in self.columns if column.role == "section"]
+        sections = [", ".join(filter(None, (cells[row].text for cells in labels))) for row in rows]
+        keys = [(sections[row], self.groups[row] if self.groups else None) for row in rows]
+        is_new = [not row or sections[row] != sections[row - 1] for row in rows]
+        return [Start(bool(row) and keys[row] != keys[row - 1], sections[row] * is_new[row]) for row in rows]
 
     def csv(self) -> str:
         return formats.render(self.data, "csv")
 
-    def latex(self) -> str:
-        """A tabular for `\\input`. It needs booktabs alone."""
-        lines = [" & ".join(formats.latex_text(column.heading) for column in self.columns) + r" \\", r"\midrule"]
-        for ruled, row in self.rows:
-            lines += [*([r"\midrule"] if ruled else []), " & ".join(map(_latex_cell, row)) + r" \\"]
-        for place, warning in enumerate([*self.warnings, *self.footnotes]):
-            cell = rf"\multicolumn{{{len(self.columns)}}}{{p{{0.9\linewidth}}}}"
-            lines += [*([] if place else [r"\midrule"]), rf"{cell}{{\footnotesize {formats.latex_text(warning)}}} \\"]
-        return formats.booktabs([column.numeric for column in self.columns], lines)
+
+def words(heading: str, texts: Sequence[object], numeric: bool = False, role: Role = "value") -> Column:
+    return Column(heading, [Cell(formats.printable(str(text))) for text in texts], numeric, role)
 
 
-def words(heading: str, texts: Sequence[object], numeric: bool = False) -> Column:
-    return Column(heading, [Cell(formats.printable(str(text))) for text in texts], numeric)
+def section(texts: Sequence[object]) -> Column:
+    return words("", texts, role="section")
 
 
 def estimate(mean: float, std: float, places: int, strong: bool = False) -> Cell:
     return Cell(numerals.fixed(mean, places), "" if math.isnan(std) else numerals.fixed(std, places), strong)
-
-
-def _latex_cell(cell: Cell) -> str:
-    text = formats.latex_text(cell.text)
-    if cell.code:
-        text = rf"\texttt{{{text}}}"
-    if cell.strong:
-        text = rf"\textbf{{{text}}}"
-    return rf"{text} {{\footnotesize$\pm$ {formats.latex_text(cell.spread)}}}" if cell.spread else text

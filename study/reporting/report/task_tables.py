@@ -10,7 +10,7 @@ from study.analysis.domains import MEAN, WORST, ByDomain, by_domain
 from study.reporting import formats
 from study.reporting.report import caveats, columns, names, numerals
 from study.reporting.report.results import Results
-from study.reporting.report.table import Cell, Column, Table, estimate, words
+from study.reporting.report.table import Cell, Column, Table, estimate, section, words
 
 
 def domains(results: Results) -> Iterator[Table]:
@@ -22,7 +22,7 @@ def domains(results: Results) -> Iterator[Table]:
         frames = [p.means.join(p.spreads, rsuffix="_std").assign(metric=p.column.name).reset_index() for p in parts]
         data = pd.concat(frames, ignore_index=True)
         headings = [names.heading(results.columns[metric]) for metric in data["metric"]]
-        shown = [words("Metric", columns.once(headings)), columns.methods(results, data)]
+        shown = [section(headings), columns.methods(results, data)]
         for domain in parts[0].means.columns:
             heading = domain.capitalize() if domain in (MEAN, WORST) else formats.printable(domain)
             shown.append(Column(heading, [cell for part in parts for cell in _cells(part, domain)], numeric=True))
@@ -38,6 +38,7 @@ def domains(results: Results) -> Iterator[Table]:
             columns=shown,
             groups=headings,
             warnings=[*caveats.lost(results), *caveats.test_losses(results)],
+            in_paper=[*caveats.lost(results, with_cause=False), *caveats.test_losses(results)],
         )
 
 
@@ -78,7 +79,7 @@ def across(results: Results) -> Table | None:
         ),
         data=data,
         columns=[
-            words("Metric", columns.once([names.heading(metric) for metric in metrics])),
+            columns.metrics(metrics),
             columns.methods(results, data),
             words("Mean rank", [numerals.fixed(rank, 2) for rank in data["mean_rank"]], numeric=True),
             words("Wins / ties / losses", records, numeric=True),

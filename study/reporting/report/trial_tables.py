@@ -44,8 +44,8 @@ def choices(results: Results, study: Sequence[str]) -> Table | None:
         columns=[
             *columns.tasks(results, data),
             columns.methods(results, data),
-            words("Seed", list(data["seed"]), numeric=True),
-            *([words("Fold", list(data[FOLD]), numeric=True)] if len(results.selection.folds) else []),
+            words("Seed", list(data["seed"]), True, "key"),
+            *([words("Fold", list(data[FOLD]), True, "key")] if len(results.selection.folds) else []),
             words("Setting", [names.setting(trial.setting) for trial in trials]),
             *([words("Epoch", list(data["epoch"]), numeric=True)] if results.plan.rule.epoch == "best" else []),
             *([words("Loss", list(losses))] if has_several else []),
@@ -68,9 +68,12 @@ def incomplete(results: Results) -> Table | None:
             readable.setdefault(setting, names.setting(trial.setting))
             key = trial.setting.task, trial.setting.method, setting, outcome.status, names.cause(outcome.cause or "")
             groups.setdefault(key, []).append(trial.seed)
-    if not groups:
-        return None
     rows = [(*key[:4], len(seeds), " ".join(map(str, dict.fromkeys(seeds))), key[4]) for key, seeds in groups.items()]
+    later = results.whole_plan.unplanned.items()
+    rows += [(*method, "", "pending", count, "", "a later stage of the search") for method, count in later]
+    if not rows:
+        return None
+    rows.sort(key=lambda row: results.tasks.index(row[0]))
     data = pd.DataFrame(rows, columns=["task", "method", "setting", "status", "trials", "seeds", "cause"])
     shown = data.assign(setting=data["setting"].map(readable))
     details = [words(name.capitalize(), list(shown[name]), name == "trials") for name in data.columns[2:]]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -13,7 +14,7 @@ from study.analysis import averages
 from study.core.columns import HEADLINE, MetricColumn
 from study.core.metrics import GRADIENT_NORM, NORM
 from study.core.specification import Risk
-from study.core.splits import TEST, TRAIN
+from study.core.splits import TEST, TRAIN, VAL
 from study.reporting.report import by_split, caveats, names
 from study.reporting.report.figures import canvas
 from study.reporting.report.figures.looks import Look, Looks
@@ -21,9 +22,10 @@ from study.reporting.report.results import Results
 
 _METHODS_IN_A_PANEL = 6
 _SPLITS_ACROSS, _MOST_SPLITS = 4, 8
-_DOTTED = (0, (1, 1.3))
+_DOTTED, _DASHED = (0, (1, 1.3)), (0, (4, 1.6))
+_LINES = "Test is solid, validation dashed and training dotted."
 _TITLES = {"loss": "Mean loss"}  # beside the risks, which are other summaries of the same losses
-_BANDS = "Lines are means over seeds, and bands one sample standard deviation."
+_BANDS = "Lines are means over seeds, and bands around the solid ones are one sample standard deviation."
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class _Quantity:
     title: str
     solid: MetricColumn
     dotted: MetricColumn | None = None
+    dashed: MetricColumn | None = None
     heading: str = ""
 
 
@@ -38,14 +41,14 @@ def draw(results: Results, task: str, looks: Looks) -> Iterator[canvas.Picture]:
     quantities = [_quantity(column) for column in results.measured(task, (results.columns[n] for n in HEADLINE))]
     first = _first_fitted(results)
     fitted = f" The axes are fitted to the epochs from {first} on." if first else ""
-    splits = f"Training is dotted and test is solid. {_BANDS}{fitted}"
+    splits = f"{_LINES} {_BANDS}{fitted}"
     figure, warning = _figure(results, task, looks, quantities), _warning(results, task, quantities)
     yield canvas.picture(figure, "curves", "Selected models over epochs", splits, warning)
     for column in results.measured(task, (c for c in results.main if c.split == TEST and c.name not in HEADLINE)):
         quantity = _quantity(column)
         figure, title = _figure(results, task, looks, [quantity]), f"{quantity.title} over epochs"
         name = names.file(column.metric.name)
-        caption = f"{_definition(column.metric.risk)}Training is dotted and test is solid."
+        caption = f"{_definition(column.metric.risk)}{_LINES}"
         yield canvas.picture(figure, f"risk-{name}", title, caption, _warning(results, task, [quantity]))
     yield from _further_splits(results, task, looks)
     if results.plan.goal.gradient_norm and results.measured(task, [column := MetricColumn(GRADIENT_NORM)]):
@@ -55,11 +58,8 @@ def draw(results: Results, task: str, looks: Looks) -> Iterator[canvas.Picture]:
 
 def _further_splits(results: Results, task: str, looks: Looks) -> Iterator[canvas.Picture]:
     """One metric, with a panel for each split. Of a corruption only the most severe copy is drawn."""
-    copies, latest = results.corruptions(task), {}
-    for split in sorted(by_split.further_tests(results, task), key=lambda each: copies.get(each, ("", 0))[1] or 0):
-        latest[copies[split][0] if split in copies else split] = split
     for metric in by_split.metrics(results, task)[:1]:
-        columns = results.measured(task, (MetricColumn(metric, split) for split in latest.values()))
+        columns = results.measured(task, (MetricColumn(metric, split) for split in by_split.most_severe(results, task)))
         quantities = [_Quantity(names.metric(MetricColumn(metric)), c, heading=str(c.split)) for c in columns]
         for place, start in enumerate(range(0, min(len(quantities), _MOST_SPLITS), _SPLITS_ACROSS), 1):
             shown = quantities[start : start + _SPLITS_ACROSS]
@@ -70,18 +70,19 @@ def _further_splits(results: Results, task: str, looks: Looks) -> Iterator[canva
 
 
 def _warning(results: Results, task: str, quantities: list[_Quantity]) -> str:
-    columns = [column for quantity in quantities for column in (quantity.solid, quantity.dotted) if column]
+    columns = [column for quantity in quantities for column in (quantity.solid, quantity.dotted, quantity.dashed) if column]
     return caveats.on_figure(results, results.choices.loc[results.choices["task"] == task, "trial_id"], columns)
 
 
 def _quantity(column: MetricColumn) -> _Quantity:
-    """A test column is drawn with the same metric on the training split."""
+    """A test column is drawn with the same metric on the training and validation splits."""
     metric = column.metric
     if column.split != TEST:
         title = names.metric(column)
     else:
         title = metric.name if metric.risk else _TITLES.get(metric.name, names.capitalized(metric.title))
-    return _Quantity(title, column, None if column.split is None else MetricColumn(metric, TRAIN))
+    beside = [] if column.split is None else [MetricColumn(metric, TRAIN), MetricColumn(metric, VAL)]
+    return _Quantity(title, column, *beside)
 
 
 def _definition(risk: Risk | None) -> str:
@@ -123,27 +124,27 @@ def _figure(results: Results, task: str, looks: Looks, quantities: list[_Quantit
             if len(canvas.finite(extent)):
                 axes.set_ylim(canvas.padded(extent, 0.03))
     entries = [looks[method].entry() for method in methods]
-    if any(quantity.dotted for quantity in quantities) and width == canvas.PAGE:
-        entries += [("Test", canvas.key()), ("Training", canvas.key(linestyle=_DOTTED))]
+    if any(quantity.dotted for quantity in quantities):
+        styles: dict[str, Any] = {"Test": "-", "Validation": _DASHED, "Training": _DOTTED}
+        entries += [(split, canvas.key(linestyle=style)) for split, style in styles.items()]
     canvas.legend(figure, entries)
     return figure
 
 
 def _method(axes: Axes, rows: pd.DataFrame, quantity: _Quantity, look: Look, phase: float) -> Iterator[pd.DataFrame]:
     """Markers start at each method's own `phase`, so that methods whose curves coincide can all be seen."""
-    for column in filter(None, (quantity.dotted, quantity.solid)):
+    for column in filter(None, (quantity.dotted, quantity.dashed, quantity.solid)):
         curve = averages.curve(rows, column.name) * names.scale(column)
         epochs, solid = curve.index.to_numpy(dtype=float), column is quantity.solid
         floor, ceiling = 0 if rows[column.name].min() >= 0 else None, 100 if column.metric.percent else None
         curve["lower"] = (curve["mean"] - curve["std"].fillna(0)).clip(lower=floor)
         curve["upper"] = (curve["mean"] + curve["std"].fillna(0)).clip(upper=ceiling)
-        axes.fill_between(
-            epochs, curve["lower"], curve["upper"], color=look.colour, alpha=0.13 if solid else 0.06, linewidth=0
-        )
         if solid:
+            axes.fill_between(epochs, curve["lower"], curve["upper"], color=look.colour, alpha=0.13, linewidth=0)
             step = max(1, math.ceil(len(curve) / 4))
             marks = {"marker": look.marker, "markevery": slice(int(phase * step), None, step), "markersize": 3}
             axes.plot(epochs, curve["mean"], color=look.colour, zorder=3)[0].set(**marks)
         else:
-            axes.plot(epochs, curve["mean"], color=look.colour, linestyle=_DOTTED)
+            style = _DOTTED if column is quantity.dotted else _DASHED
+            axes.plot(epochs, curve["mean"], color=look.colour, linestyle=style, linewidth=0.8)
         yield curve

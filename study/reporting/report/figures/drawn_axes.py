@@ -24,8 +24,8 @@ _END: dict[str, Any] = {"color": canvas.GREY, "linewidth": 0.6, "linestyle": (0,
 def draw(results: Results, task: str, looks: Looks) -> Iterator[canvas.Picture]:
     for method, rows in results.settings[results.settings["task"] == task].groupby("method", sort=False):
         axes = searches.axes(results, str(method))
-        if axes and len(tried := rows[rows["n"] + rows["diverged"] > 0]):
-            yield _method(results, tried, axes, looks[str(method)])
+        if axes and rows["n"].any():
+            yield _method(results, rows[rows["n"] + rows["diverged"] > 0], axes, looks[str(method)])
 
 
 def _method(results: Results, rows: pd.DataFrame, drawn: dict[str, Axis], look: Look) -> canvas.Picture:
@@ -78,8 +78,6 @@ def _method(results: Results, rows: pd.DataFrame, drawn: dict[str, Axis], look: 
 def _limits(points: pd.DataFrame, metric: MetricColumn) -> tuple[float, float]:
     """A wide range has settings that hardly train, which would squeeze those that compete into a line."""
     scores = points["y"].dropna().sort_values(ascending=not metric.metric.higher_is_better)
-    if scores.empty:
-        return 0.0, 1.0
     whole = canvas.padded(list(scores), 0.12)
     better = [*scores.iloc[: max(3, math.ceil(0.6 * len(scores)))], *points.loc[points["selected"] > 0, "y"]]
     low, high = canvas.padded(better, 0.2)

@@ -30,7 +30,7 @@ CROSS: dict[str, Any] = {"marker": "x", "linestyle": "none", "color": "black", "
 
 def draw(results: Results, task: str, looks: Looks) -> Iterator[canvas.Picture]:
     for method, rows in results.settings[results.settings["task"] == task].groupby("method", sort=False):
-        if len(rows) > 1 and (rows["n"] + rows["diverged"]).any():
+        if len(rows) > 1 and rows["n"].any():
             yield _method(results, task, rows, looks[str(method)])
 
 

@@ -65,7 +65,7 @@ def _each(results: Results, task: str, split: str, looks: Looks, name: str, warn
         scores = means.groupby("group")[f"{main.name}_mean"].mean()
         sizes = sizes[scores.sort_values(ascending=main.metric.higher_is_better).index[: intervals.MOST_ROWS]]
     labels = {
-        str(group): canvas.wrapped(f"{formats.printable(str(group))} ({size:,})", 28, 80)
+        str(group): canvas.wrapped(f"{names.group(group)} ({size:,})", 28, 80)
         for group, size in sizes.items()
     }
     panels = [

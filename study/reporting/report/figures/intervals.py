@@ -8,21 +8,21 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from study.core.columns import MetricColumn
-from study.reporting.report import names, verdict_words
+from study.reporting.report import names
 from study.reporting.report.figures import canvas
-from study.reporting.report.figures.looks import Looks
+from study.reporting.report.figures.looks import FILLS, Looks
 
 MOST_ROWS = 24
 _LETTERS_IN_A_TITLE = 23  # on one line
 CAPTION = (
-    "Markers are means over seeds, and their bars one sample standard deviation. A difference has its 95% interval, "
-    "and is filled where the verdict is better or worse. Arrows point to what is better."
+    "Markers are means over seeds, and their bars one sample standard deviation. Arrows point to what is better. A "
+    f"difference has its 95% interval. {FILLS}"
 )
 
 
 @dataclass(frozen=True)
 class Panel:
-    """`points` has the columns `at`, `method`, `centre`, `lower`, `upper` and `filled`, in the units that are shown."""
+    """`points` has the columns `at`, `method`, `centre`, `lower`, `upper` and `claim`, in the units that are shown."""
 
     title: str
     points: pd.DataFrame
@@ -31,7 +31,7 @@ class Panel:
     @classmethod
     def of_means(cls, means: pd.DataFrame, at: str, column: MetricColumn) -> Self:
         centre, spread = (means[f"{column.name}_{part}"] * names.scale(column) for part in ("mean", "std"))
-        numbers = {"centre": centre, "lower": centre - spread, "upper": centre + spread, "filled": True}
+        numbers = {"centre": centre, "lower": centre - spread, "upper": centre + spread, "claim": None}
         points = pd.DataFrame({"at": means[at], "method": means["method"]} | numbers)
         return cls(_title(names.heading(column), column), points.dropna(subset="centre"))
 
@@ -40,7 +40,7 @@ class Panel:
         points = (tests[["difference", "lower", "upper"]] * names.scale(column)).rename(
             columns={"difference": "centre"}
         )
-        points = points.assign(at=tests[at], method=tests["method"], filled=tests["claim"].map(verdict_words.is_clear))
+        points = points.assign(at=tests[at], method=tests["method"], claim=tests["claim"])
         title = _title(f"{names.metric(column)} minus {canvas.shortened(baseline)}'s", column)
         return cls(title, points.dropna(subset="centre"), is_difference=True)
 
@@ -65,7 +65,7 @@ def figure(labels: Mapping[str, str], panels: Sequence[Panel], looks: Looks) -> 
             look = looks[str(method)]
             y = points["at"].map(rows) + 0.8 * ((methods.index(method) + 0.5) / len(methods) - 0.5)
             axes.hlines(y, points["lower"], points["upper"], color=look.colour, linewidth=1)
-            fills = [look.colour if is_filled else "white" for is_filled in points["filled"]]
+            fills = [look.fill(claim) for claim in points["claim"]]
             axes.scatter(points["centre"], y, 14, fills, marker=look.marker, edgecolors=look.colour, lw=0.8, zorder=3)
         axes.set_yticks(range(len(rows)), list(labels.values()) if place == 0 else [""] * len(rows), fontsize=8)
         axes.set(title=panel.title, ylim=(len(rows) - 0.5, -0.5))

@@ -81,7 +81,7 @@ def _lines(axes: Axes, severities: dict[str, float], panel: Panel, methods: list
         look, x = looks[str(method)], rows["x"] + step * (methods.index(str(method)) - (len(methods) - 1) / 2)
         axes.plot(x, rows["centre"], color=look.colour, linewidth=0.9)
         axes.vlines(x, rows["lower"], rows["upper"], color=look.colour, linewidth=0.7, alpha=0.7)
-        fills = [look.colour if is_filled else "white" for is_filled in rows["filled"]]
+        fills = [look.fill(claim) for claim in rows["claim"]]
         axes.scatter(x, rows["centre"], 10, fills, marker=look.marker, edgecolors=look.colour, lw=0.7, zorder=3)
     ticks = ticks[:: math.ceil(len(ticks) / _MOST_TICKS)]
     axes.set_xticks(ticks, ["clean" if is_clean_at_0 and not tick else numerals.short(tick) for tick in ticks])

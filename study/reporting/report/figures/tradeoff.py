@@ -46,8 +46,8 @@ def draw(results: Results, task: str, looks: Looks) -> Iterator[canvas.Picture]:
     hidden = int((~pd.concat(shown, axis="columns").all(axis="columns")).sum())
     caption = (
         "Large markers are the selected models, whose setting may vary by seed, with one standard deviation. Small "
-        "markers are the settings' means, filled if on the Pareto front of all the metrics. The line is the front of "
-        "a panel's two. It is drawn from test results, so do not select from it."
+        "markers are the means of all settings. One is filled if no other setting beats it in all the metrics at once. "
+        "The line joins those that none beats in the panel's two metrics. These are test results: do not select by them."
     )
     if results.fresh_seeds:
         caption += " A confirmed winner's large marker is from the fresh seeds, and all others from the search's."

@@ -1,0 +1,57 @@
+"""Whether the search was enough: winners at the end of a range, ties, and what more draws might buy."""
+
+import math
+
+from study.reporting.report import names, numerals, searches, verdict_words
+from study.reporting.report.results import Results
+
+
+def conclusion(results: Results, task: str) -> str:
+    if not results.chosen(task):
+        return "No method has a winner to judge that by."
+    doubts, comforts = [], []
+    if ends := at_ends(results, task):
+        doubts.append(ends)
+    else:
+        comforts.append("No winner is at an end of its range.")
+    if results.is_drawn:
+        is_flat, text = _more_draws(results, task)
+        (comforts if is_flat else doubts).append(text)
+    return " ".join(["Perhaps not." if doubts else "Probably.", *doubts, *comforts])
+
+
+def at_ends(results: Results, task: str) -> str:
+    found = []
+    for method in results.chosen(task):
+        won = searches.winning_trials(results, task, method)
+        winners = [results.trials[trial_id].setting for trial_id in won.loc[won["edge"], "trial_id"]]
+        if ends := dict.fromkeys(names.parameter(name, s) for s in winners for name in searches.at_an_end(results, s)):
+            found.append(f"{results.titles[method]} ({', '.join(ends)})")
+    return f"A winner is at an end of its range, so a wider one may do better, for {names.some(found, 'method')}." if found else ""
+
+
+def ties(results: Results, task: str) -> str:
+    tied = [results.titles[m] for m in results.chosen(task) if searches.winning_trials(results, task, m)["tied"].any()]
+    return f"Settings tied for the best score, and the first was taken, for {names.some(tied, 'method')}." if tied else ""
+
+
+def _more_draws(results: Results, task: str) -> tuple[bool, str]:
+    """The gain from the second half of the draws, beside the margin of error of the comparisons."""
+    (_, column, *_), curves = searches.curves(results, task)
+    sign, gains = names.scale(column) * (1 if column.metric.higher_is_better else -1), {}
+    for method, curve in curves.items():
+        if len(curve) > 1 and not searches.has_drawn_all(results, method, len(curve)):
+            gain = sign * (curve[column.name].iloc[-1] - curve[column.name].iloc[len(curve) // 2 - 1])
+            gains |= {} if math.isnan(gain) else {method: gain}
+    tests = results.main_tests(task).query("primary")
+    margin = ((tests["upper"] - tests["lower"]) / 2).median() * names.scale(column) if len(tests) else math.nan
+    if not gains or math.isnan(margin):
+        return False, "There are too few results to tell whether more draws would help."
+    method, what = max(gains, key=lambda each: gains[each]), names.as_object(column)
+    size, error = (f"{numerals.short(each, 2)}{verdict_words.unit(column)}" for each in (gains[method], margin))
+    if gains[method] <= margin:
+        return True, f"The second half of the draws improved {what} by less than the comparisons' margin of error ({error})."
+    return False, (
+        f"More draws may help {results.titles[method]}: the second half improved {what} by {size}, and the "
+        f"comparisons' margin of error is {error}."
+    )
