@@ -1,6 +1,7 @@
 """What a study file's `search` describes: each method's axes, its draws, and the seeds that confirm its winner."""
 
 import itertools
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,6 +12,8 @@ from search_spaces.document import Document
 from search_spaces.draws import Axes, Coordinates
 from search_spaces.expansion import SPACE, Method, Point
 from search_spaces.recipes import Layers
+
+_LATEST_RUNG = 0.9  # of the epochs. Stopping a setting later would save next to nothing
 
 
 @dataclass(frozen=True)
@@ -28,11 +31,13 @@ class Search:
     shared: Axes
     confirmation_seeds: list[int]
     sobol: list[list[float]]
+    rungs: list[int]  # the epochs at which halving stops settings
 
     @classmethod
     def of(cls, document: Document, file: schema.StudyFile, keys: schema.Search) -> "Search":
         if keys.adaptive and not keys.draws:
             raise document.error(("search", "adaptive"), "proposals start from the draws: add draws, as in draws: 16")
+        rungs = _rungs(document, file, keys)
         tasks, methods = expansion.tasks(document), {each.label: each for each in expansion.methods(document, file)}
         shared = _varying({name: distributions.axis(document, (*SPACE, name), keys.space[name]) for name in keys.space})
         by_method = {
@@ -42,7 +47,7 @@ class Search:
             }
             for label, method in methods.items()
         }
-        search = cls(document, keys, tasks, methods, by_method, shared, confirmation_seeds=[], sobol=[])
+        search = cls(document, keys, tasks, methods, by_method, shared, confirmation_seeds=[], sobol=[], rungs=rungs)
         settings = sum(map(search.budget, methods)) if keys.draws else len(methods)
         trials = len(tasks) * (settings * len(file.seeds) + len(methods) * keys.confirm)
         expansion.check_size(document, ("search",), trials, "a smaller search")
@@ -98,6 +103,22 @@ class Search:
 
     def _dimensions(self, method: str) -> list[str]:
         return list({**self.shared, **self.axes(method)})
+
+
+def _rungs(document: Document, file: schema.StudyFile, keys: schema.Search) -> list[int]:
+    """Each is moved up to an epoch that is evaluated."""
+    if keys.halving is None:
+        return []
+    if keys.adaptive:
+        problem = "proposals need every setting's final score, and halving stops most before that: remove one"
+        raise document.error(("search", "adaptive"), problem)
+    first, every = keys.halving.first_epochs, file.evaluate_every
+    epochs = (math.ceil(first * keys.halving.factor**step / every) * every for step in itertools.count())
+    if rungs := list(dict.fromkeys(itertools.takewhile(lambda epoch: epoch <= _LATEST_RUNG * file.epochs, epochs))):
+        return rungs
+    rounded = f" and evaluate_every: {every}" if first % every else ""
+    problem = f"with {file.epochs} epochs{rounded} this would save next to nothing: lower it, or remove halving"
+    raise document.error(("search", "halving", "first_epochs"), problem)
 
 
 def _varying(axes: Axes) -> Axes:

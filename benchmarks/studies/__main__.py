@@ -12,6 +12,7 @@ PARTS = {
     "scaling": "launches",
     "fashion": "launches",
     "digits": "launches",
+    "halving": "halving",
     "folds": "folds",
     "keeping_outputs": "outputs",
     "report": "outputs",

@@ -1,6 +1,7 @@
 """The same study as a competent user writes it: Ray Tune with reused actors, a DataLoader and Ray's MLflow callback.
 
 It borrows what is not being compared: the study file, the data, the criteria, and a Ray that stays on loopback.
+For a file with `search.halving` it takes Ray's ASHA scheduler, with the same rungs.
 """
 
 import os
@@ -22,13 +23,14 @@ from study.scheduling import private_ray
 from study.tracking import address
 
 
-def train(config: dict[str, Any], data: Examples, hidden: int, epochs: int) -> None:
+def train(config: dict[str, Any], data: Examples, hidden: int, epochs: int, subset: int | None) -> None:
     tensors = {
         name: (torch.tensor(split.x, dtype=torch.float32).flatten(1), torch.tensor(split.y))
         for name, split in data.splits.items()
     }
     x, y = tensors["train"]
-    rows = torch.from_numpy(np.random.default_rng(config["seed"]).permutation(len(x))).tensor_split([len(x) * 4 // 5])
+    order = torch.from_numpy(np.random.default_rng(config["seed"]).permutation(len(x)))[:subset]
+    rows = order.tensor_split([len(order) * 4 // 5])
     splits = {name: TensorDataset(x[part], y[part]) for name, part in zip(("train", "val"), rows, strict=True)}
     splits["test"] = TensorDataset(*tensors["test"])
     torch.manual_seed(config["seed"])
@@ -44,7 +46,7 @@ def train(config: dict[str, Any], data: Examples, hidden: int, epochs: int) -> N
             optimizer.zero_grad()
             criterion(nn.functional.cross_entropy(model(inputs), labels, reduction="none")).backward()
             optimizer.step()
-        tune.report(evaluate(model, splits))
+        tune.report(evaluate(model, splits) | {"epoch": epoch})
 
 
 @torch.no_grad()
@@ -68,14 +70,25 @@ def main(folder: Path, preset: str, changes: list[str]) -> None:
     space = search_spaces.load(preset, changes)
     recipe = space.points[0].recipe
     data = readers.read(str(recipe.dataset.name), None)
+    fixed = {"hidden": recipe.value("model.hidden")[0], "epochs": space.file.epochs, "subset": recipe.dataset.subset}
+    scheduler = None
+    if halving := space.file.search and space.file.search.halving:
+        scheduler = tune.schedulers.ASHAScheduler(
+            time_attr="epoch",
+            metric="val_acc",
+            mode="max",
+            max_t=space.file.epochs,
+            grace_period=halving.first_epochs,
+            reduction_factor=halving.factor,
+        )
     with private_ray.started(data.nbytes):
         results = tune.Tuner(
-            tune.with_parameters(train, data=data, hidden=recipe.value("model.hidden")[0], epochs=space.file.epochs),
+            tune.with_parameters(train, data=data, **fixed),
             param_space={
                 "setting": tune.grid_search([(point.criterion, point.parameters) for point in space.points]),
                 "seed": tune.grid_search(space.file.seeds),
             },
-            tune_config=tune.TuneConfig(reuse_actors=True),
+            tune_config=tune.TuneConfig(reuse_actors=True, scheduler=scheduler),
             run_config=tune.RunConfig(
                 storage_path=str(folder),
                 callbacks=[MLflowLoggerCallback(f"sqlite:///{folder}/mlflow.db", experiment_name=space.name)],

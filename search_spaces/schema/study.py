@@ -58,6 +58,13 @@ class Report(Section):
     )
 
 
+class Halving(Section):
+    """Successive halving: each method's worse settings are stopped early."""
+
+    first_epochs: Whole = Field(ge=1, description="Every setting trains for so many epochs.")
+    factor: Whole = Field(3, ge=2, description="Then one setting in so many goes on, for so many times as long.")
+
+
 class Search(Section):
     """How each method's settings are found, and how its winner is confirmed."""
 
@@ -67,6 +74,7 @@ class Search(Section):
     )
     adaptive: Whole = Field(0, ge=0, description="Then so many more settings, proposed from the results so far.")
     round: Whole = Field(4, ge=1, le=1000, description="How many of those are proposed at a time.")
+    halving: Halving | None = None
     confirm: Whole = Field(0, ge=0, description="Then each method's winner alone, on so many fresh seeds.")
     seed: Whole = Field(0, ge=0, lt=2**63, description="Decides the draws and the proposals.")
 

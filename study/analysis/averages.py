@@ -24,7 +24,8 @@ def curve(history: pd.DataFrame, metric: str) -> pd.DataFrame:
 def settings(plan: Plan, outcomes: tables.Outcomes, metrics: Sequence[str]) -> pd.DataFrame:
     """A row for each of the plan's settings, in its order, at the epoch that the plan's rule looks at.
 
-    `n` counts the complete seeds, which each metric's `_mean` and `_std` cover. `diverged` and `failed` count others.
+    `n` counts the complete seeds, which each metric's `_mean` and `_std` cover. `diverged` and `failed` count others,
+    and so does `stopped` under halving.
     A seed's folds are averaged, because only the selected trials are pooled. Each fold has adaptive settings of its
     own, which `only_in_folds` marks.
     """
@@ -37,7 +38,7 @@ def settings(plan: Plan, outcomes: tables.Outcomes, metrics: Sequence[str]) -> p
     table = pd.DataFrame([(s.task, s.method) for s in plan.settings], columns=["task", "method"])
     table["n"] = groups.size().reindex(table.index, fill_value=0)
     statuses = pd.Series({trial.id: outcomes[trial.id].status for trial in plan.trials})
-    for status in _COUNTED:
+    for status in (*_COUNTED, *["stopped"] * bool(plan.search and plan.search.rungs)):
         table[status] = (statuses == status).groupby(positions).sum()
     for metric in metrics:
         table[f"{metric}_mean"], table[f"{metric}_std"] = groups[metric].mean(), groups[metric].std()

@@ -6,6 +6,7 @@ from study.core.plan import Plan, Setting
 from study.core.specification import Component, Specification
 
 METHOD = "mean"
+TWIN = "-reference"  # ends the id of a trial that is listed a second time, as plain ERM
 
 
 def has_mean_method(plan: Plan, task: str) -> bool:

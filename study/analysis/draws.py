@@ -1,20 +1,20 @@
 """What the quasi-random draws say about a search: what fewer of them would have found, and what others might have.
 
 Adaptive settings take no part, as they were chosen in the light of earlier ones. Nor does a draw with a trial that has
-not finished. One that diverged counts, and never wins.
+not finished. One that diverged counts, and never wins. Nor does one that halving stopped.
 """
 
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from study.analysis import folds, selection, tables
+from study.analysis import folds, halving, selection, tables
 from study.core.plan import Plan, Trial
 from study.core.search import DRAW
 
@@ -30,12 +30,16 @@ class Draws:
     Attributes:
         count: How many there are, with those that diverged.
         rows: Their trials that have a score, at the rule's epoch.
+        early: If halving stopped any, all their trials at its first rung.
+        rung: That epoch. The budget curve is taken there, since the stopped draws have no later results.
     """
 
     task: str
     method: str
     count: int
     rows: pd.DataFrame
+    early: pd.DataFrame | None = None
+    rung: int | None = None
 
     def means(self, plan: Plan, metrics: Sequence[str]) -> list[pd.DataFrame]:
         """For each fold, a row for each draw that has a score on every seed that any has, in the order of drawing."""
@@ -53,10 +57,15 @@ def finished(plan: Plan, outcomes: tables.Outcomes) -> list[Draws]:
     if not trials:
         return []
     rows, found = selection.candidates(plan, outcomes, plan.rule).set_index("trial_id"), []
+    rung = plan.search.rungs[0] if plan.search and plan.search.rungs else None
+    early = selection.candidates(*(then := halving.at_rung(plan, outcomes, rung)), then[0].rule) if rung else None
     for (task, method), by_draw in trials.items():
         if done := [own for own in by_draw.values() if all(outcomes[trial.id].is_finished for trial in own)]:
-            scored = [trial.id for own in done for trial in own if trial.id in rows.index]
-            found.append(Draws(task=task, method=method, count=len(done), rows=rows.loc[scored]))
+            ids = [trial.id for own in done for trial in own]
+            draws = Draws(task=task, method=method, count=len(done), rows=rows.loc[[i for i in ids if i in rows.index]])
+            if early is not None and any(trial.is_stopped for own in by_draw.values() for trial in own):
+                draws = replace(draws, early=early[early["trial_id"].isin(ids)], rung=rung)
+            found.append(draws)
     return found
 
 
@@ -66,6 +75,7 @@ def budget_curve(plan: Plan, draws: Draws, metrics: Sequence[str]) -> pd.DataFra
     The winner is the one that the plan's rule selects. `no_winner` is the share of subsets in which everything
     diverged, which are left out of the means. Under `per: seed` all of these are averaged over the seeds.
     """
+    draws = draws if draws.early is None else replace(draws, rows=draws.early)
     sizes = np.arange(1, draws.count + 1)
     # The chance that a subset lies within some given draws: C(given, size) / C(count, size).
     given = np.arange(draws.count + 1)[:, None]

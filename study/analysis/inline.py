@@ -4,16 +4,6 @@ import html
 
 import pandas as pd
 
-from study.analysis.status import StudyStatus
-
-_FAILURES_SHOWN = 5
-
-
-def of_status(status: StudyStatus) -> str:
-    counts = ", ".join(f"{count} {state}" for state, count in status.counts.items() if count)
-    failures = status.failures.drop(columns="traceback").drop_duplicates("cause").head(_FAILURES_SHOWN)
-    return shown(f"{status.name}: {counts}.", failures)
-
 
 def shown(*parts: str | pd.DataFrame) -> str:
     """What is empty is left out."""

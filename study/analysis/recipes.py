@@ -34,6 +34,7 @@ def of_study(plan: Plan) -> Keys:
     }
     if search:
         keys["search"] = {name: getattr(search, name) for name in ("draws", "adaptive", "round_size", "seed")}
+        keys["search.halving"] = {"rungs": search.rungs, "factor": search.factor}
         keys["search.confirm"] = search.confirmation_seeds
     return {key: _text(value) for key, value in _flat(keys).items() if value}
 

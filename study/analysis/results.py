@@ -16,7 +16,7 @@ from study.core.columns import HEADLINE, MetricColumn
 from study.core.plan import Plan, Setting, Trial
 from study.core.splits import GROUPS, TEST
 
-_REFERENCE, _TWIN = "plain ERM", "-reference"
+_REFERENCE = "plain ERM"
 
 
 class Results:
@@ -83,7 +83,7 @@ class Results:
             self.plain[task], self.reference_settings[task] = self.reference, found
             setting = replace(found, method=self.reference, values={}, edge=False)
             for trial in (trial for trial in self.plan.trials if trial.setting == found):
-                twin = replace(trial, id=trial.id + _TWIN, setting=setting)
+                twin = replace(trial, id=trial.id + baseline.TWIN, setting=setting)
                 self.trials[twin.id], self.outcomes[twin.id] = twin, self.outcomes[trial.id]
 
     def chosen(self, task: str) -> dict[str, pd.DataFrame]:
@@ -95,7 +95,7 @@ class Results:
 
     def as_stored(self, trial_id: str) -> Trial:
         """The plan's own trial, for one of the reference too."""
-        return self.trials[trial_id.removesuffix(_TWIN)]
+        return self.trials[trial_id.removesuffix(baseline.TWIN)]
 
     def further_splits(self, task: str) -> list[str]:
         present = {name for s in self.plan.settings if s.task == task for name in s.specification.data.splits}

@@ -46,6 +46,17 @@ def unequal_budgets(plan: Plan, title: Callable[[str], str] = str) -> str:
     return ""
 
 
+def halving_rule(plan: Plan) -> str:
+    """One sentence, or nothing without halving."""
+    if not (plan.search and plan.search.rungs):
+        return ""
+    *earlier, last = map(str, plan.search.rungs)
+    epochs = f"epochs {', '.join(earlier)} and {last}" if earlier else f"epoch {last}"
+    return (
+        f"At {epochs}, halving keeps the best 1 in {plan.search.factor} of each method's settings, and stops the rest."
+    )
+
+
 def unfinished(plan: Plan, outcomes: Mapping[str, Outcome]) -> dict[Method, str]:
     """A note for each task and method whose search has stages still to come. `outcomes` are by trial id."""
     if plan.search is None:
@@ -54,7 +65,10 @@ def unfinished(plan: Plan, outcomes: Mapping[str, Outcome]) -> dict[Method, str]
     notes = {}
     for each in plan.search.unplanned:
         settings = [f"{each.settings} adaptive setting{'s' * (each.settings > 1)}"] if each.settings else []
-        lacking = " and ".join(settings + ["the confirmation"] * bool(plan.search.confirmation_seeds))
+        later = ["the rest of its halving"] * bool(each.epochs) + ["the confirmation"] * bool(
+            plan.search.confirmation_seeds
+        )
+        lacking = " and ".join(settings + later)
         why = each.problem or ("a trial failed" if (each.task, each.method) in failed else "")
         state = f"stopped because {why}" if why else "is unfinished"
         notes[each.task, each.method] = f"the search {state}: it lacks {lacking}"

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from study.analysis import epochs, folds, headline, inline, loss_definitions, rules, searches, tables, thresholds
+from study.analysis import epochs, folds, headline, inline, level, loss_definitions, rules, searches, tables, thresholds
 from study.core.columns import FLAGS, FOLD, MetricColumn
 from study.core.errors import InputError
 from study.core.plan import Plan, Rule, Setting
@@ -69,15 +69,21 @@ def needs_history(rule: Rule) -> bool:
 
 
 def select(plan: Plan, outcomes: tables.Outcomes, rule: Rule, pool: folds.Pool | None = None) -> Selection:
-    trials, rows = tables.trials(plan, outcomes), candidates(plan, outcomes, rule)
+    trials = tables.trials(plan, outcomes)
+    rows, ahead = level.levelled(plan, outcomes, candidates(plan, outcomes, rule))
     choices = searched = folds.whole_seeds(plan, _winners(plan.searched, rows, rule))
     confirmations: dict[tuple[str, str], str] = {}
     if plan.search and plan.search.confirmation_seeds:
-        choices, confirmations = searches.confirmed(plan, outcomes, rows, searched)
+        # A method that is ahead chose its winner among more settings than count now.
+        valid = plan.only(
+            t for t in plan.trials if t.setting.stage != CONFIRM or (t.setting.task, t.setting.method) not in ahead
+        )
+        choices, confirmations = searches.confirmed(valid, outcomes, rows, searched)
     by_seed, not_pooled = folds.by_seed(plan, choices, pool)
     late, late_notes = epochs.added_later(outcomes, choices if rule != plan.rule else choices[:0])
     warnings = [
         {(each.task, each.method): ON_TEST for each in plan.settings if rule.oracle},
+        ahead,
         confirmations,
         searches.unfinished(plan, outcomes),
         epochs.gaps(plan, outcomes, rule),
@@ -163,7 +169,8 @@ def _add_honest(
     """Adds the test results of selecting on validation, on the same seeds. Returns the columns to show."""
     fair, methods = rules.honest(rule, plan.goal), pd.MultiIndex.from_frame(summary[_METHOD])
     try:
-        won = folds.whole_seeds(plan, _winners(plan.searched, candidates(plan, outcomes, fair), fair))
+        rows = level.levelled(plan, outcomes, candidates(plan, outcomes, fair))[0]
+        won = folds.whole_seeds(plan, _winners(plan.searched, rows, fair))
     except InputError:  # the validation metric was added later, and lacks epochs
         return []
     pooled, lacking = folds.by_seed(plan, won, pool)
@@ -223,9 +230,9 @@ def _best(scores: pd.DataFrame, keys: list[str], rule: Rule) -> pd.DataFrame:
     """One row of each group, and whether it won only by coming first in the grid."""
     near = scores[scores["score"] >= scores.groupby(keys)["score"].transform("max") - rule.within - ROUNDING]
     near = near.fillna({"preference": float("-inf")})
-    level = near[near["preference"] >= near.groupby(keys)["preference"].transform("max") - ROUNDING]
-    level = level.assign(tied=level.groupby(keys)["position"].transform("size") > 1)
-    return level.sort_values("position", kind="stable").drop_duplicates(keys)
+    equal = near[near["preference"] >= near.groupby(keys)["preference"].transform("max") - ROUNDING]
+    equal = equal.assign(tied=equal.groupby(keys)["position"].transform("size") > 1)
+    return equal.sort_values("position", kind="stable").drop_duplicates(keys)
 
 
 def _per_seed(scores: pd.DataFrame, rule: Rule) -> "pd.Series[bool]":

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 _RETRAIN = "add --retrain (in Python, retrain=True), which trains them again in this process and keeps their weights"
 _OTHER_RULE = "Or choose a rule with --set select.metric=… and select.epoch=…, or measure every trial with --all"
 _MOST_NAMED = 4
+_NO_RESULT = {"diverged": "diverged", "stopped": "waiting at a rung of halving"}
 log = logging.getLogger(__name__)
 
 
@@ -83,7 +84,7 @@ class _Trained:
             plan, rule=Rule(), goal=replace(plan.goal, gradient_norm=False, objective=False, needs="stored")
         )
         self._goal, self._questions, self._retrain = plan.goal, NewQuestions(prepared, store), retrain
-        self._asked: dict[str, Questions | None] = {}
+        self._asked: dict[tuple[str, int | None], Questions | None] = {}
         self._rows: dict[tuple[str, int], dict[str, Any]] = {}
 
     def stored(self, trial: Trial) -> Outcome:
@@ -91,7 +92,8 @@ class _Trained:
         if (asked := self._of(trial)) is None:
             return Outcome()
         outcome = Outcome.of([asked.record], self._goal.on(trial.specification.data))
-        return replace(outcome, status="diverged" if asked.kept.outcome.status == "diverged" else "complete")
+        status = asked.kept.outcome.status
+        return replace(outcome, status=status if status in ("diverged", "stopped") else "complete")
 
     def at(self, trial: Trial, epoch: int) -> Outcome:
         """A complete trial with one row of history, which has only the columns that could be had."""
@@ -108,9 +110,9 @@ class _Trained:
         return replace(outcome, history={name: [value] for name, value in row.items()}, with_gaps=frozenset())
 
     def _of(self, trial: Trial) -> Questions | None:
-        if trial.training not in self._asked:
-            self._asked[trial.training] = self._questions.of(trial, self._plan, Outcome(), self._retrain)
-        return self._asked[trial.training]
+        if (key := (trial.training, trial.until)) not in self._asked:
+            self._asked[key] = self._questions.of(trial, self._plan, Outcome(), self._retrain)
+        return self._asked[key]
 
 
 def _with_later_stages(prepared: Planned, store: Store, trained: _Trained) -> Planned:
@@ -120,19 +122,20 @@ def _with_later_stages(prepared: Planned, store: Store, trained: _Trained) -> Pl
     plan, rule = prepared.plan, replace(store.plan().rule, per="mean")
     if {rule.metric, rule.prefer or rule.metric} <= plan.goal.columns.keys():
         plan = replace(plan, rule=rule)
-    while (grown := prepared.stages.advance(plan, {t.training: trained.stored(t) for t in plan.trials})) is not plan:
-        plan = grown
+    before = None
+    while plan is not before:
+        stored = {training: trained.stored(trial) for training, trial in plan.furthest.items()}
+        before, plan = plan, prepared.stages.advance(plan, stored)
     return replace(prepared, plan=replace(plan, rule=prepared.plan.rule))
 
 
 def _complete(prepared: Planned, store: Store, trained: _Trained) -> list[Trial]:
-    plan = prepared.plan
+    plan = prepared.plan.only(trial for trial in prepared.plan.trials if not trial.is_stopped)
     statuses = {trial.id: trained.stored(trial).status for trial in plan.trials}
     if others := [trial for trial in plan.trials if statuses[trial.id] != "complete"]:
         reasons = missing.reasons(prepared, store, Watcher(store, plan).outcomes())
         counts = Counter(
-            "diverged" if statuses[trial.id] == "diverged" else f"not trained ({reasons[trial.id].text})"
-            for trial in others
+            _NO_RESULT.get(statuses[trial.id]) or f"not trained ({reasons[trial.id].text})" for trial in others
         )
         why = ", ".join(f"{count} {state}" for state, count in counts.items())
         if len(others) == len(plan.trials):

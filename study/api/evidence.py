@@ -19,6 +19,7 @@ from study.core.by_group import GroupValues
 from study.core.columns import MetricColumn
 from study.core.errors import InputError
 from study.core.plan import Plan, Sizes, Trial
+from study.core.records import by_trial
 from study.core.splits import GROUPS, ROWS, TEST, TRAIN
 from study.measuring import outputs, resampling
 from study.measuring.kept import Kept, Wanted
@@ -105,7 +106,7 @@ def store_own_samplings(lookup: Lookup, plan: Plan, by_training: Outcomes) -> No
     """Resamples the user's own metrics while their code is trusted, so that a report need not run it."""
     if not plan.goal.plugins:
         return
-    outcomes = {trial.id: by_training[trial.training] for trial in plan.trials}
+    outcomes = by_trial(plan, by_training)
     results = Results(plan, outcomes, KeptEvidence(lookup, plan, outcomes))
     own = [column for column in results.compared if column.metric.plugins]
     for row in results.testable(results.choices).to_dict("records"):

@@ -19,7 +19,6 @@ from study.analysis import (
     domains,
     epochs,
     filters,
-    inline,
     loss_definitions,
     rules,
     selection,
@@ -40,6 +39,7 @@ from study.core.records import Outcome
 from study.core.splits import TEST, TRAIN
 from study.measuring.pooled import joined
 from study.reporting import notebook
+from study.store import lease
 from study.store.lease import DRIVER, Lease
 from study.store.store import Store
 from study.tracking import address, destination, sync
@@ -81,7 +81,7 @@ class Study:
         return f"<Study in {self._source.location}>"
 
     def _repr_html_(self) -> str:
-        return inline.of_status(self.status()) + self.select()._repr_html_()
+        return self.status()._repr_html_() + self.select()._repr_html_()
 
     @property
     def name(self) -> str:
@@ -94,9 +94,12 @@ class Study:
         return self._store.location
 
     def status(self) -> StudyStatus:
-        """How many trials are in each state, and why any failed."""
+        """How many trials are in each state, why any failed, each method's leader and cost, and the time left."""
+        store = self._source.store
+        driver = store and lease.holder(store, lease.DRIVER)  # read first, so that an ended run's results are whole
         plan = self._source.plan()
-        return study_status(plan, self._source.outcomes(plan, full_history=False))
+        found = study_status(plan, self._source.outcomes(plan, selection.needs_history(plan.rule)))
+        return replace(found, is_running=True, seconds_left=driver.seconds_left) if driver else found
 
     def trials(
         self, *, task: Names = None, method: Names = None, seed: Seeds = None, setting: Values = None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import math
 import os
 import shlex
 import time
@@ -21,7 +22,7 @@ from study.api.lookup import Lookup, StoreReader
 from study.api.questions import NewQuestions
 from study.core.errors import InputError
 from study.core.plan import Plan, Resources
-from study.core.records import Outcome
+from study.core.records import Outcome, by_trial
 from study.planning import missing
 from study.planning.study_file import Overrides, StudyFile, open_study, with_its_data
 from study.redaction import redacted
@@ -52,6 +53,7 @@ def run(
     experiment: str | None = None,
     curves: bool = False,
     take_over: bool = False,
+    hours: float | None = None,
     progress: bool = True,
 ) -> Study:
     """Trains what a study is missing, and returns it. Failed trials raise nothing: see `Study.status`.
@@ -67,12 +69,14 @@ def run(
         curves: Whether to train again what lacks epochs of a metric that was added later. Otherwise such a metric is
             measured at the last and the selected epoch, from what is stored.
         take_over: Whether to go on with the study in `dir` although another study file wrote it.
+        hours: After so long, each trial saves at the end of its epoch, and this returns. The same call goes on.
         progress: Whether to show progress on standard error.
 
     Raises:
         InputError: The input is wrong. Nothing was changed.
         KeyboardInterrupt: The study was interrupted, and has saved its work. The same call goes on with it.
     """
+    ends = time.monotonic() + 3600 * checked_hours(hours)
     space, store = open_study(file, dir, set)
     is_new = not store.exists()  # which refuses a wrong folder before anything starts
     destination.check(store, tracking_uri, space.name, experiment)
@@ -82,8 +86,14 @@ def run(
         ray = early.enter_context(on_ray.started_early(space)) if is_new and address is None else None
         mirror = partial(_mirrored, store, tracking_uri, experiment, writer)
         planned, watcher = prepare(space, store, curves, take_over)
-        launch(planned, watcher, on_ray.OnRay(address, ray), mirror, progress)
+        launch(planned, watcher, on_ray.OnRay(address, ray), mirror, progress, ends)
     return Study(StoreReader(store), tracking_uri, trusted=True)
+
+
+def checked_hours(hours: float | None) -> float:
+    if hours is not None and not hours > 0:
+        raise InputError(f"hours must be above 0, as in 0.5 for half an hour, not {hours}")
+    return hours or math.inf
 
 
 class Machines(Protocol):
@@ -103,8 +113,12 @@ def launch(
     machines: Machines,
     mirror: Callable[[Plan, Mapping[str, Outcome], bool], AbstractContextManager[object]],
     progress: bool,
+    ends: float = math.inf,
 ) -> None:
-    """Measures what is new, and trains what is missing. `mirror` gets the plan, its outcomes and whether any trains."""
+    """Measures what is new, and trains what is missing, at most until the monotonic clock shows `ends`.
+
+    `mirror` gets the plan, its outcomes and whether any trains.
+    """
     from study.reporting.progress import Progress
     from study.scheduling.dispatcher import Dispatcher
 
@@ -127,13 +141,22 @@ def launch(
         store.save_plan(planned.plan)
         held.enter_context(mirror(planned.plan, watcher.outcomes(), bool(reasons)))
         if reasons:
-            Dispatcher(planned, watcher, lease, shown, next_plan).run(workers)
-        _fill_outputs(planned, watcher)
+            Dispatcher(planned, watcher, lease, shown, next_plan, ends).run(workers)
+        is_cut_short = time.monotonic() >= ends and _has_more_to_do(planned.plan, watcher.outcomes())
+        if is_cut_short:
+            log.warning("The time is up, and the study is unfinished. Run the same command again to go on.")
+        else:
+            _fill_outputs(planned, watcher)
         lookup = Lookup(source=StoreReader(store), tracking_uri=None, moved_data=None, is_trusted=True)
         evidence.store_own_samplings(lookup, planned.plan, watcher.outcomes())
-        if planned.plan.keep != "all":
+        if planned.plan.keep != "all" and not is_cut_short:  # the winners may yet change
             pruning.prune(store, planned.plan.keep, beyond_plan=False)
     _warn_of_results(planned.plan, watcher.outcomes())
+
+
+def _has_more_to_do(plan: Plan, by_training: Mapping[str, Outcome]) -> bool:
+    statuses = {outcome.status for outcome in by_trial(plan, by_training).values()}
+    return bool(plan.unplanned or statuses & {"pending", "running"})
 
 
 def _mirrored(
@@ -222,7 +245,7 @@ def _reasons(planned: Planned, watcher: Watcher, measured: Container[str] = ()) 
 
 
 def _warn_of_results(plan: Plan, by_training: Mapping[str, Outcome]) -> None:
-    outcomes = {trial.id: by_training[trial.training] for trial in plan.trials}
+    outcomes = by_trial(plan, by_training)
     candidates = selection.candidates(plan, outcomes, plan.rule)
     for notes in (selection.unreached_thresholds(plan, outcomes, candidates), searches.unfinished(plan, outcomes)):
         for (task, method), note in notes.items():
@@ -261,6 +284,8 @@ def _announce(plan: Plan, store: Store, reasons: Mapping[str, Reason], place: st
     todo = f"{count} missing, which take {trainings + later} trainings" if count else "none missing"
     todo += f" on {place}" if place else ""
     log.info("%s: %d trials of %d epochs in %s; %s", plan.name, trials, plan.goal.epochs, store.location, todo)
+    if count and (rule := searches.halving_rule(plan)):
+        log.info("%s", rule)
     for reason, count in Counter(reasons.values()).items():
         if reason.is_from_the_start:
             log.warning("%d trials are trained again: %s", count, reason)

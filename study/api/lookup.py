@@ -14,7 +14,7 @@ from study.core.by_group import GroupValues
 from study.core.errors import InputError
 from study.core.history import groups_at
 from study.core.plan import Goal, Plan, Trial
-from study.core.records import Outcome
+from study.core.records import Outcome, by_trial
 from study.core.specification import Data
 from study.measuring.kept import Engine, Kept
 from study.measuring.outputs import Outputs
@@ -62,15 +62,14 @@ class StoreReader:
         return self.store.plan()
 
     def outcomes(self, plan: Plan, full_history: bool) -> dict[str, Outcome]:
-        by_training = Watcher(self.store, plan).outcomes()
-        return {trial.id: by_training[trial.training] for trial in plan.trials}
+        return by_trial(plan, Watcher(self.store, plan).outcomes())
 
     def find(self, trial_id: str) -> tuple[Goal, Trial, Outcome] | None:
         for plan in self.store.plans():
             for trial in plan.trials:
                 if trial.id == trial_id:
                     goal = plan.goal_of(trial)
-                    return goal, trial, Outcome.of(self.store.records(trial.training), goal)
+                    return goal, trial, Outcome.of(self.store.records(trial.training), goal).of_trial(trial)
         return None
 
     def groups(self, trial: Trial, goal: Goal, epoch: int) -> GroupValues:

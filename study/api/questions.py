@@ -11,7 +11,7 @@ from study.api.evidence import KeptEvidence
 from study.api.lookup import Lookup, Selected, StoreReader
 from study.core.errors import InputError
 from study.core.plan import Goal, Plan, Trial
-from study.core.records import Outcome, Record
+from study.core.records import Outcome, Record, by_trial
 from study.core.splits import TRAIN
 from study.measuring.kept import Kept, adopt
 from study.measuring.questions import Questions
@@ -21,6 +21,7 @@ from study.store.watcher import Watcher
 if TYPE_CHECKING:
     from study.planning.planned import Planned
 
+_NEVER_SELECTED = ("diverged", "stopped")  # and so are not measured on what is new
 log = logging.getLogger(__name__)
 
 
@@ -36,11 +37,11 @@ class NewQuestions:
     def answerable(self, plan: Plan, outcomes: Mapping[str, Outcome]) -> dict[str, Questions]:
         """By training, those that measuring would complete, or add to. `outcomes` are by training too."""
         found: dict[str, Questions] = {}
-        for training, trial in {trial.training: trial for trial in plan.trials}.items():
+        for training, trial in plan.furthest.items():
             if (asked := self.of(trial, plan, outcomes[training])) is None:
                 continue
             is_ours = asked.kept.training == training
-            if asked.kept.outcome.status == "diverged":
+            if asked.kept.outcome.status in _NEVER_SELECTED:
                 found |= {} if is_ours else {training: asked}
             elif asked.can_complete() and (not is_ours or asked.are_open()):
                 found[training] = asked
@@ -53,20 +54,20 @@ class NewQuestions:
         """
         from study.execution import again
 
-        done: set[str] = set()
+        done: set[tuple[str, int | None]] = set()
         without_train = 0
         while True:
             plan, outcomes = prepared.plan, watcher.outcomes()
-            trials = {trial.training: trial for trial in plan.trials if trial.training not in done}
+            trials = {training: t for training, t in plan.furthest.items() if (training, t.until) not in done}
             due = self.answerable(plan.only(trials.values()), outcomes)
-            done |= trials.keys()
+            done |= {(training, trial.until) for training, trial in trials.items()}
             for training, asked in due.items():
                 trial, record = trials[training], asked.record
                 if asked.kept.training != training:
                     adopted = adopt(self._store, asked.kept.training, record, training)
                     asked = self._asked(trial, plan, training, adopted)
                 is_for_a_worker = again.lacks_device(record.environment) and not asked.kept.outcome.is_finished
-                if asked.kept.outcome.status != "diverged" and not (is_for_a_worker and prepared.examples):
+                if asked.kept.outcome.status not in _NEVER_SELECTED and not (is_for_a_worker and prepared.examples):
                     goal = asked.kept.goal
                     without_train += any(goal.columns[name].split == TRAIN for name in asked.out_of_reach(goal.epochs))
                     with again.explained(trial, goal), again.configured(trial.specification, record.environment):
@@ -84,7 +85,7 @@ class NewQuestions:
 
         Of an earlier release's, which kept only the test split, those that have none at all.
         """
-        outcomes = {trial.id: by_training[trial.training] for trial in plan.trials}
+        outcomes = by_trial(plan, by_training)
         lookup = Lookup(source=StoreReader(self._store), tracking_uri=None, moved_data=None, is_trusted=False)
         results, found = Results(plan, outcomes, KeptEvidence(lookup, plan, outcomes)), {}
         trials = {trial.id: trial for trial in plan.trials} | {i: results.as_stored(i) for i in results.trials}

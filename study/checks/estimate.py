@@ -181,7 +181,9 @@ def _assumptions(plan: Plan, device: torch.device, slots: int) -> tuple[str, ...
         found.append("the time is an upper bound, measured without stacks and graphs; the memory is the host's")
     if any(trial.parent for trial in plan.trials):
         found.append("the epochs under after are not counted")
-    if plan.unplanned:
+    if plan.search and plan.search.rungs:
+        found.append("halving stops no trial, so the time is an upper bound")
+    if any(plan.unplanned.values()):
         found.append("a search's later settings take as long as its earlier ones")
     if plan.keep != "all":
         found.append("the disk is at its peak, before weights are pruned")

@@ -13,7 +13,15 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from study.cli import cluster_commands, criteria_commands, launch_commands, output, result_commands, table_commands
+from study.cli import (
+    cluster_commands,
+    criteria_commands,
+    launch_commands,
+    output,
+    result_commands,
+    status_command,
+    table_commands,
+)
 from study.core.errors import InputError, StudyError
 from study.redaction import holds_password, remember
 from study.reporting.terminal import note
@@ -21,6 +29,7 @@ from study.reporting.terminal import note
 log = logging.getLogger(__name__)
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(launch_commands.app)
+app.add_typer(status_command.app)
 app.add_typer(result_commands.app)
 app.add_typer(table_commands.app)
 app.add_typer(cluster_commands.app)

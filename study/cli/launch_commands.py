@@ -15,6 +15,7 @@ from study.cli.options import (
     Curves,
     File,
     FormatOption,
+    Hours,
     Set,
     TakeOver,
     ToDir,
@@ -60,6 +61,7 @@ def run(
     experiment: ToExperiment = None,
     curves: Curves = False,
     take_over: TakeOver = False,
+    hours: Hours = None,
     format: FormatOption = Format.table,
 ) -> None:
     """Train what is missing, then print the selection."""
@@ -73,6 +75,7 @@ def run(
             experiment=experiment,
             curves=curves,
             take_over=take_over,
+            hours=hours,
         )
     except KeyboardInterrupt:
         note("Interrupted. Run the same command again to go on from the checkpoints.")
@@ -90,7 +93,7 @@ def run(
     _note_failures(status)
     if tracking_uri is None:
         note(f"\nTo browse the runs: study ui {_shortest(done.dir)}")
-    if status.counts["complete"] + status.counts["diverged"] < status.trials:
+    if status.counts["failed"] or (status.counts["pending"] and hours is None):
         raise typer.Exit(1)
 
 

@@ -23,6 +23,9 @@ TakeOver = Annotated[
 Curves = Annotated[
     bool, typer.Option("--curves", help="Train again to fill the curves of metrics that were added later.")
 ]
+Hours = Annotated[
+    float | None, typer.Option(metavar="H", help="Stop in good order after so long. The same command goes on.")
+]
 ToExperiment = Annotated[
     str | None,
     typer.Option(metavar="NAME", help="The MLflow experiment. It is remembered.", show_default="the study's name"),

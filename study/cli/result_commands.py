@@ -29,7 +29,7 @@ from study.cli.options import (
     TrustCode,
     Within,
 )
-from study.cli.output import Format, print_json, print_table
+from study.cli.output import Format, print_table
 from study.reporting.formats import printable
 from study.reporting.terminal import note
 
@@ -45,29 +45,6 @@ class Table(StrEnum):
     choices = "choices"
     by_seed = "by_seed"
     folds = "folds"
-
-
-@app.command()
-def status(
-    dir: Dir,
-    tracebacks: Annotated[bool, typer.Option("--tracebacks", help="Print each failure's traceback.")] = False,
-    format: FormatOption = Format.table,
-) -> None:
-    """Count the trials in each state, and give each failure's cause."""
-    import pandas as pd
-
-    found = study.load(dir).status()
-    if format is Format.json:
-        search = {"unfinished": list(found.unfinished)} if found.unfinished else {}
-        print_json({"name": found.name, "trials": found.trials, **found.counts, "failures": found.failures, **search})
-        return
-    print_table(pd.DataFrame(found.counts.items(), columns=["status", "trials"]), format)
-    for line in found.unfinished:
-        print(line, file=sys.stdout if format is Format.table else sys.stderr)
-    for failure in found.failures.to_dict("records"):
-        text = f"\n{failure['trial_id']} ({failure['task']}, {failure['method']}, seed {failure['seed']}) failed: "
-        text += f"\n{failure['traceback']}" if tracebacks else failure["cause"]
-        print(text, file=sys.stdout if format is Format.table else sys.stderr)
 
 
 @app.command()

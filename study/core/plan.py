@@ -1,6 +1,7 @@
 """A study with every name bound and every trial identified. Tables and reruns need nothing else of the study file."""
 
 import json
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -66,6 +67,7 @@ class Goal:
         needs: How much must have been measured. A metric that is added later has gaps in its curve. For the "tables"
             it must be there at the last and the selected epoch, and for the "curves" in every epoch. A "selection"
             needs only the rule's own columns. "stored" is as "tables", and takes whichever epochs were evaluated.
+        until: The epoch at which halving stops the training, for now or for good. It learns as if it went on.
     """
 
     epochs: int
@@ -80,6 +82,7 @@ class Goal:
     group_fingerprints: dict[str, str] = field(default_factory=dict)  # see `Data.groups`
     numbering: str = ""  # see `Data.numbering`
     by: dict[str, ByColumn] = field(default_factory=dict)  # see `Data.by`
+    until: int | None = None
 
     def on(self, data: Data) -> "Goal":
         """The goal of the trainings on one data set, which no other task's splits can change."""
@@ -98,13 +101,23 @@ class Goal:
             )
         return self._on[key]
 
+    def up_to(self, until: int | None) -> "Goal":
+        if until != self.until and until not in self._on:
+            self._on[until] = replace(self, until=until)
+        return self if until == self.until else self._on[until]
+
+    @property
+    def last(self) -> int:
+        """The last epoch that is trained."""
+        return self.until or self.epochs
+
     @classmethod
     def of_parent(cls, parent: Parent) -> "Goal":
         """No table shows a parent, so it is evaluated only at its ends."""
         return cls(epochs=parent.epochs, every=parent.epochs).on(parent.specification.data)
 
     @cached_property
-    def _on(self) -> dict[str, "Goal"]:
+    def _on(self) -> dict[str | int | None, "Goal"]:
         return {}
 
     def evaluates(self, epoch: int) -> bool:
@@ -152,6 +165,7 @@ class Goal:
         wanted = {
             *OF_TRAINING,
             *([self.rule.metric, self.rule.prefer_epoch] if self.rule.epoch == "best" else []),
+            *([self.rule.metric] if self.until else []),
         }
         return frozenset(name for name in self.optional_columns if name in wanted)
 
@@ -217,6 +231,8 @@ class Trial:
     setting: Setting
     data: Data | None = None  # its replicate's own, as under `folds`. The setting's then describes what they share
     parent: str | None = None  # the training of its specification's parent
+    until: int | None = None  # the rung of halving that it trains to, unless it goes on to the end
+    is_stopped: bool = False  # whether it has lost at that rung. Otherwise the rung is not decided yet
 
     @property
     def replicate(self) -> Replicate:
@@ -291,7 +307,7 @@ class Plan:
 
     @property
     def unplanned(self) -> dict[tuple[str, str], int]:
-        """By task and method, the trials of a search that are not known yet."""
+        """By task and method with stages to come, the trials that are not known yet. Halving adds none."""
         return {(each.task, each.method): each.trials for each in self.search.unplanned} if self.search else {}
 
     @property
@@ -300,13 +316,18 @@ class Plan:
         return any(setting.specification.data.regression for setting in self.settings)
 
     def goal_of(self, trial: Trial) -> Goal:
-        return self.goal.on(trial.specification.data)
+        return self.goal.on(trial.specification.data).up_to(trial.until)
+
+    @cached_property
+    def furthest(self) -> dict[str, Trial]:
+        """By training, a trial that takes it furthest. Halving may stop only one of two trials that share it."""
+        return {trial.training: trial for trial in sorted(self.trials, key=lambda trial: trial.until or math.inf)}
 
     @cached_property
     def goals(self) -> dict[str, Goal]:
         """By training, parents included."""
         parents = ((trial.parent, trial.specification.parent) for trial in self.trials if trial.parent)
-        own = {trial.training: self.goal_of(trial) for trial in self.trials}
+        own = {training: self.goal_of(trial) for training, trial in self.furthest.items()}
         return own | {training: Goal.of_parent(parent) for training, parent in parents if parent}
 
     @cached_property
@@ -338,7 +359,7 @@ class Plan:
         for trial in self.trials:
             settings[trial.setting]["trials"].append(
                 {"id": trial.id, "training": trial.training, "seed": trial.seed}
-                | {name: value for name in ("fold", "parent") if (value := getattr(trial, name))}
+                | {name: value for name in ("fold", "parent", "until", "is_stopped") if (value := getattr(trial, name))}
                 | ({"data": trial.data.to_json()} if trial.data else {})
             )
         sizes = {key: {split: vars(each) for split, each in own.items()} for key, own in self.sizes.items()}

@@ -1,16 +1,24 @@
 """The record of one attempt at a training, and the outcome of all its attempts."""
 
 import time
+from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from study.core import history as histories
 from study.core.history import Gaps, History, from_stored, last_epoch, missing_epochs
-from study.core.plan import Goal, Rule
+from study.core.plan import Goal, Plan, Rule, Trial
 
-Status = Literal["pending", "running", "complete", "diverged", "failed"]
-STATUSES: tuple[Status, ...] = ("pending", "running", "complete", "diverged", "failed")
+Status = Literal["pending", "running", "complete", "diverged", "failed", "stopped"]
+STATUSES: tuple[Status, ...] = ("pending", "running", "complete", "diverged", "failed", "stopped")
+
+
+class Spent(NamedTuple):
+    """Seconds of one CPU and of one GPU."""
+
+    cpu: float = 0.0
+    gpu: float = 0.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +39,7 @@ class SavedOutputs(Saved):
 
 @dataclass(frozen=True, kw_only=True)
 class Record:
-    """One attempt. An interrupted one has status `pending`.
+    """One attempt. An interrupted one has status `pending`, and one that has reached a rung of halving `stopped`.
 
     `history` has the store's keys. It starts at epoch 0, even if the attempt resumed from a checkpoint. An attempt that
     only measures repeats the record that it measures, and adds to it.
@@ -52,6 +60,7 @@ class Record:
     diverged_in: int | None = None
     found_by_evaluation: bool = False  # the weights were still finite, so only an evaluation shows the divergence
     error: str | None = None
+    spent: dict[str, Spent] = field(default_factory=dict)  # by all attempts so far, at this training and at its parent
 
     @property
     def epoch(self) -> int | None:
@@ -89,7 +98,10 @@ class Record:
         return is_finite and goal.epochs in self.history.get("epoch", ()) and self.covers(goal, goal.epochs)
 
     def final_status(self, goal: Goal) -> Status | None:
-        """`complete` or `diverged`, if a new training for the goal would end so, and the goal needs nothing more."""
+        """How a new training for the goal would end, if this one shows that and the goal needs nothing more."""
+        if goal.until and (self.diverged_in is None or self.diverged_in > goal.until):
+            is_there = goal.until in self.history.get("epoch", ())
+            return "stopped" if is_there and self.covers(goal, goal.until) else None
         if self.diverged_in is None or self.diverged_in > goal.epochs:
             if not self.is_trained(goal):
                 return None
@@ -106,7 +118,7 @@ class Record:
 
     def resumable(self, goal: Goal) -> list[Saved]:
         """The checkpoints from which a training can go on to the goal."""
-        return [saved for saved in self.checkpoints if saved.epoch < goal.epochs and self.covers(goal, saved.epoch)]
+        return [saved for saved in self.checkpoints if saved.epoch < goal.last and self.covers(goal, saved.epoch)]
 
     def to_json(self) -> dict[str, Any]:
         files = {name: list(map(asdict, getattr(self, name))) for name in ("checkpoints", "weights", "outputs")}
@@ -119,7 +131,8 @@ class Record:
             "weights": tuple(Saved(**saved) for saved in stored["weights"]),
             "outputs": tuple(SavedOutputs(**saved) for saved in stored["outputs"]),
         }
-        return cls(**{**stored, **files})
+        spent = {training: Spent(*each) for training, each in stored.get("spent", {}).items()}
+        return cls(**{**stored, **files, "spent": spent})
 
     def _has_gaps(self, key: str, goal: Goal) -> bool:
         return any(epoch <= goal.epochs and goal.evaluates(epoch) for epoch in self.gaps.get(key, ()))
@@ -138,7 +151,27 @@ class Outcome:
 
     @property
     def is_finished(self) -> bool:
-        return self.status in ("complete", "diverged")
+        return self.status in ("complete", "diverged", "stopped")
+
+    def has(self, epoch: int) -> bool:
+        return epoch in self.history.get("epoch", ())
+
+    def status_of(self, trial: Trial) -> Status:
+        """Under halving a trial's status may not be its training's, which may have gone further for another."""
+        if trial.until is None:
+            return "pending" if self.status == "stopped" else self.status
+        if trial.is_stopped and self.has(trial.until):
+            return "stopped"
+        is_waiting = self.status == "stopped" or (self.is_finished and self.has(trial.until))
+        return "pending" if is_waiting else self.status
+
+    def of_trial(self, trial: Trial, is_whole: bool = False) -> Self:
+        """What the trial would have by itself in a new folder. If it `is_whole`, it keeps any later epochs."""
+        if (status := self.status_of(trial)) == self.status and trial.until is None:
+            return self
+        rows = None if is_whole or trial.until is None else bisect_right(self.history.get("epoch", []), trial.until)
+        history = {name: values[:rows] for name, values in self.history.items()}
+        return replace(self, status=status, history=history, cause=self.cause if status == self.status else None)
 
     @classmethod
     def of(cls, records: Sequence[Record], goal: Goal, live_launch: str | None = None) -> Self:
@@ -163,6 +196,10 @@ class Outcome:
             with_gaps=frozenset(record.with_gaps(goal) if record.history else ()),
             record=record,
         )
+
+
+def by_trial(plan: Plan, by_training: Mapping[str, Outcome]) -> dict[str, Outcome]:
+    return {trial.id: by_training[trial.training].of_trial(trial) for trial in plan.trials}
 
 
 def exception_line(cause: str) -> str:

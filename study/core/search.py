@@ -40,6 +40,7 @@ class Unplanned:
     method: str
     settings: int  # the adaptive ones
     trials: int  # theirs, and those of the confirmation
+    epochs: int = 0  # that halving will add to the trials which go on, summed over those
     problem: str = ""  # why no more can be proposed
 
 
@@ -51,6 +52,7 @@ class Search:
         axes: By method, and then by hyperparameter.
         sobol: The points of the unit cube that the draws were made from.
         proposals: Each round's coordinates, by a hash of all that they were proposed from.
+        rungs: The epochs at which halving lets one in `factor` of a method's settings go on. Empty without halving.
     """
 
     draws: int = 0
@@ -61,6 +63,8 @@ class Search:
     axes: dict[str, dict[str, Axis]] = field(default_factory=dict)
     sobol: list[list[float]] = field(default_factory=list)
     proposals: dict[str, list[list[float]]] = field(default_factory=dict)
+    rungs: list[int] = field(default_factory=list)
+    factor: int = 0
     unplanned: tuple[Unplanned, ...] = ()
 
     @property

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from study.core import history
 from study.core.plan import Goal
-from study.core.records import Outcome, Record, Status, now
+from study.core.records import Outcome, Record, Spent, Status, now
 from study.data.resident import Resident
 from study.execution import keeping, parents, provenance
 from study.execution.epochs import Curve
@@ -27,13 +27,24 @@ _PROGRESS_SHARE = 0.05  # the greatest share of a cohort's time that is spent on
 
 
 class Attempt:
-    """`earlier` are the training's records, and `node` is the id of the node that it runs on."""
+    """`earlier` are the training's records, and `node` is the id of the node that it runs on.
+
+    It is charged for `share`: the CPUs and GPUs of its worker, divided among the attempts that train together.
+    """
 
     def __init__(
-        self, store: Store, launch: Launch, item: WorkItem, data: Resident, earlier: Sequence[Record], node: str
+        self,
+        store: Store,
+        launch: Launch,
+        item: WorkItem,
+        data: Resident,
+        earlier: Sequence[Record],
+        node: str,
+        share: Spent,
     ) -> None:
         self._store, self._launch, self._item, self._data = store, launch, item, data
         self._goal = item.goal(launch.goal)
+        self._share, self._began, self._spent = share, time.monotonic(), _spent(earlier)
         self._written_at = self._write_seconds = 0.0
         self._history: history.History = {}
         self._gaps: history.Gaps = {}
@@ -73,6 +84,7 @@ class Attempt:
         if item.parent and (earlier := item.specification.parent) and self._checkpoint is None:
             parent, recorded = parents.from_store(self._store, item.parent, earlier, item.seed, self._data)
             self._record = replace(self._record, environment=self._record.environment | recorded)
+            self._spent |= _spent(self._store.records(item.parent))
         learner = self._learner = factory.build(item.specification, item.seed, self._data, goal, self._paths, parent)
         if self._lost_graph and paths.GRAPH in paths.choose(item.specification, learner.device):
             learner.drop_path(paths.GRAPH, "an earlier attempt could not capture its step, or ran out of memory")
@@ -85,7 +97,7 @@ class Attempt:
         self._saved_at = time.monotonic()
         return Curve(
             learner=learner,
-            last=goal.epochs,
+            last=goal.last,
             evaluates=goal.evaluates,
             history=self._history,
             after_epoch=lambda status: self._after_epoch(learner, status, cohort_size),
@@ -103,6 +115,9 @@ class Attempt:
         if self._learner is not None:  # a fast path may have been dropped since the last write
             changes["environment"] = self._record.environment | paths.to_environment(self._learner.paths)
             changes["reached"] = self._learner.epoch
+        seconds, before = time.monotonic() - self._began, self._spent.get(self._item.training, Spent())
+        own = Spent(*(round(done + share * seconds, 4) for done, share in zip(before, self._share, strict=True)))
+        changes["spent"] = self._spent | {self._item.training: own}
         stored = history.to_stored(self._history, self._goal)
         self._record = replace(self._record, status=status, updated=now(), history=stored, gaps=self._gaps, **changes)
         began = time.monotonic()
@@ -118,7 +133,7 @@ class Attempt:
             return
         self._selected.notice(learner, self._history)
         if status == "complete":
-            self._save_checkpoint(learner, status)
+            self._save_checkpoint(learner, "stopped" if self._goal.until else status)
         elif learner.epoch:
             clock, pause = time.monotonic(), max(PROGRESS_SECONDS, cohort_size * self._write_seconds / _PROGRESS_SHARE)
             if status == "pending" or clock - self._saved_at >= self._launch.checkpoint_seconds:
@@ -131,12 +146,12 @@ class Attempt:
         store, name, attempt, selected = self._store, self._item.training, self._record.attempt, self._selected
         content = safetensors.torch.save(keeping.copied(learner.state()))
         latest = store.save_tensors(name, attempt, learner.epoch, "checkpoint", content)
-        kept = (latest,) if status == "complete" else (*self._record.checkpoints[-1:], latest)
+        kept = (latest,) if status in ("complete", "stopped") else (*self._record.checkpoints[-1:], latest)
         replaced, results = selected.save(attempt), selected.outputs
         if status == "complete":
             results += (outputs.save(store, name, attempt, learner.epoch, keeping.held_out(learner), self._goal),)
         self.write(status, checkpoints=kept, weights=selected.weights, outputs=results)
-        if status == "complete" or len(kept) > 1:
+        if status in ("complete", "stopped") or len(kept) > 1:
             spared = () if status == "complete" else self._finished
             store.drop_checkpoints(name, (attempt, learner.epoch), (*kept, *selected.weights, *spared))
         for saved in replaced:
@@ -157,9 +172,14 @@ class Attempt:
                 self._threads = record.environment["threads"]
                 return safetensors.torch.load(content), saved.epoch, record
         # A finished training starts again to fill a curve, and must then give the numbers that it gave before.
-        if finished := [record for record in earlier if record.status in ("complete", "diverged")]:
+        if finished := [record for record in earlier if record.status in ("complete", "diverged", "stopped")]:
             self._paths = paths.reused(finished[-1].environment, self._item.specification, self._data.device)
         return None
+
+
+def _spent(records: Sequence[Record]) -> dict[str, Spent]:
+    """Each record adds to those before it, so the greatest figure is the total."""
+    return dict(sorted(each for record in records for each in record.spent.items()))
 
 
 def follows_parent(store: Store, launch: Launch, item: WorkItem) -> bool:
@@ -180,5 +200,7 @@ def give_up(store: Store, launch: Launch, item: WorkItem, cause: str) -> None:
         attempt=next_attempt(records), launch=launch.token, status="failed", started=now(), updated=now(), error=cause
     )
     for last in records[-1:]:
-        failure = replace(failure, history=last.history, gaps=last.gaps, environment=last.environment)
+        failure = replace(
+            failure, history=last.history, gaps=last.gaps, environment=last.environment, spent=_spent(records)
+        )
     store.save_record(item.training, failure)

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from study.core.plan import Goal, Plan, Trial
+from study.core.plan import Goal, Plan, Setting, Trial
 from study.core.records import Outcome
+from study.core.search import CONFIRM
 from study.core.specification import Parent, Specification
 from study.data.examples import Examples
 
@@ -45,14 +46,22 @@ class WorkItem:
     epochs_done: int  # including epoch 0, which costs an evaluation
     parent: str | None = None  # the training that it starts from
     parent_epochs: int | None = None  # if it is itself a parent
+    until: int | None = None  # the rung of halving that it trains to
+    stage: int = 0  # how many stages of a search its method has behind it
+    round: int = 0  # its setting's place among its method's. A round of settings has one of each method
 
     def goal(self, of_the_study: Goal) -> Goal:
         if self.parent_epochs is None:
-            return of_the_study.on(self.specification.data)
+            return of_the_study.on(self.specification.data).up_to(self.until)
         return Goal.of_parent(Parent(self.specification, self.parent_epochs))
 
     def cost(self, goal: Goal) -> float:
-        return self.epoch_cost * max(1, (self.parent_epochs or goal.epochs) + 1 - self.epochs_done)
+        return self.epoch_cost * max(1, (self.parent_epochs or self.until or goal.epochs) + 1 - self.epochs_done)
+
+    @property
+    def turn(self) -> tuple[int, bool, int]:
+        """Those with the least are trained first."""
+        return self.stage, self.parent_epochs is None, self.round
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +75,7 @@ class Launch:
     checkpoint_seconds: float
     commit: str | None = None
     loader_workers: int = 0
+    cpus: float = 1.0  # that a worker holds
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,25 +99,42 @@ class PackResult:
 def missing(plan: Plan, outcomes: Mapping[str, Outcome], costs: Mapping[tuple[str, str], float]) -> list[WorkItem]:
     """Each unfinished training once, and the unfinished parents of those.
 
-    Parents come first, and then the most expensive, so that the cheap ones fill the gaps at the end.
+    They come round by round, so that a study that is stopped halfway can already compare every method. Within a
+    round the most expensive come first, and the cheap ones fill the gaps.
     """
     items: dict[str, WorkItem] = {}
     seeds = {seed: index for index, seed in enumerate(dict.fromkeys(trial.seed for trial in plan.trials))}
 
     def add(trial: Trial, training: str, **own: Any) -> None:
         if training not in items and not outcomes[training].is_finished:
-            done = epochs_done(outcomes[training], plan.goals[training])
-            cost = costs[trial.setting.task, trial.setting.method]
-            items[training] = WorkItem(training=training, seed=trial.seed, epoch_cost=cost, epochs_done=done, **own)
+            goal, cost = plan.goals[training], costs[trial.setting.task, trial.setting.method]
+            own |= {"epochs_done": epochs_done(outcomes[training], goal), "until": goal.until}
+            items[training] = WorkItem(training=training, seed=trial.seed, epoch_cost=cost, **own)
 
-    for trial in plan.trials:
-        add(trial, trial.training, specification=trial.specification, parent=trial.parent)
+    for stage, round, trial in sorted(_turns(plan), key=lambda turn: turn[:2]):
+        add(trial, trial.training, specification=trial.specification, parent=trial.parent, stage=stage, round=round)
         if trial.training in items and trial.parent and (parent := trial.specification.parent):
-            add(trial, trial.parent, specification=parent.specification, parent_epochs=parent.epochs)
-    # Seed by seed, so that a study that is stopped halfway can already compare every method.
-    return sorted(
-        items.values(), key=lambda i: (not i.parent_epochs, -i.epoch_cost, i.specification.data.key, seeds[i.seed])
-    )
+            add(trial, trial.parent, specification=parent.specification, parent_epochs=parent.epochs, stage=stage)
+    return sorted(items.values(), key=lambda i: (i.turn, -i.epoch_cost, i.specification.data.key, seeds[i.seed]))
+
+
+def _turns(plan: Plan) -> Iterator[tuple[int, int, Trial]]:
+    """Each trial after its `WorkItem.stage` and `WorkItem.round`. With one method, all settings are one round."""
+    methods: dict[tuple[str, str, int], list[Trial]] = defaultdict(list)
+    for trial in plan.trials:
+        methods[trial.setting.task, trial.setting.method, trial.tested_fold].append(trial)
+    has_rivals = len({method for _, method, _ in methods}) > 1
+    width = 1 + len(plan.settings) // (_ENOUGH_PACKS * len({key[:2] for key in methods}) or 1)
+    for trials in methods.values():
+        rungs = len({trial.until for trial in trials if trial.is_stopped})
+        confirmation = 1 + max(trial.setting.round or 0 for trial in trials)
+        places: dict[Setting, int] = {}
+        for trial in trials:
+            place = 0 if trial.is_stopped else places.setdefault(trial.setting, len(places))
+            if trial.setting.stage == CONFIRM:
+                yield rungs + confirmation, 0, trial
+            else:
+                yield rungs + (trial.setting.round or 0), place // width * has_rivals, trial
 
 
 def epochs_done(outcome: Outcome, goal: Goal) -> int:
@@ -137,7 +164,7 @@ def cut(items: Sequence[WorkItem], goal: Goal, slots: int, gpu: bool = False) ->
             packs.append(group[:size])
             left -= sum(item.cost(goal) for item in packs[-1])
             group = group[size:]
-    return packs
+    return sorted(packs, key=lambda pack: pack[0].turn)
 
 
 def cohort_key_of(item: WorkItem, device: str) -> "CohortKey | None":
@@ -157,13 +184,13 @@ def even_size(count: int, most: int) -> int:
 def _groups(
     items: Sequence[WorkItem], slots: int, gpu: bool
 ) -> Iterator[tuple[list[WorkItem], tuple[int, int] | None]]:
-    """The items that may share a pack. If they can be a cohort, also its least and greatest size."""
-    for _, same_data in itertools.groupby(items, lambda item: item.specification.data.key):
-        if not gpu:
-            yield list(same_data), None
-            continue
-        groups: dict[CohortKey | None, list[WorkItem]] = defaultdict(list)
-        for item in same_data:
-            groups[cohort_key_of(item, "cuda")].append(item)
-        for key, group in groups.items():
-            yield group, (min(key.least, len(group) // slots), key.most) if key else None
+    """The items that may share a pack. If they can be a cohort, also its least and greatest size.
+
+    A cohort takes as many rounds as fill it. Any other pack stays within one round.
+    """
+    groups: dict[tuple[CohortKey | None, object], list[WorkItem]] = defaultdict(list)
+    for item in items:
+        key = cohort_key_of(item, "cuda") if gpu else None
+        groups[key, (item.specification.data.key, item.stage if key else item.turn)].append(item)
+    for (key, _), group in groups.items():
+        yield group, (min(key.least, len(group) // slots), key.most) if key else None

@@ -54,7 +54,7 @@ def retrain(
 ) -> epochs.Curve:
     """Trains to the goal's last epoch, or to `until`, with the stored thread count, fast paths and evaluated epochs."""
     specification, environment = trial.specification, outcome.environment
-    device, last = device_for(environment), goal.epochs if until is None else until
+    device, last = device_for(environment), goal.last if until is None else until
     workers = loader_workers(environment)
     examples = data if isinstance(data, Examples) else readers.find_again(specification.data, data, workers)
     resident = Resident.of(examples, device, workers)
@@ -97,7 +97,7 @@ def for_a_debugger(
 
 
 def rerun(trial: Trial, goal: Goal, outcome: Outcome, data: Path | None) -> Rerun:
-    stored = _frame(outcome.history).loc[: goal.epochs]
+    stored = _frame(outcome.history).loc[: goal.last]
     if outcome.status == "pending" and stored.empty:
         raise InputError(f"{trial.id} has not been trained, so there is no curve to compare with: run the study first")
     until = None  # the goal is not shortened instead, because a schedule may depend on its epochs

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 import torch
 
 from study.core.errors import StoreError
-from study.core.records import Outcome, Record
+from study.core.records import Outcome, Record, Spent
 from study.data.resident import Resident
 from study.execution import epochs
 from study.execution.again import Again, configured
@@ -179,7 +179,8 @@ class Worker:
         known whose error it is, so the attempts are left pending. If it broke the GPU they are left running, as after
         a crash.
         """
-        attempts = [Attempt(self.store, self.launch, item, self.data, records, self.node.id) for item, records in due]
+        share = Spent(self.launch.cpus / len(due), self.node.gpus / len(due))
+        attempts = [Attempt(self.store, self.launch, item, self.data, own, self.node.id, share) for item, own in due]
         for attempt in attempts:
             attempt.write("running")  # first of all, so that a crash of the process can be counted
         try:

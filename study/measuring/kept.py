@@ -50,7 +50,7 @@ class Kept:
     def selected_epoch(self) -> int:
         """Where the study's rule looks at it. For one that cannot be selected, that is the last epoch."""
         selected = history.selected_epoch(self.outcome.history, self.goal)
-        return selected if self.outcome.status == "complete" and selected is not None else self.goal.epochs
+        return selected if self.outcome.status == "complete" and selected is not None else self.goal.last
 
     def weights(self, epoch: int) -> bytes:
         """A safetensors file with the tensors of `Learner.weights`, or of its whole `state`."""

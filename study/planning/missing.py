@@ -73,6 +73,8 @@ def _why_not_measured(record: Record, goal: Goal) -> str:
     lacking = goal.needed_in_every_epoch & record.with_gaps(goal) if record.history else set()
     if goal.rule.epoch == "best" and (new := lacking & {goal.rule.metric, goal.rule.prefer_epoch}):
         return f"selecting the best epoch needs {min(new)} in every epoch, and it is new"
+    if goal.until and goal.rule.metric in lacking:
+        return f"halving needs {goal.rule.metric} at its rungs, and it is new"
     if new := lacking & {*OF_TRAINING}:
         return f"only a training measures {min(new)}"
     if lacking or (goal.needs == "curves" and record.groups_with_gaps(goal)):
@@ -87,6 +89,8 @@ def _stored_plan(store: Store) -> Plan | None:
 
 
 def _why_resumed(record: Record, goal: Goal, stored: Plan | None) -> str:
+    if record.status == "stopped":
+        return f"goes on from epoch {record.epoch}"
     if record.status not in ("complete", "diverged"):
         return "interrupted"
     if stored is None or stored.goal.epochs < goal.epochs:
@@ -103,7 +107,7 @@ def _why_from_the_start(record: Record, goal: Goal, stored: Plan | None) -> Reas
         return Reason(f"{changed}epoch {lacking[0]} was not evaluated", True)
     if record.status == "diverged":
         return Reason(f"it diverged in the evaluation of epoch {record.diverged_in}, which is now left out", True)
-    return Reason("weights are gone", True) if record.status == "complete" else Reason("interrupted")
+    return Reason("weights are gone", True) if record.status in ("complete", "stopped") else Reason("interrupted")
 
 
 def _edits(references: Iterable[str], old: Mapping[str, Plugin], new: Mapping[str, Plugin], prepared: Planned) -> str:

@@ -161,7 +161,7 @@ def _rule(space: SearchSpace, goal: Goal, before_the_data: bool = False) -> Rule
             problem = "search.confirm takes one winner for all seeds, so this is read as 'mean'"
             log.warning("%s", space.document.describe(("select", "per"), problem))
         written["per"] = "mean"
-    for key in ("adaptive", "confirm") if written["oracle"] and space.file.search else ():
+    for key in ("adaptive", "halving", "confirm") if written["oracle"] and space.file.search else ():
         if getattr(space.file.search, key):
             problem = f"search.{key} would follow the test results too, and leave no honest result: remove one"
             raise space.document.error(("select", "oracle"), problem)

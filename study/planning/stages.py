@@ -1,4 +1,4 @@
-"""Grows the plan of a search: from its draws to each adaptive round, and then to each winner's confirmation.
+"""Grows the plan of a search: from its draws to each adaptive round or rung of halving, and then to the confirmation.
 
 Each step is a function of the study file and of finished trials' validation scores. So every launch begins again at
 the draws and takes the same steps, which cost nothing where the store has their trials.
@@ -16,11 +16,11 @@ import search_spaces.search
 from search_spaces import StudyFileError
 from search_spaces.distributions import Distribution, Range
 from search_spaces.draws import Coordinates
-from study.analysis import baseline, selection
+from study.analysis import baseline, halving, selection
 from study.core.columns import SEARCH_KEYS
 from study.core.errors import InputError
 from study.core.plan import Goal, Plan, Setting, Trial
-from study.core.records import Outcome
+from study.core.records import Outcome, by_trial
 from study.core.search import ADAPTIVE, CONFIRM, DRAW, Axis, Search, Unplanned
 from study.planning import proposals
 from study.planning.settings import Bound, Settings
@@ -45,6 +45,11 @@ class _Method:
     rounds: int = 0
     is_over: bool = False
     problem: str = ""
+
+    @property
+    def contenders(self) -> list[Trial]:
+        """Those that train to a rung of halving which is not decided yet."""
+        return [trial for trial in self.trials if trial.until and not trial.is_stopped]
 
 
 class Stages:
@@ -78,6 +83,7 @@ class Stages:
     def start(self, plan: Plan, bound: Sequence[Bound]) -> Plan:
         """`plan` has the trials of the grid or the draws, which were made from `bound`."""
         methods: dict[tuple[str, str, int], _Method] = {}
+        self._epochs = plan.goal.epochs
         for trial in plan.trials:
             if (key := (trial.setting.task, trial.setting.method, trial.tested_fold)) not in methods:
                 own = [each for each in bound if (each.point.task, each.point.method) == key[:2]]
@@ -86,6 +92,11 @@ class Stages:
         self._methods = list(methods.values())
         for method in self._methods if self._keys.draws else ():
             method.trials = self._labelled(method.trials, DRAW, first=0)
+        for method in self._methods if self.written.rungs else ():
+            settings = {trial.setting for trial in method.trials}
+            # An estimator is fitted at once, so nothing can be saved on it.
+            if len(settings) > 1 and not any(setting.specification.estimator for setting in settings):
+                method.trials = [replace(trial, until=self.written.rungs[0]) for trial in method.trials]
         self._warn(plan)
         return self._plan(plan)
 
@@ -94,19 +105,54 @@ class Stages:
 
         `outcomes` are by training. A failed trial is not finished, so its method waits for a later launch.
         """
-        due = [m for m in self._methods if not m.problem and self._unplanned(m).trials]
-        due = [m for m in due if all(outcomes[trial.training].is_finished for trial in m.trials)]
+        due = [m for m in self._methods if not m.problem and (m.contenders or self._unplanned(m).trials)]
+        due = [m for m in due if all(outcomes[t.training].is_finished for t in m.trials if not t.is_stopped)]
         for method in due:
-            alone = replace(plan, trials=tuple(method.trials))
-            by_trial = {trial.id: outcomes[trial.training] for trial in method.trials}
+            alone = plan.only(trial for trial in method.trials if not trial.is_stopped)
+            own = by_trial(alone, outcomes)
+            if method.contenders:
+                self._halve(
+                    method, *halving.at_rung(alone, own, method.contenders[0].until or 0), _reference(plan, method)
+                )
+                continue
             if not self._unplanned(method).settings:
-                self._confirm(method, selection.winner(alone, by_trial), plan.goal)
+                self._confirm(method, selection.winner(alone, own), plan.goal)
                 continue
             try:
-                self._add_round(method, _scores(alone, by_trial), plan.goal)
+                self._add_round(method, _scores(alone, own), plan.goal)
             except (StudyFileError, InputError) as error:  # values that are allowed one by one, but not together
                 method.problem = f"a proposed setting cannot be trained ({error})"
         return self._plan(plan) if due else plan
+
+    def _halve(self, method: _Method, at_rung: Plan, outcomes: Mapping[str, Outcome], kept: Setting | None) -> None:
+        """`kept` goes on whatever its score. It takes one of the places, though never the only one."""
+        ranked = [setting for setting, _ in halving.ranked(at_rung, outcomes)]
+        places, later = (
+            math.ceil(len(ranked) / self._factor),
+            [e for e in self.written.rungs if e > at_rung.goal.epochs],
+        )
+        going = ranked[:places]
+        if kept in ranked[places:]:
+            going = [*going[: max(1, places - 1)], kept]
+        until = later[0] if later and len(going) > 1 else None
+        method.trials = [
+            replace(trial, until=until) if trial.setting in going else replace(trial, is_stopped=True)
+            for trial in method.trials
+        ]
+
+    @property
+    def _factor(self) -> int:
+        return self._keys.halving.factor if self._keys.halving else 0
+
+    def _later_epochs(self, method: _Method) -> int:
+        if not (trials := method.contenders):
+            return 0
+        settings, epochs = len({trial.setting for trial in trials}), 0
+        rungs, each = [e for e in self.written.rungs if e >= (trials[0].until or 0)], len(trials) // settings
+        for start, end in itertools.pairwise([*rungs, self._epochs]):
+            settings = math.ceil(settings / self._factor)
+            epochs += settings * each * (end - start)
+        return epochs
 
     def _add_round(self, method: _Method, scores: list[float], goal: Goal) -> None:
         seed = [self._keys.seed, method.task, method.label, method.rounds + 1]
@@ -144,7 +190,12 @@ class Stages:
             0 if method.is_over else self._keys.confirm
         )
         return Unplanned(
-            task=method.task, method=method.label, settings=settings, trials=trials, problem=method.problem
+            task=method.task,
+            method=method.label,
+            settings=settings,
+            trials=trials,
+            epochs=self._later_epochs(method),
+            problem=method.problem,
         )
 
     def _plan(self, plan: Plan) -> Plan:
@@ -153,7 +204,7 @@ class Stages:
             methods = list(of_folds)
             own = list(map(self._unplanned, methods))
             furthest = max(own, key=lambda each: (bool(each.problem), each.settings))
-            unplanned.append(replace(furthest, trials=sum(each.trials for each in own)))
+            unplanned.append(replace(furthest, trials=sum(e.trials for e in own), epochs=sum(e.epochs for e in own)))
             by_setting = defaultdict(list)
             for trial in (trial for method in methods for trial in method.trials):
                 by_setting[trial.setting].append(trial)
@@ -167,7 +218,9 @@ class Stages:
             axes=self._axes,
             sobol=self.written.sobol,
             proposals=dict(sorted(self._used.items())),
-            unplanned=tuple(each for each in unplanned if each.trials),
+            rungs=self.written.rungs,
+            factor=self._factor,
+            unplanned=tuple(each for each in unplanned if each.trials or each.epochs),
         )
         return self._settings.with_data(replace(plan, trials=tuple(trials), search=search))
 
@@ -186,6 +239,11 @@ class Stages:
                 "Only each method's winner is confirmed, so plain ERM will have no fresh seeds to be compared on. "
                 "Add the method 'mean: {}'."
             )
+
+
+def _reference(plan: Plan, method: _Method) -> Setting | None:
+    """The setting that stands for plain ERM in a task without the method `mean`. Verdicts need its final results."""
+    return None if baseline.has_mean_method(plan, method.task) else baseline.plain_setting(plan, method.task)
 
 
 def _scores(plan: Plan, outcomes: Mapping[str, Outcome]) -> list[float]:

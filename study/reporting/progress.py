@@ -12,7 +12,7 @@ from rich import progress
 from rich.console import Console
 from rich.table import Column
 
-from study.core.plan import Setting, Trial
+from study.core.plan import Trial
 from study.core.records import STATUSES, Status
 from study.core.search import ADAPTIVE, CONFIRM, DRAW, GRID, Search
 from study.reporting import notebook
@@ -38,11 +38,14 @@ class Wait:
         return moment.strftime("%H:%M:%S" if self.seconds < 12 * 3600 else "%Y-%m-%d %H:%M")
 
 
-def stages(search: Search | None, settings: Iterable[Setting]) -> str:
-    """The stages and rounds of the settings that are under way. Each method goes through them at its own pace."""
+def stages(search: Search | None, trials: Iterable[Trial]) -> str:
+    """The stages, rounds and rungs of the trials that are under way."""
     if search is None:
         return ""
-    found = {(setting.stage, setting.round or 0) for setting in settings}
+    going = list(trials)
+    found = {(trial.setting.stage, trial.setting.round or 0) for trial in going}
+    if rungs := [trial.until for trial in going if trial.until]:
+        return f"halving at epoch {min(rungs)}"
     rounds = sorted(round for stage, round in found if stage == ADAPTIVE)
     which = f"rounds {rounds[0]} to {rounds[-1]}" if len(rounds) > 1 else f"round {max(rounds, default=0)}"
     names = {GRID: "grid", DRAW: "draws", ADAPTIVE: f"adaptive {which} of {search.rounds}", CONFIRM: "confirmation"}
@@ -69,6 +72,7 @@ class Progress:
         self._wait = _LINE_SECONDS[0]
         self._next_line = time.monotonic() + self._wait
         self._latest = ""
+        self.seconds_left: float | None = None
         self._done, self._expected_end = 0.0, 0.0
         self._since: dict[tuple[str, bool], str] = {}  # of the current waits, so that each is announced once
 
@@ -97,9 +101,10 @@ class Progress:
             self._first = now, done  # the time left is estimated from here on, without the start-up
         words = ", ".join(f"{counts[status]} {status}" for status in sorted(STATUSES) if counts[status])
         words = f"{stage}: {words}" if stage else words
+        self.seconds_left = left = None if waits else self._seconds_left(done, now)
         if waits:
             words += f"; {self._describe(waits)}"
-        elif (left := self._seconds_left(done, now)) is not None:
+        elif left is not None:
             words += f"; {datetime.timedelta(seconds=round(left))} left"
         self._since = self._since if waits else {}
         self._bar.update(self._task, description=words, total=1, completed=done)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import logging
+import math
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -47,11 +48,19 @@ class _Pack:
 class Dispatcher:
     """One launch's work. A search adds packs as its stages end, and a child's pack waits for its parent's.
 
+    Methods advance together: packs go out round by round, and no method gets two stages ahead of another.
+
     A worker is any name. It calls `take`, and then `finish`, or else is reported as `lost`. One thread uses all this.
     """
 
     def __init__(
-        self, prepared: Prepared, watcher: Watcher, lease: Lease, progress: Progress, next_plan: NextPlan | None = None
+        self,
+        prepared: Prepared,
+        watcher: Watcher,
+        lease: Lease,
+        progress: Progress,
+        next_plan: NextPlan | None = None,
+        ends: float = math.inf,
     ) -> None:
         self.prepared, self._watcher, self._lease, self._next_plan = prepared, watcher, lease, next_plan
         plan = prepared.plan
@@ -61,15 +70,16 @@ class Dispatcher:
             goal=plan.goal,
             threads=plan.resources.threads,
             loader_workers=plan.resources.loader_workers,
+            cpus=plan.resources.cpu,
             checkpoint_seconds=plan.checkpoint_seconds,
             commit=provenance.commit(prepared.folder),
         )
-        self.monitor = Monitor(plan, [], watcher, lease, progress)
+        self.monitor = Monitor(plan, [], watcher, lease, progress, ends)
         self._outcomes: Mapping[str, Outcome] = {}
         self._waiting: deque[_Pack] = deque()
         self._held: dict[str, _Pack] = {}
-        self._children: list[WorkItem] = []  # whose parents are still to be trained
-        self._given: set[str] = set()
+        self._early: list[WorkItem] = []  # which wait for their parents, or for the other methods
+        self._given: set[tuple[str, int | None]] = set()  # each training, with the rung that it goes to
 
     def run(self, workers: Workers) -> Plan:
         """Returns the last plan. Raises KeyboardInterrupt once an interrupted launch has saved its work."""
@@ -81,7 +91,7 @@ class Dispatcher:
             items = self._missing()
             while items and not monitor.stopping:
                 before, self._given = _attempts(self._outcomes), set()
-                self._waiting, self._held, self._children = deque(), {}, []
+                self._waiting, self._held, self._early = deque(), {}, []
                 self._add(items)
                 with monitor.watching():
                     cause = workers.work_for(self)
@@ -112,7 +122,7 @@ class Dispatcher:
     @property
     def expects_more(self) -> bool:
         """Whether packs will be added, so that an idle worker should stay."""
-        return not self.monitor.stopping and bool(self._children or self.prepared.plan.unplanned)
+        return not self.monitor.stopping and bool(self._early or self.prepared.plan.unplanned)
 
     def take(self, worker: str) -> list[WorkItem] | None:
         """None if no pack is ready."""
@@ -136,28 +146,36 @@ class Dispatcher:
             self._waiting[0].failures += 1
             if self._waiting[0].failures > packs.ATTEMPTS:
                 abandoned = {item.training for item in self._waiting.popleft().items}
-                self._children = [item for item in self._children if item.parent not in abandoned]
+                self._early = [item for item in self._early if item.parent not in abandoned]
                 self._add_what_follows()
 
     def _add_what_follows(self) -> None:
-        plan, children, self._children = self.prepared.plan, self._children, []
-        self._given -= {item.training for item in children}
-        self._add(children)
+        plan, early, self._early = self.prepared.plan, self._early, []
+        self._queue(early)
         if plan.unplanned:
             # Asked first, since reading a large store after every pack would be slow.
-            out = self._outstanding() | {item.training for item in self._children}
-            busy = {(trial.setting.task, trial.setting.method) for trial in plan.trials if trial.training in out}
+            out = {item.training for item in (*self._outstanding(), *self._early)}
+            busy = {(t.setting.task, t.setting.method) for t in plan.trials if t.training in out and not t.is_stopped}
             self._add(self._missing() if plan.unplanned.keys() - busy else [])
 
     def _add(self, items: Sequence[WorkItem]) -> None:
-        new = [item for item in items if item.training not in self._given]
-        self._given |= {item.training for item in new}
-        untrained = self._outstanding() | {item.training for item in new} if new else set()
-        self._children += [item for item in new if item.parent in untrained]
-        self._waiting += map(_Pack, self._cut([item for item in new if item.parent not in untrained]))
+        new = [item for item in items if (item.training, item.until) not in self._given]
+        self._given |= {(item.training, item.until) for item in new}
+        self._queue(new)
 
-    def _outstanding(self) -> set[str]:
-        return {item.training for pack in (*self._waiting, *self._held.values()) for item in pack.items}
+    def _queue(self, items: Sequence[WorkItem]) -> None:
+        if not items:
+            return
+        untrained = [*self._outstanding(), *self._early, *items]
+        trainings, stage = {item.training for item in untrained}, min(item.stage for item in untrained)
+        ready: list[WorkItem] = []
+        for item in items:
+            (self._early if item.parent in trainings or item.stage > stage + 1 else ready).append(item)
+        new = map(_Pack, self._cut(sorted(ready, key=lambda item: item.turn)))
+        self._waiting = deque(sorted([*self._waiting, *new], key=lambda pack: pack.items[0].turn))
+
+    def _outstanding(self) -> list[WorkItem]:
+        return [item for pack in (*self._waiting, *self._held.values()) for item in pack.items]
 
     def _missing(self) -> list[WorkItem]:
         """What this launch has still to train. A search's new stages are stored first."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import signal
 import threading
 import time
@@ -12,7 +13,7 @@ from types import FrameType
 from typing import NamedTuple
 
 from study.core.errors import StoreError
-from study.core.plan import Plan, Setting
+from study.core.plan import Plan, Setting, Trial
 from study.core.records import Outcome, Record, Status
 from study.execution.packs import Prepared, WorkItem, epochs_done
 from study.reporting.progress import Progress, Wait, stages
@@ -27,28 +28,41 @@ log = logging.getLogger(__name__)
 
 
 class Monitor:
+    """`ends` is the time, by the monotonic clock, at which the launch is to stop."""
+
     def __init__(
-        self, plan: Plan, items: Sequence[WorkItem], watcher: Watcher, driver: Lease, progress: Progress
+        self,
+        plan: Plan,
+        items: Sequence[WorkItem],
+        watcher: Watcher,
+        driver: Lease,
+        progress: Progress,
+        ends: float = math.inf,
     ) -> None:
         self.interrupted = self.aborted = False
         self.error: str | None = None
         self._plan, self._items, self._watcher, self._driver, self._progress = plan, items, watcher, driver, progress
-        self._deadline: float | None = None
+        self.ends = ends
+        self._deadline: float | None = None  # for the workers to save their work
         self._stalls = Stalls(plan, driver.token)
-        self._later_cost = 0.0  # of the trials that a search has yet to propose
+        self._later_cost = 0.0  # of the stages of a search that are still to come
         self.lock = threading.Lock()  # held by whoever uses the watcher while it is `watching`
 
     def follow(self, prepared: Prepared, items: Sequence[WorkItem]) -> None:
         """Takes a search's latest plan, and adds what that is missing to this launch's work."""
-        plan, known = prepared.plan, {item.training for item in self._items}
-        self._plan, self._items = plan, [*self._items, *(item for item in items if item.training not in known)]
-        epoch = sum(prepared.costs[method] * count for method, count in plan.unplanned.items())
-        self._later_cost = epoch * (plan.goal.epochs + 1)
+        plan, known = prepared.plan, {(item.training, item.until) for item in self._items}
+        self._plan = plan
+        self._items = [*self._items, *(item for item in items if (item.training, item.until) not in known)]
+        self._later_cost = sum(
+            prepared.costs[each.task, each.method] * (each.trials * (plan.goal.epochs + 1) + each.epochs)
+            for each in (plan.search.unplanned if plan.search else ())
+        )
         self._stalls.follow(plan)
 
     @property
     def stopping(self) -> bool:
-        return self.interrupted or self.error is not None or self._driver.lost.is_set()
+        is_time = time.monotonic() >= self.ends
+        return is_time or self.interrupted or self.error is not None or self._driver.lost.is_set()
 
     def should_end(self) -> bool:
         """True once the workers have saved their work after a request to stop, or have had long enough."""
@@ -99,21 +113,25 @@ class Monitor:
         for item in self._items:
             if self.status(outcomes[item.training]) in ("pending", "running"):
                 done = max(item.epochs_done, epochs_done(outcomes[item.training], item.goal(goal)))
-                left += replace(item, epochs_done=done).cost(goal)
-        counts = Counter(self.status(outcomes[trial.training]) for trial in self._plan.trials)
+                left += replace(item, epochs_done=done).cost(goal) if done <= item.goal(goal).last else 0
+        statuses = [(t, self.status(outcomes[t.training], t)) for t in self._plan.trials]
+        counts = Counter(status for _, status in statuses)
         counts["pending"] += sum(self._plan.unplanned.values())
         total = self._later_cost + sum(item.cost(goal) for item in self._items)
-        going = (t.setting for t in self._plan.trials if self.status(outcomes[t.training]) in ("pending", "running"))
+        going = (trial for trial, status in statuses if status in ("pending", "running"))
         self._progress.update(
             counts, 1 - left / (total or 1), self._stalls.waits(outcomes), stages(self._plan.search, going)
         )
+        seconds = self._progress.seconds_left
+        self._driver.expect(None if seconds is None else min(seconds, max(0.0, self.ends - time.monotonic())))
 
-    def status(self, outcome: Outcome) -> Status:
+    def status(self, outcome: Outcome, trial: Trial | None = None) -> Status:
         """A failure of an earlier launch counts as pending, because this launch will try again."""
         stale = (
             outcome.status == "failed" and outcome.record is not None and outcome.record.launch != self._driver.token
         )
-        return "pending" if stale else outcome.status
+        status = outcome.status_of(trial) if trial else outcome.status
+        return "pending" if stale and status == "failed" else status
 
     @contextlib.contextmanager
     def handling_signals(self) -> Iterator[None]:

@@ -39,6 +39,7 @@ class Holder:
     born: float  # when the process started, since process ids are reused
     beat: float
     stopping: bool = False
+    seconds_left: float | None = None  # what a driver expects, for `study status`
     elsewhere: bool = False  # whether a writer copies to another MLflow than the one in the store's folder
 
     @property
@@ -77,6 +78,7 @@ class Lease:
             beat=0.0,
             elsewhere=elsewhere,
         )
+        self._seconds_left: float | None = None
         self._released, self._writing = threading.Event(), threading.Lock()
         self._heartbeat = threading.Thread(target=self._keep, daemon=True)
 
@@ -115,6 +117,10 @@ class Lease:
         except StoreError:  # on a full disk deleting still works, and means the same to workers
             self._store.files.delete(_file(self._role, self.token))
 
+    def expect(self, seconds_left: float | None) -> None:
+        """It is written with the next beat."""
+        self._seconds_left = seconds_left
+
     def _take(self) -> None:
         for longest in (0.05, 0.1, 0.2, 0.4, 0.0):  # processes that see each other all withdraw, wait, and try again
             if holder(self._store, self._role) is None and self._contend():
@@ -136,7 +142,8 @@ class Lease:
 
     def _beat(self, stopping: bool = False) -> None:
         with self._writing:
-            self._holder = replace(self._holder, beat=time.time(), stopping=stopping or self._holder.stopping)
+            stopping = stopping or self._holder.stopping
+            self._holder = replace(self._holder, beat=time.time(), stopping=stopping, seconds_left=self._seconds_left)
             if not self.lost.is_set():
                 self._write(self._holder)
 

@@ -21,12 +21,15 @@ class Watcher:
 
     def __init__(self, store: Store, plan: Plan) -> None:
         self.store = store
-        self._goals = dict(plan.goals)
+        self._goals, self._needs = dict(plan.goals), plan.goal.needs
         self._seen: dict[str, _Seen] = {}
 
     def follow(self, plan: Plan) -> None:
-        """Also watches the trainings that the same study's plan has gained."""
-        self._goals |= plan.goals
+        """Also watches the trainings that the same study's plan has gained, and lets halving's winners go on."""
+        for training, goal in plan.needing(self._needs).goals.items():
+            if training not in self._goals or self._goals[training].until != goal.until:
+                self._goals[training] = goal
+                self._seen.pop(training, None)
 
     def outcomes(self, retry_while: Callable[[], bool] | None = None) -> dict[str, Outcome]:
         """By training. An unchanged outcome is the same object as before. `retry_while` is as for `Files`."""

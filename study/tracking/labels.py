@@ -14,7 +14,7 @@ from study.tracking import address
 from study.tracking.edits import Labels
 
 GREY = "#888888"  # of a run without a method of the plan
-_BAD_ENDS = {"diverged": "diverged", "failed": "failed", "pending": "interrupted"}
+_BAD_ENDS = {"diverged": "diverged", "failed": "failed", "pending": "interrupted", "stopped": "stopped"}
 _LONGEST_NAME = 250
 _RERUN = "To train this trial again, and compare it with the stored curve:"
 
@@ -68,6 +68,8 @@ def _opening(outcome: Outcome) -> str:
         line = printable(exception_line(redacted(outcome.cause or "")))[:300]
         text = "**This trial failed.** The tag `cause` has more, and the next `study run` tries it again."
         return "\n\n".join([text, block(line), _RERUN])
+    if outcome.status == "stopped":
+        return f"**Halving stopped this trial,** as other settings of its method scored better. {_RERUN}"
     if outcome.status != "diverged":
         return _RERUN
     text = f"**This trial diverged:** {outcome.cause}. Selection leaves it out."

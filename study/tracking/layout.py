@@ -50,6 +50,7 @@ RUN_STATUS = {
     "complete": "FINISHED",
     "diverged": "FINISHED",
     "failed": "FAILED",
+    "stopped": "FINISHED",
 }
 
 

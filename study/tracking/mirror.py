@@ -11,7 +11,7 @@ from study.core.columns import MetricColumn
 from study.core.history import INDEX, WITNESS
 from study.core.metrics import NORM
 from study.core.plan import Plan, Trial
-from study.core.records import Outcome
+from study.core.records import Outcome, Status, by_trial
 from study.measuring.kept import Kept
 from study.measuring.pooled import Pooled
 from study.store.store import Store
@@ -33,7 +33,7 @@ class Mirror:
         self._experiment = _opened(store, uri, self._name)
         self._runs: dict[str, KnownRun] = {}
         self._deleted: dict[str, KnownRun] = {}
-        self._copied: dict[str, Outcome] = {}
+        self._copied: dict[str, tuple[Outcome, Status]] = {}
         self._has_warned = False
         self._summary = summary.Summary(self._read_runs(), store, uri)
         self.follow(plan)
@@ -60,7 +60,7 @@ class Mirror:
         changed = [
             (trial, outcome)
             for trial in self._plan.trials
-            if self._copied.get(trial.id) is not (outcome := outcomes[trial.training])
+            if not self._has_copied(trial, outcome := outcomes[trial.training])
             and (outcome.record or trial.id in self._runs)
         ]
         for start in range(0, len(changed), _RUNS_TOGETHER):
@@ -69,8 +69,12 @@ class Mirror:
                     if not go_on():
                         return False
                     self._copy(trial, outcome)
-                    self._copied[trial.id] = outcome
+                    self._copied[trial.id] = outcome, outcome.status_of(trial)
         return True
+
+    def _has_copied(self, trial: Trial, outcome: Outcome) -> bool:
+        known, status = self._copied.get(trial.id, (None, None))
+        return known is outcome and status == outcome.status_of(trial)
 
     def close_open_runs(self, outcomes: Mapping[str, Outcome]) -> None:
         """Updates only the runs that MLflow shows as RUNNING, which is quicker than `copy`."""
@@ -80,7 +84,7 @@ class Mirror:
 
     def conclude(self, outcomes: Mapping[str, Outcome], report: Mapping[str, bytes] | None = None) -> None:
         """After a whole `copy`, tags the selected runs, and gives the summary run the tables and the report's files."""
-        by_trial = {trial.id: outcomes[trial.training] for trial in self._plan.trials}
+        own = by_trial(self._plan, outcomes)
 
         def pool(models: Models, columns: Sequence[MetricColumn]) -> dict[str, float]:
             kept = [
@@ -94,14 +98,14 @@ class Mirror:
             ]
             return Pooled(models=kept, data=models[0][0].specification.data).values(columns)
 
-        chosen = selection.select(self._plan, by_trial, self._plan.rule, pool)
+        chosen = selection.select(self._plan, own, self._plan.rule, pool)
         selected = set(chosen.choices["trial_id"])
         with self._experiment.together():
             for trial_id, run in self._runs.items():
                 run.send({"selected": json.dumps(trial_id in selected)})
-        self._label_earlier_runs(self._runs.keys() - by_trial.keys())
+        self._label_earlier_runs(self._runs.keys() - own.keys())
         fingerprint = state.fingerprint(self._store, self._plan, outcomes)
-        self._summary.conclude(self._plan, by_trial, chosen, pool, report, fingerprint)
+        self._summary.conclude(self._plan, own, chosen, pool, report, fingerprint)
 
     def _read_runs(self) -> KnownRun:
         """Returns the summary run. One that was deleted is restored, with its notes and its report."""
@@ -130,6 +134,7 @@ class Mirror:
         return kept
 
     def _copy(self, trial: Trial, outcome: Outcome) -> None:
+        outcome = outcome.of_trial(trial, is_whole=True)  # MLflow cannot take back an epoch
         tags = layout.tags(self._plan, trial, outcome, self._service)
         progress = layout.progress_tags(outcome, self._plan.goal_of(trial), self._service)
         run = self._runs.get(trial.id)

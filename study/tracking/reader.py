@@ -44,7 +44,9 @@ class MlflowReader:
         with client.explained(self._uri):
             runs = {run.data.tags.get(layout.TRIAL_ID): run for run in self._runs(f"tags.{layout.KIND} = 'trial'")}
             return {
-                t.id: self._outcome(runs[t.id], t, plan.goal, full_history) if t.id in runs else Outcome()
+                t.id: self._outcome(runs[t.id], t, plan.goal.up_to(t.until), full_history)
+                if t.id in runs
+                else Outcome()
                 for t in plan.trials
             }
 
@@ -106,7 +108,9 @@ class MlflowReader:
         if status == "complete" and epoch < goal.epochs:  # the plan has grown, and the writer has not got here yet
             status = "pending"
         history: History = {}
-        latest_misleads = tags.get(layout.ENDS_IN_GAP) == "true" or (epoch >= 0 and epoch not in goal.evaluated_epochs)
+        latest_misleads = tags.get(layout.ENDS_IN_GAP) == "true" or (
+            epoch >= 0 and (epoch > goal.last or epoch not in goal.evaluated_epochs)
+        )
         if full_history or latest_misleads:
             history = self._history(run, latest)
         elif epoch >= 0 and thresholds.is_far(trial, latest):  # its curves show whether it was ever near
@@ -121,7 +125,9 @@ class MlflowReader:
             if name.startswith(layout.ENVIRONMENT)
         }
         cause, with_gaps = tags.get("cause"), layout.with_gaps(tags)
-        return Outcome(status=status, history=history, environment=environment, cause=cause, with_gaps=with_gaps)
+        return Outcome(
+            status=status, history=history, environment=environment, cause=cause, with_gaps=with_gaps
+        ).of_trial(trial)
 
     def _history(self, run: client.Run, names: Iterable[str]) -> History:
         curves = {

@@ -36,7 +36,14 @@ def packed(shared_ray, tmp_path_factory):
 def test_every_trial_has_one_clean_run(packed):
     assert_in_step(packed)
     done = study.load(packed)
-    assert done.status().counts == {"pending": 0, "running": 0, "complete": 22, "diverged": 2, "failed": 0}
+    assert done.status().counts == {
+        "pending": 0,
+        "running": 0,
+        "complete": 22,
+        "diverged": 2,
+        "failed": 0,
+        "stopped": 0,
+    }
     _, runs = mlflow_runs(packed, "small")
     assert {key for key, run in runs.items() if run.data.tags["selected"] == "true"} == set(
         done.select().choices["trial_id"]

@@ -39,6 +39,15 @@ def test_a_search_on_three_nodes_that_is_killed_at_random_ends_as_a_fresh_one_do
     assert tables(killed) == tables(train(file, tmp_path).location)
 
 
+def test_a_halving_search_that_is_killed_at_random_ends_as_a_fresh_one_does(chaos, tmp_path):
+    file = study_with(chaos.slow.parent, levels=4, seeds=2, epochs=9)
+    file |= {"search": {"halving": {"first_epochs": 2, "factor": 2}}}
+    (chaos.lab.folder / "halving.yaml").write_text(json.dumps(file))
+    killed = chaos.study("halving", ["kill_driver", "kill_worker", "kill_driver"], "halving.yaml")
+    assert study.load(killed).status().counts["stopped"] == 6
+    assert tables(killed) == tables(train(file, tmp_path).location)
+
+
 def test_two_stages_an_adversary_and_trees_that_are_killed_end_as_a_fresh_study_does(chaos, tmp_path):
     slowed = study_with(chaos.slow.parent, levels=1)["methods"]["faulty"] | {"level": 0}
     methods = {

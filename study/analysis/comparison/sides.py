@@ -15,7 +15,6 @@ from study.core.search import CONFIRM
 
 Tasks = dict[str, dict[str, str]]  # for each task that is shown, its name in each study that has it, by label
 Chosen = dict[int, tuple[Trial, dict[Any, Any]]]  # by seed, a selected trial and its row
-_RESULTS = ("complete", "diverged")
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ class Side:
 
     @cached_property
     def _without_result(self) -> Counter[searches.Method]:
-        lacking = (trial for trial in self.plan.trials if self.outcomes[trial.id].status not in _RESULTS)
+        lacking = (trial for trial in self.plan.trials if not self.outcomes[trial.id].is_finished)
         return Counter((trial.setting.task, trial.setting.method) for trial in lacking)
 
     @cached_property

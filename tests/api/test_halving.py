@@ -1,0 +1,204 @@
+"""Halving is held to a replay of the full study's curves."""
+
+import math
+import shutil
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_iris
+
+import search_spaces
+import study
+from study.analysis import cost, draws
+from study.api.lookup import StoreReader
+from study.core.errors import InputError
+from study.store.store import Store
+from tests.in_process import train
+from tests.searches import tables
+
+STEPS = {"optimizer.lr": [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1]}
+FULL = {
+    "name": "halving",
+    "dataset": {"name": "digits", "subset": 200},
+    "model": {"hidden": 8},
+    "seeds": 2,
+    "epochs": 9,
+    "optimizer": {"schedule": "cosine"},
+    "methods": {"mean": STEPS, "cvar": {"beta": 0.5, **STEPS}, "flooding": {"theta": 0.1}},
+    "select": {"metric": "val_loss", "epoch": "best", "per": "mean"},
+    "search": {},
+}
+HALVING = {"first_epochs": 2, "factor": 2}
+HALVED = FULL | {"search": {"halving": HALVING}}
+
+
+@pytest.fixture(scope="module")
+def full(tmp_path_factory):
+    return train(FULL, tmp_path_factory.mktemp("full")).location
+
+
+@pytest.fixture(scope="module")
+def halved(tmp_path_factory):
+    return train(HALVED, tmp_path_factory.mktemp("halved")).location
+
+
+def replayed(history, rungs, factor):
+    """By step size, the epoch at which one method's setting ends."""
+    ends = dict.fromkeys(history["optimizer.lr"].unique(), history["epoch"].max())
+    going = list(ends)
+    for rung in rungs:
+        best = history[history["epoch"] <= rung].groupby(["optimizer.lr", "seed"])["val_loss"].min()
+        going.sort(key=lambda step, best=best: best[step].mean())
+        ends |= dict.fromkeys(going[(places := math.ceil(len(going) / factor)) :], rung)
+        going = going[:places]
+    return ends
+
+
+def attempts(folder):
+    store = Store(folder)
+    return {training: len(store.records(training)) for training in store.trainings()}
+
+
+def test_the_settings_that_go_on_are_those_of_a_replay_and_have_the_full_studys_numbers(full, halved):
+    whole, trials = study.load(full).history(), study.load(halved).trials()
+    for method in ("mean", "cvar"):
+        own, ends = trials[trials["method"] == method], replayed(whole[whole["method"] == method], [2, 4, 8], 2)
+        assert sorted(ends.values()) == [2, 2, 2, 4, 4, 8, 9]
+        assert list(own["epoch"]) == [ends[step] for step in own["optimizer.lr"]]
+        assert list(own["status"]) == ["complete" if epoch == 9 else "stopped" for epoch in own["epoch"]]
+    assert set(trials.query("method == 'flooding'")["status"]) == {"complete"}
+    ours, theirs = (each.set_index(["trial_id", "epoch"]) for each in (study.load(halved).history(), whole))
+    assert ours[["val_loss", "test_acc", "norm"]].equals(theirs.loc[ours.index, ["val_loss", "test_acc", "norm"]])
+    assert "12 of 14 trials stopped" in study.load(halved).select().summary["note"][0]
+
+
+def test_every_method_trains_as_many_epochs_and_its_hours_are_counted(halved):
+    plan = Store(halved).plan()
+    spent = cost.by_method(plan, StoreReader(Store(halved)).outcomes(plan, full_history=True))
+    assert list(spent["epochs"]) == [2 * (3 * 2 + 2 * 4 + 8 + 9)] * 2 + [18]
+    records = [record for each in Store(halved).trainings() for record in Store(halved).records(each)]
+    by_the_clock = sum(record.updated - record.started for record in records) / 1000
+    assert spent["cpu_hours"].sum() * 3600 == pytest.approx(by_the_clock, rel=0.1, abs=0.002 * len(records))
+    assert not spent["gpu_hours"].any()
+
+
+def test_without_the_key_the_stopped_trials_go_on_where_they_were(full, halved, tmp_path):
+    shutil.copytree(halved, tmp_path, dirs_exist_ok=True)
+    assert "goes on from epoch 2 (6)" in study.plan(FULL, tmp_path).methods["why"][0]
+    train(FULL, tmp_path)
+    assert tables(tmp_path) == tables(full)
+    for training in (store := Store(tmp_path)).trainings():
+        assert len({record.history["time"][0] for record in store.records(training)}) == 1
+    assert study.load(tmp_path).predictions().equals(study.load(full).predictions())
+
+
+def test_a_folder_with_the_full_study_gives_the_same_tables_and_trains_nothing(full, halved, tmp_path):
+    shutil.copytree(full, tmp_path, dirs_exist_ok=True)
+    train(HALVED, tmp_path)
+    assert tables(tmp_path) == tables(halved)
+    assert attempts(tmp_path) == attempts(full)
+
+
+def test_a_new_metric_trains_nothing(halved, tmp_path):
+    shutil.copytree(halved, tmp_path, dirs_exist_ok=True)
+    asked = HALVED | {"metrics": ["balanced_acc"]}
+    assert study.plan(asked, tmp_path).trainings == 0
+    assert study.evaluate(asked, tmp_path)["test_balanced_acc"].notna().sum() == 6
+    train(asked, tmp_path)
+    assert study.load(tmp_path).select().choices["test_balanced_acc"].notna().sum() == 6
+
+
+def test_a_stopped_trial_is_rerun_and_loaded_up_to_its_rung(halved):
+    done = study.load(halved)
+    stopped = done.trials().query("status == 'stopped' and epoch == 4")["trial_id"].iloc[0]
+    again = done.rerun(stopped)
+    assert again.identical and list(again.history["epoch"]) == [0, 1, 2, 3, 4]
+    before = attempts(halved)
+    assert done.model(stopped) is not None and attempts(halved) == before
+
+
+def test_status_names_each_methods_leader(halved):
+    status, chosen = study.load(halved).status(), study.load(halved).select().choices.groupby("method", sort=False)
+    assert status.counts["stopped"] == 24 and list(status.methods["finished"]) == [14, 14, 2]
+    assert status.methods["leader"][0] == f"optimizer.lr={chosen['optimizer.lr'].first()['mean']:g}"
+    assert list(status.methods["val_loss"]) == pytest.approx(list(chosen["val_loss"].mean()))
+
+
+def test_a_training_that_two_methods_share_is_stopped_for_one_alone(halved, tmp_path):
+    slowest = {"criterion": "mean", "optimizer.lr": 0.001}
+    done = study.load(train(HALVED | {"methods": {"mean": STEPS, "slowest": slowest}}, tmp_path).location)
+    assert (
+        done.history(method="mean").to_csv() == study.load(halved).history(method="mean")[list(done.history())].to_csv()
+    )
+    assert list(done.trials(method="slowest")["epoch"]) == [9, 9]
+
+
+def test_plain_erm_in_a_grid_goes_on_however_it_scores_so_that_there_are_verdicts(tmp_path):
+    methods = {"flooding": {"theta": [0.5, 2]}, "cvar": {"beta": [0, 0.1, 0.2, 0.3, 0.4]}}
+    file = HALVED | {"methods": methods, "optimizer": {"lr": 0.003}, "select": {"metric": "val_loss"}}
+    done = study.load(train(file, tmp_path).location)
+    complete = done.trials(method="cvar").query("status == 'complete'")
+    assert len(set(complete["beta"]) - {0}) == 1 and 0 in set(complete["beta"])
+    assert set(done.verdicts()["baseline"]) == {"plain ERM"}
+
+
+def test_draws_folds_and_a_confirmation(tmp_path):
+    search = {"space": {"optimizer.lr": {"loguniform": [0.001, 1]}}, "draws": 4, "confirm": 1, "halving": HALVING}
+    x, y = load_iris(return_X_y=True)
+    np.savez(tmp_path / "iris.npz", x=x, y=y)
+    file = FULL | {
+        "dataset": {"path": str(tmp_path / "iris.npz"), "folds": 2},
+        "seeds": 1,
+        "epochs": 3,
+        "methods": {"mean": {}},
+    }
+    store = train(file | {"search": search}, tmp_path := tmp_path / "study")
+    trials = study.load(tmp_path).trials()
+    for _, own in trials.groupby("fold"):
+        assert own.groupby(["stage", "status"]).size().to_dict() == {
+            ("confirm", "complete"): 1,
+            ("draw", "complete"): 2,
+            ("draw", "stopped"): 2,
+        }
+    plan = store.plan()
+    [drawn] = draws.finished(plan.searched, StoreReader(store).outcomes(plan, full_history=True))
+    curve = draws.budget_curve(plan, drawn, ["val_loss"])
+    early = (
+        study.load(tmp_path)
+        .history()
+        .query("stage == 'draw' and epoch <= 2")
+        .groupby(["fold", "draw"])["val_loss"]
+        .min()
+    )
+    assert drawn.rung == 2 and not curve["no_winner"].any()
+    assert list(curve["val_loss"][[0, 3]]) == pytest.approx([early.mean(), early.groupby("fold").min().mean()])
+    assert math.isnan(draws.luck(plan, drawn, ["test_acc"])["test_acc"])
+
+
+@pytest.mark.parametrize(
+    ("changes", "rungs"),
+    [({"epochs": 100}, [11, 33]), ({"epochs": 120}, [11, 33, 99]), ({"epochs": 100, "evaluate_every": 10}, [20, 40])],
+)
+def test_the_rungs_are_evaluated_epochs_and_none_is_near_the_end(changes, rungs):
+    assert search_spaces.load(FULL | changes | {"search": {"halving": {"first_epochs": 11}}}).search.rungs == rungs
+
+
+@pytest.mark.parametrize(
+    ("changes", "said"),
+    [
+        ({"search": {"halving": {"first_epochs": 9}}}, "would save next to nothing"),
+        ({"search": {"halving": {"first_epochs": 2, "factor": 1}}}, "search.halving.factor"),
+        ({"search": {"halving": HALVING, "draws": 2, "adaptive": 2}}, "every setting's final score"),
+        ({"select": {"metric": "test_acc", "oracle": True}}, "search.halving would follow the test results"),
+    ],
+)
+def test_what_cannot_be_halved_is_refused(changes, said, tmp_path):
+    with pytest.raises(InputError, match=said):
+        study.plan(HALVED | changes, tmp_path)
+
+
+@pytest.mark.services
+def test_on_ray_it_ends_with_the_same_tables_also_in_mlflow_alone(halved, shared_ray, tmp_path):
+    study.run(HALVED, tmp_path, progress=False)
+    assert tables(tmp_path) == tables(halved)
+    assert tables(tracking_uri=f"sqlite:///{tmp_path}/mlflow.db", experiment="halving") == tables(halved)

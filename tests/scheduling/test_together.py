@@ -1,0 +1,116 @@
+"""Methods advance together, so a study that is stopped at any moment compares them fairly."""
+
+import contextlib
+import json
+import random
+import threading
+import time
+
+import pytest
+
+import search_spaces
+import study
+from study.api import launch
+from study.core.errors import InputError
+from study.execution import packs
+from study.store.store import Store
+from tests.faulty import study_with
+from tests.in_process import ThisProcess, train, work
+from tests.searches import FILE, searching, tables
+
+THREE = searching(FILE | {"methods": FILE["methods"] | {"tilted": {"gamma": {"uniform": [0, 1]}}}}, draws=2, adaptive=6)
+
+
+class Uneven(ThisProcess):
+    """Three workers that end their packs in a random order. `after_pack` says whether to go on."""
+
+    slots = 3
+
+    def __init__(self, after_pack, slowest=None):
+        self.after_pack, self.slowest, self.draw = after_pack, slowest, random.Random(0)
+
+    def work_for(self, dispatcher):
+        held = {}
+        while True:
+            held |= {name: items for name in "abc" if name not in held and (items := dispatcher.take(name))}
+            if not held:
+                return ""
+            quick = [
+                n for n, items in held.items() if all(i.specification.criterion.name != self.slowest for i in items)
+            ]
+            name = self.draw.choice(quick or list(held))
+            work(held.pop(name), dispatcher.prepared, Store(dispatcher.launch.store), dispatcher.launch)
+            dispatcher.finish(name, packs.PackResult())
+            if not self.after_pack():
+                dispatcher.monitor.ends = 0
+
+
+def run(file, folder, machines):
+    planned, watcher = launch.prepare(search_spaces.load(file), Store(folder), curves=False, take_over=True)
+    launch.launch(planned, watcher, machines, lambda *_: contextlib.nullcontext(), progress=False)
+
+
+def test_no_method_is_ever_more_than_a_round_ahead_however_slow_another_is(tmp_path):
+    leads = []
+
+    def look():
+        trials, statuses = Store(tmp_path / "uneven").plan().searched.trials, study.load(tmp_path / "uneven").trials()
+        done = set(statuses.query("status == 'complete'")["trial_id"])
+        rounds = {is_done: [t.setting.round or 0 for t in trials if (t.id in done) == is_done] for is_done in (1, 0)}
+        leads.append(max(rounds[1]) - min(rounds[0], default=max(rounds[1])))
+        return True
+
+    run(THREE, tmp_path / "uneven", Uneven(look, slowest="cvar"))
+    assert max(leads) == 1
+    assert tables(tmp_path / "uneven") == tables(train(THREE, tmp_path / "fresh").location)
+
+
+@pytest.mark.parametrize("count", [3, 5, 8])
+def test_a_stopped_study_selects_among_equally_many_settings_on_each_seed(count, tmp_path):
+    steps = {"optimizer.lr": [0.001, 0.003, 0.01, 0.03, 0.1]}  # each is better than the one before
+    methods = {"mean": steps, "cvar": {"beta": 0.1, **steps}, "tilted": {"gamma": 0.1, **steps}}
+    file = FILE | {"methods": methods, "select": {"metric": "val_loss"}, "search": {}}
+    left = iter(range(count - 1, -9, -1))
+    run(file, tmp_path, Uneven(lambda: next(left) > 0, slowest="cvar"))
+    done = study.load(tmp_path)
+    finished = done.trials().query("status == 'complete'")
+    common = finished.groupby(["seed", "method"]).size().unstack().fillna(0).min(axis="columns")
+    counted = finished[finished.groupby(["seed", "method"]).cumcount() < finished["seed"].map(common)]
+    assert 0 < len(counted) <= len(finished) < 30
+    best = counted.loc[counted.groupby(["seed", "method"])["val_loss"].idxmin()]
+    assert set(done.select().choices["trial_id"]) == set(best["trial_id"])
+    assert done.select().summary["note"].str.contains("left out until").any() == (len(counted) < len(finished))
+
+
+def test_hours_must_be_positive(tmp_path):
+    for hours in (0, -1, float("nan")):
+        with pytest.raises(InputError, match="hours must be above 0"):
+            study.run(FILE, tmp_path, hours=hours)
+
+
+@pytest.mark.services
+def test_hours_stops_in_good_order_while_status_watches_and_the_same_command_goes_on(shared_ray, command, tmp_path):
+    file = study_with(tmp_path / "faults", levels=2, epochs=40)
+    (tmp_path / "study.yaml").write_text(json.dumps(file))
+    (tmp_path / "faults" / "slow").write_text("0.5")
+    seen, folder = [], tmp_path / "out"
+
+    def watch():
+        while not over.wait(0.5):
+            with contextlib.suppress(InputError):
+                seen.append(study.load(folder).status())
+
+    over, began = threading.Event(), time.monotonic()
+    (watcher := threading.Thread(target=watch)).start()
+    try:
+        ended = command("run", tmp_path / "study.yaml", "--dir", folder, "--hours", 12 / 3600)
+    finally:
+        over.set()
+        watcher.join()
+    assert ended.code == 0 and "The time is up" in ended.err and time.monotonic() - began >= 12
+    assert any(status.is_running for status in seen)
+    assert study.load(folder).status().counts["pending"] == 2
+    assert "It is not running" in command("status", folder, "--watch").out
+    (tmp_path / "faults" / "slow").unlink()
+    assert command("run", tmp_path / "study.yaml", "--dir", folder).code == 0
+    assert tables(folder) == tables(train(file, tmp_path / "fresh").location)
