@@ -302,7 +302,10 @@ def _lacking(planned: pd.DataFrame, chosen: pd.DataFrame, unplanned: int) -> lis
 
 
 def _flags(chosen: pd.DataFrame, stages: set[str]) -> list[str]:
-    flags = {"tied": "tied with another setting", "edge": f"at an end of {'a range' if stages - {GRID} else 'the grid'}"}
+    flags = {
+        "tied": "tied with another setting",
+        "edge": f"at an end of {'a range' if stages - {GRID} else 'the grid'}",
+    }
     if CONFIRM in stages:  # one setting won, so there is nothing to count
         return [f"the winner is {words}" for flag, words in flags.items() if chosen[flag].any()]
     counts = {words: int(chosen[flag].sum()) for flag, words in flags.items()}

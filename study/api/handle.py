@@ -38,7 +38,7 @@ from study.core.plan import Plan, Rule
 from study.core.records import Outcome
 from study.core.splits import TEST, TRAIN
 from study.measuring.pooled import joined
-from study.reporting import notebook
+from study.reporting import notebook, terminal
 from study.store import lease
 from study.store.lease import DRIVER, Lease
 from study.store.store import Store
@@ -142,6 +142,28 @@ class Study:
             prefer: What decides a tie before the grid's order does: `norm`, or a validation metric.
         """
         return self._select(metric=metric, epoch=epoch, per=per, within=within, prefer=prefer)[2]
+
+    def answer(
+        self,
+        metric: str | None = None,
+        epoch: str | int | None = None,
+        per: str | None = None,
+        *,
+        within: float | None = None,
+        prefer: str | None = None,
+        width: int = terminal.WIDTH,
+    ) -> str:
+        """What `study select` prints: the results in `width` columns, their notes, and each task's answer in words.
+
+        The rule is as for `select`.
+        """
+        from study.reporting import digest
+        from study.reporting.report.results import Results
+
+        plan = self._source.plan()
+        rule = rules.changed(plan, metric=metric, epoch=epoch, per=per, within=within, prefer=prefer)
+        outcomes = self._source.outcomes(plan, selection.needs_history(rule))
+        return digest.of(Results(plan, outcomes, KeptEvidence(self._lookup(None, False), plan, outcomes), rule), width)
 
     def verdicts(
         self,

@@ -248,8 +248,11 @@ def _warn_of_results(plan: Plan, by_training: Mapping[str, Outcome]) -> None:
     outcomes = by_trial(plan, by_training)
     candidates = selection.candidates(plan, outcomes, plan.rule)
     for notes in (selection.unreached_thresholds(plan, outcomes, candidates), searches.unfinished(plan, outcomes)):
+        tasks: dict[tuple[str, str], list[str]] = {}
         for (task, method), note in notes.items():
-            log.warning("%s, %s: %s.", task, method, note)
+            tasks.setdefault((method, note), []).append(task)
+        for (method, note), own in tasks.items():
+            log.warning("%s, %s: %s.", " and ".join(own), method, note)
 
 
 def _fill_outputs(planned: Planned, watcher: Watcher) -> None:
@@ -281,8 +284,7 @@ def _announce(plan: Plan, store: Store, reasons: Mapping[str, Reason], place: st
     trainings = len({trial.training for trial in plan.trials if trial.id in reasons})
     later = sum(plan.unplanned.values())
     count, trials = len(reasons) + later, len(plan.trials) + later
-    todo = f"{count} missing, which take {trainings + later} trainings" if count else "none missing"
-    todo += f" on {place}" if place else ""
+    todo = missing.to_train(count, trainings + later) + f", on {place}" * bool(place)
     log.info("%s: %d trials of %d epochs in %s; %s", plan.name, trials, plan.goal.epochs, store.location, todo)
     if count and (rule := searches.halving_rule(plan)):
         log.info("%s", rule)

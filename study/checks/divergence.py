@@ -46,11 +46,16 @@ def advice(prepared: Prepared, missing: Collection[str]) -> Iterator[str]:
             if time.thread_time() < enough and not all(x < _BLOWN_UP for x in _growth(prepared, trial, _STEPS, end)):
                 blown[place] = trial
                 break
-    for place, first in blown.items():
-        # The one that blew up goes first, as it rules out most step sizes at once.
-        tried = [first, *(trial for trial in _extremes(places[place]) if trial is not first)]
-        lr = _find_step_size(prepared, tried, time.thread_time() + _SECONDS_TO_CURE / len(blown))
-        yield _message(prepared, first, lr, *place)
+    # A method with an optimizer of its own has one step size for all tasks, so it gets one warning.
+    together: dict[tuple[str | None, str | None], list[tuple[str, str | None]]] = defaultdict(list)
+    for task, method in blown:
+        together[None if method else task, method].append((task, method))
+    for (_, method), own in together.items():
+        # Those that blew up go first, as they rule out most step sizes at once.
+        first = [blown[place] for place in own]
+        tried = [*first, *(trial for place in own for trial in _extremes(places[place]) if trial is not blown[place])]
+        lr = _find_step_size(prepared, tried, time.thread_time() + _SECONDS_TO_CURE / len(together))
+        yield _message(prepared, first[0], lr, ", ".join(task for task, _ in own), method)
 
 
 def _draws_step_size(prepared: Prepared, method: str) -> bool:

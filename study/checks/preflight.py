@@ -108,7 +108,11 @@ def try_step(specification: Specification, seed: int, examples: Examples, goal: 
             _scores_of_random_outputs(learner)
             return max(1, sum(tensor.numel() for tensor in learner.weights().values()))
         if specification.options.freeze is True and specification.model.name in specification.plugins:
-            log.info("%s: freeze trains %s alone", specification.model.name, freezing.head(learner.model)[0])
+            log.info(
+                "%s: freeze trains only the last layer (module %r)",
+                specification.model.name,
+                freezing.head(learner.model)[0],
+            )
         # Built-in parts are known to work, and a large network's step takes seconds on a CPU.
         if specification.plugins or goal.plugins:
             _refuse_convolution_of_rows(learner)

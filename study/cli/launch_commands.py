@@ -11,6 +11,7 @@ import typer
 
 import study
 from study import plugins
+from study.cli import output
 from study.cli.options import (
     Curves,
     File,
@@ -29,6 +30,7 @@ from study.reporting.terminal import note
 
 if TYPE_CHECKING:
     from study.analysis.status import StudyStatus
+    from study.planning.preview import Preview
 
 app = typer.Typer()
 _FAILURES_SHOWN = 5
@@ -64,7 +66,7 @@ def run(
     hours: Hours = None,
     format: FormatOption = Format.table,
 ) -> None:
-    """Train what is missing, then print the selection."""
+    """Train what is missing, then print the results and the answer."""
     try:
         done = study.run(
             file,
@@ -80,19 +82,14 @@ def run(
     except KeyboardInterrupt:
         note("Interrupted. Run the same command again to go on from the checkpoints.")
         raise typer.Exit(130) from None
-    chosen = done.select()
-    note(f"\n{describe_rule(chosen.rule)}\n")
-    print_table(chosen.headline if format.is_for_reading else chosen.summary, format)
-    if format.is_for_reading and len(by_domain := done.domains()):
-        note("\nEach domain as the test split, their mean and their worst:\n")
-        print_table(by_domain, format)
-    if format.is_for_reading and len(chosen.hyperparameters):
-        print()
-        print_table(chosen.hyperparameters, format)
-    status = done.status()
+    status, place = done.status(), _shortest(done.dir)
     _note_failures(status)
-    if tracking_uri is None:
-        note(f"\nTo browse the runs: study ui {_shortest(done.dir)}")
+    note(f"\nTo write the report: study report {place}")
+    note(f"To browse the runs: study ui {place}\n" if tracking_uri is None else "")
+    if format is Format.table:
+        print(done.answer(width=output.width()), end="")
+    else:
+        _print_selection(done, format)
     if status.counts["failed"] or (status.counts["pending"] and hours is None):
         raise typer.Exit(1)
 
@@ -112,7 +109,7 @@ def reproduce(
     """Train a paper's winning settings, and print our results beside the published ones."""
     found = study.reproduce(file, dir, method=method or (), set=set or (), address=address, take_over=take_over)
     note(f"\n{found.source}\n")
-    print_table(found.table, format)
+    output.print_fitted(found.table, format)
     verdicts = found.table["agrees"].value_counts()
     note(f"\n{verdicts.get('yes', 0)} of {verdicts.get('yes', 0) + verdicts.get('no', 0)} marks are met.")
     _note_failures(status := found.study.status())
@@ -137,12 +134,11 @@ def plan(
     if format is Format.json:
         print_json(vars(preview) | {"estimate": preview.estimate and vars(preview.estimate)})
         return
-    print_table(preview.methods, format)
-    note(
-        f"\n{preview.name}: {preview.trials} trials of {preview.epochs} epochs in {preview.dir}; {preview.missing} "
-        f"missing, which take {preview.trainings} trainings.\nThe collapse verdicts are numerical checks: see "
-        "'study criteria collapse'."
-    )
+    if format.is_for_reading:
+        _print_methods(preview, format)
+    else:
+        print_table(preview.methods, format)
+    note(f"\n{preview}.")
     if preview.to_measure:
         note(f"{preview.to_measure} finished trials will be measured on what is new, without training.")
     if preview.to_repeat:
@@ -205,10 +201,34 @@ def debug(
     print_table(history, format)
 
 
+def _print_methods(preview: "Preview", format: Format) -> None:
+    from study.planning.preview import in_words
+
+    methods = preview.methods.rename(columns={"missing": "to train"})
+    output.print_fitted(methods.drop(columns="collapse"), format, ["task"])
+    if len(favoured := in_words(methods)):
+        note(
+            "\nIf each loss were 0 or 1, which models would a criterion favour? 'study criteria collapse' says more.\n"
+        )
+        output.print_fitted(favoured, format)
+
+
+def _print_selection(done: "study.Study", format: Format) -> None:
+    chosen = done.select()
+    note(f"{describe_rule(chosen.rule)}\n")
+    print_table(chosen.headline if format.is_for_reading else chosen.summary, format)
+    if format.is_for_reading and len(by_domain := done.domains()):
+        note("\nEach domain as the test split, their mean and their worst:\n")
+        print_table(by_domain, format)
+    if format.is_for_reading and len(chosen.hyperparameters):
+        print()
+        print_table(chosen.hyperparameters, format)
+
+
 def _note_failures(found: "StudyStatus") -> None:
     if found.counts["failed"]:
         causes = found.failures["cause"].value_counts()[:_FAILURES_SHOWN]
-        note("".join(f"\n{count} failed: {cause}" for cause, count in causes.items()))
+        note("".join(f"\n{count} trial{'s' * (count > 1)} failed: {cause}" for cause, count in causes.items()))
         note("'study status DIR --tracebacks' says more. The next run tries them again.")
 
 

@@ -1,4 +1,4 @@
-"""What a command prints. Tables alone go to standard output, either stream may be full, and neither shows a secret."""
+"""What a command prints. Results alone go to standard output, either stream may be full, and neither shows a secret."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import io
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, TextIO
 
@@ -16,6 +16,7 @@ import typer
 
 from study.core.errors import StudyError
 from study.redaction import redacted
+from study.reporting import terminal
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,6 +38,20 @@ def print_table(frame: pd.DataFrame, format: Format) -> None:
     from study.reporting.formats import render
 
     print(render(frame, format), end="")
+
+
+def print_fitted(frame: pd.DataFrame, format: Format, sections: Sequence[str] = ()) -> None:
+    """For a table that people read whole. In the terminal, the columns in `sections` become lines above their rows."""
+    if format is not Format.table or frame.empty:
+        print_table(frame, format)
+        return
+    from study.reporting import text_table
+
+    print(text_table.of_frame(frame, width(), sections))
+
+
+def width() -> int:
+    return terminal.width_of(sys.stdout)
 
 
 def print_json(fields: dict[str, Any]) -> None:

@@ -62,9 +62,17 @@ def select(
 ) -> None:
     """Pick each method's best setting on validation, under the file's rule or any other."""
     done = study.load(dir, tracking_uri=tracking_uri, experiment=experiment)
+    if table is Table.summary and format is Format.table:
+        print(done.answer(metric, epoch, per, within=within, prefer=prefer, width=output.width()), end="")
+        return
     chosen = done.select(metric, epoch, per, within=within, prefer=prefer)
     note(describe_rule(chosen.rule))
-    print_table(chosen.headline if table is Table.summary and format.is_for_reading else getattr(chosen, table), format)
+    if table is Table.folds:
+        output.print_fitted(chosen.folds, format, ["task"])
+    else:
+        print_table(
+            chosen.headline if table is Table.summary and format.is_for_reading else getattr(chosen, table), format
+        )
     if table is not Table.summary:
         for row in chosen.summary[chosen.summary["note"] != ""].to_dict("records"):
             note(f"{row['task']}, {row['method']}: {row['note']}")

@@ -21,13 +21,14 @@ from study.cli.options import (
     Within,
     setting_values,
 )
-from study.cli.output import Format, print_json, print_table
+from study.cli.output import Format, print_fitted, print_json, print_table
 from study.reporting.terminal import note
 
 if TYPE_CHECKING:
     import pandas as pd
 
 app = typer.Typer()
+_SECTIONS = ("data", "task", "metric")
 
 Task = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this task. Repeatable.")]
 Method = Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this method. Repeatable.")]
@@ -69,13 +70,13 @@ def verdicts(
     """Whether each method is better than the baseline, for new seeds and new test examples together."""
     done = study.load(dir, tracking_uri=tracking_uri, experiment=experiment)
     if table is Tests.intervals:
-        print_table(done.intervals(retrain=retrain, data=data, trust_code=trust_code), format)
+        print_fitted(done.intervals(retrain=retrain, data=data, trust_code=trust_code), format, _SECTIONS)
         return
     rows = done.verdicts(baseline=baseline, retrain=retrain, data=data, trust_code=trust_code)
     if format.is_for_reading and len(rows):
         note(f"Each method minus {' or '.join(rows['baseline'].unique())}, with the 95% interval:")
         rows = rows[["task", "method", "metric", "n", "difference", "lower", "upper", "p_holm", "verdict", "note"]]
-    print_table(rows, format)
+    print_fitted(rows, format, _SECTIONS)
 
 
 @app.command()
@@ -88,7 +89,7 @@ def across_tasks(
 ) -> None:
     """Each method's mean rank over the tasks, and its wins, losses and mean difference against the baseline."""
     rows = study.load(dir, tracking_uri=tracking_uri, experiment=experiment).across_tasks(baseline=baseline)
-    print_table(rows.drop(columns="p") if format.is_for_reading else rows, format)
+    print_fitted(rows.drop(columns="p") if format.is_for_reading else rows, format, _SECTIONS)
 
 
 @app.command()
@@ -102,7 +103,7 @@ def domains(
     rows = study.load(dir, tracking_uri=tracking_uri, experiment=experiment).domains()
     if rows.empty:
         raise study.InputError("this takes results on two domains or more: give the dataset leave_out, and run it")
-    print_table(rows, format)
+    print_fitted(rows, format, _SECTIONS)
 
 
 @app.command()
@@ -239,7 +240,8 @@ def compare(
             continue
         note(headings[name])
         rows = getattr(found, name)
-        print_table(_briefly(rows) if name is Compared.differences and format.is_for_reading else rows, format)
+        rows = _briefly(rows) if name is Compared.differences and format.is_for_reading else rows
+        print_fitted(rows, format, () if name is Compared.files else ["task"])
 
 
 def _briefly(rows: "pd.DataFrame") -> "pd.DataFrame":

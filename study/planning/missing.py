@@ -38,6 +38,11 @@ class Reason(NamedTuple):
         return f"{self.text}, so from the start" if self.is_from_the_start else self.text
 
 
+def to_train(trials: int, trainings: int) -> str:
+    shared = f", in {trainings} trainings because equal trials share one" * (trainings < trials)
+    return f"{trials or 'none'} to train{shared}"
+
+
 def reasons(prepared: Planned, store: Store, outcomes: Mapping[str, Outcome]) -> dict[str, Reason]:
     """By trial id, for the missing trials alone. `outcomes` are by training."""
     plan, stored = prepared.plan, _stored_plan(store)

@@ -13,9 +13,18 @@ from study.analysis import inline, searches
 from study.checks.estimate import Estimate
 from study.core.plan import Plan, Setting, Trial
 from study.learners import components
-from study.planning.missing import Reason
+from study.planning.missing import Reason, to_train
 
 _MOST_VERDICTS = 50  # settings checked for a method, spread over its grid
+_FAVOURED = {
+    "same": "the models with the least error",
+    "included": "the least error, and some worse models just as much",
+    "reversed": "the models with the greatest error",
+    "constant": "every model alike",
+    "extreme": "the least or the greatest error",
+    "none": "an error in between",
+    "undefined": "none, as it is undefined there",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,9 +58,22 @@ class Preview:
     to_measure: int = 0
     to_repeat: int = 0
 
+    def __str__(self) -> str:
+        work = to_train(self.missing, self.trainings)
+        return f"{self.name}: {self.trials} trials of {self.epochs} epochs in {self.dir}; {work}"
+
     def _repr_html_(self) -> str:
-        counts = f"{self.trials} trials of {self.epochs} epochs in {self.dir}; {self.missing} missing"
-        return inline.shown(f"{self.name}: {counts}.", self.methods, self.budgets, str(self.estimate or ""))
+        methods = self.methods.drop(columns="collapse")
+        return inline.shown(f"{self}.", methods, in_words(self.methods), self.budgets, str(self.estimate or ""))
+
+
+def in_words(methods: pd.DataFrame) -> pd.DataFrame:
+    """What the collapse verdicts in `Preview.methods` mean, for each method that has any."""
+    rows = []
+    for method, verdicts in methods.drop_duplicates("method")[["method", "collapse"]].to_numpy():
+        if found := [_FAVOURED[each] for each in verdicts.split(", ") if each in _FAVOURED]:
+            rows.append((method, "; at other settings, ".join(found)))
+    return pd.DataFrame(rows, columns=["method", "with losses of 0 or 1, it favours"])
 
 
 def preview(

@@ -226,13 +226,13 @@ class Stages:
 
     def _warn(self, plan: Plan) -> None:
         wanted = (self._keys.draws or 0) + self._keys.adaptive
-        for label in self.written.methods:
-            if (count := self.written.budget(label)) < wanted:
-                log.warning(
-                    "%s has only %d setting%s, and the search asks for %d: each is tried once. For an equal budget, "
-                    "give it a range, as with 'search: {space: {optimizer.lr: {loguniform: [1e-3, 1]}}}'.",
-                    *(label, count, "" if count == 1 else "s", wanted),
-                )
+        counts = {label: self.written.budget(label) for label in self.written.methods}
+        if few := [f"{label} has only {n} setting{'s' * (n != 1)}" for label, n in counts.items() if n < wanted]:
+            log.warning(
+                "%s, and the search asks for %d: each is tried once. For equal tuning, give a range, as with "
+                "'search: {space: {optimizer.lr: {loguniform: [1e-3, 1]}}}'.",
+                *(", ".join(few), wanted),
+            )
         lacks_baseline = (t for t in self.written.tasks if not baseline.has_mean_method(plan, t))
         if self._keys.confirm and any(baseline.plain_setting(plan, task) for task in lacks_baseline):
             log.warning(

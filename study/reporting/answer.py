@@ -21,7 +21,7 @@ _INTERVAL = "95% interval: "
 
 def question(results: Results, task: str) -> str:
     column = results.primary(task)
-    others = [results.titles[method] for method in results.methods(task) if method != results.baselines.get(task)]
+    others = [results.titles[method] for method in results.rivals(task)]
     who = names.listed(others, "or") if 0 < len(others) <= 3 else "any method"
     verb = "raise" if column.metric.higher_is_better else "lower"
     return f"Compared with {results.baseline}, does {who} {verb} {names.as_object(column)}?"
@@ -64,7 +64,8 @@ def shown(results: Results, task: str) -> list[MetricColumn]:
 
 def _tests(results: Results, task: str, column: MetricColumn) -> list[Test]:
     rows = results.tests.main
-    return verdict_words.tests_of(results, column, rows[(rows["task"] == task) & (rows["metric"] == column.name)])
+    rows = rows[(rows["task"] == task) & (rows["metric"] == column.name) & rows["method"].isin(results.rivals(task))]
+    return verdict_words.tests_of(results, column, rows)
 
 
 def _with(tests: list[Test], word: str) -> list[Test]:
@@ -82,7 +83,9 @@ def _gain(results: Results, test: Test) -> str:
     text = f"Compared with {results.baseline}, {test.subject} {test.change(label=_INTERVAL)}"
     own = (each for column in _beside(results, test.task) for each in _tests(results, test.task, column))
     if cost := next((each for each in _with(list(own), WORSE) if each.method == test.method), None):
-        is_overall = test.column.metric.is_worst and cost.column.split == TEST and cost.column.metric.name in ("acc", "loss")
+        is_overall = (
+            test.column.metric.is_worst and cost.column.split == TEST and cost.column.metric.name in ("acc", "loss")
+        )
         text += f", but {cost.change(f'the overall {cost.column.metric.title}' if is_overall else '')}"
     return f"{text}."
 
@@ -123,9 +126,9 @@ def _others(results: Results, task: str, tests: list[Test]) -> Iterator[str]:
     yield from verdict_words.without_difference(results, rest, is_brief=True)
     if missed := [test for test in tests if test.missed_threshold]:
         yield f"there is no finding about {_some(missed, 'or')}, whose learned threshold missed its target"
-    tested = set(results.tests.main.loc[results.tests.main["task"] == task, "method"]) | {results.baselines[task]}
+    tested = set(results.tests.main.loc[results.tests.main["task"] == task, "method"])
     for has_result, words in ((True, "not been tested"), (False, "no result")):
-        left = [m for m in results.methods(task) if m not in tested and (m in results.chosen(task)) == has_result]
+        left = [m for m in results.rivals(task) if m not in tested and (m in results.chosen(task)) == has_result]
         if left:
             who = names.some([results.titles[method] for method in left], "method")
             yield f"{who} {'has' if len(left) == 1 else 'have'} {words}"
@@ -140,7 +143,7 @@ def _why_none(results: Results, task: str) -> str:
     if not chosen:
         is_open = any(results.counts[task, m][state] for m in results.methods(task) for state in ("pending", "running"))
         return f"No method has a result{' yet' * is_open}."
-    if len(results.methods(task)) == 1:
+    if len(results.methods(task)) == 1 or not results.rivals(task):
         return f"{results.titles[results.methods(task)[0]]} is the only method, so there is nothing to compare."
     if baseline not in chosen or results.testable(chosen[str(baseline)]).empty:
         return findings.baseline(results, task)

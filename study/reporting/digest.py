@@ -61,10 +61,18 @@ def _further_splits(results: Results) -> Table | None:
     return Table(name="splits", caption="", data=data, columns=[*labels, *values])
 
 
+def _plain_erm(results: Results, task: str) -> str:
+    """Where it is a row of the table and no method of the study file."""
+    if not (setting := results.reference_settings.get(task)):
+        return ""
+    return f"Plain ERM is {results.titles[setting.method]}{f' at {names.setting(setting)}' * bool(setting.values)}."
+
+
 def _notes(results: Results) -> list[str]:
     by_method = ((method, note) for method, notes in results.selection.notes.items() for note in notes)
     notes = [
         *[caveats.ORACLE] * results.plan.rule.oracle,
+        *caveats.by_task(results, _plain_erm),
         *caveats.remarks(results),
         *caveats.merged(results, by_method),
         *caveats.uses(results),

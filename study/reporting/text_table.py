@@ -40,7 +40,10 @@ def _aligned(column: Column) -> Column:
 
 def _lines(table: Table, part: Sequence[layout.Fitted], medium: layout.Medium) -> Iterator[str]:
     wrapped = [
-        [[str(line) for line in medium.lines(cell, each.width)] for cell in (Cell(each.column.heading), *each.column.cells)]
+        [
+            [str(line) for line in medium.lines(cell, each.width)]
+            for cell in (Cell(each.column.heading), *each.column.cells)
+        ]
         for each in part
     ]
     widths = [max(cell_len(line) for cell in column for line in cell) for column in wrapped]

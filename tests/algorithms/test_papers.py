@@ -45,11 +45,11 @@ def test_selection_on_test_needs_its_key_and_every_output_says_so(caplog, capsys
         study.plan(file({}, **keys, select=oracle, search={"confirm": 2}), "out")
     page = done.report()
     assert all("Selected on test" in each.read_text() for each in (page, *page.parent.glob("tables/*.tex")))
-    assert page.read_text().count("Selected on test") > len([*page.parent.glob("tables/*.tex")]) + 2  # the figures
+    assert page.read_text().count("Selected on test") > page.read_text().count("<img ")  # on each figure too
     assert "No test result takes part" not in page.read_text()
     with pytest.raises(SystemExit):
         main(["select", "out"])
-    assert "Selected on test, by test_acc" in capsys.readouterr().err
+    assert "There is no verdict, because the settings were selected on the test split" in capsys.readouterr().out
 
 
 def test_each_value_of_each_column_is_a_group_in_the_metrics_the_tables_and_the_verdicts():

@@ -9,7 +9,7 @@ from scipy import stats
 import study
 from study.data.examples import Examples, Split
 from study.planning import held_out
-from study.reporting.report import group_tables, result_tables
+from study.reporting.report import group_tables, latex, result_tables
 from tests.in_process import train
 from tests.reporting.stores import results_of
 
@@ -84,7 +84,7 @@ def test_repeated_splits_claim_only_what_the_seeds_show():
     losses = done.trials().pivot(index=["task", "seed"], columns="method", values="test_loss")
     expected = [stats.ttest_rel(*losses.loc[task].T.to_numpy()).pvalue for task in rows["task"]]
     assert list(rows["p"]) == pytest.approx(expected)
-    text = result_tables.comparison(results_of("out")).latex()
+    text = latex.of(result_tables.comparison(results_of("out")))
     assert "may share examples" in text and "not at hand" not in text
     assert done.intervals().query("metric == 'test_auc'")["upper"].lt(1).all()
 

@@ -68,7 +68,7 @@ def test_the_report_gives_no_verdict_bold_or_front_across_losses(quarter, monkey
         assert comparison.loc[("quarter", metric), "difference":"p_holm"].isna().all()
         assert 0 <= comparison.loc[("cvar", metric), "p"] <= comparison.loc[("cvar", metric), "p_holm"]
     assert comparison.loc[("quarter", "test_acc"), "verdict"] == "same"
-    assert "Not compared for quarter" in Page(page).text
+    assert "quarter cannot be compared with plain ERM" in Page(page).text
     for name in ("summary", "test_metrics", "tail_risks", "settings"):
         text = (tables / f"{name}.tex").read_text()
         assert "& Loss &" in text and "The rows have different losses" in text

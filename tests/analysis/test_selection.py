@@ -44,7 +44,7 @@ def chosen(done, method, columns=("level",), **rule):
 def test_a_diverged_trial_cannot_win_and_the_table_says_so(done):
     assert chosen(done, "one_diverged") == chosen(done, "one_diverged", epoch="best") == [[2]]
     summary = done.select().summary.set_index("method")
-    assert summary.loc["one_diverged", "note"] == "1 of 3 trials diverged; 1 on the grid's edge"
+    assert summary.loc["one_diverged", "note"] == "1 of 3 trials diverged; 1 of 1 winners is at an end of the grid"
     assert summary.loc["all_diverged", ["n", "note"]].tolist() == [0, "2 of 2 trials diverged"]
     assert summary.loc["all_diverged", "test_loss_mean":"norm_std"].isna().all()
 

@@ -10,7 +10,7 @@ from scipy import optimize
 
 import criteria
 import study
-from study.reporting.report import result_tables, verdict_words
+from study.reporting.report import latex, result_tables, verdict_words
 from tests.in_process import train
 from tests.reporting.stores import results_of
 from tests.stored import records
@@ -134,7 +134,8 @@ def test_the_report_says_it_beside_the_verdict_and_in_the_tables_for_a_paper(lar
     results = results_of(large)
     assert "no finding about CVaR, DRO or cubic" in dict(verdict_words.of_main_metrics(results, "prices"))["Test loss"]
     for table in (result_tables.summary(results), result_tables.comparison(results)):
-        assert "CVaR: the learned threshold never reached its quantile" in table.latex()
+        assert "CVaR: the learned threshold never reached its quantile" in " ".join(table.warnings)
+        assert "the learned threshold missed" in latex.of(table) and "threshold: exact" not in latex.of(table)
     flagged = table.data.loc[table.data["note"].str.contains("threshold"), "method"]
     assert set(flagged) == {"cvar", "dro", "cubic"}
 

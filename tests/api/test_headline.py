@@ -49,7 +49,7 @@ def test_report_columns_choose_what_is_shown_and_train_nothing(file, command):
     assert (
         records(train(file | {"report": {"columns": ["Test_Worst_Group_Acc", "test_acc"]}}, "out").location) == before
     )
-    heading = command("select", "out").out.splitlines()[0].split()
+    heading = command("select", "out", "--format", "markdown").out.splitlines()[0].replace("|", "").split()
     assert metrics_of(pd.DataFrame(columns=heading)) == ["test_worst_group_acc", "test_acc"]
     whole = pd.read_csv(io.StringIO(command("select", "out", "--format", "csv").out))
     assert metrics_of(whole) == [*USUAL, "test_worst_group_acc"]

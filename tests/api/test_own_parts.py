@@ -179,7 +179,7 @@ def test_regression(tmp_path, shared_ray, command):
     }
     (tmp_path / "homes.yaml").write_text(json.dumps(file))
     ended = command("run", tmp_path / "homes.yaml", "--dir", tmp_path / "out")
-    assert ended.code == 0 and "Selected by val_loss" in ended.err
+    assert ended.code == 0 and "the lowest validation loss" in ended.out
 
     done = study.load(tmp_path / "out")
     trials, chosen = done.trials(), done.select().choices.iloc[0]

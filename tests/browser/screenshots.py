@@ -1,5 +1,9 @@
-"""Renews the manual's screenshots from a finished demo: `python -m tests.browser.screenshots studies/demo`."""
+"""Renews the manual's screenshots: MLflow's from the demo, and the report's from the tutorial on groups.
 
+python -m tests.browser.screenshots studies/demo studies/income
+"""
+
+import shutil
 import sys
 from pathlib import Path
 
@@ -12,7 +16,7 @@ IMAGES = Path(__file__).parents[2] / "docs" / "images"
 
 
 def renew(done):
-    report = done.report()
+    done.report()
     with done.ui() as link, chromium.started() as browser:
         page = chromium.new_user(browser, 1500, 860)
         [curves] = link.curves.values()
@@ -29,10 +33,16 @@ def renew(done):
         expect(page.get_by_role("columnheader", name="method").first).to_be_visible()
         page.screenshot(path=IMAGES / "mlflow-runs.png")
 
-        page = chromium.new_user(browser, 1280, 1000)
+
+def renew_report(done):
+    report = done.report()
+    shutil.copy(next(report.parent.glob("figures/*/curves.png")), IMAGES / "report_curves.png")
+    with chromium.started() as browser:
+        page = chromium.new_user(browser, 1280, 800)
         page.goto(report.as_uri())
         page.screenshot(path=IMAGES / "report_page.png")
 
 
 if __name__ == "__main__":
     renew(study.load(sys.argv[1]))
+    renew_report(study.load(sys.argv[2]))

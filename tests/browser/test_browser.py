@@ -135,20 +135,21 @@ def test_the_summary_is_legible_and_leads_to_a_report_without_dead_links(page, l
     with page.context.expect_page() as opened:
         page.get_by_role("link", name="Open the report").click()
     report = opened.value.frame_locator("iframe")
-    expect(report.locator("#results")).to_contain_text("all 2 trials diverged")
+    expect(report.locator("#results")).to_contain_text("every trial diverged")
     assert (report.locator("a").count() > 20, report.locator("a:visible").count()) == (True, 0)
     assert set(report.locator("img").evaluate_all("images => images.map(image => image.naturalWidth > 0)")) == {True}
 
 
 def test_every_link_of_the_report_in_its_folder_leads_somewhere(page, done):
     page.goto(report_of(done))
+    page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
     targets = [urlsplit(link) for link in page.locator("a:visible").evaluate_all("all => all.map(link => link.href)")]
     assert {Path(target.path).suffix for target in targets} >= {".html", ".pdf", ".csv", ".tex"}
     assert [target for target in targets if not Path(url2pathname(target.path)).is_file()] == []
     for section in page.locator("nav a").all():
         section.click()
         expect(page.locator(":target h2")).to_have_text(section.inner_text())
-        expect(page.locator(":target h2")).to_be_in_viewport()
+        expect(page.locator(":target p").first).to_be_in_viewport()
     for width in (1280, 400):
         page.set_viewport_size({"width": width, "height": 900})
         assert page.evaluate("document.documentElement.scrollWidth") <= width

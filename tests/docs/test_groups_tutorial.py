@@ -45,8 +45,11 @@ def test_the_tutorial_on_algorithms(tmp_path, monkeypatch, command, empty_mlflow
 def test_the_tutorial_on_groups(tmp_path, monkeypatch, command, empty_mlflow, shared_ray):
     monkeypatch.chdir(tmp_path)
     printed, names = followed("tutorial-groups.md", ["income"], command, empty_mlflow)
-    assert "test_worst_group_acc_mean" in printed["run"] and "sex=Female, income=>50K" in printed["groups"]
+    assert (
+        "raises the worst group's accuracy" in " ".join(printed["run"].split())
+        and "sex=Female, income=>50K" in printed["groups"]
+    )
     worst = names["table"].min()
     assert names["table"].shape == (4, 3) and names["table"]["erm"].idxmin() == "sex=Female, income=>50K"
     assert min(worst["balanced"], worst["group_dro"]) > worst["erm"] + 0.1
-    assert "sex=Female" in Path("studies/income/report/index.html").read_text()
+    assert "sex: Female" in Path("studies/income/report/index.html").read_text()

@@ -31,7 +31,7 @@ def test_the_tutorial(tmp_path, monkeypatch):
         else:
             exec(text, names)
 
-    assert "21 missing" in printed and "56 trials of 20 epochs" in printed and "35 missing" in printed
+    assert "21 to train" in printed and "56 trials of 20 epochs" in printed and "35 to train" in printed
     assert "identical to the stored curve" in printed and "warning" not in printed
     assert "mine" in Path("studies/tumours/report/index.html").read_text()
     assert (names["predicted"].numpy() == (pd.read_csv("tumours.csv")["diagnosis"] == "malignant")).mean() > 0.95

@@ -1,11 +1,10 @@
-"""A study with all that crowds a report: two tasks, groups, folds, a search, an estimator, and methods that go wrong."""
+"""All that crowds a report: two tasks, groups, folds, a search, an estimator, and methods that go wrong."""
 
 import numpy as np
 import pandas as pd
+import yaml
 
-import search_spaces
-from study.store.store import Store
-from tests import faulty, in_process
+from tests import faulty
 
 
 def _people(rows, seed):
@@ -14,11 +13,15 @@ def _people(rows, seed):
     rich = random.random(rows) < 0.5
     male = np.where(random.random(rows) < 0.88, rich, ~rich)
     features = {"a": 2.0 * male + random.normal(0, 0.3, rows), "b": 1.6 * rich + random.normal(size=rows)}
-    return pd.DataFrame(features).round(3).assign(sex=np.where(male, "male", "female"), income=np.where(rich, ">50K", "<=50K"))
+    return (
+        pd.DataFrame(features)
+        .round(3)
+        .assign(sex=np.where(male, "male", "female"), income=np.where(rich, ">50K", "<=50K"))
+    )
 
 
-def train(folder):
-    """Returns the study's folder."""
+def write(folder):
+    """Returns the study file's path."""
     tasks = []
     for seed, (name, rows) in enumerate({"census": 1500, "household survey": 400}.items()):
         _people(rows, seed).to_csv(path := folder / f"{seed}.csv", index=False)
@@ -40,11 +43,15 @@ def train(folder):
             "cvar": {"beta": {"uniform": [0, 0.9]}},
             "decision_tree": {"estimator": "sklearn.tree:DecisionTreeClassifier", "max_depth": [2, 4]},
             "tilted": {"gamma": 1, "optimizer.lr": 1e38},
-            "unfinished_idea": {"criterion": f"{faulty.__file__}:Faulty", "faults": str(folder / "faults"), "optimizer.lr": 0.1},
+            "unfinished_idea": {
+                "criterion": f"{faulty.__file__}:Faulty",
+                "faults": str(folder / "faults"),
+                "optimizer.lr": 0.1,
+            },
         },
         "search": {"space": {"optimizer.lr": {"loguniform": [0.3, 2]}}, "draws": 4, "confirm": 4},
         "metrics": ["worst_group_acc"],
         "select": {"metric": "val_worst_group_acc", "epoch": "best"},
     }
-    in_process.train_space(search_spaces.load(file), Store(folder / "store"))
-    return folder / "store"
+    (folder / "study.yaml").write_text(yaml.safe_dump(file, sort_keys=False))
+    return folder / "study.yaml"

@@ -1,6 +1,7 @@
 """Stores for the situations that a short real run does not reach, written record by record."""
 
 import itertools
+import re
 import shutil
 import subprocess
 import zlib
@@ -127,13 +128,22 @@ def results_of(folder, retrain=False):
 
 
 def compiled(tables, folder):
-    """What pdfLaTeX prints as it sets these files, one on a page."""
+    """What pdfLaTeX prints as it sets these files, one on a page 6.75 inches wide. Nothing may stick out of its box."""
     if shutil.which("pdflatex") is None:
         pytest.skip("pdflatex is not installed")
-    inputs = "".join(rf"\noindent\input{{{Path(shutil.copy(table, folder)).name}}}\newpage" for table in tables)
-    preamble = r"\documentclass{article}\usepackage{booktabs}\pdfpagewidth=40in"
+    inputs = "".join(
+        rf"\setbox0\hbox{{\input{{{name}}}}}\typeout{{WIDTH {name} \the\wd0}}\noindent\input{{{name}}}\newpage"
+        for name in (Path(shutil.copy(table, folder)).name for table in tables)
+    )
+    preamble = r"\documentclass{article}\usepackage{booktabs}\textwidth=6.75in\hoffset=-1in\sloppy"
     (folder / "paper.tex").write_text(rf"{preamble}\begin{{document}}{inputs}\end{{document}}")
     run = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "-no-shell-escape", "paper.tex"]
     ended = subprocess.run(run, cwd=folder, capture_output=True, text=True, errors="replace")
     assert ended.returncode == 0, ended.stdout[-2000:]
+    assert "Overfull \\hbox" not in ended.stdout, ended.stdout[ended.stdout.index("Overfull \\hbox") - 200 :][:1500]
     return ended.stdout
+
+
+def widths(tables, folder):
+    """In points, by name, as pdfLaTeX measures them."""
+    return {name: float(width) for name, width in re.findall(r"WIDTH (\S+)\.tex (\S+)pt", compiled(tables, folder))}

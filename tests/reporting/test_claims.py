@@ -6,7 +6,7 @@ import pytest
 
 import study
 from study.core.search import CONFIRM, Search
-from study.reporting.report import result_tables, verdict_words
+from study.reporting.report import latex, result_tables, verdict_words
 from study.store.store import Store
 from tests.reporting.stores import grid, plan_of, results_of, write
 
@@ -43,11 +43,11 @@ def test_a_method_that_lost_seeds_is_neither_better_nor_bold(tmp_path):
     assert ("sound", "Test loss") in marked
     assert not [pair for pair in marked if pair[0] == "fragile" or "norm" in pair[1]]
     text = dict(verdict_words.of_main_metrics(results, "digits"))["Test loss"]
-    assert "sound is better than plain ERM by" in text and "No verdict on fragile: one side lacks seeds" in text
-    assert "fragile: some seeds have no result" in result_tables.comparison(results).latex()
+    assert "sound lowers the test loss by" in text and "no verdict on fragile, because one side lacks seeds" in text
+    assert "fragile: some seeds have no result" in latex.of(result_tables.comparison(results))
     own = results.tests.intervals.query("metric == 'test_loss'").set_index("method")["note"].to_dict()
     assert own == {"mean": "", "sound": "", "fragile": "no result on 3 of 8 seeds"}
-    assert "no result on 3 of 8 seeds" in result_tables.intervals(results).latex()
+    assert "no result on 3 of 8 seeds" in latex.of(result_tables.intervals(results))
     made(tmp_path / "b", plan_of(grid("mean"), SEEDS))
     found = study.compare(tmp_path / "b", tmp_path / "a", baseline="mean").differences.query("metric == 'test_loss'")
     assert list(found["verdict"])[1:] == ["better", "unclear"]
@@ -56,10 +56,8 @@ def test_a_method_that_lost_seeds_is_neither_better_nor_bold(tmp_path):
 def test_more_settings_give_at_most_a_better_setting_which_is_not_bold(tmp_path):
     results = made(tmp_path, plan_of(grid("mean") + grid("tuned", "mean", lr=[0.1, 0.2, 0.3]), SEEDS))
     assert loss_verdicts(results) == {"tuned": "better setting"}
-    assert "textbf{better" not in result_tables.comparison(results).latex()
-    assert (
-        "The selected setting of tuned is better" in dict(verdict_words.of_main_metrics(results, "digits"))["Test loss"]
-    )
+    assert "textbf{better" not in latex.of(result_tables.comparison(results))
+    assert "The selected setting of tuned lowers" in dict(verdict_words.of_main_metrics(results, "digits"))["Test loss"]
 
 
 def test_a_winner_that_was_never_confirmed_is_neither_better_nor_bold(tmp_path, caplog):
@@ -82,6 +80,6 @@ def test_without_the_examples_a_verdict_holds_for_this_test_set_and_says_so(tmp_
     results = results_of(tmp_path)
     assert list(loss_verdicts(results).values()) == [f"{'worse' if baseline else 'better'} on this test set"]
     table = result_tables.comparison(results)
-    assert "allow for the seeds alone" in table.latex() and "textbf" not in table.latex()
+    assert "allow for the seeds alone" in latex.of(table) and "textbf" not in latex.of(table)
     text = dict(verdict_words.of_main_metrics(results, "digits"))["Test loss"]
-    assert f"than {name} by" in text and text.endswith(", on this test set.")
+    assert f"minus {name}," in table.caption and text.endswith(", on this test set.")

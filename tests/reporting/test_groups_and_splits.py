@@ -83,7 +83,7 @@ def test_groups_and_splits_have_their_tables_figures_and_paired_tests(file, tmp_
     figures = {path.stem for path in page.parent.glob("figures/*/*.pdf")}
     assert {"groups", "worst-group", "severity-acc", "severity-worst_group_acc", "splits-acc", "tradeoff"} <= figures
     assert "splits-worst_group_acc" not in figures
-    heading = (page.parent / "tables/summary.tex").read_text().splitlines()[2]
+    heading = (page.parent / "tables/summary.tex").read_text().splitlines()[3]
     assert heading == r"Method & Seeds & Epoch & Test accuracy (\%) & Test worst-group accuracy (\%) \\"
     text = Page(page)
     assert ("<script>&" in text.text, "script" in text.tags) == (True, False)
@@ -132,7 +132,7 @@ def test_groups_of_three_columns_have_whole_names_that_stay_apart(file, tmp_path
     monkeypatch.setattr(canvas, "picture", kept)
     reported(file | {"dataset": dataset, "seeds": 1, "epochs": 1})
     labels = figures["groups"].axes[0].get_yticklabels()
-    assert labels[0].get_text().replace("\n", " ").startswith("race=Amer-Indian-Eskimo, sex=Female, income=<=50K (")
+    assert labels[0].get_text().replace("\n", " ").startswith("race: Amer-Indian-Eskimo, sex: Female, income: <=50K (")
     assert not any(a.get_window_extent().overlaps(b.get_window_extent()) for a, b in itertools.pairwise(labels))
 
 

@@ -9,7 +9,7 @@ from scipy import stats
 import study
 from study.core.plan import Rule
 from study.core.search import ADAPTIVE, CONFIRM, DRAW, Axis, Search, Unplanned
-from study.reporting.report import caveats, findings, page, result_tables, searches
+from study.reporting.report import caveats, findings, latex, page, result_tables, searches, tuning
 from tests.reporting.stores import Page, compiled, grid, plan_of, results_of, write
 
 pytestmark = [pytest.mark.usefixtures("without_mlflow"), pytest.mark.filterwarnings("error::UserWarning")]
@@ -70,9 +70,9 @@ def test_an_unfinished_search_says_so_and_has_no_verdict(tmp_path):
     assert "It has no results on the fresh seeds" in findings.baseline(results, "digits")
     summary = result_tables.summary(results)
     assert summary.warnings == [
-        "The budgets are unequal, which favours the methods with more: 8 settings for Plain ERM; 6 for CVaR.",
+        "The tuning is unequal, which favours the methods with more settings: 8 settings for Plain ERM; 6 for CVaR.",
         "Plain ERM: the search is unfinished: it lacks 2 adaptive settings and the confirmation.",
-        "Plain ERM: not confirmed, so the numbers are from the search's seeds and are not tested.",
+        "Plain ERM: not confirmed on fresh seeds, so the numbers are from the search's seeds and are not tested.",
     ]
     assert [cell.text for cell in summary.columns[-1].cells] == ["18 of 27", "21 of 21"]
     assert list(searches.confirmation(results).data["method"]) == ["cvar"]
@@ -81,10 +81,11 @@ def test_an_unfinished_search_says_so_and_has_no_verdict(tmp_path):
 def test_without_confirm_nothing_speaks_of_fresh_seeds_and_an_edge_is_named(tmp_path):
     results = results_of(searched(tmp_path, fresh=[], steps=[0.012]))
     assert searches.confirmation(results) is None and not caveats.of_results(results)
-    assert "fresh" not in findings.rule(results) + result_tables.summary(results).latex()
+    assert "fresh" not in findings.rule(results) + latex.of(result_tables.summary(results))
     assert not {claim[:2] for claim in results.tests.main["claim"]} & {
         ("better", False),
         ("worse", False),
     }  # one draw each
     words = "The winner has optimizer.lr = 0.012, at the lower edge of 0.01 to 1."
-    assert searches.at_edges(results, "digits") == [("Plain ERM", words), ("CVaR", words)]
+    assert searches.edges(results, "digits", "cvar") == [words]
+    assert tuning.at_ends(results, "digits").endswith("for Plain ERM (optimizer.lr) and CVaR (optimizer.lr).")

@@ -45,7 +45,7 @@ def test_hostile_names_stay_text_on_an_awkward_study(tmp_path):
     choices = pd.read_csv(report / "tables" / "choices.csv")
     assert set(choices["task"]) == {f"'{HOSTILE}"}
     assert shlex.split(choices["rerun"][0])[2] == str(folder)
-    assert "(8 pages" in compiled((report / "tables").glob("*.tex"), tmp_path)
+    assert "(10 pages" in compiled((report / "tables").glob("*.tex"), tmp_path)
 
 
 def test_a_study_with_one_seed_half_done_and_two_tasks(tmp_path):
@@ -56,7 +56,7 @@ def test_a_study_with_one_seed_half_done_and_two_tasks(tmp_path):
 
     index = study.load(write(tmp_path, plan_of(settings, seeds=[1], rule=Rule(epoch=4)), status)).report()
     text = Page(index).text
-    assert "Provisional. No result yet from 4 of 6 trials." in text
+    assert "Provisional. No result yet from 4 of 6 trials, so any number here may change." in text
     assert "Plain ERM is CVaR at β = 0, which trains the mean loss. It has no selected trial" in text
     assert "The store lacks results on each example at the selected epochs" in text
     assert [path.name for path in (index.parent / "figures").iterdir()] == ["begun"]
@@ -72,10 +72,10 @@ def test_a_study_with_nothing_complete(tmp_path):
     assert pd.read_csv(index.parent / "tables" / "incomplete.csv")["trials"].sum() == 6
 
 
-def test_a_grid_of_three_axes_that_all_diverged_is_still_drawn(tmp_path):
+def test_a_grid_that_all_diverged_gets_a_sentence_and_no_empty_axes(tmp_path):
     settings = grid("cube", "x", a=[1, 2, 3, 4], b=[0.001, 0.01, 0.1], c=[True, False, None])
     index = study.load(write(tmp_path, plan_of(settings, seeds=[1]), lambda trial: "diverged")).report()
-    assert "Diverged on at least one seed: 36 of its 36 settings." in Page(index).text
+    assert "cube: no result, because every trial diverged" in Page(index).text and not Page(index).loads
 
 
 def test_without_plain_erm_the_report_says_so(tmp_path):

@@ -19,8 +19,9 @@ from tests.reporting.stores import FORMAT_1, Page, compiled
 
 GOLDEN = Path(__file__).parent / "golden"
 TABLES = ("summary", "test_metrics", "hyperparameters", "comparison", "intervals", "settings", "tail_risks")
-TABLES += ("incomplete", "choices")
+TABLES += ("incomplete", "choices", "summary_narrow", "compute")
 FIGURES = ("comparison", "curves", "risk-cvar90", "tradeoff", "losses", "grid-cvar", "grid-flooding", "grid-softad")
+FIGURES += ("answer",)
 
 
 def table(small, name):
@@ -127,7 +128,7 @@ def test_the_page_needs_no_other_file_and_links_every_one(small):
     assert {link[1:] for link in page.links if link.startswith("#")} <= page.ids
     files = {f"tables/{name}.{ending}" for name in TABLES for ending in ("csv", "tex")}
     files |= {f"figures/digits/{name}.{ending}" for name in FIGURES for ending in ("pdf", "png")}
-    assert {link for link in page.links if not link.startswith("#")} == files
+    assert {link for link in page.links if not link.startswith("#")} == {*files, "protocol.tex"}
     assert {path.relative_to(report).as_posix() for path in report.glob("*/**/*.*")} == files
 
 
@@ -135,8 +136,8 @@ def test_the_page_says_what_the_seeds_show_and_what_needs_care(small):
     text = Page(small / "report" / "index.html").text
     for sentence in (
         "the setting with the highest validation accuracy at the last epoch is selected",
-        "SoftAD is worse than plain ERM by 0.21 (0.14 to 0.28). The test cannot tell CVaR from plain ERM: the",
-        "SoftAD is worse than plain ERM by 3.9 points (2.4 to 5.5), on this test set.",
+        "SoftAD raises the test loss by 0.21 (0.14 to 0.28). The test cannot tell CVaR from plain ERM: the",
+        "SoftAD lowers the test accuracy by 3.9 points (2.4 to 5.5), on this test set.",
         "Flooding equals plain ERM on every seed.",
         "The best score is tied on 3 of 5 seeds. θ = 0.05, the least in the grid, wins on 5 of 5 seeds.",
         "Diverged on at least one seed: θ = 0.5, optimizer.lr = 10³⁰.",

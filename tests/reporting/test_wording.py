@@ -10,7 +10,7 @@ import study
 from study.core.columns import MetricColumn
 from study.core.metrics import REGISTRY
 from study.core.plan import Goal, Rule
-from study.reporting.report import columns, hyperparameters, names, result_tables, trial_tables
+from study.reporting.report import columns, hyperparameters, latex, names, result_tables, trial_tables
 from study.reporting.report.figures import canvas, curves, differences, grids, intervals, looks, tradeoff
 from tests.reporting.stores import SPECIFICATION, Page, grid, plan_of, results_of, write
 
@@ -18,7 +18,7 @@ NOISY = replace(SPECIFICATION, data=replace(SPECIFICATION.data, treatment={"labe
 
 
 def texts(table):
-    return [[cell.text + (cell.spread and f" ± {cell.spread}") for cell in row] for _, row in table.rows]
+    return [list(map(str, row)) for row in zip(*(column.cells for column in table.columns), strict=True)]
 
 
 def test_the_summary_says_why_a_method_has_no_result_and_what_each_task_is(tmp_path):
@@ -32,24 +32,24 @@ def test_the_summary_says_why_a_method_has_no_result_and_what_each_task_is(tmp_p
 
     results = results_of(write(tmp_path, plan_of(settings), status))
     summary = result_tables.summary(results)
-    assert [line for line in summary.warnings if "no result" in line] == [
-        "noisy: Plain ERM: no result on 1 of 3 seeds, which its means leave out: there its one trial failed "
+    assert summary.warnings[:2] == [
+        "[noisy] Plain ERM: the means leave out 1 of 3 seeds, on which every trial failed "
         "(ZeroDivisionError: <b>by zero).",
-        "noisy: CVaR: no result: all 3 trials diverged (a loss or a weight was not finite in epoch 1).",
+        "[noisy] CVaR: no result, because every trial diverged (a loss or a weight was not finite in epoch 1).",
     ]
     assert summary.footnotes == [
         "clean: dataset = digits, batch_size = 200.",
         "noisy: dataset = digits, dataset.label_noise = 0.2, batch_size = 64.",
     ]
-    assert "all 3 trials diverged" in summary.latex() and r"dataset.label\_noise = 0.2" in summary.latex()
+    assert "every trial diverged." in latex.of(summary) and r"dataset.label\_noise = 0.2" in latex.of(summary)
     assert "optimizer.lr = 10¹²" in texts(trial_tables.incomplete(results))[-1]
 
 
 def test_a_study_that_diverged_whole_says_so_in_its_results(tmp_path, without_mlflow):
     plan = plan_of(grid("mean", base=NOISY) + grid("cvar", base=NOISY, beta=[0.5]))
     text = Page(study.load(write(tmp_path, plan, lambda trial: "diverged")).report()).text
-    first = text[text.index("Nothing is selected, so") : text.index("Across the grids", text.index("Nothing is"))]
-    assert "Plain ERM, CVaR: no result: all 3 trials diverged" in first and "dataset.label_noise = 0.2" in first
+    first = text[text.index("Nothing is selected, so") : text.index("Was it tuned", text.index("Nothing is"))]
+    assert "Every method: no result, because every trial diverged" in first and "dataset.label_noise = 0.2" in first
 
 
 def test_hyperparameters_that_did_not_vary_have_no_deviation(tmp_path):

@@ -54,7 +54,7 @@ def test_faults_touch_no_other_trial_and_the_study_ends_as_an_unbroken_one(folde
         (faults / name).write_text("9")
 
     ended = command("run", file, "--dir", folder)
-    assert (ended.code, "1 failed: ArithmeticError: the plugin's own fault" in ended.err) == (1, True)
+    assert (ended.code, "1 trial failed: ArithmeticError: the plugin's own fault" in ended.err) == (1, True)
     assert "Traceback" not in ended.err
     status = study.load(folder).status()
     assert (status.counts["complete"], status.counts["failed"]) == (16, 2)

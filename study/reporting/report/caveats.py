@@ -47,7 +47,7 @@ def lost(results: Results, with_cause: bool = True) -> list[str]:
         own.setdefault(trial.replicate, []).append(results.outcomes[trial.id])
     notes = {}
     for method, replicates in methods.items():
-        if gone := {at: own for at, own in replicates.items() if all(one.status in _BAD_ENDS for one in own)}:
+        if gone := {at: own for at, own in replicates.items() if _is_lost(own)}:
             how = _how_they_ended([outcome for each in gone.values() for outcome in each], with_cause)
             lost, seeds = (len({at.seed for at in each}) for each in (gone, replicates))
             some = f"the means leave out {lost} of {seeds} seeds, on which {how}"
@@ -55,11 +55,18 @@ def lost(results: Results, with_cause: bool = True) -> list[str]:
     return merged(results, notes.items())
 
 
+def _is_lost(outcomes: Sequence[Outcome]) -> bool:
+    statuses = {outcome.status for outcome in outcomes} - {"stopped"}
+    return bool(statuses) and statuses <= set(_BAD_ENDS)
+
+
 def _how_they_ended(outcomes: Sequence[Outcome], with_cause: bool) -> str:
     """It gives no count: the table has that, with the trials that are still to come."""
     ends = " or ".join(end for end in _BAD_ENDS if any(outcome.status == end for outcome in outcomes))
-    (cause, count), *_ = Counter(names.cause(outcome.cause or "") for outcome in outcomes).most_common(1)
-    return f"every trial {ends}" + f" ({'' if count == len(outcomes) else 'for example, '}{cause})" * with_cause
+    bad = [outcome for outcome in outcomes if outcome.status in _BAD_ENDS]
+    (cause, count), *_ = Counter(names.cause(outcome.cause or "") for outcome in bad).most_common(1)
+    why = f" ({'' if count == len(bad) else 'for example, '}{cause})" * with_cause
+    return f"every trial {ends}{why}{' or was stopped by halving' * (len(bad) < len(outcomes))}"
 
 
 def budgets(results: Results) -> list[str]:
@@ -106,7 +113,9 @@ def _by_seed(results: Results) -> list[str]:
 
 def remarks(results: Results) -> list[str]:
     """What the reader of the data found doubtful."""
-    return _of_tasks(results, ((s.task, remark) for s in results.plan.settings for remark in s.specification.data.remarks))
+    return _of_tasks(
+        results, ((s.task, remark) for s in results.plan.settings for remark in s.specification.data.remarks)
+    )
 
 
 def unconfirmed(results: Results) -> list[str]:
@@ -136,7 +145,9 @@ def test_losses(results: Results) -> list[str]:
 
 def groups(results: Results, only: str | None = None) -> list[str]:
     tasks = (task for task in results.tasks if only in (None, task) and results.has_different_groups(task, TEST))
-    return _of_tasks(results, ((task, "The methods have different groups, whose results cannot be compared.") for task in tasks))
+    return _of_tasks(
+        results, ((task, "The methods have different groups, whose results cannot be compared.") for task in tasks)
+    )
 
 
 def on_figure(results: Results, trial_ids: Iterable[str], columns: Iterable[MetricColumn]) -> str:

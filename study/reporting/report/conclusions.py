@@ -4,7 +4,7 @@ import pandas as pd
 
 from study.analysis import across_tasks, optimum
 from study.analysis.by_group import column as in_group
-from study.analysis.verdicts import BETTER, WORSE
+from study.analysis.verdicts import BETTER
 from study.core.by_group import EXAMPLES
 from study.core.columns import MetricColumn
 from study.core.records import STATUSES
@@ -22,7 +22,9 @@ def value(column: MetricColumn, number: float) -> str:
 def means(results: Results, task: str, column: MetricColumn) -> dict[str, float]:
     """Of the methods that have every seed, with the best first."""
     whole = results.with_every_seed(task, column.name)
-    found = {method: float(rows[column.name].mean()) for method, rows in results.chosen(task).items() if method in whole}
+    found = {
+        method: float(rows[column.name].mean()) for method, rows in results.chosen(task).items() if method in whole
+    }
     return dict(sorted(found.items(), key=lambda pair: pair[1], reverse=column.metric.higher_is_better))
 
 
@@ -54,7 +56,11 @@ def of_tasks(results: Results, table: pd.DataFrame) -> str:
     if best["independent"] < across_tasks.FEWEST_TASKS:
         return f"{text} A test across tasks needs at least {across_tasks.FEWEST_TASKS} with test rows of their own."
     better = [results.titles[method] for method in rows.loc[rows["verdict"] == BETTER, "method"]]
-    who = f"{names.some(better, 'method')} {'is' if len(better) == 1 else 'are'}" if better else "no method is shown to be"
+    who = (
+        f"{names.some(better, 'method')} {'is' if len(better) == 1 else 'are'}"
+        if better
+        else "no method is shown to be"
+    )
     return f"{text} Across tasks, {who} better than {results.baseline}."
 
 
@@ -74,12 +80,16 @@ def of_groups(results: Results, task: str) -> str:
         return ""
     column = in_group(by_group.metric(task), splits[0])
     score = f"{column.metric.name}_mean"
-    rows = by_group.means[(by_group.means["task"] == task) & (by_group.means["split"] == splits[0])].dropna(subset=score)
+    rows = by_group.means[(by_group.means["task"] == task) & (by_group.means["split"] == splits[0])].dropna(
+        subset=score
+    )
     worst = rows.sort_values(score, ascending=column.metric.higher_is_better, kind="stable").drop_duplicates("method")
     first = worst[worst["method"] == results.baselines.get(task)]
     sentences, seen = [], None
     for row in pd.concat([first, worst.tail(1)]).drop_duplicates("method").to_dict("records"):
-        where = "the same group" if row["group"] == seen else f"“{names.group(row['group'])}” ({row[EXAMPLES]:,} examples)"
+        where = (
+            "the same group" if row["group"] == seen else f"“{names.group(row['group'])}” ({row[EXAMPLES]:,} examples)"
+        )
         sentences.append(
             f"{results.titles[row['method']]} does worst on {where}, where its {column.metric.title} is "
             f"{value(column, row[score])}."
@@ -133,7 +143,9 @@ def of_optimum(results: Results, task: str) -> str:
     rows = optimum.gaps(plan, results.history[results.history["task"] == task], results.outcomes)
     last = rows[rows["epoch"] == rows["epoch"].max()].groupby("method", sort=False)[optimum.GAP].median()
     if far := [results.titles[str(method)] for method in last.index[last > _STALLED]]:
-        return f"For {names.some(far, 'method')}, over {_STALLED:.0%} of the way to the exact optimum is left at the end."
+        return (
+            f"For {names.some(far, 'method')}, over {_STALLED:.0%} of the way to the exact optimum is left at the end."
+        )
     return f"Every method goes at least {1 - _STALLED:.0%} of the way to its exact optimum." * bool(len(last))
 
 
@@ -143,13 +155,18 @@ def of_tradeoff(results: Results, task: str) -> str:
         return ""
     titles = names.some([results.titles[method] for method in front["method"].unique()], "method")
     count = f"{len(front)} of {names.counted(len(settings), 'setting')} {'is' if len(front) == 1 else 'are'}"
-    return f"{count} on the Pareto front, from {titles}: no other is as good in all of {names.listed([names.in_sentence(m) for m in metrics])}."
+    listed = names.listed([names.in_sentence(each) for each in metrics])
+    return f"{count} on the Pareto front: no other setting beats them in {listed} at once. They belong to {titles}."
 
 
 def of_losses(results: Results, task: str) -> str:
     risks = results.tail_risks
     whole = [(row["task"], row["method"], row["cvar95_mean"]) for row in risks.to_dict("records")]
-    found = {m: risk for own, m, risk in sorted(whole, key=lambda row: row[2]) if own == task and m in results.with_every_seed(task)}
+    found = {
+        m: risk
+        for own, m, risk in sorted(whole, key=lambda row: row[2])
+        if own == task and m in results.with_every_seed(task)
+    }
     return _best(results, task, results.columns["test_loss"], found, "the mean of the worst 5% of the test losses")
 
 

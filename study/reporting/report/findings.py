@@ -7,6 +7,7 @@ import pandas as pd
 
 from study.analysis import recipes
 from study.analysis.by_group import WORST, column
+from study.analysis.searches import halving_rule
 from study.core.columns import MetricColumn
 from study.core.splits import TEST
 from study.reporting import formats
@@ -14,24 +15,30 @@ from study.reporting.report import by_split, caveats, names, searches, verdict_w
 from study.reporting.report.results import Results
 
 
-def choice(results: Results) -> str:
-    """How settings are selected, but for what is rarely needed."""
+def ranking(results: Results, verb: str = "is") -> str:
+    """Which setting wins. A paper says it with the `verb` "was"."""
     given, column = results.plan.rule, results.selected_on
     best = f"the {'highest' if column.metric.higher_is_better else 'lowest'} {names.in_sentence(column)}"
     epochs: dict[str | int, str] = {"last": "at the last epoch", "best": "at each trial's best epoch"}
     epoch = epochs.get(given.epoch, f"at epoch {given.epoch}")
     if given.per == "seed":
-        text = f"For each method and seed, the setting with {best} {epoch} is selected."
+        text = f"For each method and seed, the setting with {best} {epoch} {verb} selected."
     else:
-        text = f"For each method, the setting with {best} {epoch}, averaged over seeds, is selected."
+        text = f"For each method, the setting with {best} {epoch}, averaged over seeds, {verb} selected."
     if given.within:
-        text += f" Settings within {given.within:g} of the best count as tied."
+        text += f" A setting within {given.within:g} of the best {verb} counted as tied with it."
     if given.prefer:
-        text += f" Ties go to the best {names.in_sentence(results.columns[given.prefer])}."
-    if results.fresh_seeds:
-        fresh = names.counted(len(results.fresh_seeds), "fresh seed")
-        text += f" That winner is then trained on {fresh}, which took no part in choosing it."
+        text += f" A tie {verb} decided by the {names.in_sentence(results.columns[given.prefer])}."
     return text
+
+
+def choice(results: Results) -> str:
+    """How settings are selected, without what is rarely needed."""
+    fresh = names.counted(len(results.fresh_seeds), "fresh seed")
+    confirmed = f"That winner is then trained on {fresh}, which took no part in choosing it." * bool(
+        results.fresh_seeds
+    )
+    return " ".join(filter(None, [halving_rule(results.plan), ranking(results), confirmed]))
 
 
 def rule(results: Results) -> str:
@@ -87,7 +94,7 @@ def cautions(results: Results, task: str) -> Iterator[tuple[str, str]]:
     settings = results.settings[results.settings["task"] == task]
     for method, grid in settings.groupby("method", sort=False):
         counts = results.counts[task, str(method)]
-        lacking = [f"{count} {status}" for status, count in sorted(counts.items()) if status != "complete"]
+        lacking = [f"{count} {status}" for status, count in sorted(counts.items()) if count and status != "complete"]
         notes = [f"Of its {names.counted(counts.total(), 'trial')}: {', '.join(lacking)}."] if lacking else []
         if method not in chosen:
             unscored = f": no setting has a {names.in_sentence(results.selected_on)} on every seed"

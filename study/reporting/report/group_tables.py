@@ -49,7 +49,9 @@ def each_group(results: Results) -> Table | None:
         columns=[
             *columns.tasks(results, shown),
             *columns.splits(shown),
-            section([f"{names.group(group)} ({size:,} examples)" for group, size in zip(shown["group"], sizes, strict=True)]),
+            section(
+                [f"{names.group(group)} ({size:,} examples)" for group, size in zip(shown["group"], sizes, strict=True)]
+            ),
             columns.methods(results, shown),
             columns.seeds(shown),
             *_estimates(results, shown, list(WORST), ["split", "group"]),

@@ -8,7 +8,7 @@ from study.reporting.report.table import Cell, Table
 
 PAGE, COLUMN = 487, 234  # points: 6.75 and 3.25 inches
 _SIZE, _GAP = 9, 8
-# In ems, and no less than in Computer Modern, which is wider than Times. Other small letters have 0.58, and capitals 0.81.
+# In ems, and no less than in Computer Modern, which is wider than Times.
 _WIDTHS = {
     letter: width
     for letters, width in {

@@ -6,13 +6,13 @@ from typing import Any
 
 import pandas as pd
 
-from study.analysis import headline, loss_definitions
+from study.analysis import headline, loss_definitions, searches
 from study.core.columns import HEADLINE, MetricColumn
 from study.core.metrics import Metric
 from study.core.splits import TEST
 from study.reporting.report import caveats, columns, findings, names, numerals
 from study.reporting.report.results import Results
-from study.reporting.report.table import Table, words
+from study.reporting.report.table import Column, Table, words
 
 _SPREAD = "Mean ± sample standard deviation over seeds."
 _LUCK = " The search p also allows for the luck of the draws, and is corrected as Holm's is."
@@ -48,11 +48,11 @@ def summary(results: Results) -> Table:
         caption=" ".join([table.caption, *caveats.uses(results)]),
         warnings=caveats.of_results(results),
         in_paper=caveats.of_results(results, in_paper=True),
-        footnotes=[*caveats.uses(results), *tasks],
+        footnotes=[*filter(None, [searches.halving_rule(results.plan)]), *caveats.uses(results), *tasks],
     )
     # The table goes into a paper without the page, so it must say itself which trials are lacking.
     counts = [results.counts[key] for key in zip(table.data["task"], table.data["method"], strict=True)]
-    if all(own["complete"] == own.total() for own in counts):
+    if all(own["complete"] + own["stopped"] == own.total() for own in counts):
         return table
     shares = [f"{own['complete']} of {own.total()}" for own in counts]
     return replace(table, columns=[*table.columns, words("Trials complete", shares, numeric=True)])
@@ -95,7 +95,11 @@ def test_metrics(results: Results) -> Table | None:
 def folds(results: Results) -> Table | None:
     if (data := results.selection.folds).empty:
         return None
-    shown = [*columns.tasks(results, data), columns.methods(results, data), words("Fold", list(data["fold"]), True, "key")]
+    shown = [
+        *columns.tasks(results, data),
+        columns.methods(results, data),
+        words("Fold", list(data["fold"]), True, "key"),
+    ]
     shown += [each for column in results.headline for each in columns.estimates(data, column, names.heading(column))]
     groups, warnings = list(zip(data["task"], data["method"], strict=True)), caveats.test_losses(results)
     caption = f"The selected models on each fold's own test rows. {_SPREAD}"
@@ -206,7 +210,14 @@ def settings(results: Results) -> Table:
     )
 
 
-def _by_method(results: Results, name: str, caption: str, data: pd.DataFrame, metrics: Sequence[MetricColumn], is_brief: bool = False) -> Table:
+def _by_method(
+    results: Results,
+    name: str,
+    caption: str,
+    data: pd.DataFrame,
+    metrics: Sequence[MetricColumn],
+    is_brief: bool = False,
+) -> Table:
     """Where a task's methods have different losses, each row names its own, and no loss is marked as the best."""
     shown = [*columns.tasks(results, data), columns.methods(results, data)]
     warnings = caveats.test_losses(results) if any(map(loss_definitions.depends_on_loss, metrics)) else []
@@ -236,4 +247,6 @@ def _setting_notes(row: dict[Any, Any]) -> str:
     notes = [f"selected ×{row['selected']}"] if row["selected"] else []
     notes += [f"only in fold {row['only_in_folds']}"] if row.get("only_in_folds") else []
     notes += ["Pareto"] if row["pareto"] else []
-    return ", ".join(notes + [f"{row[status]} {status}" for status in ("diverged", "failed") if row[status]])
+    return ", ".join(
+        notes + [f"{row[status]} {status}" for status in ("diverged", "failed", "stopped") if row.get(status)]
+    )

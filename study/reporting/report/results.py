@@ -38,7 +38,7 @@ class Results(results.Results):
         for trial in self.trials.values():
             found[trial.setting.task, trial.setting.method][self.outcomes[trial.id].status] += 1
         for method, count in self.whole_plan.unplanned.items():
-            found[method]["pending"] += count
+            found[method] += Counter(pending=count)
         return dict(found)
 
     @cached_property
@@ -48,6 +48,14 @@ class Results(results.Results):
 
     def methods(self, task: str) -> list[str]:
         return [method for own, method in self.counts if own == task]
+
+    def rivals(self, task: str) -> list[str]:
+        """The methods but for the baseline, and for one whose only setting is the baseline under another name."""
+        same = [self.baselines.get(task)]
+        if same == [self.reference]:
+            method = self.reference_settings[task].method
+            same += [method] * (sum((each.task, each.method) == (task, method) for each in self.plan.settings) == 1)
+        return [method for method in self.methods(task) if method not in same]
 
     def primary(self, task: str) -> MetricColumn:
         """The test counterpart of the metric that was selected on."""

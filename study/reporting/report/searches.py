@@ -50,7 +50,11 @@ def budget(results: Results) -> Table | None:
     if not parts:
         return None
     data = pd.concat(parts, ignore_index=True)
-    shown = [*columns.tasks(results, data), columns.methods(results, data), words("Draws", list(data["draws"]), True, "key")]
+    shown = [
+        *columns.tasks(results, data),
+        columns.methods(results, data),
+        words("Draws", list(data["draws"]), True, "key"),
+    ]
     for metric in (each for each in _metrics(results) if each.name in data):
         values = data[metric.name] * names.scale(metric)
         places = numerals.decimals(values, []) + 1
@@ -62,6 +66,7 @@ def budget(results: Results) -> Table | None:
         caption=(
             "The winner among so many of the quasi-random draws, averaged over every subset of that size, on the "
             "search's seeds. A subset in which every draw diverged has no winner, and is left out of the means."
+            + at_rung(results)
         ),
         data=data,
         columns=shown,
@@ -83,6 +88,21 @@ def curves(results: Results, task: str) -> tuple[list[MetricColumn], dict[str, p
 
 def _metrics(results: Results) -> list[MetricColumn]:
     return [results.selected_on, *headline.counterparts(results.plan, results.plan.rule)]
+
+
+def at_rung(results: Results) -> str:
+    """For the caption of the best of k draws."""
+    early = {each.method: each.rung for each in results.draws if each.rung}
+    titles = names.some([results.titles[method] for method in early], "method")
+    return (
+        f" For {titles} it is taken at epoch {min(early.values())}, before halving stopped any draw." if early else ""
+    )
+
+
+def without_stopped(rows: pd.DataFrame) -> str:
+    """For the caption of a figure of these rows of the settings."""
+    count = int((rows["stopped"] > 0).sum()) if "stopped" in rows else 0
+    return f" Halving stopped {names.counted(count, 'setting')}, whose stopped trials are not shown." * bool(count)
 
 
 def stages(results: Results) -> str:

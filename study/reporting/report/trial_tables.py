@@ -58,19 +58,21 @@ def choices(results: Results, study: Sequence[str]) -> Table | None:
 
 
 def incomplete(results: Results) -> Table | None:
-    """Trials that wait or run have a row for each method, and the others one for each setting and cause."""
+    """Trials that diverged or failed have a row for each setting and cause, and the others one for each method."""
     groups: dict[tuple[str, str, str, str, str], list[int]] = {}
     readable = {"": ""}
     for trial in results.whole_plan.trials:
         outcome = results.outcomes[trial.id]
         if outcome.status != "complete":
-            setting = "" if outcome.status in ("pending", "running") else names.as_written(trial.setting.values)
+            setting = (
+                "" if outcome.status in ("pending", "running", "stopped") else names.as_written(trial.setting.values)
+            )
             readable.setdefault(setting, names.setting(trial.setting))
             key = trial.setting.task, trial.setting.method, setting, outcome.status, names.cause(outcome.cause or "")
             groups.setdefault(key, []).append(trial.seed)
     rows = [(*key[:4], len(seeds), " ".join(map(str, dict.fromkeys(seeds))), key[4]) for key, seeds in groups.items()]
     later = results.whole_plan.unplanned.items()
-    rows += [(*method, "", "pending", count, "", "a later stage of the search") for method, count in later]
+    rows += [(*method, "", "pending", count, "", "a later stage of the search") for method, count in later if count]
     if not rows:
         return None
     rows.sort(key=lambda row: results.tasks.index(row[0]))
@@ -79,7 +81,8 @@ def incomplete(results: Results) -> Table | None:
     details = [words(name.capitalize(), list(shown[name]), name == "trials") for name in data.columns[2:]]
     return Table(
         name="incomplete",
-        caption="The trials that are not complete. None of them can be selected, or counts in any mean.",
+        caption="The trials that are not complete. None of them can be selected, or counts in any mean."
+        + " Those that are stopped were ended early by halving." * bool(results.totals["stopped"]),
         data=data,
         columns=[
             *columns.tasks(results, data),

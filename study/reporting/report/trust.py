@@ -38,11 +38,17 @@ def _tuning(results: Results, task: str) -> tuple[bool, str]:
     titles: dict[int, list[str]] = {}
     for method, count in _budgets(results, task).items():
         titles.setdefault(count, []).append(results.titles[method])
+    halved = " Halving stopped the worse ones early." * any(
+        results.counts[task, m]["stopped"] for m in results.methods(task)
+    )
     if len(titles) == 1:
-        return True, f"Every method had {names.counted(min(titles), 'setting')}."
+        return True, f"Every method had {names.counted(min(titles), 'setting')}.{halved}"
     (most, first), *others = sorted(titles.items(), reverse=True)
-    parts = [f"{names.some(first, 'method')} had {most} settings", *(f"{names.some(own, 'method')} {n}" for n, own in others)]
-    return False, f"No: {'; '.join(parts)}. That favours those with more."
+    parts = [
+        f"{names.some(first, 'method')} had {most} settings",
+        *(f"{names.some(own, 'method')} {n}" for n, own in others),
+    ]
+    return False, f"No: {'; '.join(parts)}. That favours those with more.{halved}"
 
 
 def _seeds(results: Results, task: str) -> tuple[bool, str]:
@@ -54,14 +60,21 @@ def _seeds(results: Results, task: str) -> tuple[bool, str]:
         return count >= _FEWEST_SEEDS and not stale, text
     count = len({trial.seed for trial in results.plan.trials})
     if max(_budgets(results, task).values()) == 1:
-        return count >= _FEWEST_SEEDS, f"Not needed, as no setting was chosen. The results rest on {names.counted(count, 'seed')}."
+        return (
+            count >= _FEWEST_SEEDS,
+            f"Not needed, as no setting was chosen. The results rest on {names.counted(count, 'seed')}.",
+        )
     return False, f"No: the same {names.counted(count, 'seed')} chose the settings and gave the results."
 
 
-def test_size(results: Results, task: str) -> int | None:
+def size_of_test(results: Results, task: str) -> int | None:
     """How many rows the question's metric is measured on. A plan of an earlier release does not say."""
     split = str(results.primary(task).split)
-    by_fold = {t.tested_fold: t.specification.data for t in results.plan.trials if t.setting.task == task and not t.only_selects}
+    by_fold = {
+        t.tested_fold: t.specification.data
+        for t in results.plan.trials
+        if t.setting.task == task and not t.only_selects
+    }
     counted = list(by_fold.values()) if by_fold[0].is_divided(split) else [by_fold[0]]
     sizes = [results.plan.sizes.get(data.key, {}).get(split) for data in counted]
     if all(sizes):
@@ -71,7 +84,7 @@ def test_size(results: Results, task: str) -> int | None:
 
 
 def _size(results: Results, task: str) -> tuple[bool, str]:
-    column, size = results.primary(task), test_size(results, task)
+    column, size = results.primary(task), size_of_test(results, task)
     text = "Unknown." if size is None else f"{names.counted(size, 'example')}."
     rows = results.by_group.rows
     if len(groups := rows.loc[(rows["task"] == task) & (rows["split"] == column.split), EXAMPLES]):
@@ -81,7 +94,11 @@ def _size(results: Results, task: str) -> tuple[bool, str]:
         return False, f"{text} The intervals leave out the luck of these examples."
     if results.examples(task, column) < FEWEST_TO_MEASURE:
         return False, f"{text} That is too few for a verdict."
-    if not any(claim.word == BETTER for claim in tests["claim"]) and len(tests) and set(tests["needs"]) <= {"examples", "both"}:
+    if (
+        not any(claim.word == BETTER for claim in tests["claim"])
+        and len(tests)
+        and set(tests["needs"]) <= {"examples", "both"}
+    ):
         return False, f"{text} More would narrow the intervals."
     return size is not None, text
 
@@ -95,7 +112,10 @@ def _lost(results: Results, task: str) -> tuple[bool, str]:
         if lacking := seeds - (0 if rows is None else len(rows)):
             which = "any seed" if lacking == seeds else f"{lacking} of {seeds} seeds"
             titles.setdefault(which, []).append(results.titles[method])
-    parts = (f"{names.some(own, 'method')} {'has' if len(own) == 1 else 'have'} no result on {which}." for which, own in titles.items())
+    parts = (
+        f"{names.some(own, 'method')} {'has' if len(own) == 1 else 'have'} no result on {which}."
+        for which, own in titles.items()
+    )
     return not titles, " ".join(parts) or "None. Every method has a result on every seed."
 
 
@@ -105,7 +125,7 @@ def _rival(results: Results, task: str) -> tuple[bool, str]:
     special = {m for m, each in own if not each.estimator and (each.trainer or each.criterion.name != baseline.METHOD)}
     column, leader = results.primary(task), answer.leader(results, task)
     means = conclusions.means(results, task, column)
-    rivals = [m for m in means if m not in special and m not in (results.baselines.get(task), results.reference)]
+    rivals = [m for m in means if m not in special and m != results.reference and m in results.rivals(task)]
     if not rivals:
         return False, "None has a result. An estimator such as boosted trees, or balanced batches, might do as well."
     rival = rivals[0]

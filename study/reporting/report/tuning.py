@@ -17,6 +17,8 @@ def conclusion(results: Results, task: str) -> str:
     if results.is_drawn:
         is_flat, text = _more_draws(results, task)
         (comforts if is_flat else doubts).append(text)
+    if any(results.counts[task, method]["stopped"] for method in results.methods(task)):
+        doubts.append("Halving may have stopped a setting that would have won in the end.")
     return " ".join(["Perhaps not." if doubts else "Probably.", *doubts, *comforts])
 
 
@@ -27,12 +29,18 @@ def at_ends(results: Results, task: str) -> str:
         winners = [results.trials[trial_id].setting for trial_id in won.loc[won["edge"], "trial_id"]]
         if ends := dict.fromkeys(names.parameter(name, s) for s in winners for name in searches.at_an_end(results, s)):
             found.append(f"{results.titles[method]} ({', '.join(ends)})")
-    return f"A winner is at an end of its range, so a wider one may do better, for {names.some(found, 'method')}." if found else ""
+    return (
+        f"A winner is at an end of its range, so a wider one may do better, for {names.some(found, 'method')}."
+        if found
+        else ""
+    )
 
 
 def ties(results: Results, task: str) -> str:
     tied = [results.titles[m] for m in results.chosen(task) if searches.winning_trials(results, task, m)["tied"].any()]
-    return f"Settings tied for the best score, and the first was taken, for {names.some(tied, 'method')}." if tied else ""
+    return (
+        f"Settings tied for the best score, and the first was taken, for {names.some(tied, 'method')}." if tied else ""
+    )
 
 
 def _more_draws(results: Results, task: str) -> tuple[bool, str]:
@@ -50,7 +58,10 @@ def _more_draws(results: Results, task: str) -> tuple[bool, str]:
     method, what = max(gains, key=lambda each: gains[each]), names.as_object(column)
     size, error = (f"{numerals.short(each, 2)}{verdict_words.unit(column)}" for each in (gains[method], margin))
     if gains[method] <= margin:
-        return True, f"The second half of the draws improved {what} by less than the comparisons' margin of error ({error})."
+        return (
+            True,
+            f"The second half of the draws improved {what} by less than the comparisons' margin of error ({error}).",
+        )
     return False, (
         f"More draws may help {results.titles[method]}: the second half improved {what} by {size}, and the "
         f"comparisons' margin of error is {error}."

@@ -136,9 +136,14 @@ def without_difference(results: Results, tests: Sequence[Test], is_brief: bool =
         if own := [test for test in unclear if test.needs == needs]:
             ends = pd.Series([end for test in own for end in (test.lower, test.upper)]).abs()
             size = f"the difference could be up to {numerals.short(ends.max(), 2)}{unit(own[0].column)}, and "
-            yield f"the test cannot tell {titles(own, 'or')} from {baseline}: {size * bool(ends.notna().all())}it takes {cure} to tell"
+            size *= bool(ends.notna().all())
+            yield f"the test cannot tell {titles(own, 'or')} from {baseline}: {size}it takes {cure} to tell"
     if own := [test for test in having(verdicts.UNCLEAR) if not test.needs]:
-        why = "the settings were selected on test" if results.plan.rule.oracle else "one side lacks seeds that the other has"
+        why = (
+            "the settings were selected on test"
+            if results.plan.rule.oracle
+            else "one side lacks seeds that the other has"
+        )
         yield f"there is no verdict on {titles(own, 'or')}, because {why}"
     if own := having(verdicts.TOO_FEW):
         yield f"there is no verdict on {titles(own, 'or')}, because this metric rests on too few examples"
@@ -160,7 +165,9 @@ def by_method(results: Results, tests: pd.DataFrame, noun: str) -> Iterator[str]
         for claim in sorted(each for each in found if each.word in (BETTER, WORSE)):
             some = f"every {noun}" if len(found[claim]) == len(rows) > 1 else names.some(found[claim], noun)
             subject = _subject(results.titles[str(method)], claim)
-            yield sentence(results, f"{subject} is {claim.word} than {results.baseline} {where} {some}{_limit(claim)}{missed}")
+            yield sentence(
+                results, f"{subject} is {claim.word} than {results.baseline} {where} {some}{_limit(claim)}{missed}"
+            )
     endings = {
         verdicts.EQUIVALENT: f"the method is equivalent to {results.baseline}",
         verdicts.UNCLEAR: f"the test cannot tell the method from {results.baseline}",

@@ -28,7 +28,7 @@ def draw(results: Results, task: str, looks: Looks) -> Iterator[canvas.Picture]:
         "The draw that validation selects among k, averaged exactly over every subset of k finished draws, on the "
         "search's seeds. Adaptive settings take no part. The validation score is flattered by the choice, so judge by "
         "the test result. At the right end few subsets are left, and a curve is as noisy as one setting."
-    )
+    ) + searches.at_rung(results)
     if any(curve["no_winner"].any() for curve in curves.values()):
         caption += " Subsets in which every draw diverged are left out."
     if any(cropped):

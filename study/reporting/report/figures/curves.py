@@ -70,7 +70,9 @@ def _further_splits(results: Results, task: str, looks: Looks) -> Iterator[canva
 
 
 def _warning(results: Results, task: str, quantities: list[_Quantity]) -> str:
-    columns = [column for quantity in quantities for column in (quantity.solid, quantity.dotted, quantity.dashed) if column]
+    columns = [
+        column for quantity in quantities for column in (quantity.solid, quantity.dotted, quantity.dashed) if column
+    ]
     return caveats.on_figure(results, results.choices.loc[results.choices["task"] == task, "trial_id"], columns)
 
 

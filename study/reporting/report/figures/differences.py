@@ -21,13 +21,16 @@ _LABEL: dict[str, Any] = {"color": canvas.GREY, "fontsize": 7.5, "backgroundcolo
 
 def draw(results: Results, task: str, looks: Looks) -> Iterator[canvas.Picture]:
     if len(tests := results.main_tests(task)):
-        caption = f"Markers are mean differences, bars are 95% intervals, and the ticks beneath them are single seeds. {FILLS}"
+        caption = f"Markers are mean differences, bars are 95% intervals, and ticks are single seeds. {FILLS}"
         figure, title = _figure(results, tests, looks, canvas.PAGE), f"Paired differences from {results.baseline}"
-        yield canvas.picture(figure, "comparison", title, f"{caption} Arrows point to what is better.", _warning(results, tests))
+        yield canvas.picture(
+            figure, "comparison", title, f"{caption} Arrows point to what is better.", _warning(results, tests)
+        )
 
 
 def of_answer(results: Results, task: str, looks: Looks) -> Iterator[canvas.Picture]:
     tests = results.main_tests(task)
+    tests = tests[tests["method"].isin(results.rivals(task))]
     if len(tests := tests[tests["metric"].isin([column.name for column in answer.shown(results, task)])]):
         figure, title = _figure(results, tests, looks, canvas.COLUMN), f"Each method minus {results.baseline}"
         caption = "Bars are 95% intervals, and ticks are single seeds. A hollow marker shows no clear difference."
@@ -55,7 +58,10 @@ def _figure(results: Results, tests: pd.DataFrame, looks: Looks, width: float) -
             numbers = [test[name] * names.scale(column) for name in ("difference", "lower", "upper")]
             gaps = seeds.get_group((test["method"], metric)) * names.scale(column)
             _row(axes, methods.index(test["method"]), gaps, numbers, test["claim"], looks[test["method"]])
-        labels = [canvas.shortened(looks[method].title, letters + 8 * (width == canvas.PAGE)) if place % across == 0 else "" for method in methods]
+        labels = [
+            canvas.shortened(looks[method].title, letters + 8 * (width == canvas.PAGE)) if place % across == 0 else ""
+            for method in methods
+        ]
         axes.set_yticks(range(len(methods)), labels, fontsize=8.5)
         title = titles[metric] + ("" if column.split is None else " ↑" if column.metric.higher_is_better else " ↓")
         axes.set(title=title, xlabel=f"Minus {canvas.shortened(results.baseline)}", ylim=(len(methods) - 0.4, -0.6))

@@ -25,10 +25,11 @@ def draw(results: Results, task: str, looks: Looks) -> Iterator[canvas.Picture]:
     for method, rows in results.settings[results.settings["task"] == task].groupby("method", sort=False):
         axes = searches.axes(results, str(method))
         if axes and rows["n"].any():
-            yield _method(results, rows[rows["n"] + rows["diverged"] > 0], axes, looks[str(method)])
+            yield _method(results, rows, axes, looks[str(method)])
 
 
 def _method(results: Results, rows: pd.DataFrame, drawn: dict[str, Axis], look: Look) -> canvas.Picture:
+    stopped, rows = searches.without_stopped(rows), rows[rows["n"] + rows["diverged"] > 0]
     settings, metric = [results.plan.settings[position] for position in rows.index], results.selected_on
     points = rows.assign(y=rows[f"{metric.name}_mean"] * names.scale(metric), stage=[s.stage for s in settings])
     limits = _limits(points, metric)
@@ -68,7 +69,9 @@ def _method(results: Results, rows: pd.DataFrame, drawn: dict[str, Axis], look: 
         else:
             axes.set_ylabel(canvas.wrapped(names.brief_heading(metric), 24))
     canvas.legend(figure, [(label, canvas.key(**style)) for label, _, style, _ in shown])
-    caption = "Each setting's mean over its complete seeds. The other axes vary too. Dotted lines end a range."
+    caption = (
+        f"Each setting's mean over its complete seeds. The other axes vary too. Dotted lines end a range.{stopped}"
+    )
     key = settings[0].task, settings[0].method
     trials = [trial.id for trial in results.plan.trials if (trial.setting.task, trial.setting.method) == key]
     name, warning = f"search-{names.file(key[1])}", caveats.on_figure(results, trials, [metric])

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from study.analysis import loss_definitions
 from study.core.columns import MetricColumn
 from study.core.plan import Setting
-from study.reporting.report import caveats, names, numerals
+from study.reporting.report import caveats, names, numerals, searches
 from study.reporting.report.figures import canvas
 from study.reporting.report.figures.looks import Look, Looks
 from study.reporting.report.results import Results
@@ -66,6 +66,7 @@ def _method(results: Results, task: str, rows: pd.DataFrame, look: Look) -> canv
     marks[canvas.shortened(names.capitalized(results.baseline))] = (plain is not None, _PLAIN)
     canvas.legend(figure, [*entries.items(), *((label, canvas.key(**m)) for label, (on, m) in marks.items() if on)])
     caption = "" if labelled else "Each line joins settings that agree on the other axes."
+    caption += searches.without_stopped(rows)
     if diverged := [names.setting(s) for s, count in zip(settings, rows["diverged"], strict=True) if count]:
         which = "; ".join(diverged) if len(diverged) <= 4 else f"{len(diverged)} of its {len(rows)} settings"
         caption += f" Diverged on at least one seed: {which}."

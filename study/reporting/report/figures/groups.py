@@ -64,10 +64,7 @@ def _each(results: Results, task: str, split: str, looks: Looks, name: str, warn
         caption += f" These are the {intervals.MOST_ROWS} worst of {len(sizes):,} groups, by the methods' mean."
         scores = means.groupby("group")[f"{main.name}_mean"].mean()
         sizes = sizes[scores.sort_values(ascending=main.metric.higher_is_better).index[: intervals.MOST_ROWS]]
-    labels = {
-        str(group): canvas.wrapped(f"{names.group(group)} ({size:,})", 28, 80)
-        for group, size in sizes.items()
-    }
+    labels = {str(group): canvas.wrapped(f"{names.group(group)} ({size:,})", 28, 80) for group, size in sizes.items()}
     panels = [
         Panel.of_means(means, "group", main),
         Panel.of_tests(tests[tests["metric"] == main.name], "group", main, results.baseline),
