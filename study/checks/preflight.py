@@ -131,15 +131,15 @@ def _plain(specification: Specification) -> Specification:
 
 def check_metrics(
     task: str, specification: Specification, seed: int, examples: Examples, goal: Goal, rule: Rule
-) -> None:
-    """Refuses a metric that fails, and a rule that would find no score. Warns of other columns that will be empty."""
+) -> list[str]:
+    """Refuses a metric that fails, and a rule that would find no score. Says which other columns will be empty."""
     goal = goal.on(specification.data)
     columns = {name: c for name, c in goal.columns.items() if c.split and c.metric.on_request and not c.metric.risk}
     for name in filter(None, (rule.metric, rule.prefer)):
         if name not in goal.columns:
             raise InputError(f"the task {task} lacks the split of {name}, so nothing could be selected: add the split")
     if not columns:
-        return
+        return []
     with (
         dry_run.explained("a trial evaluation", specification, goal),
         dry_run.configured(specification, seed, examples, goal) as dry,
@@ -153,8 +153,7 @@ def check_metrics(
                 raise InputError(f"on the task {task} nothing can be selected by {name}, because {why}")
             if name not in scores or not specification.data.is_divided(str(column.split)):  # pooled, it may not be
                 empty.setdefault(why, []).append(name)
-    for why, names in empty.items():
-        log.warning("%s: %s will be empty, because %s", task, ", ".join(names), why)
+    return [f"{', '.join(names)} will be empty, because {why}" for why, names in empty.items()]
 
 
 def _why_undefined(condition: str) -> str:

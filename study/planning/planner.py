@@ -206,6 +206,7 @@ def _check_metrics(trials: Sequence[Trial], datasets: Datasets, goal: Goal, rule
     for trial in trials:
         first.setdefault((trial.setting.task, trial.fold), trial)
     scores = {goal.columns[name].metric.name for name in (rule.metric, rule.prefer) if name}
+    empty: dict[str, list[str]] = {}
     for (task, fold), trial in first.items():
         examples, own_goal, own_rule = datasets.examples[trial.specification.data.key], goal, rule
         if fold:  # it must be able to select, and what else is empty has been said
@@ -214,9 +215,12 @@ def _check_metrics(trials: Sequence[Trial], datasets: Datasets, goal: Goal, rule
         if trial.only_selects and goal.columns[rule.metric].split == VAL:
             own_rule = replace(rule, metric=TEST + rule.metric.removeprefix(VAL))
         try:
-            preflight.check_metrics(task, trial.specification, trial.seed, examples, own_goal, own_rule)
+            for text in preflight.check_metrics(task, trial.specification, trial.seed, examples, own_goal, own_rule):
+                empty.setdefault(text, []).append(task)
         except InputError as error:
             raise document.error(("metrics",) if goal.requested else ("select",), str(error)) from None
+    for text, tasks in empty.items():
+        log.warning("%s: %s", ", ".join(tasks), text)
 
 
 def _try(trials: Sequence[Trial], goal: Goal, datasets: Datasets, document: Document) -> float:

@@ -24,7 +24,7 @@ def question(results: Results, task: str) -> str:
     others = [results.titles[method] for method in results.rivals(task)]
     who = names.listed(others, "or") if 0 < len(others) <= 3 else "any method"
     verb = "raise" if column.metric.higher_is_better else "lower"
-    return f"Compared with {results.baseline}, does {who} {verb} {names.as_object(column)}?"
+    return f"Does {who} {verb} {names.as_object(column)}?"
 
 
 def of(results: Results, task: str) -> list[str]:
@@ -114,14 +114,16 @@ def _gain_elsewhere(results: Results, task: str) -> str:
 
 def _others(results: Results, task: str, tests: list[Test]) -> Iterator[str]:
     """Each other method is named in one of these clauses."""
+    what = names.as_object(results.primary(task))  # the first sentence may have ended with another metric
     for word in (BETTER, WORSE):
         found = _with(tests, word)
         for own in ([test for test in found if test.claim == claim] for claim in dict.fromkeys(t.claim for t in found)):
             if len(own) == 1:
-                yield f"{own[0].subject} {own[0].change('it', has_interval=False)}"
+                yield f"{own[0].subject} {own[0].change(what, has_interval=False)}"
             else:
                 who = "the selected settings of " * own[0].claim.of_setting + _some(own)
-                yield f"{who} {own[0].verb[:-1]} it{' too' * (word == BETTER)}{own[0].limit}"
+                yield f"{who} {own[0].verb[:-1]} {what}{' too' * (word == BETTER)}{own[0].limit}"
+            what = "it"
     rest = [test for test in tests if test.claim.word not in (BETTER, WORSE) and not test.missed_threshold]
     yield from verdict_words.without_difference(results, rest, is_brief=True)
     if missed := [test for test in tests if test.missed_threshold]:

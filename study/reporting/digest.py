@@ -24,7 +24,7 @@ def of(results: Results, width: int) -> str:
         return terminal.wrapped(text, min(width, terminal.WIDTH), hanging)
 
     tables = [
-        ("The selected hyperparameters", _hyperparameters(results)),
+        ("The selected hyperparameters", hyperparameters.table(results, is_brief=True)),
         ("Results, as the mean ± the standard deviation over seeds", result_tables.headline_of(results)),
         (f"{names.heading(MetricColumn(results.selected_on.metric))} on further splits", _further_splits(results)),
         *(("Each domain as the test split, their mean and their worst", each) for each in task_tables.domains(results)),
@@ -36,13 +36,6 @@ def of(results: Results, width: int) -> str:
     for task in results.tasks:
         parts.append(wrapped(caveats.of_task(results, task) + " ".join(answer.of(results, task))))
     return "\n\n".join(parts) + "\n"
-
-
-def _hyperparameters(results: Results) -> Table | None:
-    """Only if some were chosen. The paper's values are left to the report."""
-    if results.choices.empty or len(results.plan.settings) == len({(s.task, s.method) for s in results.plan.settings}):
-        return None
-    return hyperparameters.table(results, with_paper=False)
 
 
 def _further_splits(results: Results) -> Table | None:

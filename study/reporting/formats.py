@@ -25,7 +25,8 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
 }
 _GREEK = "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi".split()  # noqa: SIM905
 _LATEX |= {chr(ord("α") + place): f"$\\{name}$" for place, name in enumerate(_GREEK)}
-_LATEX |= {"τ": r"$\tau$", "−": "$-$", "×": r"$\times$", "–": "--", "…": r"\dots{}", "“": "``", "”": "''"}
+_LATEX |= {"τ": r"$\tau$", "±": r"$\pm$"}
+_LATEX |= {"−": "$-$", "×": r"$\times$", "–": "--", "…": r"\dots{}", "“": "``", "”": "''"}
 _RAISED = "⁻⁰¹²³⁴⁵⁶⁷⁸⁹"
 _TEX_ACCENTS = "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327"
 

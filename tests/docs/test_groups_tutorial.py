@@ -50,6 +50,6 @@ def test_the_tutorial_on_groups(tmp_path, monkeypatch, command, empty_mlflow, sh
         and "sex=Female, income=>50K" in printed["groups"]
     )
     worst = names["table"].min()
-    assert names["table"].shape == (4, 3) and names["table"]["erm"].idxmin() == "sex=Female, income=>50K"
-    assert min(worst["balanced"], worst["group_dro"]) > worst["erm"] + 0.1
+    assert names["table"].shape == (4, 3) and names["table"]["mean"].idxmin() == "sex=Female, income=>50K"
+    assert min(worst["balanced"], worst["group_dro"]) > worst["mean"] + 0.1
     assert "sex: Female" in Path("studies/income/report/index.html").read_text()

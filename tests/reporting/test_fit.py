@@ -137,7 +137,8 @@ def test_every_table_fits_a_paper_and_holds_no_advice(report, tmp_path):
     files = sorted(report.parent.glob("tables/*.tex"))
     found = widths([*files, report.parent / "protocol.tex"], tmp_path)
     assert max(found[file.stem] for file in files) <= 6.75 * 72.27 and found["summary_narrow"] <= 3.25 * 72.27
-    summary = (report.parent / "tables" / "summary.tex").read_text()
+    summary, narrow = ((report.parent / f"tables/{name}.tex").read_text() for name in ("summary", "summary_narrow"))
+    assert summary.count("toprule") == narrow.count("toprule") == 1
     assert "no result, because every trial failed" in summary and "ArithmeticError" not in summary
 
 
@@ -145,5 +146,5 @@ def test_the_paragraph_states_the_protocol_and_each_methods_hours(ran, report):
     text, cost = (report.parent / "protocol.tex").read_text(), pd.read_csv(report.parent / "tables" / "compute.csv")
     for words in ("census (1,500 test examples)", "2 seeds in each of 2 folds", "Sobol", "4 fresh seeds", "Holm"):
         assert words in text
-    hours = float(re.search(r"(\S+) CPU hours for GroupDRO", text)[1])
+    hours = float(re.search(r"CPU hours were .* (\S+) for GroupDRO", text)[1])
     assert hours == pytest.approx(cost.query("method == 'group_dro'")["cpu_hours"].sum(), rel=0.05)

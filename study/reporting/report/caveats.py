@@ -82,7 +82,7 @@ def unfinished(results: Results, in_paper: bool = False) -> list[str]:
 
 def uses(results: Results) -> list[str]:
     """What some methods' training gets, and plain training does not."""
-    rows = results.selection.summary.reindex(columns=["task", "method", "uses"]).fillna("").to_numpy()
+    rows = results.selection.summary.reindex(columns=["task", "method", "uses"], fill_value="").to_numpy()
     return merged(results, (((task, method), f"training also uses {given}") for task, method, given in rows if given))
 
 

@@ -37,9 +37,10 @@ def in_words(results: Results) -> str:
         return f"{text}, whose time is not on record."
     methods = dict.fromkeys(trial.setting.method for trial in trials)
     each = {m: cost.hours((t for t in trials if t.setting.method == m), results.outcomes) for m in methods}
-    parts = [f"{_hours(*own)} for {results.titles[method]}" for method, own in each.items() if sum(own)]
-    return f"{text} and {_hours(*total)}{f': {names.listed(parts)}' * (len(parts) > 1)}."
-
-
-def _hours(cpu: float, gpu: float) -> str:
-    return f"{numerals.short(cpu, 2)} CPU hours" + f" with {numerals.short(gpu, 2)} GPU hours" * bool(gpu)
+    totals, shares = [], ""
+    for place, unit in enumerate(_HOURS.values()):
+        if total[place]:
+            totals.append(f"{numerals.short(total[place], 2)} {unit}")
+            parts = [f"{numerals.short(own[place], 2)} for {results.titles[method]}" for method, own in each.items()]
+            shares += f" The {unit} were {names.listed(parts)}." * (len(parts) > 1)
+    return f"{names.listed([text, *totals])}.{shares}"

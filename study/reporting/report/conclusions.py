@@ -36,7 +36,7 @@ def _best(results: Results, task: str, column: MetricColumn, found: dict[str, fl
     if not found:
         return ""
     best = next(iter(found))
-    text = f"On average, {what} is best with {results.titles[best]}: {value(column, found[best])}"
+    text = f"Averaged over seeds, {what} is best with {results.titles[best]}: {value(column, found[best])}"
     if baseline in found and baseline != best:
         text += f", against {value(column, found[str(baseline)])} with {results.baseline}"
     return f"{text}."

@@ -92,7 +92,8 @@ def _grid(criterion: str, parameter: str) -> list[float]:
     return list(rounded(written))
 
 
-def table(results: Results, with_paper: bool = True) -> Table | None:
+def table(results: Results, is_brief: bool = False) -> Table | None:
+    """If it `is_brief`, it has only the values that were chosen among several, and not the paper's."""
     axes: dict[tuple[str, str, str], Setting] = {}
     for setting in results.plan.settings:
         for name in setting.values:
@@ -102,6 +103,10 @@ def table(results: Results, with_paper: bool = True) -> Table | None:
     numeric = results.selection.hyperparameters.set_index(["task", "method", "parameter"]).to_dict("index")
     rows = {key: _row(results, *key, numeric.get(key, {})) for key in axes}
     lines = {(method, name): names.parameter(name, setting) for (_, method, name), setting in axes.items()}
+    if is_brief:
+        chosen = {key[1:] for key, row in rows.items() if row["n"] and not row["is_fixed"]}
+        if not (lines := {line: title for line, title in lines.items() if line in chosen}):
+            return None
     shown = [
         columns.methods(results, pd.DataFrame({"method": [method for method, _ in lines]})),
         words("Parameter", list(lines.values()), role="key"),
@@ -114,7 +119,7 @@ def table(results: Results, with_paper: bool = True) -> Table | None:
     for task in results.tasks:
         ours = [rows.get((task, *line), {}) for line in lines]
         shown.append(Column(formats.printable(task), [_ours(row) for row in ours], numeric=True))
-        if published := [row for row in ours if with_paper and "paper_mean" in row]:
+        if published := [row for row in ours if not is_brief and "paper_mean" in row]:
             differences = dict.fromkeys(part for row in published for part in row["paper_differs_in"].split("; "))
             differences.pop("", None)
             cells = [estimate(row.get("paper_mean", math.nan), row.get("paper_std", math.nan), 2) for row in ours]

@@ -23,12 +23,14 @@ _WIDTHS = {
     }.items()
     for letter in letters
 }
-_CODE, _BOLD, _CODE_POINT = 0.53, 1.16, 5.5
+_CODE, _CODE_POINT = 0.53, 5.5
+_BOLD, _SMALL = 1.16, 0.88  # factors, of which the second is for a deviation
 
 
 def ems(cell: Cell) -> float:
     """At least the width of a cell as LaTeX sets it."""
-    return sum(_letter(letter, cell.code) for letter in str(cell)) * (_BOLD if cell.strong else 1)
+    text = sum(_letter(letter, cell.code) for letter in cell.text) * (_BOLD if cell.strong else 1)
+    return text + _SMALL * sum(_letter(letter, False) for letter in str(cell).removeprefix(cell.text))
 
 
 def _letter(letter: str, is_code: bool) -> float:
@@ -87,4 +89,4 @@ def _text(cell: Cell) -> str:
         text = rf"\texttt{{{text}}}"
     if cell.strong:
         text = rf"\textbf{{{text}}}"
-    return rf"{text} {{\scriptsize$\pm$ {formats.latex_text(cell.spread)}}}" if cell.spread else text
+    return rf"{text} {{\fontsize{{7}}{{7}}\selectfont$\pm$ {formats.latex_text(cell.spread)}}}" if cell.spread else text

@@ -17,6 +17,7 @@ class Medium:
     width: float
     gap: float
     measure: Callable[[Cell], float]
+    has_bold_headings: bool = False
 
     def lines(self, cell: Cell, width: float) -> list[Cell]:
         """A number with its deviation stays whole."""
@@ -71,7 +72,7 @@ def parts(table: Table, medium: Medium) -> list[list[Fitted]]:
 
 
 def _room(column: Column, medium: Medium) -> _Room:
-    heading, cells = Cell(column.heading, strong=True), set(column.cells)
+    heading, cells = Cell(column.heading, strong=medium.has_bold_headings), set(column.cells)
     for_cells = max(map(medium.measure, cells), default=0.0)
     wrapped = [heading, *(() if column.numeric else cells)]
     word = max((medium.measure(replace(cell, text=each)) for cell in wrapped for each in cell.text.split()), default=0)

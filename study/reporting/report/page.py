@@ -76,8 +76,8 @@ _CONCLUSIONS: dict[str, Callable[[Results, str], str]] = {
     "tradeoff": conclusions.of_tradeoff,
     "losses": conclusions.of_losses,
 }
-# In ems, as page.css has them. The widest sans-serif type is 1.25 times as wide as LaTeX's.
-_ON_THE_PAGE = layout.Medium(68, 1.3, lambda cell: 1.25 * latex.ems(cell) + (cell.method is not None))
+# In ems, as page.css has them. The widest sans-serif type is about 1.2 times as wide as LaTeX's.
+_ON_THE_PAGE = layout.Medium(68, 1.3, lambda cell: 1.2 * latex.ems(cell) + (cell.method is not None), True)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -82,13 +82,13 @@ def _selection(results: Results) -> Iterator[str]:
     if results.plan.rule.oracle:
         yield caveats.ORACLE
     totals = results.totals
-    for states, words in (
-        (["diverged"], "diverged"),
-        (["failed"], "failed"),
-        (["pending", "running"], "had not finished"),
-    ):
-        if count := sum(totals[state] for state in states):
-            yield f"{count:,} of {totals.total():,} trials {words}, and took no part."
+    counts = {
+        "diverged": totals["diverged"],
+        "failed": totals["failed"],
+        "had not finished": totals["pending"] + totals["running"],
+    }
+    if parts := [f"{count:,} {words}" for words, count in counts.items() if count]:
+        yield f"Of {totals.total():,} trials, {names.listed(parts)}; those took no part."
 
 
 def _test(results: Results) -> Iterator[str]:

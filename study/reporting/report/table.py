@@ -70,7 +70,7 @@ class Table:
     def starts(self) -> list[Start]:
         rows = range(len(self.columns[0].cells))
         labels = [column.cells for column in self.columns if column.role == "section"]
-        sections = [", ".join(filter(None, (cells[row].text for cells in labels))) for row in rows]
+        sections = [": ".join(filter(None, (cells[row].text for cells in labels))) for row in rows]
         keys = [(sections[row], self.groups[row] if self.groups else None) for row in rows]
         is_new = [not row or sections[row] != sections[row - 1] for row in rows]
         return [Start(bool(row) and keys[row] != keys[row - 1], sections[row] * is_new[row]) for row in rows]

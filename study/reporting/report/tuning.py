@@ -1,6 +1,7 @@
 """Whether the search was enough: winners at the end of a range, ties, and what more draws might buy."""
 
 import math
+from collections import Counter
 
 from study.reporting.report import names, numerals, searches, verdict_words
 from study.reporting.report.results import Results
@@ -10,6 +11,11 @@ def conclusion(results: Results, task: str) -> str:
     if not results.chosen(task):
         return "No method has a winner to judge that by."
     doubts, comforts = [], []
+    tried = Counter(setting.method for setting in results.plan.settings if setting.task == task)
+    if max(tried.values()) == 1:
+        return "No. Each method had one setting, so the answer holds for those settings."
+    if fixed := [results.titles[method] for method in results.chosen(task) if tried[method] < 2]:
+        doubts.append(f"Only one setting was tried for {names.some(fixed, 'method')}.")
     if ends := at_ends(results, task):
         doubts.append(ends)
     else:
@@ -29,18 +35,13 @@ def at_ends(results: Results, task: str) -> str:
         winners = [results.trials[trial_id].setting for trial_id in won.loc[won["edge"], "trial_id"]]
         if ends := dict.fromkeys(names.parameter(name, s) for s in winners for name in searches.at_an_end(results, s)):
             found.append(f"{results.titles[method]} ({', '.join(ends)})")
-    return (
-        f"A winner is at an end of its range, so a wider one may do better, for {names.some(found, 'method')}."
-        if found
-        else ""
-    )
+    which = names.some(found, "method")
+    return f"For {which}, a winner lies at an end of its range, so a wider range may do better." * bool(found)
 
 
 def ties(results: Results, task: str) -> str:
     tied = [results.titles[m] for m in results.chosen(task) if searches.winning_trials(results, task, m)["tied"].any()]
-    return (
-        f"Settings tied for the best score, and the first was taken, for {names.some(tied, 'method')}." if tied else ""
-    )
+    return f"For {names.some(tied, 'method')}, several settings had the best score, and the first won." * bool(tied)
 
 
 def _more_draws(results: Results, task: str) -> tuple[bool, str]:
