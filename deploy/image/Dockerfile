@@ -25,13 +25,17 @@ RUN pip install --no-cache-dir --no-deps /opt/risksweep && pip check
 RUN useradd --create-home --uid 1000 risksweep \
     && echo '{}' > /home/risksweep/ray_bootstrap_config.yaml \
     && install --directory --owner risksweep --group risksweep /data /home/risksweep/.cache
+# GKE mounts NVIDIA's driver under /usr/local/nvidia. The image has no C compiler, so torch must compile no kernels.
 ENV HOME=/home/risksweep \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib:/usr/local/nvidia/lib64 \
     MLFLOW_DISABLE_TELEMETRY=true \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility \
+    PATH=$PATH:/usr/local/nvidia/bin \
     RAY_AUTH_MODE=token \
     RAY_USAGE_STATS_ENABLED=0 \
     RAY_USAGE_STATS_REPORT_URL=disabled \
-    RAY_worker_niceness=0
+    RAY_worker_niceness=0 \
+    TORCH_DISABLE_NATIVE_JIT=1
 
 USER 1000:1000
 WORKDIR /home/risksweep

@@ -55,6 +55,8 @@ def retrain(
     """Trains to the goal's last epoch, or to `until`, with the stored thread count, fast paths and evaluated epochs."""
     specification, environment = trial.specification, outcome.environment
     device, last = device_for(environment), goal.epochs if until is None else until
+    if device.type == "cuda" and (fault := machine.gpu_fault()):
+        raise StudyError(f"{trial.id} cannot be trained again here, because {fault}")
     workers = loader_workers(environment)
     examples = data if isinstance(data, Examples) else readers.find_again(specification.data, data, workers)
     resident = Resident.of(examples, device, workers)

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import importlib
 import os
 import platform
 import random
@@ -21,6 +22,17 @@ from study.redaction import one_line
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 _WORKSPACE = "CUBLAS_WORKSPACE_CONFIG"
 _CURE = "install a torch for CUDA that suits the card and its NVIDIA driver"
+_FULL = "its memory is full. End the other processes that nvidia-smi lists on it"
+# By words of CUDA's error. cuBLAS reports a lack of memory for its handle as either of two statuses.
+_CAUSES = {
+    "out of memory": _FULL,
+    "CUBLAS_STATUS_ALLOC_FAILED": _FULL,
+    "CUBLAS_STATUS_NOT_INITIALIZED": _FULL,
+    "busy or unavailable": "it is in exclusive mode and in use. End the process that nvidia-smi lists on it",
+    "kernel image": _CURE,
+    "driver": _CURE,
+    "PTX": _CURE,
+}
 
 
 def keep_freed_memory() -> None:
@@ -74,6 +86,7 @@ def configured(device: torch.device, threads: int, precision: str, deterministic
         cudnn.benchmark = False  # it would choose kernels by a timing
         if device.type == "cuda":  # a CPU's kernels are deterministic already, and the switch imports the compiler
             stack.enter_context(_determinism(deterministic))
+            stack.enter_context(_prebuilt_kernels())
         # The momentum of a dead unit decays into numbers below 1e-38, which many processors handle a hundred times
         # more slowly. The switch affects only the calling thread, so it is not used with several.
         if threads == 1 and torch.set_flush_denormal(True):
@@ -111,11 +124,29 @@ def _determinism(wanted: bool) -> Iterator[None]:
     )
     torch.use_deterministic_algorithms(wanted)
     try:
-        # Always set, because cuBLAS reads it only once and a later training in this process may need it.
-        with changed({_WORKSPACE: os.environ.get(_WORKSPACE, ":4096:8")}):
+        with _fixed_workspace():
             yield
     finally:
         torch.use_deterministic_algorithms(before, warn_only=warn_only)
+
+
+def _fixed_workspace() -> contextlib.AbstractContextManager[None]:
+    """Around every product on a GPU: the first one reads the variable, and a later training may be deterministic."""
+    return changed({_WORKSPACE: os.environ.get(_WORKSPACE, ":4096:8")})
+
+
+@contextlib.contextmanager
+def _prebuilt_kernels() -> Iterator[None]:
+    """torch 2.14 compiles some kernels at their first use, which fails on a machine without a C compiler.
+
+    They are off on every machine, so that the rounding does not depend on what is installed there.
+    """
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(ImportError):  # an older torch has none
+            native = importlib.import_module("torch.backends.python_native")
+            for language in native.available_dsls:
+                stack.enter_context(getattr(native, language).disabled())
+        yield
 
 
 def configured_for(
@@ -156,25 +187,34 @@ def version() -> str:
 def gpu_fault(index: int = 0) -> str | None:
     """Runs a product on the card, and says why if that fails."""
     if not torch.cuda.is_available():
+        if _is_apples():
+            return "the GPU is Apple's, and risksweep trains only through CUDA: use a machine with an NVIDIA card"
         build = f"for CUDA {torch.version.cuda}" if torch.version.cuda else "without CUDA"
         return f"torch {torch.__version__}, built {build}, finds no GPU that it can use: {_CURE}"
+    name = f"card {index}"
     try:
-        ones = torch.ones(2, 2, device=torch.device("cuda", index))
-        (ones @ ones).sum().item()
+        name = torch.cuda.get_device_name(index)
+        with _fixed_workspace():
+            ones = torch.ones(2, 2, device=torch.device("cuda", index))
+            (ones @ ones).sum().item()
     except RuntimeError as error:
-        name, reason = torch.cuda.get_device_name(index), one_line(str(error).strip().partition("\n")[0])
-        return f"torch {torch.__version__} cannot run a kernel on {name} ({reason}): {_CURE}"
+        return _explained(error, name)
     return None
 
 
-def usable_gpus() -> tuple[list[str], str | None]:
+def usable_gpus(are_asked_for: bool = False) -> tuple[list[str], str | None]:
     """The names of the cards up to the first that cannot be used, and why that one cannot.
 
     A card that torch has kernels for is not tried here, because its worker does that. Trying takes half a gigabyte of
     its memory for as long as this process lives, and locks the workers out of a card that is in exclusive mode.
+    Apple's GPU is a fault only if GPUs `are_asked_for`.
     """
     if not torch.cuda.is_available():
-        return [], gpu_fault() if _is_installed() else None
+        return [], gpu_fault() if _is_installed() or (are_asked_for and _is_apples()) else None
+    try:
+        torch.cuda.init()  # until then torch counts whole cards, and in MIG mode a process can use fewer
+    except RuntimeError as error:
+        return [], _explained(error, "any card")
     names: list[str] = []
     for index in range(torch.cuda.device_count()):
         major, minor = torch.cuda.get_device_capability(index)
@@ -183,6 +223,16 @@ def usable_gpus() -> tuple[list[str], str | None]:
             return names, found
         names.append(torch.cuda.get_device_name(index))
     return names, None
+
+
+def _explained(error: RuntimeError, card: str) -> str:
+    reason = one_line(str(error).strip().partition("\n")[0])
+    cause = next((each for words, each in _CAUSES.items() if words in reason), "see what nvidia-smi says of it")
+    return f"torch {torch.__version__} cannot run a kernel on {card} ({reason}): {cause}"
+
+
+def _is_apples() -> bool:
+    return (platform.system(), platform.machine()) == ("Darwin", "arm64")
 
 
 def _is_installed() -> bool:

@@ -27,6 +27,7 @@ from study.scheduling.local import ROOM, LocalRay, Needs
 # KubeRay and Ray's cluster launcher put each node in a group. Ray does not tell a driver what else they could start.
 _GROUP = "ray.io/node-group"
 _CARD = "accelerator_type:"  # and the model, as in "accelerator_type:H100"
+_APPLES_CARD = re.compile(rf"{_CARD}M\d(-\w+)?")  # as in M2 or M3-Max
 _ASSUMED_SLOTS = 8
 _OTHER_VERSION = re.compile(r"cluster was started with:\s+Ray: (?P<ray>\S+)\s+Python: (?P<python>\S+)")
 log = logging.getLogger(__name__)
@@ -47,7 +48,7 @@ def check(address: str | None, resources: Resources, early: LocalRay | None = No
         _check_address(address)
     elif early or not ray.is_initialized():
         private_ray.check()
-        names, fault = machine.usable_gpus()
+        names, fault = machine.usable_gpus(are_asked_for=bool(resources.gpu))
         if fault and resources.gpu and resources.gpu > len(names):
             raise InputError(f"resources: a pack asks for {resources.gpu:g} GPU, but {fault}")
         if fault and resources.gpu != 0:
@@ -150,7 +151,7 @@ def capacity(resources: Resources) -> Capacity:
     alive = [node for node in ray.nodes() if node["Alive"]]
     present = {node["NodeID"]: node["Resources"] for node in alive}
     can_grow = any(node.get("Labels", {}).get(_GROUP) for node in alive)
-    gpu = float(any(shape.get("GPU") for shape in present.values())) if resources.gpu is None else resources.gpu
+    gpu = float(any(map(has_cuda, present.values()))) if resources.gpu is None else resources.gpu
     request = {"CPU": resources.cpu} | ({"GPU": gpu} if gpu else {})
     now = sum(_packs(shape, request) for shape in present.values())
     if not now and not can_grow:
@@ -173,6 +174,11 @@ def capacity(resources: Resources) -> Capacity:
         max(now, _ASSUMED_SLOTS if can_grow else 0),
         tuple(n for n, shape in present.items() if n != own and _packs(shape, request)),
     )
+
+
+def has_cuda(shape: Mapping[str, float]) -> bool:
+    """Whether a node with these resources has a GPU to train on. Ray counts Apple's too."""
+    return bool(shape.get("GPU")) and not any(map(_APPLES_CARD.fullmatch, shape))
 
 
 def some_node_holds(request: Mapping[str, float]) -> bool:

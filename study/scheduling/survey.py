@@ -11,6 +11,7 @@ from study.checks import doctor
 from study.checks.doctor import Findings
 from study.learners import machine
 from study.redaction import one_line
+from study.scheduling import cluster
 
 _START_SECONDS = 120  # for a first import of torch, which may come from a network disk
 _SPARE_SECONDS = 30  # for a worker's start on a GPU, and the check that is under way when the time is up
@@ -22,7 +23,7 @@ def examine_all(seconds: float) -> dict[str, Findings]:
     # The versions are asked for first, so that a node whose GPUs are all taken still gives them.
     found = _ask(dict.fromkeys(alive, 0), _facts, _START_SECONDS)
     able = [node for node, each in found.items() if not each.problems and alive[node]["Resources"].get("CPU")]
-    gpus = {node: int(alive[node]["Resources"].get("GPU", 0) >= 1) for node in able}
+    gpus = {node: int(cluster.has_cuda(alive[node]["Resources"])) for node in able}
     for node, each in _ask(gpus, lambda gpu: _examine(seconds, gpu), seconds + _SPARE_SECONDS).items():
         found[node] = each if each.facts else replace(each, facts=found[node].facts)
     return {node[:8]: replace(each, facts=_of_ray(alive[node]) | each.facts) for node, each in found.items()}

@@ -48,6 +48,14 @@ def test_the_image_gets_what_it_copies_and_no_secrets_file(deploy):
     assert sent == {"LICENSE", "README.md", "pyproject.toml", *wheel["packages"], *copied}
 
 
+def test_the_image_finds_gkes_driver_and_needs_no_compiler(deploy):
+    variables = dict(
+        re.findall(r"^(?:ENV|   ) (\w+)=(\S+)", (deploy / "image" / "Dockerfile").read_text(), re.MULTILINE)
+    )
+    assert "/usr/local/nvidia/lib64" in variables["LD_LIBRARY_PATH"].split(":")
+    assert variables["TORCH_DISABLE_NATIVE_JIT"] == "1"
+
+
 def test_images_of_others_have_a_version(deploy):
     texts = "".join(path.read_text() for path in (*deploy.glob("*/*.yaml"), deploy / "image" / "Dockerfile"))
     images = set(re.findall(r"(?:^FROM|\bimage:) (\S+)", texts, re.MULTILINE)) - {"risksweep"}

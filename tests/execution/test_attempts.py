@@ -9,6 +9,7 @@ import torch
 
 import search_spaces
 from study.checks.estimate import _start_seconds, estimate
+from study.core.errors import StudyError
 from study.core.records import Outcome
 from study.execution import attempt
 from study.execution.rerun import rerun
@@ -260,6 +261,14 @@ def test_a_gpus_curve_is_held_to_its_tolerances(tmp_path, metric, epoch, factor,
     record.history[metric][epoch] *= factor
     study.store.save_record(study.plan.trials[0].training, replace(record, environment={"device": "H100"}))
     assert (study.rerun().identical, study.rerun().matches) == (False, matches)
+
+
+def test_a_rerun_tries_the_card_first_and_gives_its_fault(tmp_path, monkeypatch):
+    study = Study(tmp_path, epochs=1).run()
+    monkeypatch.setattr("study.execution.rerun.device_for", lambda _: torch.device("cuda"))
+    monkeypatch.setattr(machine, "gpu_fault", lambda: "its memory is full")
+    with pytest.raises(StudyError, match="cannot be trained again here, because its memory is full"):
+        study.rerun()
 
 
 def test_the_estimate_adds_up_what_is_missing(tmp_path, monkeypatch):

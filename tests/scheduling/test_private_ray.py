@@ -79,6 +79,15 @@ def test_no_more_workers_start_than_the_memory_holds(monkeypatch, caplog):
     assert caplog.messages == ["This process may use 42.9 GB of memory, so it starts 5 of 32 workers."]
 
 
+@pytest.mark.parametrize(("card", "gpus"), [("M2", None), ("M3-Max", None), ("M60", 1), ("H100", 1)])
+def test_a_gpu_of_apples_that_ray_counts_is_not_asked_for(monkeypatch, card, gpus):
+    node = {"Alive": True, "NodeID": "mac", "Resources": {"CPU": 8.0, "GPU": 1.0, f"accelerator_type:{card}": 1.0}}
+    monkeypatch.setattr(ray, "nodes", lambda: [node])
+    monkeypatch.setattr(connection, "own_node", dict)
+    found = cluster.capacity(Resources())
+    assert (found.request.get("GPU"), found.slots) == (gpus, gpus or 8)
+
+
 def test_windows_is_told_to_use_wsl(monkeypatch):
     monkeypatch.setattr(sys, "platform", "win32")
     with pytest.raises(InputError, match="use WSL"):
