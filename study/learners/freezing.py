@@ -1,9 +1,11 @@
 """The part of a model that `freeze` keeps as it was built."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
 from study.core.errors import InputError, choices
 
@@ -33,6 +35,11 @@ class Frozen:
         self.checksums = torch.stack([_checksum(weight.detach()) for weight in weights.values()])
         self.hold()
 
+    def let_gradients_through(self) -> None:
+        """Call it once, on a model that will be trained."""
+        for layer in {each for part in self._parts for each in part.modules() if isinstance(each, nn.RNNBase)}:
+            _WithoutCudnn(layer)
+
     def hold(self) -> None:
         """Call it after each `model.train()`."""
         for part in self._parts:
@@ -56,6 +63,27 @@ class Frozen:
                 f"{self._names[int(other[0])]}. A checkpoint leaves them out: bring back the pretrained weights of "
                 "that time, or train on the new ones in another folder"
             )
+
+
+class _WithoutCudnn:
+    """Hooks that turn cuDNN off while a frozen recurrent layer runs after a trained one.
+
+    The gradient must then pass through it, and cuDNN refuses that in evaluation mode. torch's own kernels allow it.
+    """
+
+    def __init__(self, layer: nn.RNNBase) -> None:
+        self._turned_off = False
+        layer.register_forward_pre_hook(self._before, with_kwargs=True)
+        layer.register_forward_hook(self._after, always_call=True)
+
+    def _before(self, _: nn.Module, args: Any, kwargs: Any) -> None:
+        inputs = [each for each in tree_leaves((args, kwargs)) if isinstance(each, Tensor)]
+        if any(each.requires_grad for each in inputs) and torch.is_grad_enabled() and torch.backends.cudnn.enabled:
+            torch.backends.cudnn.enabled, self._turned_off = False, True
+
+    def _after(self, *_: Any) -> None:
+        if self._turned_off:
+            torch.backends.cudnn.enabled, self._turned_off = True, False
 
 
 def head(model: nn.Module) -> tuple[str, nn.Linear | nn.Conv2d]:

@@ -34,6 +34,8 @@ class GradientLearner(Learner):
         specification, freeze = self.specification, self.specification.options.freeze
         self.model = components.model(specification, self.source.input_shape, self.num_outputs).to(self.device)
         self._frozen = Frozen(self.model, freeze) if freeze else None
+        if self._frozen is not None:
+            self._frozen.let_gradients_through()
         self.extras = Extras(specification, self.source, self.num_outputs)
         self.criterion = self.extras.criterion().to(self.device)
         self.objectives = torch.zeros((), dtype=torch.float64, device=self.device)  # summed over an epoch
