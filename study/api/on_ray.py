@@ -70,6 +70,8 @@ def check_for_a_gpu(planned: Planned, reasons: Mapping[str, Reason], is_certain:
         if is_certain:
             raise InputError(fault)
         log.warning("%s", fault)
+    for line in gpu_check.slow_methods(planned.plan, reasons) if is_certain else ():
+        log.info("%s", line)
 
 
 @contextlib.contextmanager

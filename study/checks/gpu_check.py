@@ -1,4 +1,4 @@
-"""Finds, without a GPU, users' code that mixes a tensor on the CPU with those on the GPU.
+"""Finds, without a GPU, what would be slow on one, and users' code that mixes a tensor on the CPU with those on it.
 
 Such code passes the trial step, which is on a CPU. Here the forward pass is repeated on torch's fake tensors, which
 have a shape and a device but no values. So it ends without a verdict at a line that reads a value, such as `.item()`.
@@ -13,13 +13,14 @@ from unittest import mock
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
 from criteria import Criterion
 from study import plugins
 from study.checks import dry_run
-from study.core.plan import Goal, Trial
-from study.core.specification import Plugin
+from study.core.plan import Goal, Plan, Trial
+from study.core.specification import Plugin, Specification
 from study.data.examples import Examples
 from study.execution.packs import Prepared
 from study.learners import components, losses
@@ -27,6 +28,26 @@ from study.learners import components, losses
 _MIXED = ("same device", "Device Propagation")  # in the words of torch 2.14, and of 2.11
 _CHOOSES_A_DEVICE = re.compile(r"is_available|device_count|accelerator|^\s*global ", re.MULTILINE)
 _CURE = "make it with device=losses.device or the like, or keep it with register_buffer"
+
+
+def slow_methods(plan: Plan, missing: Collection[str]) -> Iterator[str]:
+    """A sentence for each reason why some of the `missing` trials can be in no stack and no CUDA graph."""
+    methods: dict[str, dict[str, None]] = {}
+    for trial in plan.trials:
+        if trial.id in missing and (reason := _why_slow(trial.specification)):
+            methods.setdefault(reason, {})[trial.setting.method] = None
+    for reason, names in methods.items():
+        yield f"The trials of {', '.join(names)} train one at a time on a GPU, without stacks or CUDA graphs: {reason}."
+
+
+def _why_slow(specification: Specification) -> str | None:
+    if specification.estimator is not None:
+        return "an estimator is fitted on the CPU, and the card waits meanwhile"
+    if specification.trainer is not None:
+        return "an algorithm runs its own Python in every step"
+    if not specification.is_default:
+        return "those take only the built-in optimizers, and no average of the weights"
+    return "their data is read batch by batch" if specification.data.streamed else None
 
 
 def faults(prepared: Prepared, missing: Collection[str]) -> Iterator[str]:
@@ -65,8 +86,15 @@ def _mixed_devices(trial: Trial, goal: Goal, examples: Examples) -> list[Excepti
 
         def step() -> None:
             inputs, labels, given = _on_gpu((batch.inputs, batch.labels, dict(extras)))
-            with _moved(training.model), _moved(training.criterion):
-                outputs = training.model(inputs)
+            if _moves_itself(training.model):
+                outputs = _on_gpu(torch.empty(len(labels), training.num_outputs))
+            else:
+                with _moved(training.model):
+                    outputs = training.model(inputs)
+            if _moves_itself(training.criterion):
+                loss(outputs, labels)
+                return
+            with _moved(training.criterion):
                 training.criterion(
                     loss(outputs, labels), **given | ({"outputs": outputs} if "outputs" in given else {})
                 )
@@ -75,7 +103,7 @@ def _mixed_devices(trial: Trial, goal: Goal, examples: Examples) -> list[Excepti
             with _moved(risk):
                 risk.value(_on_gpu(torch.empty(len(batch.labels), dtype=torch.float64)))
 
-        return list(filter(None, [_tried(step), *(_tried(measure, risk) for risk in risks)]))
+        return list(filter(None, [_tried(step), *(_tried(measure, risk) for risk in risks if not _moves_itself(risk))]))
 
 
 def _tried(work: Callable[..., None], *arguments: Any) -> Exception | None:
@@ -103,10 +131,30 @@ def _on_gpu(tree: Any) -> Any:
     return tree_map_only(Tensor, lambda tensor: torch.empty(tensor.shape, dtype=tensor.dtype, device="cuda"), tree)
 
 
+def _moves_itself(module: nn.Module) -> bool:
+    """Whether code from outside torch takes part in its `.to("cuda")`, and so may move any tensor."""
+    methods = (getattr(layer, name) for layer in module.modules() for name in ("to", "_apply"))
+    return any(not getattr(method, "__module__", "").startswith("torch.") for method in methods)
+
+
 @contextlib.contextmanager
 def _moved(module: nn.Module) -> Iterator[None]:
     """As by `.to("cuda")`, which moves parameters and buffers alone. It is undone, as a plugin may reuse a layer."""
     with contextlib.ExitStack() as stack:
+        in_place = _Replaced({parameter: _on_gpu(parameter) for parameter in module.parameters()})
         for tensors in (each for layer in module.modules() for each in (layer._parameters, layer._buffers)):
             stack.enter_context(mock.patch.dict(tensors, _on_gpu(tensors)))
-        yield
+        with in_place:
+            yield
+
+
+class _Replaced(TorchFunctionMode):
+    """A parameter is moved in place, so it is on the GPU also for a list, a dict or a closure that holds it."""
+
+    def __init__(self, moved: dict[nn.Parameter, Tensor]) -> None:
+        super().__init__()
+        self._moved = {id(parameter): tensor for parameter, tensor in moved.items()}
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        args, kwargs = tree_map_only(Tensor, lambda each: self._moved.get(id(each), each), (args, kwargs or {}))
+        return func(*args, **kwargs)

@@ -1,5 +1,7 @@
 """Users' code that passes the trial step on a CPU, and would or would not fail on a GPU."""
 
+import re
+
 import pytest
 
 RIGHT = """
@@ -46,6 +48,48 @@ class Shifted(torch.nn.Linear):
 
 def loss(outputs, labels):
     return (outputs - torch.eye(10)[labels]).square().sum(1)
+"""
+UNUSUAL = """
+import torch
+from torch import nn
+
+class Listed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight, self.bias = nn.Parameter(torch.randn(64, 10) / 100), nn.Parameter(torch.zeros(10))
+        self.weights, bias = [self.weight], self.bias
+        self.shifted = lambda x: x + bias + torch.zeros(10, device=bias.device)
+
+    def forward(self, x):
+        return self.shifted(x @ self.weights[0])
+
+class Applies(nn.Linear):
+    def __init__(self):
+        super().__init__(64, 10)
+        self.shift = torch.ones(64)
+
+    def _apply(self, fn, recurse=True):
+        self.shift = fn(self.shift)
+        return super()._apply(fn, recurse)
+
+    def forward(self, x):
+        return super().forward(x - self.shift)
+
+class Moves(Applies):
+    _apply = nn.Linear._apply
+
+    def to(self, device):
+        self.shift = self.shift.to(device)
+        return super().to(device)
+
+class Stale(Listed):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("shift", torch.ones(10))
+        self.shifts = [self.shift]  # a buffer is replaced when it is moved
+
+    def forward(self, x):
+        return super().forward(x) + self.shifts[0]
 """
 STREAMED = """
 import torch
@@ -108,6 +152,28 @@ def test_what_a_gpu_allows_passes(plan):
     ended = plan(RIGHT, methods, "model=./mine.py:model", "resources.gpu=1")
     assert ended.code == 0, ended.err
     assert plan(RIGHT, "model=./mine.py:model").code == 0  # its shared layer is real again
+
+
+@pytest.mark.parametrize(("model", "code"), [("Listed", 0), ("Applies", 0), ("Moves", 0), ("Stale", 2)])
+def test_a_model_is_judged_by_what_moving_it_really_does(plan, model, code):
+    ended = plan(UNUSUAL, f"model=./mine.py:{model}", "resources.gpu=1")
+    assert (ended.code, "self.shifts[0]" in ended.err) == (code, bool(code)), ended.err
+
+
+def test_the_criterion_is_still_checked_after_a_model_that_moves_itself(plan):
+    ended = plan(WRONG + UNUSUAL, "model=./mine.py:Applies", RANKED, "resources.gpu=1")
+    assert ended.code == 2 and "mine.py, line 6" in ended.err
+
+
+@pytest.mark.parametrize("gpu", [1, 0])
+def test_methods_that_no_stack_or_graph_can_hold_are_named_with_the_reason(plan, gpu):
+    methods = "mean: {}, mixup: {}, arl: {}, bayes: {estimator: 'sklearn.naive_bayes:GaussianNB'}"
+    ended = plan(
+        "", f"methods={{{methods}, smooth: {{criterion: mean, average: {{ema: 0.9}}}}}}", f"resources.gpu={gpu}"
+    )
+    said = re.findall(r"trials of (.*) train one at a time on a GPU.*: (\w+ \w+)", ended.err)
+    expected = [("mixup, arl", "an algorithm"), ("bayes", "an estimator"), ("smooth", "those take")]
+    assert (ended.code, said) == (0, expected if gpu else []), ended.err
 
 
 def test_a_setting_that_cannot_be_built_is_left_to_its_worker(plan):
