@@ -73,9 +73,16 @@ def paths(run: Run) -> bool:
 
 
 def profile(run: Run) -> bool:
-    count = gpu.profile(run.work, run.folder)
-    run.say(f"A step of {len(run.work.grid)} stacked MLPs: {count} operations (target: at most {gpu.MOST_OPERATIONS})")
-    return count <= gpu.MOST_OPERATIONS
+    steps, target = gpu.steps(run.work), f"target: at most {gpu.MOST_OPERATIONS}"
+    for name, counted in steps.items():
+        run.say(f"A step of a stack of {len(run.work.grid)}, {name}: {counted.total} operations ({target})")
+        run.say(json.dumps({"work": name, "operations": counted.names}), "operations.jsonl")
+    gpu.profile(run.work, run.folder)
+    return all(counted.total <= gpu.MOST_OPERATIONS for counted in steps.values())
+
+
+def tables(run: Run) -> bool:
+    return run.record(gpu.tables(run.work))
 
 
 def resnets(run: Run) -> bool:
@@ -87,7 +94,7 @@ def fashion(run: Run) -> bool:
 
 
 # Each with the greatest share of the time that it may take. The last takes what the others leave.
-STEPS = {tests: 0.3, paths: 0.12, profile: 0.12, resnets: 0.2, fashion: 1.0}
+STEPS = {tests: 0.3, paths: 0.12, profile: 0.12, tables: 0.12, resnets: 0.2, fashion: 1.0}
 
 
 def _in_child(step: Callable[[Run], bool], run: Run) -> None:

@@ -21,12 +21,15 @@ class Slopes:
     Attributes:
         extras: What else of the batch the function takes, such as `groups`.
         only_in_stacks: Set where CPUs have stored trainings that used autograd, which rounds differently.
+        constants: For a function that is `only_in_stacks`. From a batch's size and the stacked `arguments`, it makes
+            the tensors that the function takes in their place. A stack calls it once for each size.
     """
 
     function: Callable[..., Tensor]
     arguments: Mapping[str, Any] = field(default_factory=dict)
     extras: tuple[str, ...] = ()
     only_in_stacks: bool = False
+    constants: Callable[..., dict[str, Tensor]] | None = None
 
     @property
     def family(self) -> str:

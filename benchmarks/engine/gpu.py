@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -16,8 +17,11 @@ from benchmarks.engine.figures import Figure
 from benchmarks.engine.operations import Operations
 from benchmarks.engine.workloads import GRID, MLP, RESNET, SEEDS, PlainLoop
 from study.core.plan import Goal
-from study.core.specification import Component, Specification
+from study.core.specification import Component, Options, Specification
+from study.core.splits import TEST, TRAIN
+from study.data.examples import Split
 from study.data.resident import Resident
+from study.data.taken import Taken
 from study.learners.cohorts.batched import BatchedStack
 from study.learners.cohorts.cohort import Cohort
 from study.learners.fast import paths
@@ -25,11 +29,16 @@ from study.learners.gradient import GradientLearner
 
 CUDA = torch.device("cuda")
 MOST_OPERATIONS = 70
+_ADAM = Component("adam", {"lr": 0.001, "beta1": 0.9, "beta2": 0.999, "eps": 1e-8})
+_COLUMNS = 100
 
 
 @dataclass(frozen=True)
 class Work:
-    """By default the paper's, at the sizes of Fashion-MNIST and CIFAR-10. Without a `root` the pixels are random."""
+    """By default the paper's, at the sizes of Fashion-MNIST, CIFAR-10 and Adult.
+
+    The data is random, except for Fashion-MNIST if it has a `root`.
+    """
 
     device: torch.device = CUDA
     root: Path | None = None
@@ -42,6 +51,38 @@ class Work:
     cifar_sizes: tuple[int, int] = (50_000, 10_000)
     seeds: Sequence[int] = SEEDS
     epochs: int = 250
+    table_rows: int = 50_000
+    table_hidden: Sequence[int] = (256, 256)
+    folds: int = 5
+
+    @property
+    def exact_grid(self) -> list[Component]:
+        """With the thresholds that a study has by default."""
+        return [
+            Component(each.name, {key: value for key, value in each.parameters.items() if key != "threshold"})
+            for each in self.grid
+        ]
+
+    def on_a_table(self, regression: bool) -> list[Specification]:
+        """The grid under a study's defaults for a table."""
+        model = Component("plain_mlp" if regression else "mlp", {"hidden": list(self.table_hidden)})
+        keys = {"loss": Component("squared_error")} if regression else {}
+        options = Options(normalize=True, normalize_labels=regression)
+        grid = (workloads.specification(model, each, options=options, **keys) for each in self.exact_grid)
+        return [replace(each, optimizer=_ADAM) for each in grid]
+
+    def table(self, regression: bool) -> list[Resident]:
+        """Its folds, which share their inputs as a study's do."""
+        generator, rows = torch.Generator().manual_seed(0), torch.arange(self.table_rows, device=self.device)
+        x = torch.randn(self.table_rows, _COLUMNS, generator=generator).to(self.device)
+        y = x[:, :3].sum(1, keepdim=True) if regression else (x[:, :3].sum(1) > 0).long()
+
+        def fold(is_tested: torch.Tensor) -> Resident:
+            parts = {TRAIN: rows[~is_tested], TEST: rows[is_tested]}
+            splits = {name: Split(Taken(x, part), y[part]) for name, part in parts.items()}
+            return Resident(splits=splits, outputs=1 if regression else 2)
+
+        return [fold(rows % self.folds == index) for index in range(self.folds)]
 
     def fashion(self) -> Resident:
         if self.root is not None:
@@ -65,12 +106,16 @@ SMALL = Work(
     cifar_sizes=(5, 2),
     seeds=SEEDS[:1],
     epochs=2,
+    table_rows=100,
+    table_hidden=(4, 4),
+    folds=2,
 )
 
 
 def figures(repeats: int, root: Path | None) -> Iterator[Figure]:
     print(torch.cuda.get_device_name())
     work = Work(root=root, repeats=repeats)
+    yield from tables(work)
     yield from resnets(work)
     yield from fashion(work)
 
@@ -103,15 +148,41 @@ def resnets(work: Work) -> Iterator[Figure]:
     yield Figure(f"{name}, {len(grid)} streams", _cohort_epoch(work, grid, data), "plain loop", plain, speedup=5)
 
 
-def profile(work: Work, folder: Path) -> int:
-    """Writes where an epoch's time goes, for the stack and for one ResNet. Returns the operations of a stack's step."""
-    data, grid = work.fashion(), [workloads.specification(work.mlp, each) for each in work.grid]
-    stack = BatchedStack(work.trainings(grid, SEEDS[0], data))
-    sample = stack.members[0].source.samples(1)[0]
+def tables(work: Work) -> Iterator[Figure]:
+    """The default models for a table, with exact thresholds. The baseline is one training of each method, alone."""
+    for regression in (False, True):
+        grid, folds = work.on_a_table(regression), work.table(regression)
+        stacked = statistics.mean(_cohort_epoch(work, grid, fold) for fold in folds)
+        alone = statistics.mean(_plain_path_epoch(each, folds[0]) for each in grid[len(grid) // 10 :: len(grid) // 5])
+        name = f"{grid[0].model.name} model-epoch, {len(grid)} on each of a table's {len(folds)} folds"
+        yield Figure(name, stacked, "plain path", alone)
+
+
+def steps(work: Work) -> dict[str, Operations]:
+    """The operations of a stack's step, for each kind of study."""
+    images = work.fashion()
+    kinds = {
+        "the paper's MLPs": ([workloads.specification(work.mlp, each) for each in work.grid], images),
+        "those with exact thresholds": ([workloads.specification(work.mlp, each) for each in work.exact_grid], images),
+        "a fold of a table of classes": (work.on_a_table(False), work.table(False)[0]),
+        "a fold of a table in regression": (work.on_a_table(True), work.table(True)[0]),
+    }
+    return {name: operations(work.trainings(grid, SEEDS[0], data)) for name, (grid, data) in kinds.items()}
+
+
+def operations(members: Sequence[GradientLearner]) -> Operations:
+    """Of the second step of their stack, which is what a graph holds. The first one also makes constants."""
+    stack, sample = BatchedStack(members), members[0].source.samples(1)[0]
+    stack.step(sample)
     with Operations() as counted:
         stack.step(sample)
+    return counted
+
+
+def profile(work: Work, folder: Path) -> None:
+    """Writes where an epoch's time goes, for the stack and for one ResNet."""
+    data, grid = work.fashion(), [workloads.specification(work.mlp, each) for each in work.grid]
     with (folder / "profile.txt").open("w", encoding="utf-8", buffering=1) as file:
-        print(f"A step of {len(grid)} stacked MLPs: {counted.total} operations, {dict(counted.names)}\n", file=file)
         for title, its_grid, its_data in (
             (f"{len(grid)} stacked MLPs", grid, data),
             (work.convolutional.name, [workloads.specification(work.convolutional)], _few_images(work)),
@@ -124,7 +195,6 @@ def profile(work: Work, folder: Path) -> int:
             print(f"One epoch and evaluation of {title}, {seconds:.3f} s under the profiler\n{table}", file=file)
             if its_grid is grid:
                 recorded.export_chrome_trace(str(folder / "trace.json.gz"))
-    return counted.total
 
 
 def _few_images(work: Work) -> Resident:
@@ -169,6 +239,18 @@ def _plain_epoch(grid: Sequence[Specification], data: Resident, repeats: int) ->
 
     epoch()
     return sum(_seconds(epoch, data.device) for _ in range(repeats)) / (repeats * len(grid))
+
+
+def _plain_path_epoch(specification: Specification, data: Resident) -> float:
+    """Seconds for an epoch without a stack or a graph."""
+    training = GradientLearner(specification, SEEDS[0], data, Goal(epochs=2), ())
+
+    def epoch() -> None:
+        training.train_epoch()
+        training.evaluate()
+
+    epoch()
+    return _seconds(epoch, data.device)
 
 
 def _seconds(function: Callable[[], None], device: torch.device) -> float:

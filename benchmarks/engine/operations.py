@@ -6,7 +6,8 @@ from typing import Any
 from torch.utils._python_dispatch import TorchDispatchMode
 
 _LAUNCH_NOTHING = ("_unsafe_view", "empty", "empty_like", "new_empty")
-_WAITS = ("_local_scalar_dense", "nonzero", "masked_select", "equal", "lift_fresh")  # the last makes a tensor of a list
+READS = ("_local_scalar_dense", "nonzero", "masked_select", "equal", "_unique2", "bincount")  # the host needs a value
+_WAITS = (*READS, "lift_fresh")  # the last makes a tensor of a list
 
 
 class Operations(TorchDispatchMode):

@@ -62,7 +62,9 @@ class CVaR(ThresholdCriterion):
             return None
         if self.threshold == "learned":
             return Slopes(_learned_slopes, {"theta": self.theta, "tail": self.tail})
-        return Slopes(_exact_slopes, {"tail": self.tail}, only_in_stacks=True) if self.threshold == "exact" else None
+        if self.threshold == "frozen":
+            return None
+        return Slopes(_exact_slopes, {"tail": self.tail}, only_in_stacks=True, constants=_by_rank)
 
     def _holder(self, bound: float) -> tuple[float, float]:
         return bound / (1 - self.beta), 1.0
@@ -75,8 +77,11 @@ def _learned_slopes(losses: Tensor, theta: Tensor, tail: float | Tensor) -> Tens
     return with_threshold(theta, (losses > theta.unsqueeze(-1)) * (tail * losses.shape[-1]) ** -1)
 
 
-def _exact_slopes(losses: Tensor, tail: float | Tensor) -> Tensor:
+def _by_rank(size: int, tail: Tensor) -> dict[str, Tensor]:
     """The worst losses count in full, and the one on the boundary of the tail in part."""
-    in_the_tail = tail * losses.shape[-1]
-    ranked = (in_the_tail - torch.arange(losses.shape[-1], device=losses.device)).clamp_(0, 1).div_(in_the_tail)
-    return torch.empty_like(losses).scatter_(-1, losses.argsort(-1, descending=True), ranked)
+    in_the_tail = tail * size
+    return {"weights": (in_the_tail - torch.arange(size, device=tail.device)).clamp_(0, 1).div_(in_the_tail)}
+
+
+def _exact_slopes(losses: Tensor, weights: Tensor) -> Tensor:
+    return torch.empty_like(losses).scatter_(-1, losses.argsort(dim=-1, descending=True, stable=True), weights)

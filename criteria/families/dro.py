@@ -100,7 +100,7 @@ class DRO(ThresholdCriterion):
             return None
         if self.threshold == "learned":
             return Slopes(_learned_slopes, {"theta": self.theta, "spread": 1 + 2 * self.radius})
-        return Slopes(_exact_slopes, {"radius": self.radius}, only_in_stacks=True)
+        return Slopes(_exact_slopes, {"radius": self.radius}, only_in_stacks=True, constants=_by_count)
 
     def _describe(self) -> str:
         divergence = "χ²" if self.order == 2 else f"Cressie-Read (order {self.order:g})"
@@ -142,18 +142,24 @@ def _learned_slopes(losses: Tensor, theta: Tensor, spread: float | Tensor) -> Te
     return with_threshold(theta, excess.div_(length).mul_((spread / losses.shape[-1]) ** 0.5))
 
 
-def _exact_slopes(losses: Tensor, radius: float | Tensor) -> Tensor:
-    """On the k worst losses, with mean m and variance v, the worst weights are (1 + (L − m)√(slack / v)) / k.
+def _by_count(size: int, radius: Tensor) -> dict[str, Tensor]:
+    """The factor for the k worst of n losses is 1 / √((1 + 2ε)k/n − 1). It is infinite where k is too few."""
+    counts = torch.arange(1, size + 1, dtype=torch.float64, device=radius.device)
+    radius = radius.clamp(min=torch.finfo(radius.dtype).tiny)
+    slacks = (counts - size + counts * radius * 2) / size  # in this order a tiny ε is not rounded away
+    powers = torch.arange(1, 3, dtype=torch.float64, device=radius.device).view(2, 1, 1)
+    return {"counts": counts, "factors": slacks.relu().rsqrt(), "powers": powers}
 
-    The right k is the largest at which none of them is negative.
+
+def _exact_slopes(losses: Tensor, counts: Tensor, factors: Tensor, powers: Tensor) -> Tensor:
+    """The worst weights are proportional to (L − θ)₊.
+
+    If the k worst losses are above θ, with mean m and deviation s, then θ = m − s · factor. Any other k gives less, so
+    θ is the greatest of these.
     """
-    ranked = losses.double().sort(-1, descending=True).values
-    size, centred = losses.shape[-1], ranked - ranked[..., :1]
-    counts = torch.arange(1, size + 1, dtype=torch.float64, device=losses.device)
-    means = centred.cumsum(-1) / counts
-    variances = (centred.square().cumsum(-1) / counts - means.square()).relu_()
-    slacks = ((counts + counts * radius * 2) / size - 1).relu_()
-    last = ((means - centred).square() * slacks <= variances).sum(-1, keepdim=True).sub_(1).clamp_(min=0)
-    tilt = (slacks / variances).gather(-1, last).sqrt_().nan_to_num_(0, 0)  # 0 if only the maxima are left
-    weights = 1 + (losses - ranked[..., :1] - means.gather(-1, last)) * tilt
-    return (weights * (losses >= ranked.gather(-1, last)) / (last + 1)).to(losses.dtype)
+    centred = losses.double() - losses.amax(-1, keepdim=True)
+    means, squares = centred.sort(-1, descending=True).values.pow(powers).cumsum(-1).div_(counts)
+    # Never 0, so that θ is below the maximum even if only the maxima are left.
+    deviations = squares.addcmul_(means, means, value=-1).clamp_(min=1e-200).sqrt_()
+    excess = centred.sub_(means.addcmul_(deviations, factors, value=-1).amax(-1, keepdim=True)).relu_()
+    return torch.div(excess, excess.sum(-1, keepdim=True), out=torch.empty_like(losses))

@@ -1,4 +1,3 @@
-import contextlib
 from dataclasses import replace
 
 import pytest
@@ -9,6 +8,8 @@ from study.data.examples import Split
 from study.data.resident import Resident
 from study.learners import machine
 from study.learners.cohorts import graphs
+from study.learners.optimizers import Optimizer
+from tests.learners import capture
 from tests.learners.reference import CPU
 
 
@@ -43,8 +44,18 @@ def images():
 
 @pytest.fixture
 def replayed(monkeypatch):
-    """A stand-in for CUDA's capture that, like it, runs nothing until it is replayed. Counts the replays."""
-    replays = []
-    monkeypatch.setattr(graphs, "_without_waiting", contextlib.nullcontext)
-    monkeypatch.setattr(graphs, "_record", lambda work: lambda: replays.append(work()))
+    """Puts the stand-in in the place of CUDA's capture. The list gets an entry for each replay."""
+    replays, construct = [], Optimizer.__init__
+
+    def record(work):
+        replay = capture.record(work)
+        return lambda: replays.append(replay())
+
+    def as_on_a_gpu(optimizer, tensors, **settings):
+        construct(optimizer, tensors, **settings)
+        optimizer._lr = torch.tensor(optimizer._lr, dtype=torch.float32)
+
+    monkeypatch.setattr(graphs, "_without_waiting", capture.WithoutWaiting)
+    monkeypatch.setattr(graphs, "_record", record)
+    monkeypatch.setattr(Optimizer, "__init__", as_on_a_gpu)
     return replays

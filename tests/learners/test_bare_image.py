@@ -16,6 +16,7 @@ from benchmarks.engine import gpu
 SCRIPT = """
 import importlib, pkgutil, sys
 lacking = ["mlflow", "pydantic", "ray", "yaml", "search_spaces", "sklearn", "safetensors", "typer", "psutil"]
+lacking += ["threadpoolctl", "skops"]
 sys.modules.update(dict.fromkeys(lacking))  # importing one now fails
 for package in map(importlib.import_module, ["criteria", "study.data", "study.learners"]):
     for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
@@ -34,11 +35,12 @@ def test_the_engine_imports_and_the_command_for_a_gpu_runs_small(tmp_path):
     assert {"criteria.tables.reader", "study.data.tabular", "study.learners.cohorts.graphs"} <= set(
         ended.stdout.split()
     )
-    assert ended.stdout.endswith(written["summary.txt"]) and written["summary.txt"].count("passed") == 5
-    assert written["tests.log"].count("PASSED") >= 9
+    assert ended.stdout.endswith(written["summary.txt"]) and written["summary.txt"].count("passed") == 6
+    assert written["tests.log"].count("PASSED") >= 16
     figures = [json.loads(line) for line in written["figures.jsonl"].splitlines()]
-    assert [figure["baseline"][:5] for figure in figures] == ["plain", "plain", "five ", "plain"]
+    assert [figure["baseline"][:5] for figure in figures] == [*["plain"] * 4, "five ", "plain"]
     assert "aten::baddbmm" in written["profile.txt"] and written["trace.json.gz"]
+    assert len(written["operations.jsonl"].splitlines()) == 4
     assert json.loads(written["doctor.json"])["checks"][0]["status"] == "ok"
 
 

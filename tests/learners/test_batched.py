@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from benchmarks.engine import workloads
+from benchmarks.engine import gpu, workloads
 from benchmarks.engine.operations import Operations
 from study.core.metrics import on_request
 from study.core.plan import Goal
@@ -18,7 +18,6 @@ from study.learners.cohorts.cohort import Cohort
 from study.learners.gradient import GradientLearner
 from tests.learners.reference import (
     ADAM,
-    CPU,
     METHODS,
     OWN_OVER_GROUPS,
     SEED,
@@ -54,16 +53,26 @@ def assert_as_alone(trainings, data):
         torch.testing.assert_close(training.state(), alone.state(), rtol=1e-3, atol=1e-4)
 
 
-def test_a_step_of_the_papers_fifty_mlps_is_at_most_seventy_operations():
-    """With a narrow hidden layer, which changes the count of no operation."""
-    data, model = workloads.noise((1, 28, 28), 500, 10, CPU), Component("mlp", {"hidden": [8]})
-    grid = [workloads.specification(model, criterion) for criterion in workloads.GRID]
-    members = [GradientLearner(each, SEED, data, Goal(epochs=1), BATCHED) for each in grid]
-    stack, sample = BatchedStack(members), members[0].source.samples(1)[0]
-    with Operations() as counted:
-        stack.step(sample)
-    assert (len(members), counted.names["_fused_sgd_"], counted.names["clone"], counted.waits) == (50, 1, 0, [])
-    assert 40 < counted.total <= 70
+def test_a_step_of_fifty_mlps_is_at_most_seventy_operations():
+    """With narrow hidden layers, which changes the count of no operation."""
+    steps = gpu.steps(replace(gpu.SMALL, grid=workloads.GRID))
+    assert [counted.names["clone"] for counted in steps.values()] == [0, 0, 0, 1]  # a regression's labels
+    for counted in steps.values():
+        optimizers = counted.names["_fused_sgd_"] + counted.names["_fused_adam_"]
+        assert (optimizers, counted.waits) == (1, [])
+        assert 40 < counted.total <= 70
+
+
+@pytest.mark.parametrize(
+    "keys", [{"hidden": [9, 7]}, {"hidden": []}, {"hidden": [9, 7], "single_output": True, "init": "torch"}], ids=str
+)
+def test_mlps_without_normalisation_train_in_a_stack_as_alone(digits, replayed, keys):
+    data = Resident(splits={name: Split(s.x / 16, s.y % 2) for name, s in digits.splits.items()}, outputs=2)
+    specifications = [specify(each, Component("plain_mlp", keys)) for each in METHODS[:4]]
+    trainings, cohort = stacked(specifications, data, paths=("batched", "graph"))
+    assert_as_alone(trainings, data)
+    for training, metrics in cohort.evaluate(trainings).items():
+        assert numbers(metrics) == pytest.approx(numbers(training.evaluate()), rel=1e-4)
 
 
 def test_members_of_any_family_and_optimizer_train_as_plain_loops(digits):
@@ -143,8 +152,11 @@ def test_a_stack_is_evaluated_at_once_with_each_members_own_metrics(grouped):
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_a_bfloat16_stack_passes_its_check_under_a_criterion_that_picks_one_loss(digits, seed):
-    specification = specify(Component("quantile", {"beta": 0.5}), precision="bf16")
+@pytest.mark.parametrize("model", ["mlp", "plain_mlp"])
+def test_a_bfloat16_stack_passes_its_check_under_a_criterion_that_picks_one_loss(digits, seed, model):
+    specification = specify(
+        Component("quantile", {"beta": 0.5}), Component(model, {"hidden": [16, 12]}), precision="bf16"
+    )
     members = [GradientLearner(specification, seed, digits, GOAL, BATCHED)]
     checks.verify(BatchedStack(members).step, members)
 
@@ -158,6 +170,17 @@ def test_every_criterion_rides_in_a_stack_whose_step_never_waits_for_the_device(
     assert all(member.is_finite() for member in members)
 
 
+def test_no_criterion_has_a_value_that_a_graph_would_freeze(grouped, replayed):
+    """Over two epochs, between which the step size changes and a warm-up ends."""
+    optimizer = Component("sgd", SGD | {"lr": 0.01, "weight_decay": 0.1, "schedule": "cosine"})
+    cases = [each for each in every_criterion() if each.options.over == "examples"]
+    cases += [with_extras(name, {"penalty": 30, "warmup": 1}) for name in ("vrex", "irm")]
+    cases = [replace(each, optimizer=optimizer) for each in cases]
+    captured, eager = (stacked(cases, grouped, paths=paths)[0] for paths in ((*BATCHED, "graph"), BATCHED))
+    assert replayed
+    torch.testing.assert_close(*([each.state() for each in side] for side in (captured, eager)), rtol=0, atol=0)
+
+
 def test_a_users_criterion_over_groups_is_a_graph_that_never_waits(grouped, replayed):
     (training,), cohort = stacked([OWN_OVER_GROUPS], grouped, paths=(*BATCHED, "graph"))
     assert_as_alone([training], grouped)
@@ -165,5 +188,6 @@ def test_a_users_criterion_over_groups_is_a_graph_that_never_waits(grouped, repl
     with Operations() as counted:
         for _ in range(3):
             cohort.train_epoch()
-    assert counted.waits == ["lift_fresh"] and counted.names["lift_fresh"] == 3  # each epoch's order of examples
+    # Each epoch's order of examples, and its batches' groups, which are counted on the host.
+    assert counted.waits == ["_unique2", "lift_fresh"] and counted.names["lift_fresh"] == 3
     assert 0 < len(replayed) < 3 * 2  # of the full batches, some lack the smallest group

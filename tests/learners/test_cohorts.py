@@ -9,12 +9,12 @@ from benchmarks.engine import workloads
 from study.core.plan import Goal
 from study.core.specification import Component
 from study.learners import footprint
-from study.learners.cohorts import graphs
 from study.learners.cohorts.checks import HostState, PathRejected
 from study.learners.cohorts.cohort import Cohort, cohort_key
 from study.learners.cohorts.wide import WideNetwork
 from study.learners.fast import paths
 from study.learners.gradient import GradientLearner
+from tests.learners import capture
 from tests.learners.reference import (
     ADAM,
     CPU,
@@ -98,26 +98,32 @@ def test_trainings_that_take_turns_are_as_each_alone(digits, replayed):
         assert_identical(training, trained(training.specification, digits, paths=(), gradient_norm=True))
 
 
-def waits():
-    raise RuntimeError("called a synchronizing CUDA operation")
+def test_a_replay_repeats_operations_on_the_same_memory_and_runs_no_python():
+    x, total, host = torch.ones(3), torch.zeros(()), {"factor": 2}
+    replay = capture.record(lambda: total.add_((x[1:] * host["factor"]).relu_().sum()))
+    assert total == 0
+    x[2], host["factor"] = 5, 100
+    replay()
+    replay()
+    assert total == 2 * (1 + 5) * 2
 
 
 @pytest.mark.parametrize(
-    ("name", "stand_in", "reason"),
+    ("line", "reason"),
     [
-        ("_without_waiting", waits, "cannot be captured (called a sync"),
-        ("_record", lambda work: lambda: None, "after one step"),
+        ("losses = losses * losses.max().item()", "cannot be captured (called a sync"),
+        ("losses = losses[losses > losses.mean()]", "cannot be captured (called a sync"),
+        ("losses = losses * losses.detach().tolist()[0] ** 4", "after one step"),  # the graph holds the first batch's
     ],
 )
-def test_a_graph_that_would_fail_or_is_wrong_falls_back_with_a_warning(
-    digits, replayed, monkeypatch, caplog, name, stand_in, reason
-):
-    monkeypatch.setattr(graphs, name, stand_in)
-    (training,) = together([specify()], digits, ("graph",))
+def test_a_graph_that_would_fail_or_is_wrong_falls_back_with_a_warning(digits, replayed, caplog, line, reason):
+    plugins = plugin(ON_THE_HOST.format(line=line), "Own")
+    specification = specify(Component("./own.py:Own"), optimizer=("sgd", SGD | {"lr": 1e-4}), plugins=plugins)
+    (training,) = together([specification], digits, ("graph",))
     assert training.paths == ()
-    assert "mlp under cvar trains without the fast path 'graph'" in caplog.text
+    assert "mlp under ./own.py:Own trains without the fast path 'graph'" in caplog.text
     assert reason in caplog.text
-    assert_identical(training, trained(specify(), digits, paths=(), gradient_norm=True))
+    assert_identical(training, trained(specification, digits, paths=(), gradient_norm=True))
 
 
 @pytest.mark.parametrize(
@@ -172,6 +178,7 @@ def test_a_wrong_stack_falls_back_alone_and_is_refused_in_company(digits, monkey
         ({"options": {"deterministic": True}}, "folded direct", "folded graph", 8),
         ({"optimizer": ("sam", SGD)}, "folded direct", "folded graph", 8),
         ({"optimizer": ("sgd", SGD | {"noise": 1})}, "folded direct", "folded batched graph", None),
+        ({"model": "plain_mlp"}, "", "batched graph", 64),
         ({"model": "resnet34"}, "channels_last small_maps winograd", "channels_last small_maps graph", 8),
         ({"model": "vgg16"}, "channels_last small_maps winograd", "channels_last small_maps graph", None),
         ({"model": "./own.py:build", "plugins": plugin("", "build")}, "", "graph", None),

@@ -12,11 +12,11 @@ from pathlib import Path
 import pytest
 import torch
 
-from benchmarks.engine import workloads
+from benchmarks.engine import gpu, workloads
 from study.core.plan import Goal
 from study.core.specification import Component
-from study.learners import footprint, machine
-from study.learners.cohorts.cohort import Cohort
+from study.learners import factory, footprint, machine
+from study.learners.cohorts.cohort import Cohort, cohort_key
 from study.learners.fast.paths import choose
 from study.learners.gradient import GradientLearner
 from tests.learners.reference import (
@@ -48,6 +48,21 @@ class Branching(criteria.Criterion):
     def forward(self, losses):
         return losses.mean() if losses.mean() > 0 else -losses.mean()
 """
+BAYES = "from sklearn.naive_bayes import GaussianNB as Bayes"
+POOLED = """
+import torch
+from torch import nn
+
+class Pooled(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.recurrent = nn.Linear(8, 6), nn.LSTM(6, 6, 2, batch_first=True, dropout=0.5)
+        self.attention, self.last = nn.Linear(6, 1, bias=False), nn.Linear(6, 10)
+
+    def forward(self, x):
+        rows = self.recurrent(self.first(x[:, 0]))[0]
+        return self.last(torch.bmm(self.attention(rows).softmax(1).mT, rows)[:, 0])
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -65,8 +80,14 @@ def pixels():
     return replace(data, splits={"train": replace(train, extras={"groups": groups}), "test": test})
 
 
+def placed(data):
+    if data.device.type == DEVICE.type:
+        return data
+    return replace(data, splits={name: split.map(lambda t: t.to(DEVICE)) for name, split in data.splits.items()})
+
+
 def cohort_of(specifications, data, paths=None):
-    data = replace(data, splits={name: split.map(lambda t: t.to(DEVICE)) for name, split in data.splits.items()})
+    data = placed(data)
     trainings = [
         GradientLearner(each, SEED, data, Goal(epochs=2), choose(each, CUDA) if paths is None else paths)
         for each in specifications
@@ -118,6 +139,50 @@ def test_the_papers_stack_passes_its_checks(precision):
     assert {training.paths for training in trainings} == {STACK}
 
 
+@pytest.mark.parametrize("regression", [False, True])
+def test_a_tables_defaults_ride_in_a_captured_stack_on_a_fold(regression):
+    work = replace(gpu.SMALL, device=DEVICE, table_rows=1200, table_hidden=(16, 16))
+    fold, on_the_cpu = (each.table(regression)[1] for each in (work, replace(work, device=CPU)))
+    with machine.configured(DEVICE, 1, "float32"):
+        cohort, trainings = cohort_of(work.on_a_table(regression), fold)
+        for training, metrics in cohort.evaluate(trainings).items():
+            expected = trained(training.specification, on_the_cpu, paths=()).evaluate()
+            assert training.paths[-2:] == ("batched", "graph")
+            assert metrics["test_loss"] == pytest.approx(expected["test_loss"], rel=2e-3)
+
+
+def test_attention_pooling_and_a_frozen_recurrent_layer_after_a_trained_one_train(pixels):
+    specification = specify(
+        model="./own.py:Pooled", plugins=plugin(POOLED, "Pooled"), options={"freeze": ["recurrent"]}
+    )
+    with machine.configured(DEVICE, 1, "float32"):
+        (training,) = together([specification], pixels, ())
+    expected = trained(specification, pixels, paths=()).state()
+    torch.testing.assert_close(training.state(), expected, rtol=2e-3, atol=2e-3, check_device=False)
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        {"algorithm": Component("mixup")},
+        {"algorithm": Component("arl", {"warmup_steps": 1})},
+        {"algorithm": Component("coral"), "options": {"uses": ["groups"]}},
+        {"estimator": Component("./own.py:Bayes"), "plugins": plugin(BAYES, "Bayes")},
+    ],
+    ids=["mixup", "arl", "coral", "estimator"],
+)
+def test_an_algorithm_or_an_estimator_learns_without_a_stack_or_a_graph(pixels, method):
+    if "estimator" in method:
+        pytest.importorskip("sklearn", exc_type=ImportError)
+    specification = specify(METHODS[0], **method)
+    assert (choose(specification, CUDA), cohort_key(specification, SEED, CUDA)) == ((), None)
+    with machine.configured(DEVICE, 1, "float32"):
+        learner = factory.build(specification, SEED, placed(pixels), Goal(epochs=5))
+        for _ in range(5):
+            factory.together([learner]).train_epoch([learner])
+        assert learner.evaluate()["train_acc"] > 0.2  # twice that of a guess
+
+
 @pytest.mark.parametrize(
     "optimizer",
     [("sgd", SGD | {"schedule": "cosine"}), ("adamw", ADAM | {"weight_decay": 0.1}), ("sam", SGD | {"rho": 0.05})],
@@ -140,10 +205,9 @@ def test_a_graph_draws_the_noise_of_the_plain_path(pixels):
         assert_identical(captured, plain)
 
 
-@not_rehearsed
 def test_a_criterion_that_branches_on_a_tensor_falls_back(pixels, caplog):
     specification = specify(Component("./own.py:Branching"), plugins=plugin(BRANCHING, "Branching"))
-    with machine.configured(CUDA, 1, "float32"):
+    with machine.configured(DEVICE, 1, "float32"):
         (training,) = together([specification], pixels)
         assert training.paths == ("folded", "batched")
         assert_agrees(training, Plain(specify(METHODS[0]), pixels).run(), 2e-3)

@@ -62,6 +62,18 @@ def test_an_exact_threshold_gives_equal_losses_the_whole_weight(name, parameters
     assert stack(torch.ones(1, 7), {}).sum().item() == pytest.approx(1)
 
 
+@pytest.mark.parametrize("radius", [1e-50, 1e-9, 0.01, 0.5, 1.5, 40.5, 1e6])
+def test_the_exact_dro_of_a_stack_is_autograds_with_ties_and_outliers_at_any_size(radius):
+    criterion, generator = criteria.create("dro", radius=radius), torch.Generator().manual_seed(0)
+    stack = StackedGradient([slopes_of(criterion)] * 5, torch.device("cpu"))
+    for size in (2, 8, 2000):
+        drawn = torch.empty(size).exponential_(generator=generator)
+        outlier = drawn.index_fill(0, torch.tensor(1), 1e6)
+        losses = torch.stack([drawn.round(), drawn.clamp(max=0.7), drawn * 1e-7, 1000 + drawn, outlier])
+        expected = torch.stack([by_autograd(criterion, row, {}) for row in losses])
+        torch.testing.assert_close(stack(losses, {}), expected, rtol=1e-4, atol=1e-7)
+
+
 def test_a_subclass_of_a_built_in_criterion_keeps_its_own_gradient():
     class Doubled(criteria.lookup("tilted")):
         def forward(self, losses):

@@ -12,7 +12,7 @@ from study.core.specification import digest
 from study.data.batches import Batch, Pass
 from study.learners import evaluation, losses
 from study.learners.cohorts.streams import Streams
-from study.learners.cohorts.wide import WideNetwork, widened
+from study.learners.cohorts.wide import WideNetwork
 from study.learners.fast.gradients import StackedGradient, differentiate, gathered
 from study.learners.gradient import GradientLearner
 from study.learners.learner import Metrics, Scores
@@ -32,8 +32,9 @@ class BatchedStack:
     def __init__(self, members: Sequence[GradientLearner]) -> None:
         self.members = members = sorted(members, key=_block)
         first = members[0]
-        layers, self.weights = widened([member.model for member in members])
-        self.network = WideNetwork(layers, torch.bfloat16 if first.specification.precision == "bf16" else torch.float32)
+        dtype = torch.bfloat16 if first.specification.precision == "bf16" else torch.float32
+        self.network = WideNetwork([member.model for member in members], dtype)
+        self.weights = self.network.weights
         self._objectives = gathered([member.objectives for member in members])
         self._gradient_norms = gathered([member.gradient_norms for member in members])
         self._closed = sum(bool(_family(member)) for member in members)

@@ -6,72 +6,104 @@ product reads and writes these layouts as they are, so nothing is copied to tran
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from study.learners.evaluation import Forward
 from study.learners.fast.gradients import gathered
-from study.learners.fast.mlp import Hidden, Layers
 
 _relu_backward = torch.ops.aten.threshold_backward.grad_input
 _norm_backward = torch.ops.aten.native_batch_norm_backward.default
 
 
-def widened(models: Sequence[nn.Module]) -> tuple[Layers, list[Tensor]]:
-    """The layers of all the models, and the parameters among their tensors. The models' own become slices of these."""
-    weights = [gathered(same) for same in zip(*(model.parameters() for model in models), strict=True)]
-    buffers = [gathered(same) for same in zip(*(model.buffers() for model in models), strict=True)]
-    stacked = dict(zip((*models[0].parameters(), *models[0].buffers()), (*weights, *buffers), strict=True))
+@dataclass(frozen=True)
+class _Norm:
+    """One batch normalisation, whose channels are the units of all the members."""
 
-    def wide(layer: Hidden) -> Hidden:
-        fields: dict[str, Any] = {name: stacked[t] for name, t in vars(layer).items() if isinstance(t, Tensor)}
-        return replace(layer, **fields)
+    scale: Tensor
+    shift: Tensor
+    mean: Tensor
+    variance: Tensor
+    steps: Tensor
+    momentum: float
+    eps: float
 
-    own = Layers.of(models[0])
-    return Layers(list(map(wide, own.hidden)), stacked[own.weight], stacked[own.bias]), weights
+
+@dataclass(frozen=True)
+class _Layer:
+    """A linear map for each member. It has either a bias or a normalisation."""
+
+    weight: Tensor
+    bias: Tensor | None
+    norm: _Norm | None = None
 
 
 class WideNetwork:
-    """Each tensor of `layers` has the members as its first dimension. Products are in `dtype`, as under autocast."""
+    """Of models that are all the same `mlp` or `plain_mlp`. Products are in `dtype`, as under autocast.
 
-    def __init__(self, layers: Layers, dtype: torch.dtype) -> None:
-        self._layers, self._dtype = layers, dtype
+    `weights` are the parameters, with the members as their first dimension. The models' own become slices of these.
+    """
+
+    def __init__(self, models: Sequence[nn.Module], dtype: torch.dtype) -> None:
+        self.weights = [gathered(same) for same in zip(*(model.parameters() for model in models), strict=True)]
+        buffers = [gathered(same) for same in zip(*(model.buffers() for model in models), strict=True)]
+        stacked = dict(zip((*models[0].parameters(), *models[0].buffers()), (*self.weights, *buffers), strict=True))
+        layers: list[_Layer] = []
+        for part in models[0].children():
+            if isinstance(part, nn.Linear):
+                layers.append(_Layer(stacked[part.weight], stacked.get(part.bias)))
+            elif isinstance(part, nn.BatchNorm1d):
+                scale, shift, mean, variance, steps = (
+                    stacked[t].flatten() for t in (*part.parameters(), *part.buffers())
+                )
+                assert part.momentum is not None
+                norm = _Norm(scale, shift, mean, variance, steps, part.momentum, part.eps)
+                layers[-1] = replace(layers[-1], norm=norm)
+        *self._hidden, self._last = layers
+        self._has_single_output = isinstance(part, nn.ZeroPad1d)
+        self._dtype = dtype
         self._tape: list[tuple[Tensor, ...]] = []
 
     def forward(self, inputs: Tensor) -> Tensor:
         """In training mode. The outputs are float32."""
-        layers, x, self._tape = self._layers, inputs.flatten(1).to(self._dtype), []
-        for layer in layers.hidden:
+        x, self._tape = inputs.flatten(1).to(self._dtype), []
+        for layer in self._hidden:
             weight = layer.weight.to(self._dtype)
-            z = _product(x, weight).flatten(1)
-            scale, shift, mean, variance = map(Tensor.flatten, (layer.scale, layer.shift, layer.mean, layer.variance))
-            h, *moments = torch.native_batch_norm(z, scale, shift, mean, variance, True, layer.momentum, layer.eps)
-            layer.steps.add_(1)
+            h = z = _product(x, weight, layer.bias).flatten(1)
+            moments: list[Tensor] = []
+            if norm := layer.norm:
+                h, *moments = torch.native_batch_norm(
+                    z, norm.scale, norm.shift, norm.mean, norm.variance, True, norm.momentum, norm.eps
+                )
+                norm.steps.add_(1)
             self._tape.append((x, weight, z, h.relu_(), *moments))
             x = h.unflatten(1, weight.shape[:2])
-        weight = layers.weight.to(self._dtype)
+        weight = self._last.weight.to(self._dtype)
         self._tape.append((x, weight))
-        # The bias goes into the product. Added after the rounding to bfloat16, it would reorder close losses.
-        return torch.baddbmm(layers.bias.to(self._dtype).unsqueeze(2), weight, _by_member(x, weight).mT).float()
+        return self._outputs(x, weight).float()
 
     def backward(self, upstream: Tensor) -> list[Tensor]:
-        """From the gradient of the latest outputs to those of the parameters, in the order of the model's."""
+        """From the gradient of the latest outputs to those of the `weights`."""
         x, above = self._tape.pop()
+        upstream = upstream[:, 1:] if self._has_single_output else upstream
         gradients, upstream = [upstream.sum(2)], upstream.to(self._dtype)
         gradients.append(torch.bmm(upstream, _by_member(x, above)))
         upstream = upstream.permute(2, 0, 1)
-        for layer in reversed(self._layers.hidden):
+        for layer in reversed(self._hidden):
             x, weight, z, h, *moments = self._tape.pop()
-            upstream = _product(upstream, above.mT).flatten(1)
+            upstream, units = _product(upstream, above.mT).flatten(1), weight.shape[:2]
             _relu_backward(upstream, h, 0, grad_input=upstream)
-            upstream, of_scale, of_shift = _norm_backward(
-                upstream, z, layer.scale.flatten(), None, None, *moments, True, layer.eps, (True, True, True)
-            )
-            gradients += [of_shift.view_as(layer.shift), of_scale.view_as(layer.scale)]
-            upstream, above = upstream.unflatten(1, weight.shape[:2]), weight
+            if norm := layer.norm:
+                upstream, of_scale, of_shift = _norm_backward(
+                    upstream, z, norm.scale, None, None, *moments, True, norm.eps, (True, True, True)
+                )
+                gradients += [of_shift.view(units), of_scale.view(units)]
+            else:
+                gradients.append(upstream.sum(0).view(units))
+            upstream, above = upstream.unflatten(1, units), weight
             if x.ndim == 2:
                 gradients.append(torch.mm(upstream.flatten(1).T, x).view_as(weight))
             else:
@@ -81,35 +113,46 @@ class WideNetwork:
     @property
     def width(self) -> int:
         """The most values that one example has in any layer."""
-        weights = [*(layer.weight for layer in self._layers.hidden), self._layers.weight]
-        return max(weight.shape[0] * weight.shape[1] for weight in weights)
+        return max(layer.weight.shape[:2].numel() for layer in (*self._hidden, self._last))
 
     def folded(self) -> Forward:
         """Evaluation mode in float32, from inputs to (examples, members, outputs)."""
-        layers, maps = self._layers, []
-        for layer in layers.hidden:
-            scale = layer.scale * (layer.variance + layer.eps).rsqrt()
-            maps.append((layer.weight * scale.unsqueeze(2), layer.shift - layer.mean * scale))
+        maps = list(map(_folded, self._hidden))
 
         def forward(inputs: Tensor) -> Tensor:
             x = inputs.flatten(1)
-            for weight, shift in maps:
-                if x.ndim == 2:
-                    x = torch.addmm(shift.flatten(), x, weight.flatten(0, 1).T).relu_().unflatten(1, shift.shape)
-                else:
-                    x = _product(x, weight).add_(shift).relu_()
-            outputs = torch.baddbmm(layers.bias.unsqueeze(2), layers.weight, _by_member(x, layers.weight).mT)
-            return outputs.permute(2, 0, 1)
+            for layer in maps:
+                x = _product(x, layer.weight, layer.bias).relu_()
+            return self._outputs(x, self._last.weight).permute(2, 0, 1)
 
         return forward
 
+    def _outputs(self, x: Tensor, weight: Tensor) -> Tensor:
+        assert self._last.bias is not None
+        # The bias goes into the product. Added after the rounding to bfloat16, it would reorder close losses.
+        outputs = torch.baddbmm(self._last.bias.to(x.dtype).unsqueeze(2), weight, _by_member(x, weight).mT)
+        return functional.pad(outputs, (0, 0, 1, 0)) if self._has_single_output else outputs
 
-def _product(x: Tensor, weights: Tensor) -> Tensor:
+
+def _folded(layer: _Layer) -> _Layer:
+    """The same map in evaluation mode, with a bias in place of a normalisation."""
+    if (norm := layer.norm) is None:
+        return layer
+    scale, units = norm.scale * (norm.variance + norm.eps).rsqrt(), layer.weight.shape[:2]
+    return _Layer(layer.weight * scale.view(*units, 1), (norm.shift - norm.mean * scale).view(units))
+
+
+def _product(x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
     """Gives (examples, members, units), from inputs that all members share or that each has for itself."""
     if x.ndim == 2:
-        return torch.unflatten(torch.mm(x, weights.flatten(0, 1).T), 1, weights.shape[:2])
+        matrix = weights.flatten(0, 1).T
+        flat = torch.mm(x, matrix) if bias is None else torch.addmm(bias.to(x.dtype).flatten(), x, matrix)
+        return torch.unflatten(flat, 1, weights.shape[:2])
     result = x.new_empty(len(x), *weights.shape[:2])
-    torch.bmm(x.transpose(0, 1), weights.mT, out=result.transpose(0, 1))
+    if bias is None:
+        torch.bmm(x.transpose(0, 1), weights.mT, out=result.transpose(0, 1))
+    else:
+        torch.baddbmm(bias.to(x.dtype).unsqueeze(1), x.transpose(0, 1), weights.mT, out=result.transpose(0, 1))
     return result
 
 

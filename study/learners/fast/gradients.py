@@ -29,6 +29,7 @@ class StackedGradient:
 
     def __init__(self, members: Sequence[Slopes], device: torch.device) -> None:
         self._first, self.arguments = members[0], dict(members[0].arguments)
+        self._constants: dict[int, dict[str, Tensor]] = {}  # by the batch's size
         for name, value in self._first.arguments.items():
             values = [member.arguments[name] for member in members]
             if isinstance(value, Tensor):
@@ -37,7 +38,10 @@ class StackedGradient:
                 self.arguments[name] = torch.tensor(values, device=device).unsqueeze(1)
 
     def __call__(self, losses: Tensor, extras: Mapping[str, Tensor]) -> Tensor:
-        return self._first.function(losses, **self.arguments, **_named(self._first, extras))
+        first, size = self._first, losses.shape[-1]
+        if first.constants is not None and size not in self._constants:
+            self._constants[size] = first.constants(size, **self.arguments)
+        return first.function(losses, **self._constants.get(size, self.arguments), **_named(first, extras))
 
 
 def differentiate(function: Callable[[Tensor], Tensor], at: Tensor) -> tuple[Tensor, Tensor]:

@@ -39,10 +39,6 @@ def choose(specification: Specification, device: torch.device) -> tuple[str, ...
         chosen.append(FOLDED)
         if not on_gpu:
             chosen.append(DIRECT_BF16 if specification.precision == "bf16" else DIRECT)
-        # A stack's size affects its rounding, so it is not deterministic. And it takes one gradient in each step.
-        is_single = not OPTIMIZERS[specification.optimizer.name].calls_backward
-        if on_gpu and is_single and not specification.options.deterministic:
-            chosen.append(BATCHED)
     elif models.is_torchvision(name) and name not in specification.plugins:
         chosen += [CHANNELS_LAST, SMALL_MAPS]
         if not on_gpu and specification.precision != "bf16":  # it would multiply the rounding errors of fewer bits
@@ -50,7 +46,7 @@ def choose(specification: Specification, device: torch.device) -> tuple[str, ...
     elif name in specification.plugins and _is_large_image(specification.data.input_shape):
         chosen.append(BY_PIXELS)
     if on_gpu:
-        chosen.append(GRAPH)
+        chosen += [BATCHED, GRAPH] if _can_be_stacked(specification) else [GRAPH]
     elif name not in specification.plugins and _prefers_onednn():
         chosen.append(ONEDNN)
     if specification.options.freeze:  # the others compute with weights of their own making
@@ -84,6 +80,12 @@ def reused(environment: Mapping[str, Any], specification: Specification, device:
         return tuple(filter(_is_here, recorded))
     # On another kind of device the rule chooses again. `small_maps` is never added: it changes the optimizer's state.
     return tuple(path for path in choose(specification, device) if path != SMALL_MAPS or path in recorded)
+
+
+def _can_be_stacked(specification: Specification) -> bool:
+    """A stack's size affects its rounding, so it is not deterministic. And it takes one gradient in each step."""
+    is_single = not OPTIMIZERS[specification.optimizer.name].calls_backward
+    return specification.model.name in ("mlp", "plain_mlp") and is_single and not specification.options.deterministic
 
 
 def _is_large_image(shape: Sequence[int]) -> bool:
