@@ -1,4 +1,4 @@
-"""Finds, without a GPU, what would be slow on one, and users' code that mixes a tensor on the CPU with those on it.
+"""Finds, without a GPU, the methods that would be slow on one, and users' code that mixes CPU and GPU tensors.
 
 Such code passes the trial step, which is on a CPU. Here the forward pass is repeated on torch's fake tensors, which
 have a shape and a device but no values. So it ends without a verdict at a line that reads a value, such as `.item()`.
