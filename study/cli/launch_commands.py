@@ -207,9 +207,7 @@ def _print_methods(preview: "Preview", format: Format) -> None:
     methods = preview.methods.rename(columns={"missing": "to train"})
     output.print_fitted(methods.drop(columns="collapse"), format, ["task"])
     if len(favoured := in_words(methods)):
-        note(
-            "\nIf each loss were 0 or 1, which models would a criterion favour? 'study criteria collapse' says more.\n"
-        )
+        note("\nIf each loss were 0 or 1, which error rate would win? 'study criteria collapse' says more.\n")
         output.print_fitted(favoured, format)
 
 

@@ -17,9 +17,9 @@ from study.planning.missing import Reason, to_train
 
 _MOST_VERDICTS = 50  # settings checked for a method, spread over its grid
 _FAVOURED = {
-    "same": "the models with the least error",
-    "included": "the least error, and some worse models just as much",
-    "reversed": "the models with the greatest error",
+    "same": "the least error",
+    "included": "the least error and some others alike",
+    "reversed": "the greatest error",
     "constant": "every model alike",
     "extreme": "the least or the greatest error",
     "none": "an error in between",
@@ -72,8 +72,8 @@ def in_words(methods: pd.DataFrame) -> pd.DataFrame:
     rows = []
     for method, verdicts in methods.drop_duplicates("method")[["method", "collapse"]].to_numpy():
         if found := [_FAVOURED[each] for each in verdicts.split(", ") if each in _FAVOURED]:
-            rows.append((method, "; at other settings, ".join(found)))
-    return pd.DataFrame(rows, columns=["method", "with losses of 0 or 1, it favours"])
+            rows.append((method, "; or ".join(found)))
+    return pd.DataFrame(rows, columns=["method", "favours, depending on its setting"])
 
 
 def preview(

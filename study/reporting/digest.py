@@ -1,8 +1,9 @@
 """What `run` and `select` end with: tables that fit the terminal, their notes, and the answer."""
 
 from study.core.columns import MetricColumn
-from study.reporting import answer, formats, terminal, text_table
+from study.reporting import formats, terminal, text_table
 from study.reporting.report import (
+    answer,
     by_split,
     caveats,
     columns,

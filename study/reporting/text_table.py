@@ -32,9 +32,13 @@ def of_frame(frame: pd.DataFrame, width: int, sections: Sequence[str] = ()) -> s
 
 
 def _aligned(column: Column) -> Column:
-    """So that the signs ± stand below each other."""
-    longest = max((len(cell.spread) for cell in column.cells), default=0)
-    cells = [replace(cell, spread=cell.spread.rjust(longest)) if cell.spread else cell for cell in column.cells]
+    """So that the signs ± stand below each other, among the cells that have equally many decimals."""
+
+    def decimals(spread: str) -> int:
+        return len(spread.partition(".")[2])
+
+    longest = {decimals(spread): len(spread) for spread in sorted((cell.spread for cell in column.cells), key=len)}
+    cells = [replace(c, spread=c.spread and c.spread.rjust(longest[decimals(c.spread)])) for c in column.cells]
     return replace(column, cells=cells)
 
 

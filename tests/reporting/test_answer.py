@@ -7,8 +7,8 @@ import pytest
 
 import study
 from study.core.plan import Rule
-from study.reporting import answer, terminal, text_table
-from study.reporting.report import conclusions, latex, protocol, result_tables, trial_tables, trust, tuning
+from study.reporting import terminal, text_table
+from study.reporting.report import answer, conclusions, latex, protocol, result_tables, trial_tables, trust, tuning
 from study.reporting.report.table import Cell, Column, Table, words
 from tests.in_process import train
 from tests.reporting.stores import grid, plan_of, results_of, widths, write

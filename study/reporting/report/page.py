@@ -9,8 +9,9 @@ import jinja2
 
 from study.core.records import STATUSES
 from study.redaction import redacted
-from study.reporting import answer, formats
+from study.reporting import formats
 from study.reporting.report import (
+    answer,
     by_split,
     caveats,
     compute,

@@ -6,8 +6,8 @@ from study.analysis import baseline, searches
 from study.analysis.verdicts import BETTER
 from study.core.by_group import EXAMPLES, FEWEST_TO_MEASURE
 from study.core.splits import TEST
-from study.reporting import answer, formats
-from study.reporting.report import conclusions, names
+from study.reporting import formats
+from study.reporting.report import answer, conclusions, names
 from study.reporting.report.results import Results
 
 _FEWEST_SEEDS = 3

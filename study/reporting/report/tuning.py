@@ -47,7 +47,8 @@ def ties(results: Results, task: str) -> str:
 def _more_draws(results: Results, task: str) -> tuple[bool, str]:
     """The gain from the second half of the draws, beside the margin of error of the comparisons."""
     (_, column, *_), curves = searches.curves(results, task)
-    sign, gains = names.scale(column) * (1 if column.metric.higher_is_better else -1), {}
+    sign = names.scale(column) * (1 if column.metric.higher_is_better else -1)
+    gains: dict[str, float] = {}
     for method, curve in curves.items():
         if len(curve) > 1 and not searches.has_drawn_all(results, method, len(curve)):
             gain = sign * (curve[column.name].iloc[-1] - curve[column.name].iloc[len(curve) // 2 - 1])

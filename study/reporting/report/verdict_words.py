@@ -63,7 +63,8 @@ class Test:
         """To two digits of the difference, or to more if the interval is too narrow for that."""
         width = self.upper - self.lower
         size = abs(self.difference) if math.isnan(width) else min(max(abs(self.difference), width), 3 * width)
-        return [numerals.fixed(number, numerals.decimals([], [size]), signed) for number in numbers]
+        places = max(numerals.decimals([], [size]), int(self.column.metric.percent and abs(self.difference) < 10))
+        return [numerals.fixed(number, places, signed) for number in numbers]
 
 
 def unit(column: MetricColumn) -> str:

@@ -83,8 +83,9 @@ def _quantity(column: MetricColumn) -> _Quantity:
         title = names.metric(column)
     else:
         title = metric.name if metric.risk else _TITLES.get(metric.name, names.capitalized(metric.title))
-    beside = [] if column.split is None else [MetricColumn(metric, TRAIN), MetricColumn(metric, VAL)]
-    return _Quantity(title, column, *beside)
+    if column.split is None:
+        return _Quantity(title, column)
+    return _Quantity(title, column, MetricColumn(metric, TRAIN), MetricColumn(metric, VAL))
 
 
 def _definition(risk: Risk | None) -> str:

@@ -9,8 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from study.analysis.verdicts import Verdict
-from study.reporting import answer
-from study.reporting.report import caveats, names
+from study.reporting.report import answer, caveats, names
 from study.reporting.report.figures import canvas
 from study.reporting.report.figures.looks import FILLS, Look, Looks
 from study.reporting.report.results import Results
