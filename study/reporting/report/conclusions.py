@@ -125,7 +125,7 @@ def of_curves(results: Results, task: str) -> str:
     for method, rows in history.groupby("method", sort=False):
         curve = rows.pivot(index="epoch", columns="trial_id", values=column.name).dropna().mean(axis="columns")
         if len(curve) > 2 and not results.trials[rows["trial_id"].iloc[0]].specification.estimator:
-            best = int(curve.index[curve.argmax() if column.metric.higher_is_better else curve.argmin()])
+            best = curve.index[int(curve.argmax() if column.metric.higher_is_better else curve.argmin())]
             if best == curve.index[-1]:
                 rising.append(results.titles[str(method)])
             else:
