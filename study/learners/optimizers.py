@@ -1,6 +1,6 @@
 """Optimizers on torch's fused kernels, and the schedule of their step size.
 
-They call torch.optim's functions and not its classes, whose constructor imports the compiler (seconds, in every
+They call the kernels and not torch.optim's classes, whose constructor imports the compiler (seconds, in every
 worker) and whose bookkeeping is a fifth of a small model's step.
 """
 
@@ -8,16 +8,15 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
-from torch.optim.sgd import sgd
 
 from study.learners.evaluation import total_norm
 
 STEPS = "steps"  # the part of Adam's state that is one count for a whole tensor
+_ONE = torch.ones((), dtype=torch.float32, device="cpu")
 
 
 @dataclass(frozen=True)
@@ -111,23 +110,22 @@ class Optimizer:
     @torch.no_grad()
     def apply(self, variables: Sequence[Variable]) -> None:
         """A step with this optimizer's present settings. A stack passes the variables of several trainings."""
-        used = [each for each in variables if each.tensor.grad is not None]
-        weights = [each for each in used if each.is_weight]
-        for weight, *_ in weights if self._deviation else ():
-            cast(Tensor, weight.grad).add_(torch.randn_like(weight), alpha=self._deviation)
-        groups = [(used, 0.0)]
-        if self._scaled_decay is not None:  # the fused kernels take no tensor for it
-            for weight, *_ in weights:
-                cast(Tensor, weight.grad).addcmul_(weight, self._scaled_decay)
-        elif self._decay:
-            groups = [(weights, self._decay), ([each for each in used if not each.is_weight], 0.0)]
-        for group, decay in groups:
-            if group:
-                parameters = [each.tensor for each in group]
-                state = {name: [each.state[name] for each in group] for name in self._state}
-                self._update(parameters, [parameter.grad for parameter in parameters], state, decay)
-        for each in used:
-            each.tensor.grad = None
+        groups: dict[tuple[float, torch.dtype], list[Variable]] = {}  # a kernel takes one decay and one type
+        for each in variables:
+            if (gradient := each.tensor.grad) is None:
+                continue
+            if each.is_weight and self._deviation:
+                gradient.add_(torch.randn_like(each.tensor), alpha=self._deviation)
+            if each.is_weight and self._scaled_decay is not None:  # the fused kernels take no tensor for it
+                gradient.addcmul_(each.tensor, self._scaled_decay)
+            decay = self._decay if each.is_weight and self._scaled_decay is None else 0.0
+            groups.setdefault((decay, gradient.dtype), []).append(each)
+        for (decay, _), group in groups.items():
+            parameters = [each.tensor for each in group]
+            state = {name: [each.state[name] for each in group] for name in self._state}
+            self._update(parameters, [parameter.grad for parameter in parameters], state, decay)
+            for parameter in parameters:
+                parameter.grad = None
 
     @cached_property
     def _variables(self) -> list[Variable]:
@@ -151,17 +149,17 @@ class Sgd(Optimizer):
             self._state["velocity"] = self._zeros()  # zeros give the same first step as torch.optim.SGD
 
     def _update(self, parameters: list[Tensor], gradients: list[Any], state: dict[str, Any], decay: float) -> None:
-        sgd(
+        torch._fused_sgd_(
             parameters,
             gradients,
-            state.get("velocity") or [None] * len(parameters),
-            fused=True,
+            state.get("velocity", []),
             lr=self._lr,
             momentum=self._momentum,
             weight_decay=decay,
             dampening=0.0,
             nesterov=self._nesterov,
             maximize=False,
+            is_first_step=False,
         )
 
 
@@ -201,12 +199,7 @@ class Adam(Optimizer):
 
     def __init__(self, tensors: Tensors, *, beta1: float, beta2: float, eps: float, **common: float) -> None:
         super().__init__(tensors, **common)
-        self._settings: dict[str, Any] = {
-            "beta1": beta1,
-            "beta2": beta2,
-            "eps": eps,
-            "decoupled_weight_decay": self._is_decoupled,
-        }
+        self._settings: dict[str, Any] = {"beta1": beta1, "beta2": beta2, "eps": eps}
         steps = [torch.zeros((), device=parameter.device) for parameter in self._parameters]
         self._state = {"mean": self._zeros(), "square": self._zeros(), STEPS: steps}
 
@@ -215,14 +208,15 @@ class Adam(Optimizer):
             super().scale_decay(scale)
 
     def _update(self, parameters: list[Tensor], gradients: list[Any], state: dict[str, Any], decay: float) -> None:
-        adam(
+        ones: Any = [_ONE] * len(parameters) if parameters[0].is_cpu else 1  # a CPU would make a tensor of each 1
+        torch._foreach_add_(state[STEPS], ones)
+        (torch._fused_adamw_ if self._is_decoupled else torch._fused_adam_)(
             parameters,
             gradients,
             state["mean"],
             state["square"],
             [],
             state[STEPS],
-            fused=True,
             lr=self._lr,
             weight_decay=decay,
             amsgrad=False,
