@@ -11,8 +11,17 @@ from study.core.specification import EPOCHS, Specification
 from study.data.batches import Inputs
 from study.learners import components, convexity, evaluation
 from study.learners.extras import Extras
-from study.learners.fast import convolutions, layout, mlp
-from study.learners.fast.paths import BY_PIXELS, CHANNELS_LAST, DIRECT, DIRECT_BF16, FOLDED, choose, unsuited
+from study.learners.fast import convolutions, gradients, layout, mlp, thresholds
+from study.learners.fast.paths import (
+    BY_PIXELS,
+    CHANNELS_LAST,
+    DIRECT,
+    DIRECT_BF16,
+    FOLDED,
+    THRESHOLDS,
+    choose,
+    unsuited,
+)
 from study.learners.freezing import CHECKSUMS, Frozen
 from study.learners.learner import MUST_BE_FINITE, Learner, Scores
 from study.learners.losses import is_cross_entropy
@@ -45,8 +54,10 @@ class GradientLearner(Learner):
         specification, example = self.specification, torch.zeros(1, *self.source.input_shape, device=self.device)
         if paths is None:
             paths = layout.checked(specification.model.name, self.model, example, choose(specification, self.device))
+            paths = [path for path in paths if path != THRESHOLDS or thresholds.worst_weights(self.criterion)]
         self.paths = tuple(path for path in paths if path not in unsuited(is_streamed))
         self._network = layout.laid_out(self.model, example, self.paths)
+        self._loss_gradient = gradients.LossGradient(self.criterion, self.paths)
         self._direct = self._direct_step() if DIRECT in self.paths or DIRECT_BF16 in self.paths else None
         self._weights = [each for each in self._network.parameters() if each.requires_grad or self._frozen is None]
         idle = convolutions.idle_weights(self._network)
@@ -87,7 +98,7 @@ class GradientLearner(Learner):
         with self._autocast():
             outputs = self._network(batch.inputs)
         outputs = outputs.float() if self.specification.precision == "bf16" else outputs
-        return self.criterion(self.loss(outputs, batch.labels), **self.extras.of(batch, outputs))
+        return self._loss_gradient.surrogate(self.loss(outputs, batch.labels), **self.extras.of(batch, outputs))
 
     def predict(self, inputs: Inputs) -> Tensor:
         """In evaluation mode, and never in bfloat16."""
@@ -176,7 +187,7 @@ class GradientLearner(Learner):
 
     def _direct_step(self) -> mlp.Direct:
         is_plain = is_cross_entropy(self.specification) and "outputs" not in self.extras.of_a_batch
-        return mlp.Direct(self.model, self.criterion, None if is_plain else self.loss, self.extras, self.paths)
+        return mlp.Direct(self.model, self._loss_gradient, None if is_plain else self.loss, self.extras, self.paths)
 
     def _autocast(self) -> contextlib.AbstractContextManager[object]:
         if self.specification.precision != "bf16":

@@ -59,8 +59,8 @@ def compare(commit, scratch):
 
     def both(action, their_stores, our_stores):
         with ThreadPoolExecutor() as pool:
-            sides = (release, their_stores), (ROOT, our_stores)
-            return list(pool.map(lambda side: probe(side[0], action, side[1], RELEASES[commit]), sides))
+            sides = (release, their_stores, ""), (ROOT, our_stores, RELEASES[commit])
+            return list(pool.map(lambda side: probe(side[0], action, *side[1:]), sides))
 
     yield "identities, trainings and tables", differences(*both("train", theirs, ours))
     yield "names, arguments, flags and keys", differences(*both("describe", theirs, ours))
@@ -78,7 +78,8 @@ def compare(commit, scratch):
 
 def write_golden(commit, scratch):
     # On the first release's paths, since the later ones depend on the processor.
-    found = probe(checkout(commit, scratch / "release"), "references", scratch / "stores", RELEASES[FIRST])
+    later = " ".join(path for path in RELEASES[FIRST].split() if path not in RELEASES[commit].split())
+    found = probe(checkout(commit, scratch / "release"), "references", scratch / "stores", later)
     lines = [
         {"study": name, "trial": label}
         | {key: trial[key] for key in ("id", "status", "paths")}

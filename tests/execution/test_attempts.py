@@ -81,7 +81,7 @@ def stacks(monkeypatch):
 
 
 def test_a_training_that_starts_again_for_a_new_metric_keeps_its_paths_and_numbers(tmp_path, monkeypatch):
-    monkeypatch.setenv(paths.SKIP_VARIABLE, "folded direct")
+    monkeypatch.setenv(paths.SKIP_VARIABLE, "folded direct thresholds")
     before = Study(tmp_path).run().curve()
     monkeypatch.delenv(paths.SKIP_VARIABLE)
     again = Study(tmp_path, gradient_norm=True).run()
@@ -93,7 +93,7 @@ def test_a_training_that_starts_again_for_a_new_metric_keeps_its_paths_and_numbe
 def test_evaluating_less_often_leaves_the_same_rows_and_any_gaps_rerun(tmp_path):
     dense, sparse = Study(tmp_path / "a").run(), Study(tmp_path / "b", evaluate_every=2).run()
     assert sparse.curve() == {epoch: dense.curve()[epoch] for epoch in (0, 2, 4, 5)}
-    assert sparse.outcome().environment["paths"] == "folded direct"
+    assert sparse.outcome().environment["paths"] == "folded direct thresholds"
     extended = Study(tmp_path / "b", evaluate_every=2, epochs=7).run()
     assert list(extended.curve()) == [0, 2, 4, 5, 6, 7]
     assert extended.curve()[7] == Study(tmp_path / "a", epochs=7).run().curve()[7]

@@ -53,7 +53,8 @@ def test_epoch_0_on_fashion_mnist_is_what_the_papers_code_gives():
 def test_every_method_trains_as_in_a_plain_loop(digits, criterion, paths):
     training = trained(specify(criterion), digits, paths=paths, gradient_norm=True)
     plain = Plain(specify(criterion), digits).run()
-    assert training.paths == (("folded", "direct") if paths is None else ())
+    exact = ("thresholds",) if criterion.parameters.get("threshold") == "exact" else ()
+    assert training.paths == (("folded", "direct", *exact) if paths is None else ())
     assert_agrees(training, plain)
     assert training.evaluate()["grad_norm"] == pytest.approx(np.mean(plain.gradient_norms), rel=1e-4)
 

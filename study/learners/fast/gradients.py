@@ -1,6 +1,6 @@
 """The gradient of a criterion in the losses, for one training and for a stack of them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 
 import torch
@@ -8,20 +8,31 @@ from torch import Tensor
 
 from criteria.base import Criterion, slopes_of
 from criteria.slopes import Slopes
+from study.learners.fast import thresholds
+from study.learners.fast.paths import THRESHOLDS
 
 
 class LossGradient:
     """One criterion's: in closed form where it has one, and else by autograd."""
 
-    def __init__(self, criterion: Criterion) -> None:
+    def __init__(self, criterion: Criterion, paths: Collection[str] = ()) -> None:
         slopes = slopes_of(criterion)
         self._criterion, self._slopes = criterion, None if slopes is None or slopes.only_in_stacks else slopes
+        self._worst_weights = thresholds.worst_weights(criterion) if THRESHOLDS in paths else None
 
     def __call__(self, losses: Tensor, **extras: Tensor) -> tuple[Tensor, Tensor]:
         """Returns a number that is finite only if the objective is, and the gradient. Call it under `no_grad`."""
+        if self._worst_weights is not None:
+            return losses.mean(), self._worst_weights(losses)
         if self._slopes is None:
             return differentiate(partial(self._criterion, **extras), losses)
         return losses.mean(), self._slopes.function(losses, **self._slopes.arguments, **_named(self._slopes, extras))
+
+    def surrogate(self, losses: Tensor, **extras: Tensor) -> Tensor:
+        """For autograd: a number that has the objective's gradient, and is finite only if the objective is."""
+        if self._worst_weights is None or losses.dtype != torch.float32:  # a user's loss may give any type
+            return self._criterion(losses, **extras)
+        return losses.dot(self._worst_weights(losses.detach()))
 
 
 class StackedGradient:

@@ -11,7 +11,6 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from criteria import Criterion
 from study.data.batches import Batch
 from study.learners import evaluation
 from study.learners.extras import Extras
@@ -68,11 +67,15 @@ class Direct:
     """The forward and backward pass without autograd. A `loss` of None means plain cross-entropy."""
 
     def __init__(
-        self, model: nn.Module, criterion: Criterion, loss: Loss | None, extras: Extras, paths: Collection[str]
+        self,
+        model: nn.Module,
+        loss_gradient: gradients.LossGradient,
+        loss: Loss | None,
+        extras: Extras,
+        paths: Collection[str],
     ) -> None:
-        self._layers, self._criterion, self._loss = Layers.of(model), criterion, loss
-        self._extras = extras
-        self._loss_gradient = gradients.LossGradient(criterion)
+        self._layers, self._loss, self._extras = Layers.of(model), loss, extras
+        self._loss_gradient = loss_gradient
         self._products = [_product(layer.weight, paths) for layer in self._layers.hidden]
         self._gradients = [torch.empty_like(layer.weight) for layer in self._layers.hidden]
 
@@ -106,7 +109,7 @@ class Direct:
         """The objective, and its gradient with respect to `outputs`, which have a column for each example."""
         if (loss := self._loss) is not None:
             objective, upstream = gradients.differentiate(
-                lambda rows: self._criterion(loss(rows, batch.labels), **self._extras.of(batch, rows)),
+                lambda rows: self._loss_gradient.surrogate(loss(rows, batch.labels), **self._extras.of(batch, rows)),
                 outputs.T.contiguous(),
             )
             return objective, upstream.T

@@ -18,15 +18,18 @@ DIRECT = "direct"  # an MLP's gradient written out, without autograd
 DIRECT_BF16 = "direct_bf16"  # the same, with the hidden layers' products in bfloat16
 ONEDNN = "onednn"  # large float32 products through oneDNN
 FOLDED = "folded"  # an MLP evaluated with its batch normalisation folded into the weights
+THRESHOLDS = "thresholds"  # the gradient of a criterion with an exact threshold in closed form
 CHANNELS_LAST = "channels_last"
 SMALL_MAPS = "small_maps"  # convolutions on maps of up to four pixels as matrix products
 WINOGRAD = "winograd"  # 3×3 convolutions on 4×4 maps with a quarter of the products
 BY_PIXELS = "by_pixels"  # a user's model of large images evaluated in chunks of a fixed number of pixels
 BATCHED = "batched"  # one seed's MLPs as batched products, with their criteria, optimizers and evaluation
 GRAPH = "graph"  # the whole step replayed as a CUDA graph
-ALL = (DIRECT, DIRECT_BF16, ONEDNN, FOLDED, CHANNELS_LAST, SMALL_MAPS, WINOGRAD, BY_PIXELS, BATCHED, GRAPH)
+_OF_IMAGES = (CHANNELS_LAST, SMALL_MAPS, WINOGRAD, BY_PIXELS)
+ALL = (DIRECT, DIRECT_BF16, ONEDNN, FOLDED, THRESHOLDS, *_OF_IMAGES, BATCHED, GRAPH)
 SKIP_VARIABLE = "RISKSWEEP_SKIP_PATHS"
 _NONE = "plain"
+_MOST_LOSSES = 1024  # in a larger batch, a loop in Python gains little or nothing over torch
 log = logging.getLogger(__name__)
 
 
@@ -55,6 +58,8 @@ def choose(specification: Specification, device: torch.device) -> tuple[str, ...
         chosen.append(ONEDNN)
     if specification.options.freeze:  # the others compute with weights of their own making
         chosen = [path for path in chosen if path in (CHANNELS_LAST, BY_PIXELS, GRAPH)]
+    if not on_gpu and _solves_few_losses(specification):
+        chosen.append(THRESHOLDS)
     return tuple(path for path in chosen if path not in skipped() + unsuited(specification.data.streamed))
 
 
@@ -84,6 +89,12 @@ def reused(environment: Mapping[str, Any], specification: Specification, device:
         return tuple(filter(_is_here, recorded))
     # On another kind of device the rule chooses again. `small_maps` is never added: it changes the optimizer's state.
     return tuple(path for path in choose(specification, device) if path != SMALL_MAPS or path in recorded)
+
+
+def _solves_few_losses(specification: Specification) -> bool:
+    criterion, size = specification.criterion, specification.batch_size
+    is_exact = criterion.name in ("cvar", "dro") and criterion.parameters.get("threshold", "exact") == "exact"
+    return is_exact and isinstance(size, int) and size <= _MOST_LOSSES
 
 
 def _is_large_image(shape: Sequence[int]) -> bool:
