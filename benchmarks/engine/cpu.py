@@ -1,9 +1,10 @@
 """The CPU's figures. Each is CPU time on one thread, and the sides of a ratio take turns."""
 
+import itertools
 import math
 import statistics
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -26,8 +27,6 @@ from study.plugins import references
 
 CPU = torch.device("cpu")
 GOAL = Goal(epochs=250)
-# Forward and both backward products for 48,000 examples (the inputs need no gradient), and forward for 70,000.
-EPOCH_FLOP = 2 * (48_000 * (2 * 784 * 1000 + 3 * 1000 * 10) + 70_000 * (784 * 1000 + 1000 * 10))
 _SHAPES = [(200, 784, 1000), (1000, 784, 1000), (1000, 200, 784), (1536, 1536, 1536)]
 
 
@@ -67,6 +66,12 @@ def floor(flop: float, rates: list[dict[str, float]]) -> tuple[str, float]:
     return f"floor of {flop / 1e9:.0f} GFLOP, at {listed} GFLOP/s", flop / max(fastest.values())
 
 
+def mlp_flop(widths: Sequence[int], trained: int, evaluated: int) -> float:
+    """An example that is trained on takes each layer's product three times, but the inputs need no gradient."""
+    sizes = [inputs * outputs for inputs, outputs in itertools.pairwise(widths)]
+    return 2 * (trained * (3 * sum(sizes) - sizes[0]) + evaluated * sum(sizes))
+
+
 def mlp(repeats: int, root: Path | None) -> Iterator[Figure]:
     data = workloads.real("fashion_mnist", CPU, root)
     engine, plain = (
@@ -74,11 +79,12 @@ def mlp(repeats: int, root: Path | None) -> Iterator[Figure]:
         PlainLoop(specification(MLP), SEEDS[0], data),
     )
     rates: list[dict[str, float]] = []
-    work = {"rates": lambda: rates.append(product_rates()), "engine": partial(_epoch, engine)}
-    alone = partial(_products_alone, paths.ONEDNN in engine.paths)
-    seconds = best(work | {"products": alone, "plain": partial(_epoch, plain)}, repeats)
+    work = {"rates": lambda: rates.append(product_rates()), "engine": partial(epoch, engine)}
+    alone = products_alone(1000, 48_000, 70_000, paths.ONEDNN in engine.paths)
+    seconds = best(work | {"products": alone, "plain": partial(epoch, plain)}, repeats)
     name = "Fashion-MNIST model-epoch"
-    yield Figure(name, seconds["engine"], *floor(EPOCH_FLOP, rates), at_most=1.35)
+    target = 1.2 if torch.backends.cpu.get_cpu_capability() == "AVX2" else 1.35
+    yield Figure(name, seconds["engine"], *floor(mlp_flop((784, 1000, 10), 48_000, 70_000), rates), at_most=target)
     # The floor is the best few milliseconds. On a shared machine no rate that high lasts for a whole epoch.
     yield Figure(name, seconds["engine"], "its large products alone", seconds["products"])
     yield Figure(name, seconds["engine"], "plain loop", seconds["plain"])
@@ -89,7 +95,7 @@ def bf16(repeats: int, root: Path | None) -> Iterator[Figure]:
     pair = [GradientLearner(specification(MLP, precision=each), SEEDS[0], data, GOAL) for each in ("bf16", "float32")]
     flags = Path("/proc/cpuinfo").read_text().split() if Path("/proc/cpuinfo").exists() else []
     has_it = any(flag.endswith("bf16") for flag in flags)
-    ours, theirs = _steps_in_turns(*pair, 40 * repeats)
+    ours, theirs = steps_in_turns(*pair, count=40 * repeats)
     baseline = "float32" if has_it else "float32 (this processor has no bfloat16)"
     yield Figure("Fashion-MNIST step, bf16", ours, baseline, theirs, speedup=1.4 if has_it else None)
 
@@ -98,24 +104,24 @@ def objectives(repeats: int, root: Path | None) -> Iterator[Figure]:
     data = workloads.real("fashion_mnist", CPU, root)
     grouped = replace(data, splits={name: replace(s, extras={GROUPS: s.y % 4}) for name, s in data.splits.items()})
     group_dro = specification(MLP, Component("group_dro"), options=Options(extras=(GROUPS, "group_sizes")))
-    cases = [*((specification(MLP, each), data, 1.05) for each in workloads.GRID[5::10]), (group_dro, grouped, 1.1)]
+    cases = [*((specification(MLP, each), data, 1.05) for each in workloads.METHODS), (group_dro, grouped, 1.1)]
     for other, its_data, target in cases:
         pair = (
             GradientLearner(other, SEEDS[0], its_data, GOAL),
             GradientLearner(specification(MLP), SEEDS[0], data, GOAL),
         )
-        ours, mean = _steps_in_turns(*pair, 40 * repeats)
+        ours, mean = steps_in_turns(*pair, count=40 * repeats)
         yield Figure(f"Fashion-MNIST step, {other.criterion.name}", ours, "mean", mean, at_most=target)
 
 
 def digits(repeats: int, _root: Path | None) -> Iterator[Figure]:
     data = workloads.noise((64,), 1437, 360, CPU)  # the sizes of digits, which a bare image has no scikit-learn for
-    small = [specification(Component("mlp", {"hidden": [128]}), criterion) for criterion in workloads.GRID[5::10]]
+    small = [specification(Component("mlp", {"hidden": [128]}), criterion) for criterion in workloads.METHODS]
     sides = {
         "engine": [GradientLearner(each, SEEDS[0], data, GOAL) for each in small],
         "plain": [PlainLoop(each, SEEDS[0], data) for each in small],
     }
-    seconds = best({name: lambda side=side: list(map(_epoch, side)) for name, side in sides.items()}, 5 * repeats)
+    seconds = best({name: lambda side=side: list(map(epoch, side)) for name, side in sides.items()}, 5 * repeats)
     yield Figure(
         "digits-sized model-epoch", seconds["engine"] / len(small), "plain loop", seconds["plain"] / len(small)
     )
@@ -181,25 +187,28 @@ def algorithm(repeats: int, _root: Path | None) -> Iterator[Figure]:
         yield Figure(f"own algorithm, {name}-sized", seconds["ours"], "plain loop", seconds["plain"], at_most=1.1)
 
 
-def _steps_in_turns(ours: GradientLearner, other: GradientLearner, count: int) -> tuple[float, float]:
+def steps_in_turns(ours: GradientLearner, other: GradientLearner, *, count: int) -> tuple[float, float]:
     """Pairs of steps on one batch, as the machine's drift over an epoch is larger than the difference sought."""
-    batches = other.source.samples(1)[:count]
+    batches = itertools.islice(itertools.cycle(other.source.samples(1)), count)
     times = [best({"ours": partial(ours.step, batch), "other": partial(other.step, batch)}, 1) for batch in batches]
     baseline = statistics.median(each["other"] for each in times)
     return baseline * statistics.median(each["ours"] / each["other"] for each in times), baseline
 
 
-def _products_alone(by_onednn: bool) -> None:
-    x, weight, hidden = torch.randn(1000, 784), torch.randn(1000, 784), torch.randn(BATCH, 1000)
+def products_alone(width: int, trained: int, evaluated: int, by_onednn: bool) -> Callable[[], None]:
+    """A function that takes the first layer's products of an epoch on Fashion-MNIST, and does nothing else."""
+    x, weight, hidden = torch.randn(1000, 784), torch.randn(width, 784), torch.randn(BATCH, width)
     product = products.onednn if by_onednn else torch.mm
-    for _ in range(48_000 // BATCH):
-        product(x[:BATCH], weight.T)
-        product(hidden.T, x[:BATCH])
-    layer = (
-        products.relu_layer(weight, torch.zeros(1000), 1000) if by_onednn else partial(torch.mm, mat2=x.T.contiguous())
-    )
-    for _ in range(70):
-        layer(x)
+    layer = products.relu_layer(weight, torch.zeros(width), 1000) if by_onednn else partial(torch.mm, mat2=weight.T)
+
+    def work() -> None:
+        for _ in range(trained // BATCH):
+            product(x[:BATCH], weight.T)
+            product(hidden.T, x[:BATCH])
+        for _ in range(evaluated // 1000):
+            layer(x)
+
+    return work
 
 
 def _cohorts_epoch(cohorts: list[tuple[Cohort, list[GradientLearner]]]) -> None:
@@ -208,7 +217,7 @@ def _cohorts_epoch(cohorts: list[tuple[Cohort, list[GradientLearner]]]) -> None:
         cohort.evaluate(members)
 
 
-def _epoch(side: GradientLearner | PlainLoop) -> None:
+def epoch(side: GradientLearner | PlainLoop) -> None:
     side.train_epoch()
     side.evaluate()
 

@@ -28,4 +28,4 @@ class Figure:
         )
         if target := self.at_most or self.speedup:
             verdict += f" (target {target:g}: {'met' if self.met else 'MISSED'})"
-        return f"{self.work:<34}{self.seconds:>9.4g} s  {verdict:<44}{self.baseline}: {self.baseline_seconds:.4g} s"
+        return f"{self.work:<38}{self.seconds:>9.4g} s  {verdict:<44}{self.baseline}: {self.baseline_seconds:.4g} s"

@@ -5,12 +5,13 @@ python -m benchmarks.engine.shares
 
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 
 import torch
 
-from benchmarks.engine import workloads
-from benchmarks.engine.cpu import CPU, GOAL
-from benchmarks.engine.workloads import BATCH, MLP, RESNET, SEEDS, specification
+from benchmarks.engine import small, tabular, workloads
+from benchmarks.engine.cpu import CPU, GOAL, epoch
+from benchmarks.engine.workloads import BATCH, MEAN, MLP, RESNET, SEEDS, specification
 from study.learners import machine
 from study.learners.gradient import GradientLearner
 
@@ -33,8 +34,13 @@ def main() -> None:
     machine.keep_freed_memory()
     print(machine.processor())
     with machine.configured(CPU, 1, "tf32"):
-        mlp = GradientLearner(specification(MLP), SEEDS[0], workloads.noise((1, 28, 28), 60_000, 10_000, CPU), GOAL)
-        print_shares("Fashion-MNIST model-epoch", lambda: (mlp.train_epoch(), mlp.evaluate()))
+        images = workloads.noise((1, 28, 28), 60_000, 10_000, CPU)
+        for title, each, data in (
+            ("Fashion-MNIST", specification(MLP), images),
+            ("fashion-small", small.specification(MEAN), images),
+            ("Adult-sized", tabular.specification(), workloads.noise((tabular.ADULT_COLUMNS,), 32_561, 16_281, CPU)),
+        ):
+            print_shares(f"{title} model-epoch", partial(epoch, GradientLearner(each, SEEDS[0], data, GOAL)))
         resnet = GradientLearner(specification(RESNET), SEEDS[0], workloads.noise((3, 32, 32), 1000, BATCH, CPU), GOAL)
         print_shares("ResNet-34 step", lambda: resnet.step(resnet.source.samples(1)[0]))
 

@@ -28,6 +28,7 @@ GRID = [
     *(Component("softad", {"theta": t}) for t in (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.25, 0.35, 0.5, 0.75)),
     *(Component("tilted", {"gamma": 2 * t / 0.9}) for t in _TENTHS),
 ]
+METHODS = GRID[5::10]  # one setting of each
 
 
 def specification(model: Component, criterion: Component = MEAN, **changes: Any) -> Specification:
@@ -48,7 +49,12 @@ class PlainLoop:
         self.model = components.model(specification, data.input_shape, data.outputs).to(data.device)
         self._criterion = components.criterion(specification.criterion, {}).to(data.device)
         parameters = [*self.model.parameters(), *self._criterion.parameters()]
-        self._optimizer = torch.optim.SGD(parameters, **specification.optimizer.parameters)
+        settings = specification.optimizer.parameters
+        self._optimizer: torch.optim.Optimizer
+        if specification.optimizer.name == "adam":
+            self._optimizer = torch.optim.Adam(parameters, settings["lr"])
+        else:
+            self._optimizer = torch.optim.SGD(parameters, **settings)
         self._data, self._pool = data, data.splits[TRAIN]
         self._rows = data.source(specification, seed).passes()[0].splits  # the engine's own training and validation
         self._generator = np.random.default_rng(seed)
