@@ -176,7 +176,7 @@ def ui(
             note(f"\nCurves of {printable(task)}, each in its method's colour:\n{curves}")
         if link.summary:
             note(f"\nThe summary, with the results and the report:\n{link.summary}")
-        note("\nTo keep the columns and charts after a reload or Back, click 'Override saved view'. Ctrl-C ends this.")
+        note("\nAfter a reload, choose 'All trials' at MLflow's top right for the columns. Ctrl-C ends this.")
         if browser and sys.stdout.isatty():
             threading.Thread(target=_open, args=[link], daemon=True).start()
         threading.Event().wait()

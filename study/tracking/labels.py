@@ -1,6 +1,8 @@
 """How a trial's run explains itself: its name, its method's colour, and a description with the command to rerun it."""
 
 import shlex
+import textwrap
+from collections.abc import Iterable
 
 from study.analysis import colours
 from study.core.history import last_epoch
@@ -16,6 +18,7 @@ from study.tracking.edits import Labels
 GREY = "#888888"  # of a run without a method of the plan
 _BAD_ENDS = {"diverged": "diverged", "failed": "failed", "pending": "interrupted"}
 _LONGEST_NAME = 250
+_LONGEST_LINE = 80  # fits a window of 1280 pixels
 _RERUN = "To train this trial again, and compare it with the stored curve:"
 
 
@@ -54,6 +57,11 @@ def block(text: str) -> str:
     return "\n".join(f"    {line}" for line in text.splitlines())
 
 
+def wrapped(paragraphs: Iterable[str]) -> str:
+    """A `block` of running text. The UI does not wrap its lines."""
+    return block("\n".join(textwrap.fill(printable(each), _LONGEST_LINE, subsequent_indent="  ") for each in paragraphs))
+
+
 def _setting(trial: Trial) -> str:
     values = [
         f"{name}={value:g}" if isinstance(value, float) else f"{name}={value}"
@@ -65,9 +73,11 @@ def _setting(trial: Trial) -> str:
 def _opening(outcome: Outcome) -> str:
     """Short, because the UI folds a description away after four lines, and the command should be among them."""
     if outcome.status == "failed":
-        line = printable(exception_line(redacted(outcome.cause or "")))[:300]
-        text = "**This trial failed.** The tag `cause` has more, and the next `study run` tries it again."
-        return "\n\n".join([text, block(line), _RERUN])
+        line = exception_line(redacted(outcome.cause or ""))[:300]
+        epoch = outcome.record.reached if outcome.record else None
+        when = f" in epoch {epoch}" if epoch else "" if outcome.history else " before its first epoch"
+        text = f"**This trial failed{when}.** The tag `cause` has more, and the next `study run` tries it again."
+        return "\n\n".join([text, wrapped([line]), _RERUN])
     if outcome.status != "diverged":
         return _RERUN
     text = f"**This trial diverged:** {outcome.cause}. Selection leaves it out."

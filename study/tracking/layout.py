@@ -22,7 +22,7 @@ from study.redaction import redacted
 from study.store import migrations
 from study.tracking.services import Service
 
-VERSION = 2  # raise it when runs that exist must be brought up to date
+VERSION = 3  # raise it when runs that exist must be brought up to date
 NAME, COLOUR, NOTE = "mlflow.runName", "mlflow.runColor", "mlflow.note.content"
 WRITTEN = "risksweep.written"  # see edits.py
 STATE = "risksweep.state"  # see state.py

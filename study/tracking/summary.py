@@ -97,7 +97,7 @@ def _results(plan: Plan, outcomes: tables.Outcomes, chosen: selection.Selection,
         labels.block(formats.render(table, "table")),
     ]
     if notes := [f"{row.task!s}, {row.method!s}: {row.note!s}" for row in rows.itertuples() if row.note]:
-        parts += ["Notes:", labels.block("\n".join(map(formats.printable, notes)))]
+        parts += ["Notes:", labels.wrapped(notes)]
     if len(chosen.hyperparameters):
         parts += ["The selected hyperparameters:", labels.block(formats.render(chosen.hyperparameters, "table"))]
     return parts

@@ -1,5 +1,6 @@
-"""Saved views of MLflow's table and charts, and the links to them."""
+"""Saved views of MLflow's table and charts, which its menu lists, and the links to them."""
 
+import itertools
 import json
 from collections.abc import Iterable
 from typing import Any, Self
@@ -7,6 +8,7 @@ from typing import Any, Self
 from study.analysis import headline
 from study.core.metrics import NORM
 from study.core.plan import Plan
+from study.core.records import now
 from study.core.specification import digest
 from study.tracking import client, layout
 
@@ -14,6 +16,8 @@ _TABLE = "risksweep"
 _MOST_COLUMNS = 12
 _MOST_TASKS = 8
 _SELECTED = "tags.selected = 'true'"
+_PINNED = ("attributes.`Run Name`", "runDateAndNestInfo")  # the columns that the UI always shows first
+_PIXELS_PER_LETTER, _PADDING, _WIDEST = 7, 36, 240
 
 
 class Links(str):
@@ -31,20 +35,25 @@ class Links(str):
     def saved(cls, connection: client.MlflowClient, experiment_id: str, plan: Plan, server: str) -> Self:
         page = f"{server.rstrip('/')}/#/experiments/{experiment_id}/runs"
 
-        def save(key: str, view: dict[str, Any]) -> str:
-            connection.set_experiment_tag(experiment_id, f"mlflow.sharedViewState.{key}", json.dumps(view))
+        times = itertools.count(now(), -1)
+
+        def save(key: str, name: str, view: dict[str, Any]) -> str:
+            """The menu lists only the views that have a name and a time, the newest first."""
+            named = {"name": name, "createdAt": next(times), "state": json.dumps(view)}
+            connection.set_experiment_tag(experiment_id, f"mlflow.sharedViewState.{key}", json.dumps(named))
             return f"{page}{layout.UI_QUERY}&viewStateShareKey={key}"
 
         def first(condition: str) -> str | None:
             return next((run.info.run_id for run in connection.search_runs([experiment_id], condition, 1, 1)), None)
 
-        links = cls(save(_TABLE, _table(plan)))
+        links = cls(save(_TABLE, "All trials", _table(plan)))
         links.curves = {}
         for task, conditions in _tasks(plan).items():
-            selected = " AND ".join([_SELECTED, *conditions])
-            shown = selected if first(selected) else " AND ".join(["tags.in_plan = 'true'", *conditions])
+            name, shown = f"Selected trials of {task}", " AND ".join([_SELECTED, *conditions])
+            if not first(shown):
+                name, shown = f"Trials of {task}", " AND ".join(["tags.in_plan = 'true'", *conditions])
             view = _table(plan) | _charts(plan) | {"searchFilter": shown}
-            links.curves[task] = save(f"{_TABLE}-{digest(task, 6)}", view) + "&compareRunsMode=CHART"
+            links.curves[task] = save(f"{_TABLE}-{digest(task, 6)}", name, view) + "&compareRunsMode=CHART"
         summary = first(f"tags.{layout.KIND} = 'summary'")
         links.summary = summary and f"{page}/{summary}{layout.UI_QUERY}"
         return links
@@ -67,11 +76,25 @@ def _metrics(plan: Plan) -> list[str]:
 
 
 def _table(plan: Plan) -> dict[str, Any]:
-    """By default the UI shows neither parameters nor metrics, and draws only ten runs."""
-    parameters = ["task", "method", *_first(map(layout.key, plan.hyperparameters)), "seed", *["fold"] * plan.has_folds]
-    tags = ["status", "selected", *(["stage"] if plan.search else [])]
-    kinds = {"metrics": _metrics(plan), "params": parameters, "tags": tags}
-    return {"selectedColumns": [f"{kind}.`{name}`" for kind, names in kinds.items() for name in names]}
+    """By default the UI shows neither parameters nor metrics. Which trial a row is comes first, then its results."""
+    tasks, methods = ({getattr(setting, label) for setting in plan.settings} for label in ("task", "method"))
+    values = {"task": tasks, "method": methods, "seed": {str(trial.seed) for trial in plan.trials}}
+    columns = [
+        *(("params", name) for name in ["task"] * (len(tasks) > 1) + ["method", "seed"] + ["fold"] * plan.has_folds),
+        *(("metrics", name) for name in _metrics(plan)),
+        *(("params", name) for name in _first(map(layout.key, plan.hyperparameters))),
+        *(("tags", name) for name in ["status", "epoch", "selected"] + ["stage"] * bool(plan.search)),
+    ]
+    widths = {f"{kind}.`{name}`": _width([name, *values.get(name, ["0.123456"])]) for kind, name in columns}
+    return {
+        "selectedColumns": list(widths),
+        "columnOrder": [*_PINNED, *widths],
+        "columnWidths": widths,
+    }
+
+
+def _width(texts: Iterable[str]) -> int:
+    return min(_WIDEST, _PADDING + _PIXELS_PER_LETTER * max(map(len, texts)))
 
 
 def _charts(plan: Plan) -> dict[str, Any]:

@@ -35,7 +35,7 @@ def links(done, tmp_path_factory):
     folder = tmp_path_factory.mktemp("ui")
     command = [sys.executable, "-m", "study", "ui", done.dir, "--port", free_port()]
     with Family(command, private_environment(folder / "home"), folder / "log") as ui:
-        ui.until(lambda: "click 'Override saved view'" in ui.output)
+        ui.until(lambda: "choose 'All trials'" in ui.output)
         yield dict(zip(["table", "digits", "tumours", "summary"], re.findall(r"http://\S+", ui.output), strict=True))
 
 
@@ -93,20 +93,35 @@ def test_the_curves_are_the_selected_runs_in_the_reports_colours(page, links, do
     assert drawn == expected
 
 
-def test_the_table_has_its_columns_and_keeps_them_as_the_hint_says(page, links):
+def choose_view(page, name):
+    """Two clicks."""
+    page.get_by_test_id("saved-views-trigger").click()
+    page.get_by_role("menu").get_by_text(name, exact=True).click()
+
+
+def test_the_table_has_its_columns_and_two_clicks_bring_them_back(page, links):
     page.goto(links["table"])
     expect_columns(page)
     for status, count in {"diverged": 4, "failed": 4}.items():
         expect(page.get_by_role("link", name=re.compile(f"^{status}: (digits|tumours) "))).to_have_count(count)
     expect(page.get_by_role("gridcell", name="running", exact=True)).to_have_count(1)
-    page.get_by_role("button", name="Override saved view").click()
-    expect(page.get_by_role("button", name="Override saved view")).to_be_hidden()
     page.reload()
+    expect(page.get_by_text("33 matching runs")).to_be_visible()
+    choose_view(page, "All trials")
     expect_columns(page)
     page.get_by_role("link", name="digits cvar").first.click()
     expect(page.get_by_text("To train this trial again")).to_be_visible()
     page.go_back()
+    choose_view(page, "Selected trials of digits")
+    expect(page.get_by_text("6 matching runs")).to_be_visible()
     expect_columns(page)
+
+
+def test_on_a_laptop_the_table_shows_which_trial_each_row_is(page, links):
+    page.set_viewport_size({"width": 1280, "height": 800})
+    page.goto(links["table"])
+    for name in ("task", "method", "seed"):
+        expect(page.get_by_role("columnheader", name=name, exact=True).first).to_be_in_viewport(ratio=0.99)
 
 
 def test_a_diverged_run_says_why_and_its_command_repeats_it(page, links, command):
@@ -120,6 +135,7 @@ def test_a_diverged_run_says_why_and_its_command_repeats_it(page, links, command
 def test_a_failed_run_says_why_and_its_command_repeats_it(page, links, command):
     page.goto(links["table"])
     page.get_by_role("link", name="failed: digits broken").first.click()
+    expect(page.get_by_text("This trial failed in epoch 1.")).to_be_visible()
     expect(page.locator("pre", has_text="ArithmeticError: the plugin's own fault")).to_be_visible()
     page.get_by_text("Show more").click()
     ended = command(*copied_command(page))

@@ -53,6 +53,22 @@ def test_a_name_has_the_bad_end_first_and_a_description_the_cause_and_the_comman
     assert "    ValueError: ``` [x](http://y) <b>" in notes[2]  # indented, so Markdown shows it as text
 
 
+def test_a_failed_run_has_its_epoch_and_a_cause_that_fits_the_page(folder):
+    store = make_store(folder, {"m": [{1: None, 2: None}]})
+    late, early = store.plan().trials
+    cause = "ValueError: " + " ".join(["too long"] * 30)
+    add_record(store, late.training, history([0, 0.1]), status="failed", reached=2, error=cause)
+    add_record(store, early.training, {}, status="failed", error=cause)
+    study.load(folder).sync()
+    runs = mlflow_runs(folder, "by-hand")[1]
+    notes = [runs[trial.id].data.tags[NOTE].split("\n\n") for trial in (late, early)]
+    assert [note[0].split("**")[1] for note in notes] == [
+        "This trial failed in epoch 2.",
+        "This trial failed before its first epoch.",
+    ]
+    assert (notes[0][1].split(), max(map(len, notes[0][1].splitlines())) <= 84) == (cause.split(), True)
+
+
 def test_a_run_in_another_mlflow_has_a_command_for_those_without_the_folder(folder, tmp_path):
     [trial] = make_store(tmp_path / "study", {"m": [{1: [0.5, 0.6]}]}).plan().trials
     study.load(tmp_path / "study").sync(uri := f"sqlite:///{folder}/mlflow.db", experiment="it's $ours")
