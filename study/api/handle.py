@@ -313,6 +313,32 @@ class Study:
         """
         return export(self._lookup(data, trust_code), trial_id, out, register, epoch, typed)
 
+    def pack(
+        self,
+        out: PathLike,
+        *,
+        anonymous: bool = False,
+        with_data: bool = False,
+        allow: Names = None,
+        trust_code: bool = False,
+    ) -> Path:
+        """Writes one zip file for `reproduce`, with the study file, its code, pinned requirements and the results.
+
+        Args:
+            out: A new file, or an earlier pack. Its path is returned.
+            anonymous: Leaves out every local path, user name and host name. One in code or in data is refused.
+            with_data: Adds the data, and the selected trials' results on each example.
+            allow: Words that an anonymous pack may have, such as a user name that is also an ordinary word.
+            trust_code: Allows a data function to run, which `with_data` needs to find its files.
+        """
+        from study.api.packing import pack
+
+        store, chosen = self._store, self.select()
+        tables = {name: getattr(chosen, name) for name in ("summary", "hyperparameters", "by_seed", "choices")}
+        tables |= {"trials": self.trials()} | ({"verdicts": self.verdicts()} if len(chosen.choices) else {})
+        allowed = ([allow] if isinstance(allow, str) else list(allow or ())) if anonymous else None
+        return pack(store, tables, out, with_data, allowed, trust_code or self._trusted)
+
     def report(
         self,
         out: PathLike | None = None,

@@ -154,6 +154,13 @@ def _mirrored(
     return Writer(store, uri, shlex.join(sync), early)
 
 
+def run_planned(planned: Planned, store: Store, address: str | None, progress: bool) -> Study:
+    """As `run`, for a plan that does not come from a study file."""
+    mirror = partial(_mirrored, store, None, None, None)
+    launch(planned, Watcher(store, planned.plan), on_ray.OnRay(address, None), mirror, progress)
+    return Study(StoreReader(store), trusted=True)
+
+
 def plan(
     file: StudyFile,
     dir: str | os.PathLike[str] | None = None,

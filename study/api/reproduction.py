@@ -1,9 +1,10 @@
-"""Trains a paper's winning settings, and sets our results beside the published ones."""
+"""Trains the winning settings of a paper or a pack, and sets our results beside the published or packed ones."""
 
 import math
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -15,6 +16,7 @@ from study.api.lookup import StoreReader
 from study.core.errors import InputError, choices
 from study.core.plan import Plan
 from study.planning.study_file import Overrides, StudyFile, as_input_error, open_study
+from study.sharing.archive import is_pack
 
 if TYPE_CHECKING:
     from search_spaces.schema import Published, Result
@@ -24,12 +26,13 @@ _COLUMNS = ["task", "method", "metric", "published", "ours", "difference", "std"
 
 @dataclass(frozen=True, kw_only=True)
 class Reproduction:
-    """A paper's results beside ours.
+    """A paper's or a pack's results beside ours.
 
     Attributes:
-        source: The paper and its table.
+        source: The paper and its table, or the pack.
         table: A row for each published number or claim: `ours` is the mean over `n` seeds, `mark` says what counts as
             agreement, and `agrees` is yes, no, or empty without a mark. A method of your own has the same metrics.
+            For a pack, the column `published` is called `packed`.
         study: The study that was trained.
     """
 
@@ -49,16 +52,34 @@ def reproduce(
     set: Overrides = (),
     address: str | None = None,
     take_over: bool = False,
+    data: str | os.PathLike[str] | None = None,
+    trust_code: bool = False,
     progress: bool = True,
 ) -> Reproduction:
-    """Trains the winning settings of a preset or a study file that has `published`, and compares the results.
+    """Trains the winning settings of a pack, or of a preset or study file that has `published`, and compares.
 
     Args:
-        file: As for `run`, and so are the arguments that are not listed here.
-        dir: The study's folder. `run` can go on in it with the whole grids.
+        file: The path of a pack. Or else it is as for `run`, and so are the arguments that are not listed here.
+        dir: The study's folder. `run` can go on in it with the whole grids. For the pack `NAME.zip` the default is
+            `studies/NAME-reproduced`.
         method: Trains only these methods, such as one that `set` adds. The others keep their published numbers.
-        set: Changes to the file, as `{"methods.mine": {"algorithm": "./mine.py:Mine"}}`.
+        set: Changes to the file, as `{"methods.mine": {"algorithm": "./mine.py:Mine"}}`. A pack takes none.
+        data: Where your copy of the data is, for a pack without it. For several data sets, the folder that has them.
+        trust_code: Allows the code in a pack to run. It can do all that you can.
     """
+    methods = [method] if isinstance(method, str) else list(method)
+    if not isinstance(file, Mapping) and is_pack(file):
+        if set or take_over:
+            cure = "to change the study, unzip the pack and run its study file"
+            raise InputError(f"a pack is reproduced as it is, so --set and --take-over do not apply: {cure}")
+        from study.api import from_pack
+
+        path, moved = Path(file).expanduser(), None if data is None else Path(data).expanduser().resolve()
+        done, table = from_pack.reproduce(path, dir, methods, address, moved, trust_code, progress)
+        return Reproduction(source=f"The study {done.name} in {path.name}", table=table, study=done)
+    if data is not None:
+        raise InputError("--data is only for a pack: give a study file's data with --set dataset.path or dataset.root")
+
     from search_spaces import overrides
 
     with as_input_error():
@@ -68,7 +89,7 @@ def reproduce(
     space, store = open_study(file, dir, changes)
     if (published := space.file.published) is None:
         raise InputError(f"{space.document.origin} has no key published, so there is nothing to compare with: use run")
-    changes["published.only"] = [method] if isinstance(method, str) else list(method)
+    changes["published.only"] = methods
     done = run(file, dir, set=changes, address=address, take_over=take_over, progress=progress)
     reader = StoreReader(store)
     plan = reader.plan()

@@ -4,6 +4,7 @@ import bdb
 import datetime
 import shlex
 import traceback
+import zipfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,6 +14,8 @@ import study
 from study import plugins
 from study.cli.options import (
     Curves,
+    Data,
+    Dir,
     File,
     FormatOption,
     Set,
@@ -20,6 +23,7 @@ from study.cli.options import (
     ToDir,
     ToExperiment,
     TrackingUri,
+    TrustCode,
     setting_values,
 )
 from study.cli.output import Format, print_json, print_table
@@ -31,6 +35,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 _FAILURES_SHOWN = 5
+_FILES_SHOWN = 12
 
 
 @app.command()
@@ -95,8 +100,29 @@ def run(
 
 
 @app.command()
+def pack(
+    dir: Dir,
+    out: Annotated[str, typer.Option(metavar="FILE.zip", help="The file to write.")],
+    anonymous: Annotated[bool, typer.Option("--anonymous", help="Leave out local paths, user and host names.")] = False,
+    with_data: Annotated[bool, typer.Option("--with-data", help="Add the data.")] = False,
+    allow: Annotated[
+        list[str] | None, typer.Option(metavar="WORD", help="A name that an anonymous pack may have. Repeatable.")
+    ] = None,
+    trust_code: TrustCode = False,
+) -> None:
+    """Write one file from which a co-author or a reviewer can reproduce the study."""
+    path = study.load(dir).pack(out, anonymous=anonymous, with_data=with_data, allow=allow, trust_code=trust_code)
+    with zipfile.ZipFile(path) as written:
+        own = [name for name in written.namelist() if name.startswith(("files/", "elsewhere/"))]
+    more = [f"and {len(own) - _FILES_SHOWN:,} more"] * (len(own) > _FILES_SHOWN)
+    note(f"Wrote {out} ({path.stat().st_size / 1e6:,.1f} MB), with the results and these files of yours:")
+    note("\n".join(f"  {name}" for name in [*own[:_FILES_SHOWN], *more]))
+    note("Its README.md says how to reproduce it.")
+
+
+@app.command()
 def reproduce(
-    file: File,
+    file: Annotated[str, typer.Argument(metavar="PRESET_OR_PACK", help="A paper's preset or study file, or a pack.")],
     dir: ToDir = None,
     method: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Train only this method. Repeatable.")
@@ -104,16 +130,35 @@ def reproduce(
     set: Set = None,
     address: Annotated[str | None, typer.Option(metavar="RAY", help="A Ray cluster, instead of this machine.")] = None,
     take_over: TakeOver = False,
+    data: Data = None,
+    trust_code: TrustCode = False,
     format: FormatOption = Format.table,
 ) -> None:
-    """Train a paper's winning settings, and print our results beside the published ones."""
-    found = study.reproduce(file, dir, method=method or (), set=set or (), address=address, take_over=take_over)
+    """Train the winning settings of a paper or a pack, and print our results beside theirs."""
+    found = study.reproduce(
+        file,
+        dir,
+        method=method or (),
+        set=set or (),
+        address=address,
+        take_over=take_over,
+        data=data,
+        trust_code=trust_code,
+    )
     note(f"\n{found.source}\n")
-    print_table(found.table, format)
-    verdicts = found.table["agrees"].value_counts()
-    note(f"\n{verdicts.get('yes', 0)} of {verdicts.get('yes', 0) + verdicts.get('no', 0)} marks are met.")
+    table, verdicts = found.table, found.table["agrees"].value_counts()
+    met, unmet, is_pack = verdicts.get("yes", 0), verdicts.get("no", 0), "packed" in table
+    if is_pack and format.is_for_reading:
+        unneeded = ["std", "n", *["task"] * (table["task"].nunique() == 1), *["note"] * (not table["note"].any())]
+        table = table.drop(columns=unneeded)
+    print_table(table, format)
+    if is_pack:
+        same = (table["mark"] == "identical").sum()
+        note(f"\n{met} of {len(table)} results agree with the packed ones, and {same} are identical on every seed.")
+    else:
+        note(f"\n{met} of {met + unmet} marks are met.")
     _note_failures(status := found.study.status())
-    if status.counts["failed"]:
+    if status.counts["failed"] or (is_pack and unmet):
         raise typer.Exit(1)
 
 

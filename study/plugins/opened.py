@@ -84,12 +84,18 @@ def files(code: Code, path: str) -> dict[Path, bool]:
 
 def content_of(file: Path) -> str | None:
     """A hash of what counts in it. In a `.env` that is all but the secrets, and None if it has nothing else."""
-    if not file.name.startswith(".env"):
+    if (kept := settings_in(file)) is None:
         return file_hash(file)
+    return text_hash(kept) if kept else None
+
+
+def settings_in(file: Path) -> str | None:
+    """The lines of a `.env` without its secrets. None for any other file."""
+    if not file.name.startswith(".env"):
+        return None
     lines = (line.strip().partition("=") for line in file.read_text("utf-8", "replace").splitlines())
     values = [(name.strip(), value.split(" #")[0].strip("'\" ")) for name, _, value in lines if name[:1] not in "#"]
-    kept = [f"{name}={redaction.redacted_values(v)}" for name, v in values if not redaction.is_hidden(name, v)]
-    return text_hash("\n".join(kept)) if kept else None
+    return "\n".join(f"{name}={redaction.redacted_values(v)}" for name, v in values if not redaction.is_hidden(name, v))
 
 
 def is_exempt(code: Code) -> bool:
@@ -139,7 +145,7 @@ def _notice(event: str, arguments: tuple[Any, ...]) -> None:
         file = Path(source_from_cache(name) if name.endswith(".pyc") else name)
     except (OSError, TypeError, ValueError):  # which would otherwise come out of the user's `open`
         return
-    if not _is_own(file, importer.root(package)):
+    if not is_own(file, importer.root(package)):
         return
     if (event == "open" and arguments[2] & (os.O_WRONLY | os.O_CREAT)) or (event == _CONNECTED and not _time(file)):
         _written[package].add(Path(name))
@@ -186,7 +192,7 @@ def _time(file: Path) -> int:
         return 0
 
 
-def _is_own(file: Path, root: Path) -> bool:
+def is_own(file: Path, root: Path) -> bool:
     """Not a library's, the system's, a program's settings in the home folder, a login, or a download in a cache."""
     is_beside = file.is_relative_to(root)
     parts = file.relative_to(root).parts if is_beside else file.parts

@@ -59,7 +59,9 @@ def block(text: str) -> str:
 
 def wrapped(paragraphs: Iterable[str]) -> str:
     """A `block` of running text. The UI does not wrap its lines."""
-    return block("\n".join(textwrap.fill(printable(each), _LONGEST_LINE, subsequent_indent="  ") for each in paragraphs))
+    return block(
+        "\n".join(textwrap.fill(printable(each), _LONGEST_LINE, subsequent_indent="  ") for each in paragraphs)
+    )
 
 
 def _setting(trial: Trial) -> str:

@@ -27,6 +27,8 @@ def renew(done):
 
         page.goto(page.url.replace("compareRunsMode=CHART", "compareRunsMode=TABLE"))
         expect(page.get_by_role("columnheader", name="method").first).to_be_visible()
+        page.get_by_test_id("saved-views-trigger").click()
+        page.wait_for_timeout(1000)  # for the menu to fade in
         page.screenshot(path=IMAGES / "mlflow-runs.png")
 
         page = chromium.new_user(browser, 1280, 1000)

@@ -15,7 +15,6 @@ from study.data.examples import Array, Examples, Split
 from study.data.options import ReadOptions
 
 _DIGITS_TEST_ROWS = 360
-_DEBIAN_FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 
 
 def _digits(_: Path | None) -> Examples:
@@ -28,8 +27,8 @@ def _digits(_: Path | None) -> Examples:
 
 
 def _fashion_mnist(root: Path | None) -> Examples:
-    if root is None and idx.present(_DEBIAN_FASHION_MNIST):
-        return idx.read(_DEBIAN_FASHION_MNIST)
+    if root is None and idx.present(downloads.DEBIAN_FASHION_MNIST):
+        return idx.read(downloads.DEBIAN_FASHION_MNIST)
     return _idx("FashionMNIST", root)
 
 

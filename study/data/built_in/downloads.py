@@ -13,6 +13,7 @@ from filelock import FileLock
 
 from study.core.errors import InputError
 
+DEBIAN_FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 log = logging.getLogger(__name__)
 
 
