@@ -11,7 +11,7 @@ from pathlib import Path
 import pandas as pd
 
 from study import redaction
-from study.core.code import file_hash
+from study.core.code import Code, file_hash
 from study.core.errors import InputError
 from study.core.plan import FORMAT, Plan
 from study.core.records import Record, exception_line
@@ -187,13 +187,18 @@ def _read_files(plan: Plan, with_data: bool) -> dict[Path, Content]:
             raise InputError(f"the source of {reference} was not stored, so it cannot be packed: {cure}")
         for name, path in local_files.read_by(plugin).items():
             if plugin.code and (with_data or (reference not in of_data and path not in data_files)):
-                if (plugin.code.reads | plugin.code.counted)[name] not in (
-                    file_hash(require_present(path)),
-                    opened.content_of(path),
-                ):
-                    raise InputError(f"{path}, which {reference} reads, has changed: run the study file again")
+                _check_read(reference, plugin.code, name, path)
                 files[path] = _without_secrets(path)
     return files
+
+
+def _check_read(reference: str, code: Code, name: str, path: Path) -> None:
+    if (code.reads | code.counted)[name] not in (file_hash(require_present(path)), opened.content_of(path)):
+        raise InputError(f"{path}, which {reference} reads, has changed: run the study file again")
+    spelled = re.compile(f"""['"]({re.escape(str(path))}|{re.escape(str(path.parent))}/?)['"]""")
+    if any(map(spelled.search, code.files.values())):
+        cure = "find it from __file__, or make it an argument, and run the study file again"
+        raise InputError(f"{reference} reads {path} by that path, which another machine will not have: {cure}")
 
 
 def _without_secrets(file: Path) -> Content:

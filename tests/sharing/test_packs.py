@@ -283,6 +283,25 @@ def test_a_data_function_runs_only_if_trusted_and_must_not_need_this_machine(hom
     assert list(tmp_path.iterdir()) == [home]
 
 
+def test_a_plugins_settings_go_without_their_secrets_and_not_by_an_absolute_path(home, tmp_path):
+    source = "from pathlib import Path\nTEXT = {}.read_text()\ndef loss(outputs, labels): return outputs[:, 0] ** 2\n"
+    (home / ".env").write_text(f"WIDTH=3\nAPI_KEY={KEY}\n")
+    keys = clinics.study_of(clinics.patients(), home, {}, seeds=1, loss=f"{home}/mine.py:loss")
+    (home / "mine.py").write_text(source.format(f"Path('{home}/.env')"))
+    with pytest.raises(study.InputError, match="by that path"):
+        study.run(keys, home / "results", progress=False).pack(tmp_path / "sent.zip")
+    (home / "mine.py").write_text(source.format("(Path(__file__).parent / '.env')"))
+    round_trip(keys, home, tmp_path, trust_code=True)
+    assert found_in(tmp_path / "sent.zip", ["WIDTH=3", KEY]) == ["WIDTH=3"]
+
+
+@pytest.mark.parametrize("name", ["format-1", "format-2", "format-3"])
+def test_a_study_of_an_earlier_release_is_packed_with_its_results(name, tmp_path):
+    stored = study.load(shutil.copytree(environments.ROOT / "tests/stores" / name, tmp_path / name))
+    zipfile.ZipFile(stored.pack(tmp_path / "old.zip", anonymous=True, allow="example")).extractall(tmp_path / "old")
+    pd.testing.assert_frame_equal(study.load(tmp_path / "old/results").trials(), stored.trials())
+
+
 def test_a_name_in_the_data_changed_data_and_a_file_in_the_way_are_refused(home, tmp_path, command):
     frame = clinics.patients().assign(nurse=USER)
     done = study.run(clinics.study_of(frame, home, {"ignore": "nurse"}, seeds=1), home / "results", progress=False)
