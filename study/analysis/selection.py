@@ -68,9 +68,12 @@ def needs_history(rule: Rule) -> bool:
     return rule.epoch != "last"
 
 
-def select(plan: Plan, outcomes: tables.Outcomes, rule: Rule, pool: folds.Pool | None = None) -> Selection:
-    trials = tables.trials(plan, outcomes)
-    rows, ahead = level.levelled(plan, outcomes, candidates(plan, outcomes, rule))
+def select(
+    plan: Plan, outcomes: tables.Outcomes, rule: Rule, pool: folds.Pool | None = None, is_level: bool = True
+) -> Selection:
+    """Unless it `is_level`, a method of an unfinished study also chooses among the trials by which it is ahead."""
+    trials, rows = tables.trials(plan, outcomes), candidates(plan, outcomes, rule)
+    rows, ahead = level.levelled(plan, outcomes, rows) if is_level else (rows, {})
     choices = searched = folds.whole_seeds(plan, _winners(plan.searched, rows, rule))
     confirmations: dict[tuple[str, str], str] = {}
     if plan.search and plan.search.confirmation_seeds:

@@ -18,7 +18,10 @@ def prune(store: Store, keep: str, beyond_plan: bool, all_studies: bool = False)
         raise InputError(f"keep cannot be {keep!r}: {choices(keep, _KEEP)}")
     plan = store.plan()
     outcomes = StoreReader(store).outcomes(plan, full_history=True)
-    selected = set(selection.select(plan, outcomes, plan.rule).choices["trial_id"]) if keep == "selected" else set()
+    selected = set[str]()
+    # A trial that an unfinished study's tables leave out may win once the other methods have caught up.
+    for is_level in (True, False) if keep == "selected" else ():
+        selected.update(selection.select(plan, outcomes, plan.rule, is_level=is_level).choices["trial_id"])
     kept = {t.training for t in plan.trials if t.id in selected or not outcomes[t.id].is_finished}
     kept |= {t.parent for t in plan.trials if t.parent and not outcomes[t.id].is_finished}
     if keep == "all":

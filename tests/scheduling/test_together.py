@@ -22,7 +22,7 @@ THREE = searching(FILE | {"methods": FILE["methods"] | {"tilted": {"gamma": {"un
 class Uneven(ThisProcess):
     """Three workers that end their packs in a random order. `after_pack` says whether to go on."""
 
-    slots = 3
+    slots, workers = 3, "abc"
 
     def __init__(self, after_pack, slowest=None):
         self.after_pack, self.slowest, self.draw = after_pack, slowest, random.Random(0)
@@ -30,7 +30,7 @@ class Uneven(ThisProcess):
     def work_for(self, dispatcher):
         held = {}
         while True:
-            held |= {name: items for name in "abc" if name not in held and (items := dispatcher.take(name))}
+            held |= {name: items for name in self.workers if name not in held and (items := dispatcher.take(name))}
             if not held:
                 return ""
             quick = [
@@ -78,6 +78,19 @@ def test_a_stopped_study_selects_among_equally_many_settings_on_each_seed(count,
     best = counted.loc[counted.groupby(["seed", "method"])["val_loss"].idxmin()]
     assert set(done.select().choices["trial_id"]) == set(best["trial_id"])
     assert done.select().summary["note"].str.contains("left out until").any() == (len(counted) < len(finished))
+
+
+def test_pruning_a_stopped_study_keeps_the_weights_of_a_winner_that_is_ahead(tmp_path):
+    steps = {"optimizer.lr": [0.001, 0.01, 0.1]}  # each is better than the one before
+    file = FILE | {"seeds": 1, "methods": {"mean": steps}, "select": {"metric": "val_loss"}, "search": {}}
+    [winner] = study.load(train(file, tmp_path).location).select().choices["trial_id"]
+    machines = Uneven(lambda: False)
+    machines.workers = "a"
+    run(file | {"methods": {"mean": steps, "cvar": {"beta": 0.1, **steps}}}, tmp_path, machines)
+    assert winner not in set(study.load(tmp_path).select().choices["trial_id"])
+    assert study.load(tmp_path).prune("selected")
+    [training] = (trial.training for trial in Store(tmp_path).plan().trials if trial.id == winner)
+    assert Store(tmp_path).drop_checkpoints(training)
 
 
 def test_hours_must_be_positive(tmp_path):
