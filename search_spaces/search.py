@@ -37,7 +37,7 @@ class Search:
     def of(cls, document: Document, file: schema.StudyFile, keys: schema.Search) -> "Search":
         if keys.adaptive and not keys.draws:
             raise document.error(("search", "adaptive"), "proposals start from the draws: add draws, as in draws: 16")
-        rungs = _rungs(document, file, keys)
+        rungs = _rungs(document, keys, file.epochs, file.evaluate_every)
         tasks, methods = expansion.tasks(document), {each.label: each for each in expansion.methods(document, file)}
         shared = _varying({name: distributions.axis(document, (*SPACE, name), keys.space[name]) for name in keys.space})
         by_method = {
@@ -57,6 +57,10 @@ class Search:
         if (dimensions := max(len(search._dimensions(method)) for method in methods)) > limits.AXES:
             raise document.error(("search",), f"a method has {dimensions} axes, past the limit of {limits.AXES}")
         return replace(search, sobol=draws.sobol(keys.seed, keys.draws, dimensions))
+
+    def with_epochs(self, epochs: int, every: int) -> "Search":
+        """A large table gets fewer epochs by default, which is known only once it is read."""
+        return replace(self, rungs=_rungs(self.document, self.keys, epochs, every))
 
     def with_sobol(self, stored: Sequence[Sequence[float]]) -> "Search":
         """With the numbers that were stored for this seed, as far as they go."""
@@ -105,19 +109,19 @@ class Search:
         return list({**self.shared, **self.axes(method)})
 
 
-def _rungs(document: Document, file: schema.StudyFile, keys: schema.Search) -> list[int]:
+def _rungs(document: Document, keys: schema.Search, epochs: int, every: int) -> list[int]:
     """Each is moved up to an epoch that is evaluated."""
     if keys.halving is None:
         return []
     if keys.adaptive:
         problem = "proposals need every setting's final score, and halving stops most before that: remove one"
         raise document.error(("search", "adaptive"), problem)
-    first, every = keys.halving.first_epochs, file.evaluate_every
-    epochs = (math.ceil(first * keys.halving.factor**step / every) * every for step in itertools.count())
-    if rungs := list(dict.fromkeys(itertools.takewhile(lambda epoch: epoch <= _LATEST_RUNG * file.epochs, epochs))):
+    first = keys.halving.first_epochs
+    steps = (math.ceil(first * keys.halving.factor**step / every) * every for step in itertools.count())
+    if rungs := list(dict.fromkeys(itertools.takewhile(lambda epoch: epoch <= _LATEST_RUNG * epochs, steps))):
         return rungs
     rounded = f" and evaluate_every: {every}" if first % every else ""
-    problem = f"with {file.epochs} epochs{rounded} this would save next to nothing: lower it, or remove halving"
+    problem = f"with {epochs} epochs{rounded} this would save next to nothing: lower it, or remove halving"
     raise document.error(("search", "halving", "first_epochs"), problem)
 
 

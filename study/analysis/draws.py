@@ -1,7 +1,8 @@
 """What the quasi-random draws say about a search: what fewer of them would have found, and what others might have.
 
 Adaptive settings take no part, as they were chosen in the light of earlier ones. Nor does a draw with a trial that has
-not finished. One that diverged counts, and never wins. Nor does one that halving stopped.
+not finished. One that diverged counts, and never wins. Nor does one that halving stopped. A method that is
+still being halved has none, since its worst draws finish first.
 """
 
 import math
@@ -60,10 +61,12 @@ def finished(plan: Plan, outcomes: tables.Outcomes) -> list[Draws]:
     rung = plan.search.rungs[0] if plan.search and plan.search.rungs else None
     early = selection.candidates(*(then := halving.at_rung(plan, outcomes, rung)), then[0].rule) if rung else None
     for (task, method), by_draw in trials.items():
-        if done := [own for own in by_draw.values() if all(outcomes[trial.id].is_finished for trial in own)]:
+        done = [own for own in by_draw.values() if all(outcomes[trial.id].is_finished for trial in own)]
+        is_halved = any(trial.until for own in by_draw.values() for trial in own)
+        if done and not (is_halved and len(done) < len(by_draw)):
             ids = [trial.id for own in done for trial in own]
             draws = Draws(task=task, method=method, count=len(done), rows=rows.loc[[i for i in ids if i in rows.index]])
-            if early is not None and any(trial.is_stopped for own in by_draw.values() for trial in own):
+            if early is not None and is_halved:
                 draws = replace(draws, early=early[early["trial_id"].isin(ids)], rung=rung)
             found.append(draws)
     return found

@@ -21,13 +21,16 @@ def at_rung(plan: Plan, outcomes: Outcomes, epoch: int) -> tuple[Plan, dict[str,
 
 
 def ranked(plan: Plan, outcomes: Outcomes) -> list[tuple[Setting, float]]:
-    """One method's settings with their mean scores, the best first. Of equal ones the earlier comes first.
+    """One method's settings with their mean scores, the best first. Ties go by `prefer`, and then by their order.
 
     A setting that has no score on some seed, as after a divergence, comes after all that have more seeds.
     """
-    scores, by_setting = selection.scores(plan, outcomes), defaultdict(list)
-    for trial in (trial for trial in plan.trials if math.isfinite(scores.get(trial.id, math.nan))):
-        by_setting[trial.setting].append(scores[trial.id])
-    means = {setting: math.fsum(own) / len(own) for setting, own in by_setting.items()}
-    order = sorted(plan.settings, key=lambda s: (-len(by_setting[s]), -round(means.get(s, 0.0), 11)))
-    return [(setting, means.get(setting, math.nan)) for setting in order]
+    rule, columns, by_setting = plan.rule, plan.goal.columns, defaultdict(list)
+    rows, settings = selection.candidates(plan, outcomes, rule), {trial.id: trial.setting for trial in plan.trials}
+    scores = selection.score(rows, columns[rule.metric])
+    preferences = selection.score(rows, columns[rule.prefer or rule.metric]).fillna(-math.inf)
+    for trial_id, *numbers in zip(rows["trial_id"], scores, preferences, strict=True):
+        by_setting[settings[trial_id]].append(numbers)
+    means = {s: [math.fsum(each) / len(own) for each in zip(*own, strict=True)] for s, own in by_setting.items()}
+    order = sorted(plan.settings, key=lambda s: (-len(by_setting[s]), [-round(m, 11) for m in means.get(s, ())]))
+    return [(setting, means.get(setting, [math.nan])[0]) for setting in order]

@@ -17,18 +17,20 @@ def levelled(plan: Plan, outcomes: Outcomes, candidates: pd.DataFrame) -> tuple[
     """Without the trials by which a method is ahead of another, and a note for each method that loses any.
 
     On each seed, a method keeps as many settings as every unfinished method has. One without a complete trial sets
-    no limit, since it is in no comparison. Nor does a failed trial, which may never be mended.
+    no limit, since it is in no comparison. Nor does a failed trial, which may never be mended, or a stage of a search
+    that waits for one. What halving has left behind does not count, even if it diverged.
     """
     done: dict[tuple[Method, Replicate], list[Trial]] = defaultdict(list)
     unfinished = set[tuple[Method, Replicate]]()
     failed = {_method(trial) for trial in plan.trials if outcomes[trial.id].status == "failed"}
     later = plan.search.unplanned if plan.search else ()
     proposing = {(each.task, each.method) for each in later if each.settings and not each.problem} - failed
-    for trial in plan.searched.trials:
+    for trial in (trial for trial in plan.searched.trials if not trial.is_stopped):
         key, status = (_method(trial), trial.replicate), outcomes[trial.id].status
-        if status not in (*_TO_COME, "stopped"):
+        if status not in _TO_COME:
             done[key].append(trial)
-        if (status in _TO_COME or key[0] in proposing) and not trial.id.endswith(TWIN):
+        is_stuck = trial.until and key[0] in failed
+        if (status in _TO_COME or key[0] in proposing) and not is_stuck and not trial.id.endswith(TWIN):
             unfinished.add(key)
     begun = {_method(trial) for trial in plan.trials if outcomes[trial.id].status == "complete"}
     limits: dict[tuple[str, Replicate], int] = {}

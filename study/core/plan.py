@@ -165,7 +165,7 @@ class Goal:
         wanted = {
             *OF_TRAINING,
             *([self.rule.metric, self.rule.prefer_epoch] if self.rule.epoch == "best" else []),
-            *([self.rule.metric] if self.until else []),
+            *([self.rule.metric, self.rule.prefer] if self.until else []),
         }
         return frozenset(name for name in self.optional_columns if name in wanted)
 

@@ -73,8 +73,8 @@ def _why_not_measured(record: Record, goal: Goal) -> str:
     lacking = goal.needed_in_every_epoch & record.with_gaps(goal) if record.history else set()
     if goal.rule.epoch == "best" and (new := lacking & {goal.rule.metric, goal.rule.prefer_epoch}):
         return f"selecting the best epoch needs {min(new)} in every epoch, and it is new"
-    if goal.until and goal.rule.metric in lacking:
-        return f"halving needs {goal.rule.metric} at its rungs, and it is new"
+    if goal.until and (new := lacking & {goal.rule.metric, goal.rule.prefer}):
+        return f"halving needs {min(new)} at its rungs, and it is new"
     if new := lacking & {*OF_TRAINING}:
         return f"only a training measures {min(new)}"
     if lacking or (goal.needs == "curves" and record.groups_with_gaps(goal)):

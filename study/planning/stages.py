@@ -83,7 +83,7 @@ class Stages:
     def start(self, plan: Plan, bound: Sequence[Bound]) -> Plan:
         """`plan` has the trials of the grid or the draws, which were made from `bound`."""
         methods: dict[tuple[str, str, int], _Method] = {}
-        self._epochs = plan.goal.epochs
+        self._epochs, self.written = plan.goal.epochs, self.written.with_epochs(plan.goal.epochs, plan.goal.every)
         for trial in plan.trials:
             if (key := (trial.setting.task, trial.setting.method, trial.tested_fold)) not in methods:
                 own = [each for each in bound if (each.point.task, each.point.method) == key[:2]]
@@ -131,9 +131,9 @@ class Stages:
             math.ceil(len(ranked) / self._factor),
             [e for e in self.written.rungs if e > at_rung.goal.epochs],
         )
-        going = ranked[:places]
+        going = set(ranked[:places])
         if kept in ranked[places:]:
-            going = [*going[: max(1, places - 1)], kept]
+            going = {*ranked[: max(1, places - 1)], kept}
         until = later[0] if later and len(going) > 1 else None
         method.trials = [
             replace(trial, until=until) if trial.setting in going else replace(trial, is_stopped=True)

@@ -2,6 +2,7 @@
 
 import math
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,10 +10,13 @@ from sklearn.datasets import load_iris
 
 import search_spaces
 import study
-from study.analysis import cost, draws
+from study.analysis import cost, draws, selection
+from study.api import launch
 from study.api.lookup import StoreReader
 from study.core.errors import InputError
+from study.core.records import Outcome
 from study.store.store import Store
+from tests.clinics import patients, study_of
 from tests.in_process import train
 from tests.searches import tables
 
@@ -173,6 +177,53 @@ def test_draws_folds_and_a_confirmation(tmp_path):
     assert drawn.rung == 2 and not curve["no_winner"].any()
     assert list(curve["val_loss"][[0, 3]]) == pytest.approx([early.mean(), early.groupby("fold").min().mean()])
     assert math.isnan(draws.luck(plan, drawn, ["test_acc"])["test_acc"])
+    outcomes = StoreReader(store).outcomes(plan, full_history=True)
+    survivor = next(trial for trial in plan.searched.trials if not trial.is_stopped)
+    assert not draws.finished(plan.searched, outcomes | {survivor.id: replace(outcomes[survivor.id], status="running")})
+
+
+def test_a_large_tables_rungs_lie_within_the_fewer_epochs_that_it_gets(tmp_path):
+    def planned(first):
+        keys = {"batch_size": 2, "methods": {"mean": STEPS}, "search": {"halving": {"first_epochs": first}}}
+        file = study_of(patients(1000), tmp_path, {}, **keys)
+        del file["epochs"]
+        return launch.prepare(search_spaces.load(file), Store(tmp_path / "study"), False, False)[0].plan
+
+    plan = planned(3)
+    assert (plan.goal.epochs, plan.search.rungs) == (20, [3, 9])
+    with pytest.raises(InputError, match="with 20 epochs this would save next to nothing"):
+        planned(30)
+
+
+def test_the_rules_preference_decides_among_equal_scores(tmp_path):
+    steps = {"optimizer.lr": [1e-6, 2e-6, 1e-5]}  # too small to change a prediction
+    keys = {"methods": {"mean": steps}, "seeds": 1, "search": {"halving": {"first_epochs": 1}}}
+    file = study_of(patients(), tmp_path, {}, **keys, select={"epoch": "last", "prefer": "val_loss"})
+    done = study.load(train(file, tmp_path / "study").location)
+    at_rung = done.history().query("epoch == 1").reset_index()
+    assert at_rung["val_acc"].nunique() == 1 and at_rung["val_loss"].idxmin() == 2
+    assert list(done.trials()["status"]) == ["stopped", "stopped", "complete"]
+
+
+def test_settings_that_diverged_early_take_no_place_when_methods_are_levelled(halved):
+    plan = Store(halved).plan()
+    outcomes = StoreReader(Store(halved)).outcomes(plan, full_history=True)
+    whole = selection.select(plan, outcomes, plan.rule).choices.query("method == 'mean'")
+    outcomes |= {t.id: Outcome(status="diverged") for t in plan.trials if t.is_stopped and t.setting.method == "mean"}
+    lagging = next(t for t in plan.trials if t.setting.method == "cvar" and t.until == 8 and t.seed == whole["seed"][0])
+    plan = plan.only(replace(t, until=None, is_stopped=False) if t is lagging else t for t in plan.trials)
+    chosen = selection.select(plan, outcomes | {lagging.id: Outcome()}, plan.rule).choices
+    assert list(chosen.query("method == 'mean'")["trial_id"]) == list(whole["trial_id"])
+
+
+def test_a_rung_that_waits_for_a_failed_trial_takes_no_results_from_other_methods(tmp_path):
+    keys = {"methods": {"mean": {}, "cvar": {"beta": [0.1, 0.5]}}, "search": {"halving": {"first_epochs": 1}}}
+    store = train(study_of(patients(), tmp_path, {"folds": 2}, **keys), tmp_path / "study")
+    outcomes = StoreReader(store).outcomes(plan := store.plan(), full_history=True)
+    stuck = [trial for trial in plan.trials if trial.setting.method == "cvar" and trial.fold == 1]
+    plan = plan.only(replace(t, until=1, is_stopped=False) if t in stuck else t for t in plan.trials)
+    outcomes |= {trial.id: Outcome() for trial in stuck} | {stuck[0].id: Outcome(status="failed")}
+    assert list(selection.select(plan, outcomes, plan.rule).summary["n"]) == [2, 0]
 
 
 @pytest.mark.parametrize(
