@@ -133,7 +133,7 @@ def _complete(prepared: Planned, store: Store, trained: _Trained) -> list[Trial]
     plan = prepared.plan.only(trial for trial in prepared.plan.trials if not trial.is_stopped)
     statuses = {trial.id: trained.stored(trial).status for trial in plan.trials}
     if others := [trial for trial in plan.trials if statuses[trial.id] != "complete"]:
-        reasons = missing.reasons(prepared, store, Watcher(store, plan).outcomes())
+        reasons = missing.reasons(replace(prepared, plan=plan), store, Watcher(store, plan).outcomes())
         counts = Counter(
             _NO_RESULT.get(statuses[trial.id]) or f"not trained ({reasons[trial.id].text})" for trial in others
         )

@@ -112,6 +112,11 @@ def test_a_new_metric_trains_nothing(halved, tmp_path):
     assert study.load(tmp_path).select().choices["test_balanced_acc"].notna().sum() == 6
 
 
+def test_what_is_complete_is_evaluated_while_other_trials_are_missing(halved):
+    methods = HALVED["methods"] | {"tilted": {"gamma": [0.1, 0.2]}}
+    assert len(study.evaluate(HALVED | {"methods": methods}, halved)) == 6
+
+
 def test_a_stopped_trial_is_rerun_and_loaded_up_to_its_rung(halved):
     done = study.load(halved)
     stopped = done.trials().query("status == 'stopped' and epoch == 4")["trial_id"].iloc[0]
