@@ -53,8 +53,14 @@ def status(
 
 def _after_its_run(watched: study.Study, format: Format) -> StudyStatus:
     """Shows each change meanwhile. A terminal is drawn anew, and a store that is slow to read is read less often."""
+    from study.store import lease, plans
+    from study.store.store import Store
+
     stream, shown = sys.stdout if format is Format.table else sys.stderr, ""
     clear, pause = (_CLEAR, _PAUSE_SECONDS) if stream.isatty() else ("", _PAUSE_IN_A_LOG)
+    store = Store(watched.dir)
+    while plans.latest(store.files) is None and lease.holder(store, lease.DRIVER):  # a new study is starting Ray
+        time.sleep(_PAUSE_SECONDS)
     while True:
         began = time.monotonic()
         if not (found := watched.status()).is_running:
