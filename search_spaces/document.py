@@ -19,6 +19,8 @@ class Document:
 
     `given` has what some of its texts stand for: the place of a data file that is not in `folder`, or code.
     `domains` has, by task, those that `leave_out` found in the data.
+    In the copy that a job runs, `copy_of` is the `origin` of the user's own file, whose `lines` it has, and
+    `functions_folder` is where data functions run.
     """
 
     data: dict[str, Any]
@@ -29,6 +31,8 @@ class Document:
     overrides: dict[Key, str] = field(default_factory=dict)
     given: dict[str, Any] = field(default_factory=dict)
     domains: dict[str, list[str]] = field(default_factory=dict)
+    copy_of: str = ""
+    functions_folder: Path | None = None
 
     def error(self, key: Key, problem: str) -> StudyFileError:
         return StudyFileError(self.describe(key, problem))
@@ -55,7 +59,7 @@ class Document:
         if override := self._override(key):
             return f"--set {override}"
         line = next((self.lines[prefix] for prefix in _prefixes(key) if prefix in self.lines), None)
-        return f"{self.origin}, line {line}" if line else self.origin
+        return (self.copy_of or self.origin) + (f", line {line}" if line else "")
 
 
 def _prefixes(key: Key) -> Iterable[Key]:

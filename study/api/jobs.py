@@ -32,14 +32,15 @@ def submit(
     curves: bool = False,
     take_over: bool = False,
 ) -> Job:
-    """Starts `run` as a Ray job, and returns at once. The package, plugins and local data files are sent along.
+    """Starts `run` as a Ray job, and does not wait for it. The package, plugins and local data files are sent along.
 
     `address` is that of Ray's dashboard. `dir` and `tracking_uri` are as the cluster sees them. This
     process's credentials for that MLflow are sent along too.
     """
-    from search_spaces.bundle import bundle
-    from study.planning.code import submitted
+    from search_spaces.bundle import LARGEST_BYTES
+    from study.planning.code import upload
     from study.planning.planner import check_names
+    from study.scheduling import shared_files
     from study.scheduling.jobs import Job
 
     space, store = open_study(file, dir, set)
@@ -54,8 +55,7 @@ def submit(
     check_names(space)
     with tempfile.TemporaryDirectory() as folder:
         with as_input_error():
-            sent = bundle(space, Path(folder))
-            submitted.write(space.document, Path(folder) / sent)
+            sent = upload.write(space, Path(folder), lambda paths: shared_files.among(paths, address, LARGEST_BYTES))
         arguments = ["run", str(sent), "--dir", store.location, "--address", "auto", "--tracking-uri", uri]
         arguments += [] if experiment is None else [f"--experiment={experiment}"]
         arguments += ["--curves"] * curves + ["--take-over"] * take_over

@@ -19,6 +19,7 @@ from study.store.lease import Lease
 
 if TYPE_CHECKING:
     from search_spaces.loader import SearchSpace
+    from study.data.stream import Stream
     from study.planning.missing import Reason
     from study.planning.planned import Planned
     from study.scheduling.dispatcher import Workers
@@ -58,8 +59,15 @@ class OnRay:
                 log.info("The cluster has %s for it.", devices)
             if "GPU" in capacity.request:
                 check_for_a_gpu(planned, reasons, is_certain=True)
-            nodes.check_all(capacity.nodes, store, lease.token)
+            nodes.check_all(capacity.nodes, store, lease.token, _streams(planned))
             yield tuner.TuneWorkers(capacity)
+
+
+def _streams(planned: Planned) -> list[Stream]:
+    """Those of each source once: its seeds and folds read the same files."""
+    every = (trial.specification.data for trial in planned.plan.trials)
+    keys = {(data.path, data.parameters.get("function")): data.key for data in every if data.streamed}
+    return [stream for key in keys.values() for stream in planned.examples[key].streams.values()]
 
 
 def check_for_a_gpu(planned: Planned, reasons: Mapping[str, Reason], is_certain: bool) -> None:

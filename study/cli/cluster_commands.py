@@ -1,6 +1,8 @@
 """The commands for a cluster: submit a study, follow or stop its job, and examine the machines."""
 
+import itertools
 import shlex
+import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -108,6 +110,7 @@ def doctor(
 
 def _print_until_ended(job: "Job") -> None:
     for text in job.follow():
-        print(text, end="", flush=True)
+        for is_printed, lines in itertools.groupby(text.removesuffix("\n").split("\n"), lambda line: line.startswith(output.PRINTED)):
+            print(*lines, sep="\n", file=sys.stderr if is_printed else sys.stdout, flush=True)
         output.exit_if_output_ended()
     raise typer.Exit({"succeeded": 0, "stopped": 130}.get(job.status(), 1))

@@ -10,15 +10,19 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from enum import StrEnum
+from types import FrameType
 from typing import TYPE_CHECKING, Any, TextIO
 
 import typer
 
 from study.core.errors import StudyError
 from study.redaction import redacted
+from study.scheduling.runtime_env import is_in_a_job
 
 if TYPE_CHECKING:
     import pandas as pd
+
+PRINTED = "[printed] "  # marks a plugin's lines in a job's log, where Ray joins standard output and standard error
 
 
 class Format(StrEnum):
@@ -76,14 +80,49 @@ class _Stream:
         return len(text)
 
 
+class _OnlyTables(_Stream):
+    """Standard output. What a plugin or a library prints while a command works goes to standard error."""
+
+    def __init__(self, stream: TextIO | None, others: _Stream) -> None:
+        super().__init__(stream, str)
+        self._others, self._unended = others, ""
+
+    def write(self, text: str) -> int:
+        if _is_from_the_command(sys._getframe(1)):
+            return super().write(text)
+        if not is_in_a_job():
+            return self._others.write(text)
+        *lines, self._unended = (self._unended + text).split("\n")
+        self._others.write("".join(f"{PRINTED}{line}\n" for line in lines))
+        return len(text)
+
+    def end(self) -> None:
+        if self._unended:
+            self._others.write(f"{PRINTED}{self._unended}\n")
+
+
+def _is_from_the_command(frame: FrameType | None) -> bool:
+    """Whether the command's own code has called, and not the API below it. A debugger talks to the user directly."""
+    while frame is not None:
+        module = f"{frame.f_globals.get('__name__')}."
+        if module.startswith(("study.cli.", "pdb.")):
+            return True
+        if module.startswith(("study.", "criteria.", "risksweep_plugin_")):
+            return False
+        frame = frame.f_back
+    return False
+
+
 @contextlib.contextmanager
 def guarded() -> Iterator[None]:
     """Tables are not redacted: they hold no secret, and a password of digits could match a part of a number."""
     before = sys.stdout, sys.stderr
-    sys.stdout, sys.stderr = _Stream(sys.stdout, str), _Stream(sys.stderr, redacted)
+    sys.stderr = notes = _Stream(sys.stderr, redacted)
+    sys.stdout = tables = _OnlyTables(sys.stdout, notes)
     try:
         yield
     finally:
+        tables.end()
         sys.stdout, sys.stderr = before
 
 

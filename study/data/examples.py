@@ -81,6 +81,12 @@ class Examples:
         return x if isinstance(x, Stream) else None
 
     @property
+    def streams(self) -> dict[str, Stream]:
+        """The inputs that stream, by split."""
+        inputs: dict[str, object] = {name: split.x for name, split in self.splits.items()}
+        return {name: x for name, x in inputs.items() if isinstance(x, Stream)}
+
+    @property
     def shared(self) -> dict[int, Array]:
         """The inputs that it shares with other folds, by their `id`."""
         inputs: list[object] = [split.x for split in self.splits.values()]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
@@ -88,6 +89,10 @@ class Stream(ABC):
     @abstractmethod
     def contents(self) -> Iterator[bytes]:
         """What its fingerprint is a hash of."""
+
+    @abstractmethod
+    def moved(self, old: Path, new: Path) -> Self:
+        """Reads from the folder `new` whatever it read from `old`."""
 
     @abstractmethod
     def padded(self, side: int) -> Self: ...

@@ -86,7 +86,7 @@ class DataKeys:
         data = Data(
             name=readers.FUNCTION,
             fingerprint="",
-            path=str(self.document.path(self.key, ".")),
+            path=str(self.document.functions_folder or self.document.path(self.key, ".")),
             parameters=_read_options(dataset, schema.DataFunction)
             | {readers.FUNCTION: reference, "arguments": arguments},
             plugin=bound.plugins[reference],

@@ -27,6 +27,10 @@ from study.planning.data_keys import DataKeys
 
 _SMALLEST_SUBSET = 10
 _OF_A_PART = ("fold", "test_domain", "validate_on")
+_NOT_SENT = (
+    "A job gets only the files whose relative paths are written out in the data function or its arguments. Give the "
+    "function the folder as an argument, or use an absolute path that every node has"
+)
 log = logging.getLogger(__name__)
 
 
@@ -82,7 +86,8 @@ class Datasets:
             data, share = keys.bound()
             yield replace(data, parameters=data.parameters | ({"by": self._by} if self._by else {})), share
         except InputError as error:
-            raise self._document.error(keys.key, str(error)) from None
+            lacks_file = self._document.copy_of and isinstance(error.__cause__, FileNotFoundError)
+            raise self._document.error(keys.key, f"{error}\n{_NOT_SENT}" if lacks_file else str(error)) from None
 
     def further_splits(self) -> tuple[str, ...]:
         """Those that any of the data sets has."""

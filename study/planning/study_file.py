@@ -38,7 +38,8 @@ def open_study(file: StudyFile, dir: str | os.PathLike[str] | None, changes: Ove
     with as_input_error():
         space = search_spaces.load(file, changes)
     remember_all(space.document.data)
-    space.document.given |= objects.code | submitted.read(space.document)
+    space.document.given |= objects.code
+    submitted.restore(space.document)
     if objects.files:
         folder = Path(tempfile.mkdtemp(prefix="risksweep-"))
         weakref.finalize(space.document, shutil.rmtree, folder, ignore_errors=True)

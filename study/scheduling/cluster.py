@@ -153,10 +153,16 @@ def capacity(resources: Resources) -> Capacity:
     gpu = float(any(shape.get("GPU") for shape in present.values())) if resources.gpu is None else resources.gpu
     request = {"CPU": resources.cpu} | ({"GPU": gpu} if gpu else {})
     now = sum(_packs(shape, request) for shape in present.values())
+    if not can_grow and not any(shape.get("CPU") for shape in present.values()):
+        raise InputError(
+            "no worker has joined the cluster yet, and its head offers no CPU: start Ray on a worker, or wait until "
+            "one is ready, and give the same command again"
+        )
     if not now and not can_grow:
         most = _words({name: max(shape.get(name, 0) for shape in present.values()) for name in request})
         raise InputError(
-            f"resources: a pack asks for {_words(request)}, and no node has more than {most}: ask for less"
+            f"resources: a pack asks for {_words(request)}, and no node has more than {most}: ask for less, or wait "
+            "until a node with more has joined"
         )
     if can_grow and resources.gpu is None and not gpu:
         log.warning("No node has a GPU now, so none is asked for. If the autoscaler can add some, set resources.gpu.")

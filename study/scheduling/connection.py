@@ -13,6 +13,7 @@ from typing import Any
 
 import psutil
 import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from study.core.errors import InputError
 from study.host import environment
@@ -51,6 +52,12 @@ def connected(address: str, **options: Any) -> Iterator[None]:
         finally:
             ray.shutdown()
             restore_handler()
+
+
+def on_node(node_id: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Starts a call there, however busy the node is. Returns Ray's reference to the result."""
+    there = NodeAffinitySchedulingStrategy(node_id, soft=False)
+    return ray.remote(function).options(num_cpus=0, scheduling_strategy=there).remote(*arguments)
 
 
 class WithoutNotices:

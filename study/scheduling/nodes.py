@@ -1,14 +1,16 @@
-"""Checks that a node can do a launch's work: it sees the store, and has the driver's libraries."""
+"""Checks that a node can do a launch's work: it sees the store and the data that streams, and has the libraries."""
 
 import functools
 import platform
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from importlib import metadata
+from pathlib import Path
 
 import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from study.core.errors import InputError, StoreError, StudyError
+from study.data.stream import Stream
+from study.scheduling import connection, runtime_env
 from study.store import lease
 from study.store.store import Store
 
@@ -22,15 +24,10 @@ def versions() -> dict[str, str]:
     return {name: (_version(name) or "missing").partition("+")[0] for name in _MUST_MATCH}
 
 
-def check_all(node_ids: Iterable[str], store: str, token: str) -> None:
+def check_all(node_ids: Iterable[str], store: str, token: str, streams: Sequence[Stream]) -> None:
     """A node that dies or does not answer is skipped, because each pack repeats the check where it runs."""
-    ask = ray.remote(_problem_at_start)
-    asked = [
-        ask.options(num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)).remote(
-            store, token, versions()
-        )
-        for node in node_ids
-    ]
+    arguments = store, token, versions(), streams, runtime_env.uploaded_folder()
+    asked = [connection.on_node(node, _problem_at_start, *arguments) for node in node_ids]
     for answer in ray.wait(asked, num_returns=len(asked), timeout=_ANSWER_SECONDS)[0] if asked else ():
         try:
             if found := ray.get(answer):
@@ -47,7 +44,7 @@ def living() -> set[str]:
     return {node["NodeID"] for node in ray.nodes() if node["Alive"]}
 
 
-def _problem_at_start(location: str, token: str, expected: Mapping[str, str]) -> str | None:
+def _problem_at_start(location: str, token: str, expected: Mapping[str, str], streams: Sequence[Stream], uploaded: Path | None) -> str | None:
     store = Store(location)
     if found := problem(store, expected):
         return found
@@ -60,6 +57,21 @@ def _problem_at_start(location: str, token: str, expected: Mapping[str, str]) ->
         store.files.delete(probe)
     except StoreError as error:
         return f"on the node {platform.node()}, {error}"
+    return unreadable(here(stream, uploaded) for stream in streams)
+
+
+def here(stream: Stream, uploaded: Path | None) -> Stream:
+    """Ray unpacks a job's files in another folder on each node. `uploaded` is that of the driver's node."""
+    return stream if uploaded is None else stream.moved(uploaded, runtime_env.copy_here(uploaded))
+
+
+def unreadable(streams: Iterable[Stream]) -> str | None:
+    """Why this node cannot read the first item of each, if it cannot."""
+    try:
+        for stream in streams:
+            stream.read(stream.items[:1])
+    except InputError as error:
+        return f"the node {platform.node()} cannot read the data, which every node must have: {error}"
     return None
 
 

@@ -6,8 +6,10 @@ keeps Ray silent, it refuses to start. One that only saves time or noise is skip
 
 import contextlib
 import functools
+import os
 import pkgutil
 import random
+import itertools
 import re
 import secrets
 import site
@@ -37,14 +39,14 @@ _SILENT = {
     # Ray asks Google's metadata address about each TPU, and Ray 2.53 takes any device in /dev/vfio for one.
     "TPU_VISIBLE_CHIPS": "",
 }
+# Imports are slow on a busy machine or from a network disk.
+_PATIENT = {"RAY_agent_register_timeout_ms": "120000", "RAY_raylet_start_wait_time_s": "120"}
 _ENVIRONMENT = {
     **_SILENT,
+    **_PATIENT,
     # Otherwise Ray finds its LAN address by way of a public DNS server, and listens there.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_worker_niceness": "0",
-    # Imports are slow on a busy machine or from a network disk.
-    "RAY_agent_register_timeout_ms": "120000",
-    "RAY_raylet_start_wait_time_s": "120",
     # Ray refuses an object store of over 2 GiB on macOS, or of over 10 GB outside /dev/shm, only for being slow.
     "RAY_ENABLE_MAC_LARGE_OBJECT_STORE": "1",
     "RAY_OBJECT_STORE_ALLOW_SLOW_STORAGE": "1",
@@ -52,6 +54,7 @@ _ENVIRONMENT = {
     **dict.fromkeys(("RAY_NODE_TYPE_NAME", "RAY_OVERRIDE_RESOURCES", "RAY_REDIS_ADDRESS", "RAY_RUNTIME_ENV_HOOK")),
 }
 _API_SERVER = "ray._private.node.Node.start_api_server"
+_POPEN = "ray._private.services.ConsolePopen"  # starts each of Ray's processes
 
 
 def _nothing(*_: Any, **__: Any) -> None:
@@ -96,9 +99,8 @@ def _start_process(command: list[str], workers: Workers | None, **options: Any) 
     # signals the driver's group. Only Linux ends them with the driver; elsewhere Ray needs the group to find them.
     if sys.platform == "linux":
         options["process_group"] = 0
-    if is_raylet := any(word.startswith(_PRESTARTED) for word in command):
-        command = _with_agents_ports(command)
-    if is_raylet and workers is not None:
+    command = _with_agents_ports(command)
+    if _is_raylet(command) and workers is not None:
         command = [f"{_PRESTARTED}{workers.count}" if word.startswith(_PRESTARTED) else word for word in command]
         # Ray sets the number of threads only with the first task, and the libraries read it as they are imported.
         threads = {"OMP_NUM_THREADS": str(workers.threads)}
@@ -112,13 +114,23 @@ def _start_process(command: list[str], workers: Workers | None, **options: Any) 
     return subprocess.Popen(command, **options)
 
 
-def _with_agents_ports(command: list[str]) -> list[str]:
+def _is_raylet(command: list[str]) -> bool:
+    return any(word.startswith(_PRESTARTED) for word in command)
+
+
+def _with_agents_ports(command: list[str], http_port: int = -1) -> list[str]:
     """A raylet waits for its agents to name each port that is 0, and dies after 15 s. -1 is a port that is not used."""
-    # Below the ports that the system hands out, one of which could be taken before the agent has started.
-    port = next(filter(_is_free, random.SystemRandom().sample(range(20_000, 32_000), 100)), 0)
+    if not _is_raylet(command):
+        return command
+    [port] = free_ports(1)
     unused = {flag: flag.replace("=0", "=-1") for flag in ("--metrics-agent-port=0", "--metrics_export_port=0")}
     told = [re.sub(r"(--runtime.env.agent.port)=0\b", rf"\1={port}", unused.get(word, word)) for word in command]
-    return [*told, "--dashboard_agent_listen_port=-1", "--undefok=dashboard_agent_listen_port"]  # Ray 2.53 lacks it
+    return [*told, f"--dashboard_agent_listen_port={http_port}", "--undefok=dashboard_agent_listen_port"]  # Ray 2.53 lacks it
+
+
+def free_ports(count: int) -> list[int]:
+    """Above those of Ray's workers, and below those that the system hands out, which could be taken before Ray starts."""
+    return list(itertools.islice(filter(_is_free, random.SystemRandom().sample(range(20_000, 32_000), 12_000)), count))
 
 
 def _is_free(port: int) -> bool:
@@ -168,7 +180,7 @@ def started(data_bytes: int = 0, workers: Workers | None = None, **resources: An
         contextlib.ExitStack() as stack,
     ):
         try:
-            with _patched({"ray._private.services.ConsolePopen": functools.partial(_start_process, workers=workers)}):
+            with _patched({_POPEN: functools.partial(_start_process, workers=workers)}):
                 stack.enter_context(connection.connected("local", _temp_dir=folder, **options | resources))
         except Exception as error:
             cure = "check that the machine is not overloaded, and that /tmp and /dev/shm have room"
@@ -241,7 +253,13 @@ def quiet_node() -> Iterator[None]:
         with environment.changed({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}):
             start(self, **options)
 
-    with environment.changed(_SILENT), _patched({_API_SERVER: start_in_own_home}):
+    def start_process(command: list[str], **options: Any) -> subprocess.Popen[bytes]:
+        # Ray Jobs fetches a job's log from the port that the raylet names, so here it must be the agent's own.
+        http_port = re.search(r" --listen-port=(\d+)", " ".join(command))
+        return subprocess.Popen(_with_agents_ports(command, int(http_port[1]) if http_port else 0), **options)
+
+    patient = {name: os.environ.get(name, value) for name, value in _PATIENT.items()}
+    with environment.changed(_SILENT | patient), _patched({_API_SERVER: start_in_own_home, _POPEN: start_process}):
         yield
 
 

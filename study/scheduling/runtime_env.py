@@ -1,7 +1,9 @@
 """What it takes to join a cluster: Ray's settings here, and the package and the credentials that are sent there."""
 
 import importlib
+import json
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +34,17 @@ def of_store(store: str) -> dict[str, Any]:
 
 def is_in_a_job() -> bool:
     return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+
+
+def uploaded_folder() -> Path | None:
+    """In a job's driver, the copy of the folder that was uploaded with the job."""
+    config = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}"))
+    return Path.cwd() if (config.get("runtime_env") or {}).get("working_dir") else None
+
+
+def copy_here(uploaded: Path) -> Path:
+    """In a worker, its node's copy of that folder. It is found on the path, as Tune changes the working folder."""
+    return next((Path(each).resolve() for each in sys.path if Path(each).name == uploaded.name and Path(each).is_dir()), uploaded)
 
 
 def to_join() -> dict[str, str | None]:

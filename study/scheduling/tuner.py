@@ -15,10 +15,10 @@ from ray import tune
 
 from study.execution import worker
 from study.host import environment
-from study.scheduling import connection, incidents, nodes
+from study.scheduling import connection, incidents
 from study.scheduling.cluster import Capacity
 from study.scheduling.dispatcher import Dispatcher
-from study.scheduling.trainable import PackTrainer, TrainPack
+from study.scheduling.trainable import Driver, PackTrainer, TrainPack
 
 _IDLE_SECONDS = 60.0  # after which a worker leaves, so that an autoscaler can remove its node
 _TUNE_SETTINGS = {
@@ -47,7 +47,7 @@ class TuneWorkers:
 
     def work_for(self, dispatcher: Dispatcher) -> str:
         request = self.capacity.request
-        shared = {"launch": dispatcher.launch, "gpus": request.get("GPU", 0.0), "versions": nodes.versions()}
+        shared = {"launch": dispatcher.launch, "gpus": request.get("GPU", 0.0), "driver": Driver.here()}
         with (
             incidents.watching_own_node(dispatcher.monitor.abort),
             tempfile.TemporaryDirectory(prefix="tune-", ignore_cleanup_errors=True) as folder,

@@ -16,17 +16,12 @@ SERVICES = Path(__file__).parents[2] / ".services" / "bin"
 
 # `ray start` lets a node join only in the mode in which it rewrites 127.0.0.1 to the LAN address and listens there.
 _RAY_ON_LOOPBACK = """
-import os, ray, runpy, sys
+import os, ray, runpy
 from ray._private import ray_constants, services
 ray_constants.ENABLE_RAY_CLUSTER = True
 services.get_node_ip_address = lambda *_: "127.0.0.1"
 if ray.__version__ < "2.55":  # all nodes then use the head's folder, and delete each other's copies of a job's files
     ray_constants.DEFAULT_RUNTIME_ENV_DIR_NAME += f"-{os.getpid()}"
-# Ray does not pass this port to the raylet, which then dies if the agent takes over 15 s to name it.
-start, flag = services.start_ray_process, "dashboard_agent_listen_port"
-port = next(word.partition("=")[2] for word in sys.argv if word.startswith("--dashboard-agent-listen-port="))
-told = [f"--{flag}={port}", f"--undefok={flag}"]  # Ray 2.53 lacks it
-services.start_ray_process = lambda words, kind, **rest: start(words + told * (kind == "raylet"), kind, **rest)
 runpy.run_module("study.scheduling.ray_start", run_name="__main__")
 """
 
@@ -53,8 +48,6 @@ class Lab:
             "RAY_USAGE_STATS_REPORT_URL": "disabled",
             "RAY_AUTH_TOKEN": self._secret(),
             "RAY_worker_niceness": "0",
-            "RAY_agent_register_timeout_ms": "120000",
-            "RAY_raylet_start_wait_time_s": "120",
             "AWS_EC2_METADATA_DISABLED": "true",
         }
         self.environment = dict(self._plain)
@@ -91,7 +84,7 @@ class Lab:
         common = ["--block", "--node-ip-address=127.0.0.1", "--object-store-memory=100000000", "--disable-usage-stats"]
         (folder := self.folder / secrets.token_hex(2)).mkdir(exist_ok=True)
         common.append(f"--temp-dir={folder}")
-        # A node gives up on an agent that is left to pick its own port and starts slowly.
+        # Ports that it picked by itself might be those of a test in another process.
         agents = ("dashboard-agent-grpc", "dashboard-agent-listen", "metrics-export", "runtime-env-agent")
         ports = ["--min-worker-port=0", "--max-worker-port=0", *(f"--{agent}-port={free_port()}" for agent in agents)]
         node = self.start(

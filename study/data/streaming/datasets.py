@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -63,6 +64,10 @@ class DatasetStream(Stream):
 
     def contents(self) -> Iterator[bytes]:
         yield from (", ".join(map(str, self.inputs)).encode(), self.digests[self.items].tobytes(), self.augmentation)
+
+    def moved(self, old: Path, new: Path) -> Self:
+        self.origin.move(old, new)  # in place, as all splits share it and its one call of the function
+        return self
 
     def padded(self, side: int) -> Self:
         raise InputError("pad does not apply to a Dataset: remove it, and pad the images in the Dataset's transform")

@@ -56,6 +56,11 @@ class ImageStream(Stream):
     def contents(self) -> Iterator[bytes]:
         return (pixels.tobytes() for pixels in _in_threads(self._pixels, self.in_parts(1)))
 
+    def moved(self, old: Path, new: Path) -> Self:
+        before, after = (os.fsencode(folder) + b"/" for folder in (old, new))
+        paths = [after + path[len(before) :] if path.startswith(before) else path for path in self.paths]
+        return replace(self, paths=np.array(paths))
+
     def padded(self, side: int) -> Self:
         return replace(self, inputs=(Input(None, "uint8", (self.fitted[0], side, side)),))
 

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -85,6 +85,13 @@ class Origin:
         if self.was_read and self.plugin:
             self.datasets, self.was_read = None, False
         self._opened()
+
+    def move(self, old: Path, new: Path) -> None:
+        """The function may find its files by way of its working folder, or of `__file__`."""
+        if self.folder.is_relative_to(old):
+            self.folder = new / self.folder.relative_to(old)
+        if self.plugin and (file := Path(self.plugin.path)).is_relative_to(old):
+            self.plugin = replace(self.plugin, path=str(new / file.relative_to(old)))
 
     def read(self, split: str, items: Sequence[int], seeds: Sequence[int], like: Sequence[Input] = ()) -> Items:
         """Every item must have the tensors `like`. The global generators are left as they were."""

@@ -1,5 +1,6 @@
 """Reads from a stream ahead of its use, in the worker processes of a DataLoader."""
 
+import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -8,9 +9,11 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from study.core.errors import InputError
+from study.core.errors import InputError, StudyError
 
 Result = TypeVar("Result")
+# torch has no class for this error.
+_DIED = re.compile(r"DataLoader worker \(pid.*?\) (?:is killed by signal: (?P<signal>[^.]+)|exited unexpectedly)")
 
 
 def results(jobs: Sequence[Callable[[], Result]], workers: int, pinned: bool = False) -> Iterator[Result]:
@@ -28,12 +31,25 @@ def results(jobs: Sequence[Callable[[], Result]], workers: int, pinned: bool = F
         # Any other way of starting a worker has it call the user's data function again.
         multiprocessing_context="fork" if sys.platform == "linux" else None,
     )
-    for result in loader:
+    for result in _while_workers_live(loader):
         if isinstance(result, _Failure):
             error = InputError(result.message)
             error.add_note(f"In a loader worker:\n{result.traceback}")
             raise error
         yield result
+
+
+def _while_workers_live(loader: DataLoader[Any]) -> Iterator[Any]:
+    try:
+        yield from loader
+    except RuntimeError as error:
+        if (died := _DIED.match(str(error))) is None:
+            raise
+        how = died["signal"] or (cause := _DIED.match(str(error.__cause__))) and cause["signal"]
+        raise StudyError(
+            f"a loader worker died while it read the data{f' ({how})' if how else ''}: the memory or /dev/shm is full, "
+            "or the Dataset's code crashed. Lower resources.loader_workers, or find the crash with 'study debug'"
+        ) from None
 
 
 class _Failure(NamedTuple):

@@ -15,13 +15,13 @@ def find(code: Code, path: str, attribute: str) -> Iterator[Path]:
     """Beside its source files, or in a folder that it names too, as in `HERE / "tables" / "widths.parquet"`."""
     if not any(ending in source for source in code.files.values() for ending in ENDINGS):
         return
-    texts = _texts(code, attribute)
+    texts = texts_used(code, attribute)
     places = {Path(code.folder(path), file).parent / text for file in code.files for text in ("", *texts)}
     for folder in filter(os.path.isdir, places):
         yield from (Path(os.path.normpath(folder / text)) for text in texts if text.endswith(ENDINGS))
 
 
-def _texts(code: Code, attribute: str) -> set[str]:
+def texts_used(code: Code, attribute: str) -> set[str]:
     """Those in the code that the attribute uses. A data function in the same file names a table that must not count."""
     waiting = [node for tree in map(syntax.parsed, code.files.values()) if tree for node in tree.body]
     names, texts = {attribute.partition(".")[0]}, set[str]()

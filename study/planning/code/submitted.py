@@ -1,9 +1,9 @@
-"""Sends a study's plugins along with a job, as they were followed on the machine that has the user's files."""
+"""What a job knows of the machine that has the user's files: its plugins as they were followed there, and its lines."""
 
 import contextlib
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,30 +21,40 @@ _NAME_CODE = ("name", "criterion", "learner", "function", "corruption", "dataset
 log = logging.getLogger(__name__)
 
 
-def write(document: Document, sent: Path) -> None:
-    """`sent` is the copy of the study file, in which a reference's path may be another."""
+def write(document: Document, sent: Path, functions_folder: str | None = None, moved: Collection[str] = ()) -> None:
+    """`sent` is the copy of the study file, in which a reference's path may be another.
+
+    Data functions will run in `functions_folder`, as seen from `sent`. Those whose references are `moved` get the copy
+    of their file as `__file__`, so that they find the copies of their data.
+    """
     copied = dict(_texts(yaml.safe_load(sent.read_bytes()), ()))
     plugins: dict[str, Plugin] = {}
     for key, text in _texts(document.data, ()):
         word = [part for part in key if isinstance(part, str)][-1].rpartition(".")[2]
         is_code = ".py:" in text or text in document.given or (word in _NAME_CODE and key != ("name",))
         if is_code and schema.is_reference(text) and copied[key] not in plugins:
-            plugins |= {copied[key]: plugin} if (plugin := _plugin(text, document, key)) else {}
+            plugins |= {copied[key]: plugin} if (plugin := followed(text, document, key)) else {}
     content: dict[str, Any] = {"plugins": plugins_to_json(plugins), "sources": sources_of(plugins.values())}
     content |= {"study_file": str(file)} if (file := study_file(document)) else {}
+    content |= {"origin": document.origin, "lines": list(document.lines.items()), "functions_folder": functions_folder}
+    content["moved"] = [copied[key] for key, text in _texts(document.data, ()) if text in moved]
     sent.with_name(_FILE).write_text(json.dumps(content), encoding="utf-8")
 
 
-def read(document: Document) -> dict[str, Plugin]:
-    """By reference. Nothing, unless this is the study file of a job."""
+def restore(document: Document) -> None:
+    """Gives the study file of a job what was sent with it. Any other is left as it is."""
     if (content := _sent_with(document)) is None:
-        return {}
+        return
     plugins = plugins_from_json(content["plugins"], content["sources"])
     for name, plugin in plugins.items():
         # The files that it reads were not sent along, so it keeps its own path if it lists any, or if that is shared.
-        if ".py:" in name and not (plugin.code and plugin.code.reads) and not Path(plugin.path).exists():
+        is_copied = name in content["moved"] or not Path(plugin.path).exists()
+        if ".py:" in name and not (plugin.code and plugin.code.reads) and is_copied:
             plugins[name] = replace(plugin, path=str(document.path((), name.rpartition(":")[0])))
-    return plugins
+    document.given |= plugins
+    document.copy_of, document.lines = content["origin"], {tuple(key): line for key, line in content["lines"]}
+    if content["functions_folder"]:
+        document.functions_folder = document.path((), content["functions_folder"])
 
 
 def study_file(document: Document) -> Path | None:
@@ -60,12 +70,12 @@ def _sent_with(document: Document) -> Any:
     return json.loads((document.folder / _FILE).read_bytes()) if is_job else None
 
 
-def _plugin(reference: str, document: Document, key: Key) -> Plugin | None:
+def followed(reference: str, document: Document, key: Key, warn: references.Warn = log.warning) -> Plugin | None:
     """None for what the cluster must find by itself. A file may import a library that only the cluster has."""
     from study.planning.code.given import plugin_of  # here, as it imports torch
 
     try:
-        plugin = plugin_of(reference, document, key, lambda text: log.warning("%s", text))
+        plugin = plugin_of(reference, document, key, warn)
         return plugin if plugin.code or reference in document.given else None
     except InputError as error:
         if reference in document.given:
