@@ -132,8 +132,9 @@ class Job:
         except Exception as error:
             if _is_outage(error):
                 raise _HeadLost(self, one_line(error, 100)) from None
-            again = "If the head was started again, it has no earlier job: submit the study again to go on"
-            cure = f"check --address, RAY_AUTH_TOKEN and the job's id. {again}"
+            cure = "check --address, RAY_AUTH_TOKEN and the job's id"
+            if "status code 404" in str(error):
+                cure = "check the job's id. A head that was started again has no earlier job: submit again to go on"
             problem = f"Ray Jobs at {self.address} cannot be used ({one_line(error)}): {cure}"
             raise (StudyError if self._was_seen else kind)(problem) from None
         finally:

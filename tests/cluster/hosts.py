@@ -25,10 +25,10 @@ _RAY = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
-    # A silent node is dead after about 15 s, and not after a minute. Less would kill the nodes of a busy machine.
+    # A silent node is dead after about 20 s, and not after a minute. Less would kill the nodes of a busy machine.
     "RAY_health_check_period_ms": "500",
     "RAY_health_check_timeout_ms": "4500",
-    "RAY_health_check_failure_threshold": "3",
+    "RAY_health_check_failure_threshold": "4",
     "RAY_raylet_liveness_self_check_interval_ms": "2000",
     "RAY_memory_monitor_refresh_ms": "0",  # the hosts share the machine's memory with other tests
 }

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import socket
 import stat
 import urllib.error
 import urllib.request
@@ -113,6 +114,22 @@ def test_a_failed_ray_node_says_why_and_keeps_its_logs(shell, quick_ray):
     assert failed.returncode == 1
     assert "No such option: --wrong" in failed.stderr
     shutil.rmtree(re.search(r"kept in (/tmp/ray-node\.\w+)\n", failed.stderr)[1])
+
+
+def test_a_worker_that_loses_its_cluster_waits_for_the_head_and_joins_again(environment, quick_ray, tmp_path):
+    port = free_port()
+    command = ["ray-node", f"--address=127.0.0.1:{port}"]
+    with Family(command, environment | {"RAY_AUTH_TOKEN": "a-test-token"}, tmp_path / "log") as node:
+        node.until(lambda: "is ready" in node.output)
+        psutil.Process(int(quick_ray.read_text().split()[0])).kill()
+        node.until(lambda: "has lost the cluster" in node.output)
+        assert len(quick_ray.read_text().splitlines()) == 1
+        with socket.create_server(("127.0.0.1", port)):
+            node.until(lambda: "is back in the cluster" in node.output)
+        node.process.terminate()
+        assert node.wait() == 0
+    folders = set(re.findall(r"Logs: (\S+)", node.output))
+    assert len(folders) == 2 and not any(map(os.path.exists, folders))
 
 
 def test_a_start_that_times_out_is_tried_three_times(shell, ray_start, tmp_path):
