@@ -37,7 +37,10 @@ def claimed(plan: Plan, document: Document, store: Store, take_over: bool = Fals
     is_edited = held.name == plan.name and _traits(held) & _traits(plan)
     if other is None and (is_edited or has_moved):
         return plan
-    whose, this = f"the study of {other}" if other else f"the study {held.name!r}", file or document.copy_of or document.origin
+    whose, this = (
+        f"the study of {other}" if other else f"the study {held.name!r}",
+        file or document.copy_of or document.origin,
+    )
     whose += " on other data" * (other is None and held.name == plan.name)
     raise InputError(
         f"{store.location} holds {whose}, and {this} would take its place. Add one of these to the command:\n"

@@ -110,7 +110,9 @@ def doctor(
 
 def _print_until_ended(job: "Job") -> None:
     for text in job.follow():
-        for is_printed, lines in itertools.groupby(text.removesuffix("\n").split("\n"), lambda line: line.startswith(output.PRINTED)):
+        for is_printed, lines in itertools.groupby(
+            text.removesuffix("\n").split("\n"), lambda line: line.startswith(output.PRINTED)
+        ):
             print(*lines, sep="\n", file=sys.stderr if is_printed else sys.stdout, flush=True)
         output.exit_if_output_ended()
     raise typer.Exit({"succeeded": 0, "stopped": 130}.get(job.status(), 1))

@@ -59,7 +59,7 @@ class Job:
         cls, address: str, folder: Path, arguments: Sequence[str], store: str, variables: dict[str, str]
     ) -> Self:
         """Runs `study ARGUMENTS` on the cluster, in a copy of `folder`."""
-        sent = runtime_env.of_store(store) | {"working_dir": str(folder)}
+        sent: dict[str, Any] = runtime_env.of_store(store) | {"working_dir": str(folder)}
         sent["env_vars"] |= variables | {"RAY_JOB_STOP_WAIT_TIME_S": _STOP_SECONDS}
         return cls._started(address, f"study-{uuid.uuid4().hex[:10]}", ["study", *arguments], sent)
 
@@ -73,7 +73,9 @@ class Job:
         # Without exec, the stop signal would end the shell first, and Ray would think that the job had ended.
         entrypoint = shlex.join(["exec", "python", "-m", *module_and_arguments])
         with job._explained(StudyError):
-            submit = functools.partial(job._client.submit_job, entrypoint=entrypoint, submission_id=id, runtime_env=sent)
+            submit = functools.partial(
+                job._client.submit_job, entrypoint=entrypoint, submission_id=id, runtime_env=sent
+            )
             answer = _begun(submit)
             while not wait([answer], _SILENT_SECONDS).done:  # an upload may take any time, while the head answers
                 _in_time(job._client.get_version)

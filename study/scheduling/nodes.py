@@ -44,7 +44,9 @@ def living() -> set[str]:
     return {node["NodeID"] for node in ray.nodes() if node["Alive"]}
 
 
-def _problem_at_start(location: str, token: str, expected: Mapping[str, str], streams: Sequence[Stream], uploaded: Path | None) -> str | None:
+def _problem_at_start(
+    location: str, token: str, expected: Mapping[str, str], streams: Sequence[Stream], uploaded: Path | None
+) -> str | None:
     store = Store(location)
     if found := problem(store, expected):
         return found

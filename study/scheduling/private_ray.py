@@ -6,10 +6,10 @@ keeps Ray silent, it refuses to start. One that only saves time or noise is skip
 
 import contextlib
 import functools
+import itertools
 import os
 import pkgutil
 import random
-import itertools
 import re
 import secrets
 import site
@@ -125,11 +125,15 @@ def _with_agents_ports(command: list[str], http_port: int = -1) -> list[str]:
     [port] = free_ports(1)
     unused = {flag: flag.replace("=0", "=-1") for flag in ("--metrics-agent-port=0", "--metrics_export_port=0")}
     told = [re.sub(r"(--runtime.env.agent.port)=0\b", rf"\1={port}", unused.get(word, word)) for word in command]
-    return [*told, f"--dashboard_agent_listen_port={http_port}", "--undefok=dashboard_agent_listen_port"]  # Ray 2.53 lacks it
+    return [
+        *told,
+        f"--dashboard_agent_listen_port={http_port}",
+        "--undefok=dashboard_agent_listen_port",
+    ]  # Ray 2.53 lacks it
 
 
 def free_ports(count: int) -> list[int]:
-    """Above those of Ray's workers, and below those that the system hands out, which could be taken before Ray starts."""
+    """Above those of Ray's workers, and below those that the system hands out, which could be taken meanwhile."""
     return list(itertools.islice(filter(_is_free, random.SystemRandom().sample(range(20_000, 32_000), 12_000)), count))
 
 

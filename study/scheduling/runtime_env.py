@@ -44,7 +44,10 @@ def uploaded_folder() -> Path | None:
 
 def copy_here(uploaded: Path) -> Path:
     """In a worker, its node's copy of that folder. It is found on the path, as Tune changes the working folder."""
-    return next((Path(each).resolve() for each in sys.path if Path(each).name == uploaded.name and Path(each).is_dir()), uploaded)
+    return next(
+        (Path(each).resolve() for each in sys.path if Path(each).name == uploaded.name and Path(each).is_dir()),
+        uploaded,
+    )
 
 
 def to_join() -> dict[str, str | None]:

@@ -33,7 +33,9 @@ def items(end="never"):
 def file(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "mine.py").write_text(PLUGINS)
-    (tmp_path / "s.yaml").write_text("dataset: {name: ./mine.py:items}\nmodel: linear\nepochs: 1\nmethods: {mean: {}}\n")
+    (tmp_path / "s.yaml").write_text(
+        "dataset: {name: ./mine.py:items}\nmodel: linear\nepochs: 1\nmethods: {mean: {}}\n"
+    )
     return "s.yaml"
 
 

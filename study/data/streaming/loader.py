@@ -45,7 +45,7 @@ def _while_workers_live(loader: DataLoader[Any]) -> Iterator[Any]:
     except RuntimeError as error:
         if (died := _DIED.match(str(error))) is None:
             raise
-        how = died["signal"] or (cause := _DIED.match(str(error.__cause__))) and cause["signal"]
+        how = died["signal"] or ((cause := _DIED.match(str(error.__cause__))) and cause["signal"])
         raise StudyError(
             f"a loader worker died while it read the data{f' ({how})' if how else ''}: the memory or /dev/shm is full, "
             "or the Dataset's code crashed. Lower resources.loader_workers, or find the crash with 'study debug'"
