@@ -167,7 +167,10 @@ def output_of(address: str, module: str, arguments: Sequence[str]) -> str:
 def _is_outage(error: Exception) -> bool:
     """Also as a proxy in front of the head tells of it."""
     import requests
+    from ray.exceptions import RayError
 
+    if isinstance(error, RayError):  # the one for a wrong token is a ConnectionError too
+        return False
     kinds = (ConnectionError, TimeoutError, requests.ConnectionError, requests.exceptions.ChunkedEncodingError)
     return isinstance(error, kinds) or bool(_FROM_A_PROXY.search(str(error)))
 
