@@ -1,23 +1,35 @@
 """The commands for a job, when the head does not answer."""
 
 import socket
+import subprocess
+import sys
 
-import pytest
+from tests.processes import free_port, private_environment
 
+# In a process of its own, because Ray reads its token only once.
+PROGRAM = """
+import sys
+from study.cli import main
 from study.scheduling import jobs
-from tests.processes import free_port
+
+jobs._SILENT_SECONDS = 1
+for command in sys.argv[1:]:
+    try:
+        main(command.split())
+    except SystemExit as ended:
+        print(ended.code)
+"""
 
 
-@pytest.mark.parametrize("verb", ["status", "follow", "stop"])
-@pytest.mark.parametrize("is_listening", [True, False])
-def test_a_head_that_is_silent_or_gone_is_a_failure_and_no_mistake(command, monkeypatch, verb, is_listening):
-    monkeypatch.setattr(jobs, "_SILENT_SECONDS", 0.2)
-    with socket.create_server(("127.0.0.1", 0)) as silent:
-        address = f"http://127.0.0.1:{silent.getsockname()[1] if is_listening else free_port()}"
-        ended = command("job", verb, "study-1", "--address", address)
-    assert (ended.code, f"study job follow study-1 --address {address}" in ended.err) == (1, True), ended.err
-
-
-def test_submitting_to_an_address_without_a_head_is_a_mistake(command, tmp_path):
-    ended = command("submit", "demo", "--dir", tmp_path, "--address", f"http://127.0.0.1:{free_port()}")
-    assert (ended.code, "check --address" in ended.err) == (2, True), ended.err
+def test_a_head_that_is_silent_or_gone_is_a_failure_but_submitting_to_none_is_a_mistake(tmp_path):
+    environment = private_environment(tmp_path / "home") | {"RAY_AUTH_TOKEN": "a-test-token"}
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        silent, gone = (f"--address http://127.0.0.1:{port}" for port in (server.getsockname()[1], free_port()))
+        commands = [f"job follow one {silent}", f"job status one {gone}", f"job stop one {gone}", f"submit demo {gone}"]
+        words = [sys.executable, "-c", PROGRAM, *commands]
+        ended = subprocess.run(words, env=environment, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert ended.stdout.split() == ["1", "1", "1", "2"], ended.stderr
+    followed, *asked, submitted = [line for line in ended.stderr.splitlines() if line.startswith("error: ")]
+    assert "nothing came in 1 s" in followed and f"study job follow one {silent}" in followed
+    assert all("submit the study again" in line for line in asked)
+    assert "does not answer" in submitted and "check --address" in submitted
