@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from study.api.launch import checked_hours
 from study.core.errors import InputError
 from study.execution import provenance
 from study.planning.study_file import Overrides, StudyFile, as_input_error, open_study
@@ -31,11 +32,12 @@ def submit(
     experiment: str | None = None,
     curves: bool = False,
     take_over: bool = False,
+    hours: float | None = None,
 ) -> Job:
     """Starts `run` as a Ray job, and does not wait for it. The package, plugins and local data files are sent along.
 
     `address` is that of Ray's dashboard. `dir` and `tracking_uri` are as the cluster sees them. This
-    process's credentials for that MLflow are sent along too.
+    process's credentials for that MLflow are sent along too. `hours` count from the start of the job.
     """
     from search_spaces.bundle import LARGEST_BYTES
     from study.planning.code import upload
@@ -43,6 +45,7 @@ def submit(
     from study.scheduling import shared_files
     from study.scheduling.jobs import Job
 
+    checked_hours(hours)
     space, store = open_study(file, dir, set)
     uri = tracking_address.of_store(store, tracking_uri)
     if holds_password(uri):
@@ -58,7 +61,7 @@ def submit(
             sent = upload.write(space, Path(folder), lambda paths: shared_files.among(paths, address, LARGEST_BYTES))
         arguments = ["run", str(sent), "--dir", store.location, "--address", "auto", "--tracking-uri", uri]
         arguments += [] if experiment is None else [f"--experiment={experiment}"]
-        arguments += ["--curves"] * curves + ["--take-over"] * take_over
+        arguments += ["--curves"] * curves + ["--take-over"] * take_over + [f"--hours={hours}"] * bool(hours)
         started = Job.submit(address, Path(folder), arguments, store.location, variables)
     log.info("%s was submitted, and writes to %s", space.name, store.location)
     return started

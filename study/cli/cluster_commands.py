@@ -14,6 +14,7 @@ from study.cli.options import (
     Dashboard,
     File,
     FormatOption,
+    Hours,
     Set,
     TakeOver,
     ToDir,
@@ -44,6 +45,7 @@ def submit(
     experiment: ToExperiment = None,
     curves: Curves = False,
     take_over: TakeOver = False,
+    hours: Hours = None,
     follow: Annotated[bool, typer.Option("--follow", help="Print the job's output until it ends.")] = False,
 ) -> None:
     """Run the study on a cluster, as a Ray job that outlives this terminal. Prints the job's id."""
@@ -56,6 +58,7 @@ def submit(
         experiment=experiment,
         curves=curves,
         take_over=take_over,
+        hours=hours,
     )
     print(job.id, flush=True)
     for verb in ("follow", "stop"):

@@ -27,6 +27,7 @@ SMALL = {"model": "linear", "seeds": 2, "epochs": 2, "methods": {"mean": {}}}
 SEARCH = {
     "space": {"optimizer.lr": {"loguniform": [0.01, 1]}},
     "draws": 4,
+    "halving": {"first_epochs": 2, "factor": 2},
     "confirm": 1,
 }
 DATA_FUNCTIONS = """

@@ -217,6 +217,12 @@ def test_a_search_over_folds_of_a_data_frame_trains_only_its_confirmed_winners(h
     assert (len(found.study.trials()), "test_auc" in set(found.table["metric"])) == (2 * 2, True)
 
 
+def test_a_halved_study_trains_only_its_winners_to_the_end(home, tmp_path):
+    keys = QUICK | {"dataset": {"path": clinics.patients()}, "epochs": 4, "search": {"halving": {"first_epochs": 1}}}
+    found = round_trip(keys | {"methods": {"cvar": {"beta": [0.1, 0.3, 0.5, 0.7]}}}, home, tmp_path)
+    assert set(found.study.trials()["status"]) == {"complete"}
+
+
 @pytest.mark.slow
 def test_held_out_domains_that_select_on_the_other_domains(home, tmp_path):
     keys = clinics.study_of(clinics.patients(), home, {"leave_out": "hospital", "validate_on": "domains"}, seeds=1)
