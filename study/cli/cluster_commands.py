@@ -1,6 +1,8 @@
 """The commands for a cluster: submit a study, follow or stop its job, and examine the machines."""
 
+import itertools
 import shlex
+import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -12,6 +14,7 @@ from study.cli.options import (
     Dashboard,
     File,
     FormatOption,
+    Hours,
     Set,
     TakeOver,
     ToDir,
@@ -42,6 +45,7 @@ def submit(
     experiment: ToExperiment = None,
     curves: Curves = False,
     take_over: TakeOver = False,
+    hours: Hours = None,
     follow: Annotated[bool, typer.Option("--follow", help="Print the job's output until it ends.")] = False,
 ) -> None:
     """Run the study on a cluster, as a Ray job that outlives this terminal. Prints the job's id."""
@@ -54,6 +58,7 @@ def submit(
         experiment=experiment,
         curves=curves,
         take_over=take_over,
+        hours=hours,
     )
     print(job.id, flush=True)
     for verb in ("follow", "stop"):
@@ -108,6 +113,9 @@ def doctor(
 
 def _print_until_ended(job: "Job") -> None:
     for text in job.follow():
-        print(text, end="", flush=True)
+        for is_printed, lines in itertools.groupby(
+            text.removesuffix("\n").split("\n"), lambda line: line.startswith(output.PRINTED)
+        ):
+            print(*lines, sep="\n", file=sys.stderr if is_printed else sys.stdout, flush=True)
         output.exit_if_output_ended()
     raise typer.Exit({"succeeded": 0, "stopped": 130}.get(job.status(), 1))
