@@ -13,6 +13,7 @@ from search_spaces.document import Document, Key
 from search_spaces.loader import SearchSpace
 
 LARGEST_BYTES = 500 * 2**20  # Ray refuses an upload past 512 MiB
+_OF_ZARR = (".zarray", ".zattrs", ".zgroup", ".zmetadata")  # hidden files that are part of the data
 log = logging.getLogger("study.bundle")
 
 
@@ -49,10 +50,20 @@ def destination(folder: Path, path: Path) -> Path:
     return folder / "files" / path.relative_to(path.anchor)
 
 
-def files_in(path: Path) -> Iterator[Path]:
-    """Without such files as .gitignore, which would make Ray leave others out. A class's folder may be a link."""
-    below = (Path(folder, name) for folder, _, names in os.walk(path, followlinks=True) for name in names)
-    return (file for file in (path, *below) if file.is_file() and not file.name.endswith("ignore"))
+def files_in(path: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """A folder's hidden files may hold secrets, and one such as .gitignore would make Ray leave others out.
+
+    A class's folder may be a link. One that leads back up is not followed, as all beside the data would be sent.
+    """
+    if path.is_file() and not path.name.endswith("ignore"):
+        yield path
+    elif path.is_dir() and os.access(path, os.R_OK | os.X_OK) and not _leads_up(path, above):
+        for entry in (each for each in path.iterdir() if not each.name.startswith(".") or each.name in _OF_ZARR):
+            yield from files_in(entry, above | {path.resolve()})
+
+
+def _leads_up(folder: Path, above: Iterable[Path]) -> bool:
+    return any(each.is_relative_to(folder.resolve()) for each in above)
 
 
 def _with_paths(document: Document, value: Any, key: Key, place: Callable[[str, Key], str]) -> Any:

@@ -48,6 +48,11 @@ _ASSIGNED = re.compile(  # but not `secret_bits: 16`, or the reference `secret_s
     rf"""(?!null\b|true\b|false\b|~|[\\'"]*\*\*\*)("[^"\n]*"|'[^'\n]*'|{_WORDS})""",
     re.IGNORECASE,
 )
+_SETTING = re.compile(  # a whole line, whose value has letters and digits
+    rf"""[ \t-]*(?:export )?['"]?(?P<name>\w[\w.-]*){_GETS}['"]?"""
+    r"""(?P<value>(?=[^\s'"]*\d)(?=[^\s'"]*[A-Za-z])[^\s'"{}.,]{8,})['"]?,?(?:\s+#.*|\s*)"""
+)
+_PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY-----")
 # A name and its value inside a text: in a connection string, a header, JSON or a command line.
 _PAIR = re.compile(
     r"""(?<![\w.-])(?=(?P<before>(?:[\w.-]+ *= *|(?<![^\n'"{])[\w.-]+(?:: +|['"]: *)|--[\w-]+ +|Bearer +)"""
@@ -146,6 +151,10 @@ def has_blanked_pair(text: str) -> bool:
     return any(pair.value == BLANK and has_secret_name([name]) for name, pair in _pairs(text))
 
 
+def line_with_private_key(text: str) -> int | None:
+    return text.count("\n", 0, found.start()) + 1 if (found := _PRIVATE_KEY.search(text)) else None
+
+
 def line_with_secret(source: str) -> int | None:
     """The first line of Python source that spells out a key or a password. A word such as "changeme" is none."""
     known = [secret.value for secret in _in_environment() if _RANDOM.fullmatch(secret.value)]
@@ -156,6 +165,15 @@ def line_with_secret(source: str) -> int | None:
         if is_spelled or _ISSUED.search(line) or any(value in line for value in known):
             return number
     return None
+
+
+def setting_with_secret(text: str) -> int | None:
+    """As `line_with_secret`, for a settings file such as YAML or INI, whose values need no quotes."""
+    lines = [line_with_secret(text), line_with_private_key(text)]
+    for number, line in enumerate(text.splitlines(), 1):
+        if (found := _SETTING.fullmatch(line)) and is_hidden(found["name"], found["value"]):
+            lines.append(number)
+    return min(filter(None, lines), default=None)
 
 
 def redacted(text: object) -> str:

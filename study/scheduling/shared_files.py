@@ -9,7 +9,7 @@ import os
 import platform
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from study.scheduling import jobs, runtime_env
@@ -36,15 +36,23 @@ def _listings(paths: Sequence[Path], most_bytes: int) -> tuple[str, list[str]]:
 def _listing(path: Path, most_bytes: int) -> str:
     """A hash of each file's name, size and time. An older copy at the same path gives another."""
     state = hashlib.sha256()
-    for folder, folders, names in os.walk(path, followlinks=True) if path.is_dir() else [("", [], [str(path)])]:
-        folders.sort()
-        for file in (Path(folder, name) for name in sorted(names)):
-            if os.access(file, os.R_OK):
-                found = file.stat()
-                state.update(repr((str(file), found.st_size, int(found.st_mtime))).encode())
-                if (most_bytes := most_bytes - found.st_size) < 0:
-                    return state.hexdigest()
+    for file in _files(path, frozenset()):
+        found = file.stat()
+        state.update(repr((str(file), found.st_size, int(found.st_mtime))).encode())
+        if (most_bytes := most_bytes - found.st_size) < 0:
+            break
     return state.hexdigest()
+
+
+def _files(path: Path, above: frozenset[Path]) -> Iterator[Path]:
+    """Those that can be read. A link that leads back up is not followed."""
+    if not os.access(path, os.R_OK):
+        return
+    if not path.is_dir():
+        yield path
+    elif not any(each.is_relative_to(path.resolve()) for each in above):
+        for entry in sorted(path.iterdir()):
+            yield from _files(entry, above | {path.resolve()})
 
 
 def _answer(most_bytes: int, paths: Sequence[Path]) -> None:

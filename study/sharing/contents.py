@@ -171,7 +171,7 @@ def _code(packed: Plan) -> dict[str, Content]:
     for code, entry in ((each.code, each.path) for _, each in local_files.plugins_of(packed) if each.code):
         for name, source in code.files.items():
             path = (code.folder(entry) / name).relative_to(places.ROOT).as_posix()
-            _refuse_secret(path, source)
+            _refuse_secret(path, redaction.line_with_secret(source))
             files[path] = source.encode()
     return files
 
@@ -203,14 +203,16 @@ def _check_read(reference: str, code: Code, name: str, path: Path) -> None:
 
 def _without_secrets(file: Path) -> Content:
     if (settings := opened.settings_in(file)) is not None:
+        # A key of several lines is not one of its values, and would stay.
+        _refuse_secret(str(file), redaction.line_with_private_key(file.read_text("utf-8", "replace")))
         return settings.encode()
     if file.stat().st_size < _LARGEST_TEXT and b"\0" not in (content := file.read_bytes()):
-        _refuse_secret(str(file), content.decode(errors="replace"))
+        _refuse_secret(str(file), redaction.setting_with_secret(content.decode(errors="replace")))
     return file
 
 
-def _refuse_secret(name: str, text: str) -> None:
-    if line := redaction.line_with_secret(text):
+def _refuse_secret(name: str, line: int | None) -> None:
+    if line:
         cure = "read it from an environment variable instead, and run the study file again"
         raise InputError(f"{name}, line {line}, holds a password or a key, which would be in the pack: {cure}")
 

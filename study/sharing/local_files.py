@@ -29,7 +29,8 @@ def plugins_of(plan: Plan) -> list[tuple[str, Plugin]]:
         used.append(own.plugins)
         while own.parent:
             used.append((own := own.parent.specification).plugins)
-    return list({(name, each.path): (name, each) for plugins in used for name, each in plugins.items()}.values())
+    found = ((name, each) for plugins in used for name, each in plugins.items())
+    return list({(name, each.path, each.revision, each.code_key): (name, each) for name, each in found}.values())
 
 
 def data_of(plan: Plan) -> list[Data]:

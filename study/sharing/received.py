@@ -1,9 +1,11 @@
 """Opens a pack that someone sent: its plan, its results, and its data on this machine."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from study.core.code import Code
 from study.core.errors import InputError, NewerVersion
 from study.core.plan import Plan
 from study.core.specification import Data
@@ -27,6 +29,7 @@ def plan_in(archive: Archive, folder: Path) -> Plan:
     for path in paths:
         if not local_files.plain(path).is_relative_to(folder):
             raise archive.outside(path)
+    _require_shown_code(plan, archive, folder)
     return plan
 
 
@@ -53,6 +56,16 @@ def with_data_at(plan: Plan, given: Path | None) -> Plan:
     return plan.only(
         replace(trial, setting=settings[trial.setting], data=trial.data and placed(trial.data)) for trial in plan.trials
     )
+
+
+def _require_shown_code(plan: Plan, archive: Archive, folder: Path) -> None:
+    """The plan's copy of a plugin is what runs, and the pack's file is what its receiver reads before trusting it."""
+    shown = functools.cache(lambda name: archive.read(name) if name in archive.names else None)
+    for _, plugin in local_files.plugins_of(plan):
+        for name, source in (code := plugin.files or Code(files={})).files.items():
+            file = local_files.plain(code.folder(plugin.path) / name).relative_to(folder).as_posix()
+            if shown(file) != source.encode(errors="replace"):
+                raise archive.damaged(f"{file!r} is not the code that would run")
 
 
 def _paths(plan: Plan) -> Iterator[Path]:

@@ -76,6 +76,19 @@ def test_a_data_function_gets_the_files_that_it_names_and_no_others(project, tmp
     assert trials(copy) == here
 
 
+def test_a_folder_goes_without_its_hidden_files_and_what_lies_above_it(project):
+    file = project('"data/{}.npy".format("x")')
+    data = file.parent / "data"
+    before = shared_files._listing(data, 10**6)
+    (data / "here").symlink_to(".")
+    (data / "up").symlink_to("..")
+    assert shared_files._listing(data, 10**6) == before
+    (data / ".git").mkdir()
+    for name in (".env", ".git/config", ".zarray"):
+        (data / name).write_text("")
+    assert {each.name for each in (sent(file).parent / "data").rglob("*")} == {"x.npy", ".zarray"}
+
+
 def test_a_function_whose_files_are_shared_runs_among_them(project):
     file = project('"data" + chr(47) + "X.NPY".lower()')
     copy = sent(file, shared=set)

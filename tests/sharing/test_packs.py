@@ -19,7 +19,9 @@ import yaml
 from PIL import Image
 
 import study
+from study import redaction
 from study.api import from_pack, launch, on_ray
+from study.sharing import contents
 from study.sharing.anonymity import Identity
 from tests import clinics, environments, in_process
 from tests.processes import private_environment
@@ -155,6 +157,7 @@ PLAN = "results/plans/000001.json"
     ("change", "is_signed", "message"),
     [
         (edit("files/mine.py", b"POWER", b"POWRE"), False, "damaged"),
+        (edit("files/helper.py", b"losses * strength", b"losses"), True, "is not the code that would run"),
         (lambda files: files.pop("files/settings.json"), False, "damaged"),
         (lambda files: files.update({"files/added.py": b""}), False, "damaged"),
         (lambda files: files.pop("pack.json"), False, "has no pack.json"),
@@ -299,6 +302,37 @@ def test_a_plugins_settings_go_without_their_secrets_and_not_by_an_absolute_path
     (home / "mine.py").write_text(source.format("(Path(__file__).parent / '.env')"))
     round_trip(keys, home, tmp_path, trust_code=True)
     assert found_in(tmp_path / "sent.zip", ["WIDTH=3", KEY]) == ["WIDTH=3"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("settings.yaml", "db:\n  password: hunter2abc  # mine"),
+        ("settings.ini", "[hub]\napi_key = Zx81Qw7Er6Ty5Ui4"),
+        ("prod.env", "WIDTH=3\nexport HUB_TOKEN=Zx81Qw7Er6Ty5Ui4"),
+        ("settings.json", '{\n "token": "Zx81Qw7Er6Ty5Ui4",\n "width": 3}'),
+        (".env", 'WIDTH=3\nSIGNING_KEY="-----BEGIN PRIVATE KEY-----\nMIIEvQIBADANBg\n-----END PRIVATE KEY-----"'),
+    ],
+)
+def test_a_settings_file_with_a_secret_in_any_form_is_refused(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(study.InputError, match="line 2, holds a password or a key"):
+        contents._without_secrets(tmp_path / name)
+
+
+def test_ordinary_settings_are_no_secrets():
+    lines = ["model: resnet50v2", "label_key: class_2020", "pad_token: extra_id_0", "password_file: /run/db1/word"]
+    assert redaction.setting_with_secret("\n".join([*lines, "api_key: ${KEY_2024}", "max_tokens: 10000000"])) is None
+
+
+def test_two_definitions_of_one_notebook_are_both_in_the_files(home, tmp_path, monkeypatch):
+    monkeypatch.chdir(home)
+    source = "def {}(outputs, labels):\n    return outputs[:, {}].mean()\n"
+    (home / "cell.py").write_text(source.format("first", 0) + source.format("second", 1))
+    cell = {"__name__": "__main__"}
+    exec(compile((home / "cell.py").read_text(), str(home / "cell.py"), "exec"), cell)
+    metrics = [{"name": name, "function": cell[name], "better": "higher"} for name in ("first", "second")]
+    round_trip(QUICK | {"dataset": {"path": clinics.patients()}, "metrics": metrics}, home, tmp_path, trust_code=True)
 
 
 @pytest.mark.parametrize("name", ["format-1", "format-2", "format-3"])
