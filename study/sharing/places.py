@@ -5,6 +5,7 @@ The study file's folder becomes `files`. Any other folder becomes `elsewhere/N`,
 
 import json
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
@@ -86,12 +87,13 @@ def renamed(plan: Plan, places: Places) -> dict[str, str]:
 
 def relocated(plan: Plan, places: Places, roots: Mapping[str, Path], edit: Callable[[str], str]) -> Plan:
     """Identities stay. `roots` has the folder of each built-in data set that is packed, and `edit` changes source."""
-    plugins = {each.path + each.attribute: _plugin(each, places, edit) for _, each in local_files.plugins_of(plan)}
+    used = local_files.plugins_of(plan)
+    plugins = {(name, each.path): _plugin(_in_own_file(name, each), places, edit) for name, each in used}
     texts = renamed(plan, places)
 
     def moved(value: Any, key: str = "") -> Any:
         if key == "plugins":
-            return plugins_to_json({name: plugins[each["path"] + each["attribute"]] for name, each in value.items()})
+            return plugins_to_json({name: plugins[name, each["path"]] for name, each in value.items()})
         if key == "data":
             return value | _data(Data.from_json(value, {}), places, roots)
         if isinstance(value, dict) and key not in ("parameters", "values"):
@@ -158,8 +160,17 @@ def _references(plan: Plan, places: Places) -> dict[str, str]:
         place = old.rpartition(":")[0]
         is_file = plugin.files and (place.endswith(".py") or "/" in place or place.startswith("__main__"))
         if is_file and os.path.normpath(place) != places.relative(Path(plugin.path), places.folder):
-            found[old] = f"{places.written(Path(plugin.path))}:{plugin.attribute}"
+            found[old] = f"{places.written(Path(_in_own_file(old, plugin).path))}:{plugin.attribute}"
     return found
+
+
+def _in_own_file(reference: str, plugin: Plugin) -> Plugin:
+    """A notebook's definitions of one name, such as two lambdas, have one path and different sources."""
+    if (found := re.match(r"__main__(\d+):", reference)) is None or (code := plugin.code) is None:
+        return plugin
+    entry, path = (f"{each.removesuffix('.py')}{found[1]}.py" for each in (code.entry, plugin.path))
+    files = {entry if name == code.entry else name: source for name, source in code.files.items()}
+    return replace(plugin, path=path, code=replace(code, files=files))
 
 
 def _plugin(plugin: Plugin, places: Places, edit: Callable[[str], str]) -> Plugin:

@@ -325,14 +325,17 @@ def test_ordinary_settings_are_no_secrets():
     assert redaction.setting_with_secret("\n".join([*lines, "api_key: ${KEY_2024}", "max_tokens: 10000000"])) is None
 
 
-def test_two_definitions_of_one_notebook_are_both_in_the_files(home, tmp_path, monkeypatch):
+def test_two_definitions_of_one_name_in_a_notebook_stay_apart(home, tmp_path, monkeypatch):
     monkeypatch.chdir(home)
-    source = "def {}(outputs, labels):\n    return outputs[:, {}].mean()\n"
-    (home / "cell.py").write_text(source.format("first", 0) + source.format("second", 1))
-    cell = {"__name__": "__main__"}
-    exec(compile((home / "cell.py").read_text(), str(home / "cell.py"), "exec"), cell)
-    metrics = [{"name": name, "function": cell[name], "better": "higher"} for name in ("first", "second")]
-    round_trip(QUICK | {"dataset": {"path": clinics.patients()}, "metrics": metrics}, home, tmp_path, trust_code=True)
+    methods = {}
+    for method, power in (("square", 2), ("fourth", 4)):
+        file = home / f"{method}.py"
+        file.write_text(f"def loss(outputs, labels):\n    return (outputs[:, 1] - labels) ** {power}\n")
+        exec(compile(file.read_text(), str(file), "exec"), cell := {"__name__": "__main__"})
+        methods[method] = {"criterion": "mean", "loss": cell["loss"]}
+    round_trip(QUICK | {"dataset": {"path": clinics.patients()}, "methods": methods}, home, tmp_path, trust_code=True)
+    monkeypatch.chdir(tmp_path)
+    assert study.plan("again/pack/files/study.yaml", "again/pack/results").missing == 0
 
 
 @pytest.mark.parametrize("name", ["format-1", "format-2", "format-3"])
