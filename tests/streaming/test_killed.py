@@ -17,7 +17,7 @@ from tests.stored import records, results, resumed
 
 pytestmark = [pytest.mark.services, pytest.mark.slow]
 
-MANUAL = Path(__file__).parents[2] / "docs" / "data.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "streaming.md"
 MNIST = os.getenv("MNIST_ROOT")  # a folder with its four files. Without it, Debian's Fashion-MNIST stands in
 WAITING = """
 import pathlib, time
