@@ -38,7 +38,7 @@ from study.core.plan import Plan, Rule
 from study.core.records import Outcome
 from study.core.splits import TEST, TRAIN
 from study.measuring.pooled import joined
-from study.reporting import notebook
+from study.reporting import notebook, terminal
 from study.store import lease
 from study.store.lease import DRIVER, Lease
 from study.store.store import Store
@@ -142,6 +142,28 @@ class Study:
             prefer: What decides a tie before the grid's order does: `norm`, or a validation metric.
         """
         return self._select(metric=metric, epoch=epoch, per=per, within=within, prefer=prefer)[2]
+
+    def answer(
+        self,
+        metric: str | None = None,
+        epoch: str | int | None = None,
+        per: str | None = None,
+        *,
+        within: float | None = None,
+        prefer: str | None = None,
+        width: int = terminal.WIDTH,
+    ) -> str:
+        """What `study select` prints: the results in `width` columns, their notes, and each task's answer in words.
+
+        The rule is as for `select`.
+        """
+        from study.reporting import digest
+        from study.reporting.report.results import Results
+
+        plan = self._source.plan()
+        rule = rules.changed(plan, metric=metric, epoch=epoch, per=per, within=within, prefer=prefer)
+        outcomes = self._source.outcomes(plan, selection.needs_history(rule))
+        return digest.of(Results(plan, outcomes, KeptEvidence(self._lookup(None, False), plan, outcomes), rule), width)
 
     def verdicts(
         self,
@@ -315,6 +337,32 @@ class Study:
             trust_code: Allows the plugins stored with the study to run. They can do all that you can.
         """
         return export(self._lookup(data, trust_code), trial_id, out, register, epoch, typed)
+
+    def pack(
+        self,
+        out: PathLike,
+        *,
+        anonymous: bool = False,
+        with_data: bool = False,
+        allow: Names = None,
+        trust_code: bool = False,
+    ) -> Path:
+        """Writes one zip file for `reproduce`, with the study file, its code, pinned requirements and the results.
+
+        Args:
+            out: A new file, or an earlier pack. Its path is returned.
+            anonymous: Leaves out every local path, user name and host name. One in code or in data is refused.
+            with_data: Adds the data, and the selected trials' results on each example.
+            allow: Words that an anonymous pack may have, such as a user name that is also an ordinary word.
+            trust_code: Allows a data function to run, which `with_data` needs to find its files.
+        """
+        from study.api.packing import pack
+
+        store, chosen = self._store, self.select()
+        tables = {name: getattr(chosen, name) for name in ("summary", "hyperparameters", "by_seed", "choices")}
+        tables |= {"trials": self.trials()} | ({"verdicts": self.verdicts()} if len(chosen.choices) else {})
+        allowed = ([allow] if isinstance(allow, str) else list(allow or ())) if anonymous else None
+        return pack(store, tables, out, with_data, allowed, trust_code or self._trusted)
 
     def report(
         self,

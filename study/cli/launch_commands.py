@@ -4,6 +4,7 @@ import bdb
 import datetime
 import shlex
 import traceback
+import zipfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,8 +12,11 @@ import typer
 
 import study
 from study import plugins
+from study.cli import output
 from study.cli.options import (
     Curves,
+    Data,
+    Dir,
     File,
     FormatOption,
     Hours,
@@ -21,6 +25,7 @@ from study.cli.options import (
     ToDir,
     ToExperiment,
     TrackingUri,
+    TrustCode,
     setting_values,
 )
 from study.cli.output import Format, print_json, print_table
@@ -29,9 +34,11 @@ from study.reporting.terminal import note
 
 if TYPE_CHECKING:
     from study.analysis.status import StudyStatus
+    from study.planning.preview import Preview
 
 app = typer.Typer()
 _FAILURES_SHOWN = 5
+_FILES_SHOWN = 12
 
 
 @app.command()
@@ -64,7 +71,7 @@ def run(
     hours: Hours = None,
     format: FormatOption = Format.table,
 ) -> None:
-    """Train what is missing, then print the selection."""
+    """Train what is missing, then print the results and the answer."""
     try:
         done = study.run(
             file,
@@ -80,26 +87,42 @@ def run(
     except KeyboardInterrupt:
         note("Interrupted. Run the same command again to go on from the checkpoints.")
         raise typer.Exit(130) from None
-    chosen = done.select()
-    note(f"\n{describe_rule(chosen.rule)}\n")
-    print_table(chosen.headline if format.is_for_reading else chosen.summary, format)
-    if format.is_for_reading and len(by_domain := done.domains()):
-        note("\nEach domain as the test split, their mean and their worst:\n")
-        print_table(by_domain, format)
-    if format.is_for_reading and len(chosen.hyperparameters):
-        print()
-        print_table(chosen.hyperparameters, format)
-    status = done.status()
+    status, place = done.status(), _shortest(done.dir)
     _note_failures(status)
-    if tracking_uri is None:
-        note(f"\nTo browse the runs: study ui {_shortest(done.dir)}")
+    note(f"\nTo write the report: study report {place}")
+    note(f"To browse the runs: study ui {place}\n" if tracking_uri is None else "")
+    if format is Format.table:
+        print(done.answer(width=output.width()), end="")
+    else:
+        _print_selection(done, format)
     if status.counts["failed"] or (status.counts["pending"] and hours is None):
         raise typer.Exit(1)
 
 
 @app.command()
+def pack(
+    dir: Dir,
+    out: Annotated[str, typer.Option(metavar="FILE.zip", help="The file to write.")],
+    anonymous: Annotated[bool, typer.Option("--anonymous", help="Leave out local paths, user and host names.")] = False,
+    with_data: Annotated[bool, typer.Option("--with-data", help="Add the data.")] = False,
+    allow: Annotated[
+        list[str] | None, typer.Option(metavar="WORD", help="A name that an anonymous pack may have. Repeatable.")
+    ] = None,
+    trust_code: TrustCode = False,
+) -> None:
+    """Write one file from which a co-author or a reviewer can reproduce the study."""
+    path = study.load(dir).pack(out, anonymous=anonymous, with_data=with_data, allow=allow, trust_code=trust_code)
+    with zipfile.ZipFile(path) as written:
+        own = [name for name in written.namelist() if name.startswith(("files/", "elsewhere/"))]
+    more = [f"and {len(own) - _FILES_SHOWN:,} more"] * (len(own) > _FILES_SHOWN)
+    note(f"Wrote {out} ({path.stat().st_size / 1e6:,.1f} MB), with the results and these files of yours:")
+    note("\n".join(f"  {name}" for name in [*own[:_FILES_SHOWN], *more]))
+    note("Its README.md says how to reproduce it.")
+
+
+@app.command()
 def reproduce(
-    file: File,
+    file: Annotated[str, typer.Argument(metavar="PRESET_OR_PACK", help="A paper's preset or study file, or a pack.")],
     dir: ToDir = None,
     method: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Train only this method. Repeatable.")
@@ -107,16 +130,35 @@ def reproduce(
     set: Set = None,
     address: Annotated[str | None, typer.Option(metavar="RAY", help="A Ray cluster, instead of this machine.")] = None,
     take_over: TakeOver = False,
+    data: Data = None,
+    trust_code: TrustCode = False,
     format: FormatOption = Format.table,
 ) -> None:
-    """Train a paper's winning settings, and print our results beside the published ones."""
-    found = study.reproduce(file, dir, method=method or (), set=set or (), address=address, take_over=take_over)
+    """Train the winning settings of a paper or a pack, and print our results beside theirs."""
+    found = study.reproduce(
+        file,
+        dir,
+        method=method or (),
+        set=set or (),
+        address=address,
+        take_over=take_over,
+        data=data,
+        trust_code=trust_code,
+    )
     note(f"\n{found.source}\n")
-    print_table(found.table, format)
-    verdicts = found.table["agrees"].value_counts()
-    note(f"\n{verdicts.get('yes', 0)} of {verdicts.get('yes', 0) + verdicts.get('no', 0)} marks are met.")
+    table, verdicts = found.table, found.table["agrees"].value_counts()
+    met, unmet, is_pack = verdicts.get("yes", 0), verdicts.get("no", 0), "packed" in table
+    if is_pack and format.is_for_reading:
+        unneeded = ["std", "n", *["task"] * (table["task"].nunique() == 1), *["note"] * (not table["note"].any())]
+        table = table.drop(columns=unneeded)
+    output.print_fitted(table, format)
+    if is_pack:
+        same = (table["mark"] == "identical").sum()
+        note(f"\n{met} of {len(table)} results agree with the packed ones, and {same} are identical on every seed.")
+    else:
+        note(f"\n{met} of {met + unmet} marks are met.")
     _note_failures(status := found.study.status())
-    if status.counts["failed"]:
+    if status.counts["failed"] or (is_pack and unmet):
         raise typer.Exit(1)
 
 
@@ -137,12 +179,11 @@ def plan(
     if format is Format.json:
         print_json(vars(preview) | {"estimate": preview.estimate and vars(preview.estimate)})
         return
-    print_table(preview.methods, format)
-    note(
-        f"\n{preview.name}: {preview.trials} trials of {preview.epochs} epochs in {preview.dir}; {preview.missing} "
-        f"missing, which take {preview.trainings} trainings.\nThe collapse verdicts are numerical checks: see "
-        "'study criteria collapse'."
-    )
+    if format.is_for_reading:
+        _print_methods(preview, format)
+    else:
+        print_table(preview.methods, format)
+    note(f"\n{preview}.")
     if preview.to_measure:
         note(f"{preview.to_measure} finished trials will be measured on what is new, without training.")
     if preview.to_repeat:
@@ -205,10 +246,32 @@ def debug(
     print_table(history, format)
 
 
+def _print_methods(preview: "Preview", format: Format) -> None:
+    from study.planning.preview import in_words
+
+    methods = preview.methods.rename(columns={"missing": "to train"})
+    output.print_fitted(methods.drop(columns="collapse"), format, ["task"])
+    if len(favoured := in_words(methods)):
+        note("\nIf each loss were 0 or 1, which error rate would win? 'study criteria collapse' says more.\n")
+        output.print_fitted(favoured, format)
+
+
+def _print_selection(done: "study.Study", format: Format) -> None:
+    chosen = done.select()
+    note(f"{describe_rule(chosen.rule)}\n")
+    print_table(chosen.headline if format.is_for_reading else chosen.summary, format)
+    if format.is_for_reading and len(by_domain := done.domains()):
+        note("\nEach domain as the test split, their mean and their worst:\n")
+        print_table(by_domain, format)
+    if format.is_for_reading and len(chosen.hyperparameters):
+        print()
+        print_table(chosen.hyperparameters, format)
+
+
 def _note_failures(found: "StudyStatus") -> None:
     if found.counts["failed"]:
         causes = found.failures["cause"].value_counts()[:_FAILURES_SHOWN]
-        note("".join(f"\n{count} failed: {cause}" for cause, count in causes.items()))
+        note("".join(f"\n{count} trial{'s' * (count > 1)} failed: {cause}" for cause, count in causes.items()))
         note("'study status DIR --tracebacks' says more. The next run tries them again.")
 
 

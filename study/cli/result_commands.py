@@ -62,9 +62,17 @@ def select(
 ) -> None:
     """Pick each method's best setting on validation, under the file's rule or any other."""
     done = study.load(dir, tracking_uri=tracking_uri, experiment=experiment)
+    if table is Table.summary and format is Format.table:
+        print(done.answer(metric, epoch, per, within=within, prefer=prefer, width=output.width()), end="")
+        return
     chosen = done.select(metric, epoch, per, within=within, prefer=prefer)
     note(describe_rule(chosen.rule))
-    print_table(chosen.headline if table is Table.summary and format.is_for_reading else getattr(chosen, table), format)
+    if table is Table.folds:
+        output.print_fitted(chosen.folds, format, ["task"])
+    else:
+        print_table(
+            chosen.headline if table is Table.summary and format.is_for_reading else getattr(chosen, table), format
+        )
     if table is not Table.summary:
         for row in chosen.summary[chosen.summary["note"] != ""].to_dict("records"):
             note(f"{row['task']}, {row['method']}: {row['note']}")
@@ -153,7 +161,7 @@ def ui(
             note(f"\nCurves of {printable(task)}, each in its method's colour:\n{curves}")
         if link.summary:
             note(f"\nThe summary, with the results and the report:\n{link.summary}")
-        note("\nTo keep the columns and charts after a reload or Back, click 'Override saved view'. Ctrl-C ends this.")
+        note("\nAfter a reload, choose 'All trials' at MLflow's top right for the columns. Ctrl-C ends this.")
         if browser and sys.stdout.isatty():
             threading.Thread(target=_open, args=[link], daemon=True).start()
         threading.Event().wait()

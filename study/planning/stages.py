@@ -83,7 +83,7 @@ class Stages:
     def start(self, plan: Plan, bound: Sequence[Bound]) -> Plan:
         """`plan` has the trials of the grid or the draws, which were made from `bound`."""
         methods: dict[tuple[str, str, int], _Method] = {}
-        self._epochs = plan.goal.epochs
+        self._epochs, self.written = plan.goal.epochs, self.written.with_epochs(plan.goal.epochs, plan.goal.every)
         for trial in plan.trials:
             if (key := (trial.setting.task, trial.setting.method, trial.tested_fold)) not in methods:
                 own = [each for each in bound if (each.point.task, each.point.method) == key[:2]]
@@ -131,9 +131,9 @@ class Stages:
             math.ceil(len(ranked) / self._factor),
             [e for e in self.written.rungs if e > at_rung.goal.epochs],
         )
-        going = ranked[:places]
+        going = set(ranked[:places])
         if kept in ranked[places:]:
-            going = [*going[: max(1, places - 1)], kept]
+            going = {*ranked[: max(1, places - 1)], kept}
         until = later[0] if later and len(going) > 1 else None
         method.trials = [
             replace(trial, until=until) if trial.setting in going else replace(trial, is_stopped=True)
@@ -226,13 +226,13 @@ class Stages:
 
     def _warn(self, plan: Plan) -> None:
         wanted = (self._keys.draws or 0) + self._keys.adaptive
-        for label in self.written.methods:
-            if (count := self.written.budget(label)) < wanted:
-                log.warning(
-                    "%s has only %d setting%s, and the search asks for %d: each is tried once. For an equal budget, "
-                    "give it a range, as with 'search: {space: {optimizer.lr: {loguniform: [1e-3, 1]}}}'.",
-                    *(label, count, "" if count == 1 else "s", wanted),
-                )
+        counts = {label: self.written.budget(label) for label in self.written.methods}
+        if few := [f"{label} has only {n} setting{'s' * (n != 1)}" for label, n in counts.items() if n < wanted]:
+            log.warning(
+                "%s, and the search asks for %d: each is tried once. For equal tuning, give a range, as with "
+                "'search: {space: {optimizer.lr: {loguniform: [1e-3, 1]}}}'.",
+                *(", ".join(few), wanted),
+            )
         lacks_baseline = (t for t in self.written.tasks if not baseline.has_mean_method(plan, t))
         if self._keys.confirm and any(baseline.plain_setting(plan, task) for task in lacks_baseline):
             log.warning(

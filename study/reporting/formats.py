@@ -4,7 +4,7 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
@@ -25,7 +25,8 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
 }
 _GREEK = "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi".split()  # noqa: SIM905
 _LATEX |= {chr(ord("α") + place): f"$\\{name}$" for place, name in enumerate(_GREEK)}
-_LATEX |= {"τ": r"$\tau$", "−": "$-$", "×": r"$\times$", "–": "--", "…": r"\dots{}", "“": "``", "”": "''"}
+_LATEX |= {"τ": r"$\tau$", "±": r"$\pm$"}
+_LATEX |= {"−": "$-$", "×": r"$\times$", "–": "--", "…": r"\dots{}", "“": "``", "”": "''"}
 _RAISED = "⁻⁰¹²³⁴⁵⁶⁷⁸⁹"
 _TEX_ACCENTS = "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327"
 
@@ -56,12 +57,6 @@ def latex_text(text: str) -> str:
         else:
             pieces.append(rf"\ifdefined\Umathchar {piece}\else{{[U+{ord(piece):04X}]}}\fi{{}}")
     return re.sub("-(?=-)", "-{}", "".join(pieces)) if "--" in text else "".join(pieces)
-
-
-def booktabs(numeric: Sequence[bool], lines: Sequence[str]) -> str:
-    """Wraps finished lines in a tabular."""
-    columns = "".join("r" if right else "l" for right in numeric)
-    return "\n".join([rf"\begin{{tabular}}{{{columns}}}", r"\toprule", *lines, r"\bottomrule", r"\end{tabular}", ""])
 
 
 def _is_latin(character: str) -> bool:
@@ -96,27 +91,27 @@ def _cell(value: Any) -> str:
     return printable(str(value))
 
 
-def _cells(table: pd.DataFrame, escape: Callable[[str], str] = str) -> list[list[str]]:
+def cells(table: pd.DataFrame, escape: Callable[[str], str] = str) -> list[list[str]]:
     """The heading, then the rows."""
     rows = [tuple(table.columns), *table.itertuples(index=False)]
     return [[escape(_cell(value)) for value in row] for row in rows]
 
 
-def _numeric(table: pd.DataFrame) -> list[bool]:
+def numeric(table: pd.DataFrame) -> list[bool]:
     return [pd.api.types.is_numeric_dtype(kind) and not pd.api.types.is_bool_dtype(kind) for kind in table.dtypes]
 
 
 def _aligned(table: pd.DataFrame, rows: list[list[str]]) -> list[list[str]]:
     columns = []
-    for right, cells in zip(_numeric(table), zip(*rows, strict=True), strict=True):
-        width = max(3, *map(cell_len, cells))
-        gaps = [" " * (width - cell_len(cell)) for cell in cells]
-        columns.append([gap + cell if right else cell + gap for gap, cell in zip(gaps, cells, strict=True)])
+    for right, texts in zip(numeric(table), zip(*rows, strict=True), strict=True):
+        width = max(3, *map(cell_len, texts))
+        gaps = [" " * (width - cell_len(cell)) for cell in texts]
+        columns.append([gap + cell if right else cell + gap for gap, cell in zip(gaps, texts, strict=True)])
     return [list(row) for row in zip(*columns, strict=True)]
 
 
 def _plain(table: pd.DataFrame) -> str:
-    heading, *rows = _aligned(table, _cells(table))
+    heading, *rows = _aligned(table, cells(table))
     rule = ["-" * cell_len(cell) for cell in heading]
     return "".join("  ".join(row).rstrip() + "\n" for row in (heading, rule, *rows))
 
@@ -126,17 +121,19 @@ def _markdown(table: pd.DataFrame) -> str:
         # An underscore inside a word is no markup, and every column name has one.
         return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
 
-    heading, *rows = _aligned(table, _cells(table, escape))
+    heading, *rows = _aligned(table, cells(table, escape))
     rule = [
         "-" * (cell_len(cell) - 1) + (":" if right else "-")
-        for cell, right in zip(heading, _numeric(table), strict=True)
+        for cell, right in zip(heading, numeric(table), strict=True)
     ]
     return "".join(f"| {' | '.join(row)} |\n" for row in (heading, rule, *rows))
 
 
 def _latex(table: pd.DataFrame) -> str:
-    heading, *rows = (" & ".join(row) + r" \\" for row in _aligned(table, _cells(table, latex_text)))
-    return booktabs(_numeric(table), [heading, r"\midrule", *rows])
+    heading, *rows = (" & ".join(row) + r" \\" for row in _aligned(table, cells(table, latex_text)))
+    sides = "".join("r" if right else "l" for right in numeric(table))
+    lines = [r"\toprule", heading, r"\midrule", *rows, r"\bottomrule"]
+    return "\n".join([rf"\begin{{tabular}}{{{sides}}}", *lines, r"\end{tabular}", ""])
 
 
 _FORMATS = {"table": _plain, "csv": _csv, "json": _json, "markdown": _markdown, "latex": _latex}

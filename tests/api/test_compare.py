@@ -224,7 +224,9 @@ def test_a_search_differs_by_its_ranges_and_its_verdicts_are_of_settings(tmp_pat
 def test_the_command_prints_each_format_and_refuses_bad_input(wines, command, tmp_path):
     found = study.compare(*wines)
     ended = command("compare", *wines)
-    assert ended.code == 0 and len(ended.out.split("\n\n")) == 3 and "the same method in a, paired" in ended.err
+    assert ended.code == 0 and "the same method in a, paired" in ended.err
+    assert all(name in ended.out for name in ("key", "test_acc_mean", "verdict"))
+    assert max(map(len, ended.out.splitlines())) <= 100
     assert ended.out.count("a has no method tilted") == 1
     assert list(json.loads(command("compare", *wines, "--format", "json").out)) == ["files", "summary", "differences"]
     printed = command("compare", *wines, "--table", "differences", "--format", "csv").out

@@ -24,11 +24,12 @@ _END: dict[str, Any] = {"color": canvas.GREY, "linewidth": 0.6, "linestyle": (0,
 def draw(results: Results, task: str, looks: Looks) -> Iterator[canvas.Picture]:
     for method, rows in results.settings[results.settings["task"] == task].groupby("method", sort=False):
         axes = searches.axes(results, str(method))
-        if axes and len(tried := rows[rows["n"] + rows["diverged"] > 0]):
-            yield _method(results, tried, axes, looks[str(method)])
+        if axes and rows["n"].any():
+            yield _method(results, rows, axes, looks[str(method)])
 
 
 def _method(results: Results, rows: pd.DataFrame, drawn: dict[str, Axis], look: Look) -> canvas.Picture:
+    stopped, rows = searches.without_stopped(rows), rows[rows["n"] + rows["diverged"] > 0]
     settings, metric = [results.plan.settings[position] for position in rows.index], results.selected_on
     points = rows.assign(y=rows[f"{metric.name}_mean"] * names.scale(metric), stage=[s.stage for s in settings])
     limits = _limits(points, metric)
@@ -68,7 +69,9 @@ def _method(results: Results, rows: pd.DataFrame, drawn: dict[str, Axis], look: 
         else:
             axes.set_ylabel(canvas.wrapped(names.brief_heading(metric), 24))
     canvas.legend(figure, [(label, canvas.key(**style)) for label, _, style, _ in shown])
-    caption = "Each setting's mean over its complete seeds. The other axes vary too. Dotted lines end a range."
+    caption = (
+        f"Each setting's mean over its complete seeds. The other axes vary too. Dotted lines end a range.{stopped}"
+    )
     key = settings[0].task, settings[0].method
     trials = [trial.id for trial in results.plan.trials if (trial.setting.task, trial.setting.method) == key]
     name, warning = f"search-{names.file(key[1])}", caveats.on_figure(results, trials, [metric])
@@ -78,8 +81,6 @@ def _method(results: Results, rows: pd.DataFrame, drawn: dict[str, Axis], look: 
 def _limits(points: pd.DataFrame, metric: MetricColumn) -> tuple[float, float]:
     """A wide range has settings that hardly train, which would squeeze those that compete into a line."""
     scores = points["y"].dropna().sort_values(ascending=not metric.metric.higher_is_better)
-    if scores.empty:
-        return 0.0, 1.0
     whole = canvas.padded(list(scores), 0.12)
     better = [*scores.iloc[: max(3, math.ceil(0.6 * len(scores)))], *points.loc[points["selected"] > 0, "y"]]
     low, high = canvas.padded(better, 0.2)
