@@ -1,5 +1,6 @@
 """The columns that a user sees in a table of inputs. A category is one of them, although it takes several numbers."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -43,17 +44,22 @@ def of(examples: Examples) -> list[Feature]:
 
 
 def _of_array(examples: Examples) -> list[Feature]:
-    """Neighbouring columns that never have more than one 1 among them are one category."""
-    x = examples.splits[TRAIN].x
+    names = examples.columns or [f"x{position}" for position in range(examples.input_shape[0])]
+    columns = [Feature(name, slice(position, position + 1)) for position, name in enumerate(names)]
+    return with_categories_joined(columns, examples.splits[TRAIN].x)
+
+
+def with_categories_joined(features: Sequence[Feature], x: Array) -> list[Feature]:
+    """Neighbouring columns of numbers that never have more than one 1 among them are one category."""
     x, found = x[:: max(1, len(x) // _ROWS_TRIED)], list[Feature]()
     ones = None
-    for position, column in enumerate(x.T):
-        is_binary = bool(np.all((column == 0) | (column == 1)))
-        if is_binary and ones is not None and not np.any(ones & (column == 1)):
-            found[-1] = Feature(found[-1].name, slice(found[-1].span.start, position + 1), is_category=True)
+    for each in features:
+        column = x[:, each.span.start]
+        is_binary = not each.is_category and bool(np.all((column == 0) | (column == 1)))
+        if is_binary and ones is not None and found[-1].span.stop == each.span.start and not column[ones].any():
+            found[-1] = Feature(found[-1].name, slice(found[-1].span.start, each.span.stop), is_category=True)
             ones |= column == 1
         else:
-            name = examples.columns[position] if examples.columns else f"x{position}"
-            found.append(Feature(name, slice(position, position + 1)))
+            found.append(each)
             ones = column == 1 if is_binary else None
     return found

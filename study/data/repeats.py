@@ -10,7 +10,7 @@ import numpy as np
 from study.core.errors import InputError
 from study.core.splits import TEST, TRAIN, UNITS, VAL, role
 from study.data.examples import Array, Split
-from study.data.features import Feature
+from study.data.features import Feature, with_categories_joined
 from study.data.stream import Stream
 
 _LEAST_SHARE = 0.01  # fewer copies cannot move a result by more than this
@@ -71,6 +71,8 @@ def are_beyond_chance(split: Split[Array], features: Sequence[Feature], units: A
     if len(rows) - len(distinct) < _LEAST_SHARE * len(rows) or len(distinct) < max(10, min(50, len(rows) / 5)):
         return False
     repeated, rows = np.count_nonzero(counts > 1), rows[first]
+    if features:  # A table may spell a category out in columns of 0 and 1, and rows then differ in two of them.
+        features = with_categories_joined(features, split.x)
     chosen = features[:: math.ceil(len(features) / _FEATURES_TRIED) or 1]
     columns = itertools.chain([labels[rows]], (hashes(split.x, each.span)[rows] for each in chosen))
     return all(repeated > 2 * _by_chance(distinct, column) + 2 for column in columns)

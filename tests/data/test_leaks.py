@@ -229,6 +229,17 @@ def test_rows_that_are_equal_by_chance_are_split_one_by_one(seed):
         assert not own.examples(arrays, "chance", ReadOptions()).decided
 
 
+def test_categories_that_a_table_spells_out_in_columns_are_not_taken_for_copies():
+    generator = np.random.default_rng(0)
+    x = generator.integers(4, size=(2000, 5))
+    frame = pd.DataFrame(np.eye(4, dtype=int)[x].reshape(2000, -1)).add_prefix("is")
+    frame = frame.assign(label=(x.sum(1) + generator.normal(0, 0.5, 2000) > 7.5).astype(int))
+    frame.iloc[1500:].to_csv("test.csv", index=False)
+    planned = Planned(frame.iloc[:1500], test="test.csv")
+    assert "keep_together" not in planned.data.parameters
+    assert len(planned.examples.splits["train"]) == 1500
+
+
 @pytest.mark.parametrize(
     ("values", "copy", "source", "count"),
     [(10**6, "test", "train", 8), (10**6, "val", "test_far", 8), (3, "val", "test", 100), (12, "test", "train", 100)],
