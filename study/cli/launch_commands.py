@@ -115,7 +115,7 @@ def pack(
     with zipfile.ZipFile(path) as written:
         own = [name for name in written.namelist() if name.startswith(("files/", "elsewhere/"))]
     more = [f"and {len(own) - _FILES_SHOWN:,} more"] * (len(own) > _FILES_SHOWN)
-    note(f"Wrote {out} ({path.stat().st_size / 1e6:,.1f} MB), with the results and these files of yours:")
+    note(f"Wrote {out} ({max(0.1, path.stat().st_size / 1e6):,.1f} MB), with the results and these files of yours:")
     note("\n".join(f"  {name}" for name in [*own[:_FILES_SHOWN], *more]))
     note("Its README.md says how to reproduce it.")
 
@@ -155,7 +155,7 @@ def reproduce(
     if is_pack:
         same = (table["mark"] == "identical").sum()
         note(f"\n{met} of {len(table)} results agree with the packed ones, and {same} are identical on every seed.")
-    else:
+    elif met + unmet:
         note(f"\n{met} of {met + unmet} marks are met.")
     _note_failures(status := found.study.status())
     if status.counts["failed"] or (is_pack and unmet):
