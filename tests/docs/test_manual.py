@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+import search_spaces
+from study.planning.planner import prepare
 from tests.docs import reference
 
 ROOT = Path(__file__).parents[2]
@@ -35,3 +37,10 @@ def test_every_link_and_every_named_file_exists(page):
         assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
     named = re.findall(r"\b(?:study|criteria|search_spaces|tests|benchmarks)/[\w/.-]*\w", text)
     assert [path for path in named if not (ROOT / path).exists()] == []
+
+
+def test_the_file_that_the_manual_gives_as_fair_demo_trains_what_that_preset_does(tmp_path):
+    shown = re.search(r"(?s)```yaml\n(.*?)```", (ROOT / "docs/search.md").read_text(encoding="utf-8"))[1]
+    (tmp_path / "shown.yaml").write_text(shown)
+    ours, preset = (prepare(search_spaces.load(file)).plan for file in (tmp_path / "shown.yaml", "fair-demo"))
+    assert [trial.training for trial in ours.trials] == [trial.training for trial in preset.trials]
