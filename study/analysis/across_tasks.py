@@ -144,7 +144,8 @@ def against(
     }
     found |= {"verdict": verdicts.UNCLEAR, "note": []}
     if lacking := int(gaps.isna().sum()):
-        return found | {"note": [f"on {lacking} of {len(gaps)} tasks it or the baseline lacks a seed, and so loses"]}
+        note = f"on {lacking} of {len(gaps)} tasks the method or the baseline lacks a seed, and that side ranks last"
+        return found | {"note": [note]}
     independent = (gaps if is_averaged else sign * outcomes).groupby(each.sources).mean()
     if is_averaged:
         estimate = crossed.estimate(list(independent), None)
@@ -152,7 +153,7 @@ def against(
     else:
         found["note"].append("the tasks' units differ, so only wins and losses count")
     if len(independent) < FEWEST_TASKS:
-        found["note"].append(f"a test takes {FEWEST_TASKS} tasks with test rows of their own")
+        found["note"].append(f"a test needs {FEWEST_TASKS} tasks that share no test rows")
         return found | {"verdict": TOO_FEW}
     p, is_higher = signed_rank_test(independent.to_numpy() if is_averaged else np.sign(independent.to_numpy()))
     return found | {"p": p, "lead": is_higher == (sign > 0)}

@@ -66,13 +66,13 @@ def unfinished(plan: Plan, outcomes: Mapping[str, Outcome]) -> dict[Method, str]
     notes = {}
     for each in plan.search.unplanned:
         settings = [f"{each.settings} adaptive setting{'s' * (each.settings > 1)}"] if each.settings else []
-        later = ["the rest of its halving"] * bool(each.epochs) + ["the confirmation"] * bool(
+        later = ["the rest of its halving"] * bool(each.epochs) + ["the fresh seeds"] * bool(
             plan.search.confirmation_seeds
         )
         lacking = " and ".join(settings + later)
         why = each.problem or ("a trial failed" if (each.task, each.method) in failed else "")
         state = f"stopped because {why}" if why else "is unfinished"
-        notes[each.task, each.method] = f"the search {state}: it lacks {lacking}"
+        notes[each.task, each.method] = f"the search {state}. Still to train: {lacking}"
     return notes
 
 

@@ -158,9 +158,12 @@ def test_a_failed_trial_stops_its_method_alone_until_it_is_mended(tmp_path):
     (fault := tmp_path / "faults" / "raise-1").write_text("2")
     fault.with_name("raise-0").write_text("2")
     done = study.load(train(file, tmp_path / "out").location)
-    status, words = done.status(), "the search stopped because a trial failed: it lacks 1 adaptive setting and the"
+    status, words = (
+        done.status(),
+        "the search stopped because a trial failed. Still to train: 1 adaptive setting and the",
+    )
     assert (status.trials, status.counts["failed"], status.counts["pending"]) == (8, 2, 2)
-    assert status.unfinished == (f"digits, faulty: {words} confirmation",)
+    assert status.unfinished == (f"digits, faulty: {words} fresh seeds",)
     assert [words in note for note in done.select().summary["note"]] == [True, False]
     fault.unlink(), fault.with_name("raise-0").unlink()
     assert tables(train(file, tmp_path / "out").location) == tables(train(file, tmp_path / "whole").location)

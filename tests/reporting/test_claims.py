@@ -80,6 +80,6 @@ def test_without_the_examples_a_verdict_holds_for_this_test_set_and_says_so(tmp_
     results = results_of(tmp_path)
     assert list(loss_verdicts(results).values()) == [f"{'worse' if baseline else 'better'} on this test set"]
     table = result_tables.comparison(results)
-    assert "allow for the seeds alone" in latex.of(table) and "textbf" not in latex.of(table)
+    assert "only the variation between seeds" in latex.of(table) and "textbf" not in latex.of(table)
     text = dict(verdict_words.of_main_metrics(results, "digits"))["Test loss"]
     assert f"minus {name}," in table.caption and text.endswith(", on this test set.")

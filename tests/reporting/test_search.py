@@ -71,7 +71,7 @@ def test_an_unfinished_search_says_so_and_has_no_verdict(tmp_path):
     summary = result_tables.summary(results)
     assert summary.warnings == [
         "The tuning is unequal, which favours the methods with more settings: 8 settings for Plain ERM; 6 for CVaR.",
-        "Plain ERM: the search is unfinished: it lacks 2 adaptive settings and the confirmation.",
+        "Plain ERM: the search is unfinished. Still to train: 2 adaptive settings and the fresh seeds.",
         "Plain ERM: not confirmed on fresh seeds, so the numbers are from the search's seeds and are not tested.",
     ]
     assert [cell.text for cell in summary.columns[-1].cells] == ["18 of 27", "21 of 21"]

@@ -136,7 +136,7 @@ def test_the_page_says_what_the_seeds_show_and_what_needs_care(small):
     text = Page(small / "report" / "index.html").text
     for sentence in (
         "the setting with the highest validation accuracy at the last epoch is selected",
-        "SoftAD raises the test loss by 0.21 (0.14 to 0.28). The test cannot tell CVaR from plain ERM: the",
+        "SoftAD raises the test loss by 0.21 (0.14 to 0.28). CVaR shows no clear difference from plain ERM: the",
         "SoftAD lowers the test accuracy by 3.9 points (2.4 to 5.5), on this test set.",
         "Flooding equals plain ERM on every seed.",
         "The best score is tied on 3 of 5 seeds. θ = 0.05, the least in the grid, wins on 5 of 5 seeds.",

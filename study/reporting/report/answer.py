@@ -103,7 +103,7 @@ def _no_gain(results: Results, tests: list[Test]) -> tuple[str, Test | None]:
         return f"{text}: with one seed there is no test. {best.title} differs by {best.signed()}.", best
     # An interval is not corrected for the number of methods, as the verdict is.
     among = f", too little among {len(tests)} methods," if best.lower * best.upper > 0 else ","
-    cure = f"and it takes {verdicts.CURES[best.needs]} to tell"
+    cure = f"and {verdicts.CURES[best.needs]} are needed to decide"
     return f"{text}: {best.title} differs by {best.signed(_INTERVAL)}{among} {cure}.", best
 
 

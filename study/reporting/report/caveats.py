@@ -83,7 +83,8 @@ def unfinished(results: Results, in_paper: bool = False) -> list[str]:
 def uses(results: Results) -> list[str]:
     """What some methods' training gets, and plain training does not."""
     rows = results.selection.summary.reindex(columns=["task", "method", "uses"], fill_value="").to_numpy()
-    return merged(results, (((task, method), f"training also uses {given}") for task, method, given in rows if given))
+    notes = (((task, method), f"training uses extra resources ({given})") for task, method, given in rows if given)
+    return merged(results, notes)
 
 
 def of_tests(results: Results, tests: pd.DataFrame, in_paper: bool = False) -> list[str]:
@@ -99,8 +100,8 @@ def of_tests(results: Results, tests: pd.DataFrame, in_paper: bool = False) -> l
 
 def seeds_alone(tests: pd.DataFrame) -> list[str]:
     text = (
-        "Some tests allow for the seeds alone, as the results on each example are not at hand. Their intervals are too "
-        "narrow for new examples, and their verdicts say “on this test set”."
+        "Some tests cover only the variation between seeds, because the results on each example are not available. "
+        "Their intervals are too narrow for new examples, and their verdicts say “on this test set”."
     )
     return [text] if any(verdicts.SEEDS_ALONE in note for note in tests["note"]) else []
 

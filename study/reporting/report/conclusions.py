@@ -54,7 +54,7 @@ def of_tasks(results: Results, table: pd.DataFrame) -> str:
     if pd.notna(best["wins"]):
         text += f" Its mean beats that of {results.baseline} on {best['wins']} of {best['tasks']}."
     if best["independent"] < across_tasks.FEWEST_TASKS:
-        return f"{text} A test across tasks needs at least {across_tasks.FEWEST_TASKS} with test rows of their own."
+        return f"{text} A test across tasks needs at least {across_tasks.FEWEST_TASKS} tasks that share no test rows."
     better = [results.titles[method] for method in rows.loc[rows["verdict"] == BETTER, "method"]]
     who = (
         f"{names.some(better, 'method')} {'is' if len(better) == 1 else 'are'}"

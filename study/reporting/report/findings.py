@@ -48,7 +48,7 @@ def rule(results: Results) -> str:
     if any(trial.only_selects for trial in results.plan.trials):
         text += " A setting's validation result is its mean over the training domains, each held out in turn."
     first = "was tried first" if results.is_drawn else "comes first in the grid"
-    text += f" A tie that remains goes to the setting that {first}."
+    text += f" If settings are still tied, the one that {first} is selected."
     return f"{text} {caveats.ORACLE if results.plan.rule.oracle else 'No test result takes part.'}"
 
 

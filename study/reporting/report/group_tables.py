@@ -44,7 +44,7 @@ def each_group(results: Results) -> Table | None:
     sizes = shown.groupby(["task", "split", "group"])[EXAMPLES].transform("min")
     return Table(
         name="groups",
-        caption=f"The selected models on each group. {_SPREAD} Where a group's size varies, the least is given.",
+        caption=f"The selected models on each group. {_SPREAD} If a group's size varies, the smallest is shown.",
         data=results.by_group.means,
         columns=[
             *columns.tasks(results, shown),
@@ -72,7 +72,7 @@ def comparison(results: Results) -> Table | None:
         name="group_comparison",
         caption=(
             f"Each method minus {results.baseline} in each group, paired by seed. The 95% interval and p allow for new "
-            "seeds and new test examples. Holm's correction covers these tests and the task's others together."
+            "seeds and new test examples. Holm's correction treats these and the task's other tests as one set."
         ),
         data=data.drop(columns="claim"),
         columns=[

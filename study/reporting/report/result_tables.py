@@ -15,7 +15,7 @@ from study.reporting.report.results import Results
 from study.reporting.report.table import Column, Table, words
 
 _SPREAD = "Mean ± sample standard deviation over seeds."
-_LUCK = " The search p also allows for the luck of the draws, and is corrected as Holm's is."
+_LUCK = " “Search p” also covers the random choice of settings in the search. It has Holm's correction too."
 _SETTING = (
     " “Better setting” and “worse setting” hold for the two selected settings. They may not hold for the methods, as "
     "one had more settings or luckier draws."
@@ -65,7 +65,14 @@ def narrow_summary(results: Results, whole: Table) -> Table:
     metrics = [*{c.name: c for c in (*primary, *others) if data[f"{c.name}_mean"].notna().any()}.values()][:2]
     table = _by_method(results, "summary_narrow", whole.caption, data, metrics, is_brief=True)
     kept = ["task", "method", "n", *(f"{each.name}_{part}" for each in metrics for part in ("mean", "std"))]
-    return replace(table, data=data[kept], in_paper=whole.in_paper, footnotes=caveats.uses(results), is_narrow=True)
+    return replace(
+        table,
+        caption=whole.caption,  # which has the sentence on fresh seeds already
+        data=data[kept],
+        in_paper=whole.in_paper,
+        footnotes=caveats.uses(results),
+        is_narrow=True,
+    )
 
 
 def _honest(results: Results) -> list[Column]:
@@ -128,8 +135,8 @@ def comparison(results: Results) -> Table | None:
         name="comparison",
         caption=(
             f"Each method minus {results.baseline}, paired by seed. The 95% interval and p allow for new seeds and new "
-            "test examples. Holm's correction covers the methods in the metric that was selected on, and apart from "
-            f"those, all other tests of the task together. The intervals are not corrected.{_fresh(results)}"
+            "test examples. Holm's correction is applied separately to two sets of tests: those of the selection "
+            f"metric, and all the task's other tests. The intervals are not corrected.{_fresh(results)}"
             f"{_LUCK * results.is_drawn}{_SETTING * any(claim.of_setting for claim in data['claim'])}"
         ),
         data=data.drop(columns="claim"),
@@ -235,7 +242,7 @@ def _by_method(
 
 
 def _fresh(results: Results) -> str:
-    return " The numbers are from the fresh seeds alone, where a method has those." if results.fresh_seeds else ""
+    return " If a method has fresh seeds, its numbers come from those seeds only." if results.fresh_seeds else ""
 
 
 def _epoch(results: Results) -> str:

@@ -37,7 +37,8 @@ def confirmation(results: Results) -> Table | None:
             data = data.join(spread.add_prefix(prefix), on=_METHOD)
     caption = (
         "Each method's selected setting on the search's seeds, which chose it, and on the fresh ones. Mean ± sample "
-        "standard deviation. A drop in the validation score shows how much the choice flattered it, apart from noise."
+        "standard deviation. If the validation score drops on the fresh seeds, selection had made it too optimistic. "
+        "Part of the drop may be noise."
     )
     warnings = caveats.test_losses(results)
     return Table(
@@ -64,7 +65,7 @@ def budget(results: Results) -> Table | None:
     return Table(
         name="budget",
         caption=(
-            "The winner among so many of the quasi-random draws, averaged over every subset of that size, on the "
+            "The result of the best of k quasi-random draws, averaged over every subset of k draws, on the "
             "search's seeds. A subset in which every draw diverged has no winner, and is left out of the means."
             + at_rung(results)
         ),

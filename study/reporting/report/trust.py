@@ -48,7 +48,7 @@ def _tuning(results: Results, task: str) -> tuple[bool, str]:
         f"{names.some(first, 'method')} had {most} settings",
         *(f"{names.some(own, 'method')} {n}" for n, own in others),
     ]
-    return False, f"No: {'; '.join(parts)}. That favours those with more.{halved}"
+    return False, f"No: {'; '.join(parts)}. More settings are an advantage.{halved}"
 
 
 def _seeds(results: Results, task: str) -> tuple[bool, str]:
@@ -91,7 +91,7 @@ def _size(results: Results, task: str) -> tuple[bool, str]:
         text += f" The smallest group has {groups.min():,}."
     tests = results.main_tests(task).query("primary")
     if any(claim.on_this_test_set for claim in tests["claim"]):
-        return False, f"{text} The intervals leave out the luck of these examples."
+        return False, f"{text} The intervals do not cover new test examples."
     if results.examples(task, column) < FEWEST_TO_MEASURE:
         return False, f"{text} That is too few for a verdict."
     if (
@@ -134,4 +134,4 @@ def _rival(results: Results, task: str) -> tuple[bool, str]:
         return True, formats.printable(f"{text}.")
     is_ahead = list(means).index(str(leader)) < list(means).index(rival)
     beside = f"{results.titles[str(leader)]} has {conclusions.value(column, means[str(leader)])}"
-    return is_ahead, f"{text}, where {beside}. These two were not tested against each other."
+    return is_ahead, f"{text}, while {beside}. These two were not tested against each other."

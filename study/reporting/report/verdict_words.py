@@ -126,19 +126,22 @@ def without_difference(results: Results, tests: Sequence[Test], is_brief: bool =
     def titles(own: Sequence[Test], conjunction: str = "and") -> str:
         return names.some([test.title for test in own], "method", conjunction)
 
+    def no_clear_difference(own: Sequence[Test]) -> str:
+        return f"{titles(own)} {'shows' if len(own) == 1 else 'show'} no clear difference from {baseline}"
+
     if own := having(verdicts.EQUIVALENT):
         column, here = own[0].column, " on this test set" * any(test.claim.on_this_test_set for test in own)
         margin = numerals.short(results.plan.margins[column.name] * names.scale(column))
         yield f"{titles(own)} {'is' if len(own) == 1 else 'are'} within {margin}{unit(column)} of {baseline}{here}"
     unclear = [test for test in having(verdicts.UNCLEAR) if test.needs]
     if unclear and is_brief:
-        yield f"the test cannot tell {titles(unclear, 'or')} from {baseline}"
+        yield no_clear_difference(unclear)
     for needs, cure in () if is_brief else verdicts.CURES.items():
         if own := [test for test in unclear if test.needs == needs]:
             ends = pd.Series([end for test in own for end in (test.lower, test.upper)]).abs()
             size = f"the difference could be up to {numerals.short(ends.max(), 2)}{unit(own[0].column)}, and "
             size *= bool(ends.notna().all())
-            yield f"the test cannot tell {titles(own, 'or')} from {baseline}: {size}it takes {cure} to tell"
+            yield f"{no_clear_difference(own)}: {size}{cure} are needed to decide"
     if own := [test for test in having(verdicts.UNCLEAR) if not test.needs]:
         why = (
             "the settings were selected on test"
@@ -147,7 +150,7 @@ def without_difference(results: Results, tests: Sequence[Test], is_brief: bool =
         )
         yield f"there is no verdict on {titles(own, 'or')}, because {why}"
     if own := having(verdicts.TOO_FEW):
-        yield f"there is no verdict on {titles(own, 'or')}, because this metric rests on too few examples"
+        yield f"there is no verdict on {titles(own, 'or')}, because this metric is measured on too few examples"
     if own := having(verdicts.SAME):
         yield f"{titles(own)} {'equals' if len(own) == 1 else 'equal'} {baseline} on every seed"
     if own := having(verdicts.INCOMPARABLE):
@@ -171,7 +174,7 @@ def by_method(results: Results, tests: pd.DataFrame, noun: str) -> Iterator[str]
             )
     endings = {
         verdicts.EQUIVALENT: f"the method is equivalent to {results.baseline}",
-        verdicts.UNCLEAR: f"the test cannot tell the method from {results.baseline}",
+        verdicts.UNCLEAR: f"the method shows no clear difference from {results.baseline}",
         verdicts.TOO_FEW: "there are too few examples for a verdict",
         verdicts.SAME: f"the method equals {results.baseline} on every seed",
         verdicts.INCOMPARABLE: "there is no test, as the two sides have different losses or groups",

@@ -25,9 +25,10 @@ def draw(results: Results, task: str, looks: Looks) -> Iterator[canvas.Picture]:
     cropped = [_panel(axes, metric, curves, looks) for axes, metric in zip(panels, metrics, strict=True)]
     canvas.legend(figure, [looks[method].entry() for method in curves])
     caption = (
-        "The draw that validation selects among k, averaged exactly over every subset of k finished draws, on the "
-        "search's seeds. Adaptive settings take no part. The validation score is flattered by the choice, so judge by "
-        "the test result. At the right end few subsets are left, and a curve is as noisy as one setting."
+        "A draw is a setting that the search picked at random. For each subset of k finished draws, validation selects "
+        "one. The curve is the mean over all such subsets, on the search's seeds. Adaptive settings are left out. "
+        "Selection makes the validation score too optimistic, so judge by the test result. At the right end there are "
+        "few subsets, so a curve is as noisy as one setting."
     ) + searches.at_rung(results)
     if any(curve["no_winner"].any() for curve in curves.values()):
         caption += " Subsets in which every draw diverged are left out."

@@ -40,7 +40,7 @@ class _Quantity:
 def draw(results: Results, task: str, looks: Looks) -> Iterator[canvas.Picture]:
     quantities = [_quantity(column) for column in results.measured(task, (results.columns[n] for n in HEADLINE))]
     first = _first_fitted(results)
-    fitted = f" The axes are fitted to the epochs from {first} on." if first else ""
+    fitted = f" Values before epoch {first} may lie outside the axes." if first else ""
     splits = f"{_LINES} {_BANDS}{fitted}"
     figure, warning = _figure(results, task, looks, quantities), _warning(results, task, quantities)
     yield canvas.picture(figure, "curves", "Selected models over epochs", splits, warning)

@@ -32,7 +32,7 @@ def of_answer(results: Results, task: str, looks: Looks) -> Iterator[canvas.Pict
     tests = tests[tests["method"].isin(results.rivals(task))]
     if len(tests := tests[tests["metric"].isin([column.name for column in answer.shown(results, task)])]):
         figure, title = _figure(results, tests, looks, canvas.COLUMN), f"Each method minus {results.baseline}"
-        caption = "Bars are 95% intervals, and ticks are single seeds. A hollow marker shows no clear difference."
+        caption = "Bars are 95% intervals, and ticks are single seeds. A hollow marker means no clear difference."
         yield canvas.picture(figure, "answer", title, caption, _warning(results, tests))
 
 

@@ -52,8 +52,9 @@ def draw(results: Results, task: str, looks: Looks) -> Iterator[canvas.Picture]:
             axes.margins(x=0)
     canvas.legend(figure, [looks[method].entry() for method in methods])
     caption = (
-        f"Over {examples:,} test examples: the distribution function, its tail, and the mean loss of each worst share. "
-        "Lines are means over seeds, and bands run from the least seed to the greatest."
+        f"Over {examples:,} test examples: the distribution function, its tail, and the mean of the worst x% of "
+        "the losses. "
+        "Lines are means over seeds, and bands run from the lowest to the highest value among the seeds."
     )
     drawn = [trial_id for method in methods for trial_id in results.chosen(task)[method]["trial_id"]]
     warning = caveats.on_figure(results, drawn, [results.columns["test_loss"]])

@@ -44,7 +44,7 @@ def _worst(results: Results, task: str, split: str, looks: Looks, name: str, war
         axes.margins(0.08)
     canvas.legend(figure, [looks[method].entry("none", 5) for method in means["method"]])
     caption = "Large markers are means over seeds, with one standard deviation, and small ones are single seeds."
-    return canvas.picture(figure, name, f"The average against the worst group, on the split {split}", caption, warning)
+    return canvas.picture(figure, name, f"The average against the worst group, on the {split} split", caption, warning)
 
 
 def single_seeds(axes: Axes, seeds: pd.DataFrame, x: MetricColumn, y: MetricColumn, looks: Looks) -> None:
@@ -71,5 +71,5 @@ def _each(results: Results, task: str, split: str, looks: Looks, name: str, warn
         *([Panel.of_means(means, "group", column("loss"))] if main.name != "loss" else []),
     ]
     return canvas.picture(
-        intervals.figure(labels, panels, looks), name, f"Each group, on the split {split}", caption, warning
+        intervals.figure(labels, panels, looks), name, f"Each group, on the {split} split", caption, warning
     )

@@ -13,7 +13,8 @@ from study.reporting.report.results import Results
 
 FILLS = (
     "A marker is filled if the method is better or worse, and hollow if no difference is shown. It is pale if the "
-    "difference is shown only for the selected settings or this test set, or in a metric that is no merit."
+    "difference is shown only for the selected settings or this test set, or if the metric does not measure quality, "
+    "as with the norm."
 )
 # They tell methods apart without any colour. There is one more than there are colours, so 110 pairs differ.
 _MARKERS = ("s", "^", "D", "v", "p", "P", "<", ">", "h", "*", "d")

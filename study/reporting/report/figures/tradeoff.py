@@ -46,8 +46,10 @@ def draw(results: Results, task: str, looks: Looks) -> Iterator[canvas.Picture]:
     hidden = int((~pd.concat(shown, axis="columns").all(axis="columns")).sum())
     caption = (
         "Large markers are the selected models, whose setting may vary by seed, with one standard deviation. Small "
-        "markers are the means of all settings. One is filled if no other setting beats it in all the metrics at once. "
-        "The line joins those that none beats in the panel's two metrics. Do not select by these test results."
+        "markers are the means of all settings. A small marker is filled if no other setting beats it "
+        "in all the metrics at once. "
+        "The line joins the settings that no other setting beats in both of the panel's metrics. "
+        "Do not select by these test results."
     )
     if results.fresh_seeds:
         caption += " A confirmed winner's large marker is from the fresh seeds, and all others from the search's."
