@@ -90,9 +90,9 @@ def test_a_launch_names_its_device_and_a_card_that_cannot_be_used(command, tmp_p
     monkeypatch.setattr(cluster, "connected", stop)
     monkeypatch.setattr(cluster.ray, "is_initialized", lambda: False)
     monkeypatch.setattr(machine, "usable_gpus", lambda **_: (["H100", "H100"], None))
-    assert "trainings on 2 × H100\n" in launch("auto").err
+    assert ", on 2 × H100\n" in launch("auto").err
     monkeypatch.setattr(machine, "usable_gpus", lambda **_: ([], "torch cannot run a kernel on V100"))
     said = launch("auto").err
-    assert "trainings on the CPU, " in said and "warning: A GPU is left idle, because torch cannot run" in said
+    assert ", on the CPU, " in said and "warning: A GPU is left idle, because torch cannot run" in said
     ended = launch(1)
     assert (ended.code, "asks for 1 GPU, but torch cannot run a kernel on V100" in ended.err) == (2, True)

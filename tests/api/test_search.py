@@ -30,7 +30,8 @@ def test_a_search_runs_its_stages_on_the_same_workers_and_is_whole_in_mlflow(sha
         assert has_weights == (tags["selected"] == "true") == (setting.stage == "confirm")
     assert study.load(**tracked).rerun(plan.trials[-1].id).matches
     assert done.status().counts["complete"] == done.status().trials == 28
-    assert progress.stages(plan.search, plan.settings[2:6]) == "draws and adaptive rounds 1 to 2 of 2"
+    going = [trial for trial in plan.trials if trial.setting in plan.settings[2:6]]
+    assert progress.stages(plan.search, going) == "draws and adaptive rounds 1 to 2 of 2"
 
 
 def test_a_trial_that_fails_stops_only_its_own_method(shared_ray, folder, tmp_path, caplog):

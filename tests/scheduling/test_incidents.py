@@ -16,7 +16,7 @@ from tests.stored import records
 
 
 def said(driver):
-    after_start = driver.output.partition("1 trainings")[2].splitlines()[1:]
+    after_start = driver.output.partition("1 to train")[2].splitlines()[1:]
     others = ("MLflow", "The cluster has", "metrics exporter agent")  # Ray 2.53 misses that agent after half a minute
     return [line for line in after_start if line[3:4] != "%" and not any(words in line for words in others)]
 

@@ -69,7 +69,7 @@ def test_anothers_older_database_is_only_read_and_the_studys_own_is_migrated(tmp
     client.set_tag(runs[trial.id].info.run_id, "mine", "keep this")
     as_older(folder / "mlflow.db")
     (labs := tmp_path / "lab.db").write_bytes((folder / "mlflow.db").read_bytes())
-    reading = [["select", "--epoch=best"], ["trials"], ["history", "--format=csv"], ["rerun", trial.id]]
+    reading = [["select", "--epoch=best", "--format=csv"], ["trials"], ["history", "--format=csv"], ["rerun", trial.id]]
     assert_is_only_read(command, folder, f"sqlite:///{labs}", labs.read_bytes, reading)
 
     assert "now has the tables of this one" in command("sync", folder).err
