@@ -98,7 +98,7 @@ def test_an_older_server_takes_the_runs_and_still_starts_after_every_command(tmp
             assert command("sync", folder, "--tracking-uri", url).code == 0
         assert execute(labs, "SELECT version_num FROM alembic_version") == [(REVISION_OF_2_22,)]
         before = labs.read_bytes()
-        reading = [["select"], ["trials"], ["history"], ["groups"], ["classes"], ["rerun", trial.id]]
+        reading = [["select", "--format=csv"], ["trials"], ["history"], ["groups"], ["classes"], ["rerun", trial.id]]
         assert_is_only_read(command, folder, uri, labs.read_bytes, reading)
         assert command("report", "--tracking-uri", uri, "--experiment=lab", "--out", tmp_path / "report").code == 0
         ended = command("report", folder, "--tracking-uri", uri)
