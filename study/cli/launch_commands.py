@@ -252,7 +252,10 @@ def _print_methods(preview: "Preview", format: Format) -> None:
     methods = preview.methods.rename(columns={"missing": "to train"})
     output.print_fitted(methods.drop(columns="collapse"), format, ["task"])
     if len(favoured := in_words(methods)):
-        note("\nIf each loss were 0 or 1, which error rate would win? 'study criteria collapse' says more.\n")
+        note(
+            "\nSuppose that the loss is 0 for a right answer and 1 for a wrong one. This table shows which model\n"
+            "each method then favours. For details, see 'study criteria collapse'.\n"
+        )
         output.print_fitted(favoured, format)
 
 

@@ -85,4 +85,4 @@ def _overview(found: StudyStatus) -> str:
     methods = found.methods.round({"cpu_hours": 4, "gpu_hours": 4})
     idle = ["gpu_hours"] * (not methods["gpu_hours"].any()) + ["task"] * (methods["task"].nunique() == 1)
     table = render(methods.drop(columns=idle), Format.table)
-    return f"{printable(found.name)}: {found.trials} trials, {counts}.{state}\n\n{table}"
+    return f"{printable(found.name)}: {found.trials} trial{'s' * (found.trials != 1)}, {counts}.{state}\n\n{table}"

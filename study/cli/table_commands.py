@@ -74,7 +74,7 @@ def verdicts(
         return
     rows = done.verdicts(baseline=baseline, retrain=retrain, data=data, trust_code=trust_code)
     if format.is_for_reading and len(rows):
-        note(f"Each method minus {' or '.join(rows['baseline'].unique())}, with the 95% interval:")
+        note(f"Each method minus {' or '.join(rows['baseline'].unique())} (the baseline), with the 95% interval:")
         rows = rows[["task", "method", "metric", "n", "difference", "lower", "upper", "p_holm", "verdict", "note"]]
     print_fitted(rows, format, _SECTIONS)
 

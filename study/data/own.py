@@ -114,8 +114,10 @@ def describe(
         *(f"{size} in {name}" for name, size in sizes.items()),
     ]
     kind = f"{len(found.classes):,} classes ({some(found.classes)})" if found.classes else "quantities to predict"
+    shape = "×".join(map(str, found.input_shape))
+    each = f"{shape} input value{'s' * (shape != '1')}" if len(found.input_shape) == 1 else f"inputs of shape {shape}"
     lines = [
-        f"{origin}: examples of shape {'×'.join(map(str, found.input_shape))}: {', '.join(uses)}",
+        f"{origin}: examples with {each}: {', '.join(uses)}",
         f"labels: {kind}" if label is None else f"label: {quoted(label)}, with {kind}",
         *details,
     ]

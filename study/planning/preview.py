@@ -60,7 +60,8 @@ class Preview:
 
     def __str__(self) -> str:
         work = to_train(self.missing, self.trainings)
-        return f"{self.name}: {self.trials} trials of {self.epochs} epochs in {self.dir}; {work}"
+        size = f"{self.trials} trial{'s' * (self.trials != 1)} of {self.epochs} epoch{'s' * (self.epochs != 1)}"
+        return f"{self.name}: {size} in {self.dir}; {work}"
 
     def _repr_html_(self) -> str:
         methods = self.methods.drop(columns="collapse")

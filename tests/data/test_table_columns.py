@@ -393,7 +393,7 @@ def test_plan_says_what_was_read(tmp_path, command):
     ended = command("plan", write_study(tmp_path, ["path: ./trees.csv", "ignore: note", "missing: impute"]))
     said = re.search(r"trees.csv: examples.*\n(  .*\n)+", ended.err)[0]
     assert said.splitlines() == [
-        "trees.csv: examples of shape 4: 96 to train and validate on, 24 held out for testing",
+        "trees.csv: examples with 4 input values: 96 to train and validate on, 24 held out for testing",
         '  label: y, with 2 classes ("0", "1")',
         "  numbers: size",
         "  numbers whose gaps are marked, and filled with the training rows' median: age (3)",

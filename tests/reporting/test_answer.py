@@ -6,9 +6,22 @@ import pandas as pd
 import pytest
 
 import study
+from study.analysis.verdicts import UNCLEAR, Verdict
+from study.core.columns import MetricColumn
+from study.core.metrics import REGISTRY
 from study.core.plan import Rule
 from study.reporting import terminal, text_table
-from study.reporting.report import answer, conclusions, latex, protocol, result_tables, trial_tables, trust, tuning
+from study.reporting.report import (
+    answer,
+    conclusions,
+    latex,
+    protocol,
+    result_tables,
+    trial_tables,
+    trust,
+    tuning,
+    verdict_words,
+)
 from study.reporting.report.table import Cell, Column, Table, words
 from tests.in_process import train
 from tests.reporting.stores import grid, plan_of, results_of, widths, write
@@ -39,7 +52,7 @@ def test_a_gain_from_more_settings_is_claimed_for_the_setting_alone(tmp_path):
     assert "ERM, the selected setting of tuned lowers the test loss" in answer.of(results, "digits")[0]
     checks = {check.title: check for check in trust.checks(results, "digits")}
     assert answer.limits(results) and not checks["Equal tuning"].is_met and not checks["Fresh seeds"].is_met
-    assert checks["Other baselines"].text.startswith("The strongest is tuned")
+    assert "other mean-loss methods, the best is tuned" in checks["Other baselines"].text
 
 
 @pytest.mark.parametrize(
@@ -54,6 +67,28 @@ def test_a_gain_from_more_settings_is_claimed_for_the_setting_alone(tmp_path):
 def test_without_a_test_the_answer_says_why(tmp_path, settings, seeds, status, said):
     text = study.load(write(tmp_path, plan_of(settings, seeds), lambda trial: status)).answer()
     assert said in " ".join(text.split()) and "raises" not in text
+
+
+def test_an_unclear_interval_near_zero_has_no_signed_zero_and_names_the_correction():
+    def unclear(lower):
+        keys = {"task": "", "method": "", "title": "mine", "needs": "seeds", "missed_threshold": False}
+        column = MetricColumn(REGISTRY["loss"], "test")
+        return verdict_words.Test(
+            **keys, column=column, claim=Verdict(UNCLEAR), difference=0.01, lower=lower, upper=0.021
+        )
+
+    assert unclear(-0.0004).signed() == "+0.0100 (−0.0004 to +0.0210)"
+    assert unclear(-1e-9).signed() == "+0.0100 (0.0000 to +0.0210)"
+    assert not list(verdict_words.lost_to_correction([unclear(-0.0004)]))
+    (said,) = verdict_words.lost_to_correction([unclear(0.0004)])
+    assert said.startswith("For mine, the interval excludes 0") and "several methods" in said
+
+
+def test_a_winner_among_two_values_is_not_said_to_be_at_an_end(tmp_path):
+    results = made(tmp_path, plan_of(grid("mean") + grid("cvar", beta=[0.5, 0.9]), SEEDS, rule=BY_LOSS))
+    assert tuning.at_ends(results, "digits") == (
+        "For CVaR (β), only two values were tried, so another value may do better."
+    )
 
 
 def test_trials_that_halving_stopped_are_no_gap(tmp_path):

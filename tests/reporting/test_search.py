@@ -86,6 +86,6 @@ def test_without_confirm_nothing_speaks_of_fresh_seeds_and_an_edge_is_named(tmp_
         ("better", False),
         ("worse", False),
     }  # one draw each
-    words = "The winner has optimizer.lr = 0.012, at the lower edge of 0.01 to 1."
+    words = "The winner has optimizer.lr = 0.012, at the lower end of the range 0.01 to 1."
     assert searches.edges(results, "digits", "cvar") == [words]
     assert tuning.at_ends(results, "digits").startswith("For Plain ERM (optimizer.lr) and CVaR (optimizer.lr), a")

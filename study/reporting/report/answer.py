@@ -41,7 +41,8 @@ def of(results: Results, task: str) -> list[str]:
         first, told = _no_gain(results, tests)
     others = "; ".join(_others(results, task, [test for test in tests if test is not told]))
     beside = "" if gains else _gain_elsewhere(results, task)
-    return list(filter(None, [first, others and verdict_words.sentence(results, others), beside]))
+    rest = [others and verdict_words.sentence(results, others), *verdict_words.lost_to_correction(tests)]
+    return list(filter(None, [first, " ".join(filter(None, rest)), beside]))
 
 
 def limits(results: Results) -> list[str]:
@@ -93,18 +94,16 @@ def _gain(results: Results, test: Test) -> str:
 def _no_gain(results: Results, tests: list[Test]) -> tuple[str, Test | None]:
     """Also returns the test that it speaks of."""
     column = tests[0].column
-    verb, sign = ("raise", 1) if column.metric.higher_is_better else ("lower", -1)
-    text = f"Compared with {results.baseline}, no method is shown to {verb} {names.as_object(column)}"
+    sign = 1 if column.metric.higher_is_better else -1
+    text = f"Compared with {results.baseline}, no method clearly improves {names.as_object(column)}"
     open_ = [test for test in _with(tests, verdicts.UNCLEAR) if test.needs]
     if not open_:
         return f"{text}.", None
     best = max(open_, key=lambda test: sign * test.difference)
+    difference = f"For {best.title}, the difference is {best.signed(_INTERVAL)}"
     if math.isnan(best.lower):
-        return f"{text}: with one seed there is no test. {best.title} differs by {best.signed()}.", best
-    # An interval is not corrected for the number of methods, as the verdict is.
-    among = f", too little among {len(tests)} methods," if best.lower * best.upper > 0 else ","
-    cure = f"and {verdicts.CURES[best.needs]} are needed to decide"
-    return f"{text}: {best.title} differs by {best.signed(_INTERVAL)}{among} {cure}.", best
+        return f"{text}: with one seed there is no test. {difference}.", best
+    return f"{text}. {difference}. {names.capitalized(verdicts.CURES[best.needs])} are needed to decide.", best
 
 
 def _gain_elsewhere(results: Results, task: str) -> str:

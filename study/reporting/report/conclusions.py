@@ -52,15 +52,11 @@ def of_tasks(results: Results, table: pd.DataFrame) -> str:
     best, column = rows.sort_values("mean_rank", kind="stable").iloc[0], results.columns[rows["metric"].iloc[0]]
     text = f"In {names.as_object(column)}, {results.titles[best['method']]} has the best mean rank over the tasks."
     if pd.notna(best["wins"]):
-        text += f" Its mean beats that of {results.baseline} on {best['wins']} of {best['tasks']}."
+        text += f" It has a better mean than {results.baseline} on {best['wins']} of the {best['tasks']} tasks."
     if best["independent"] < across_tasks.FEWEST_TASKS:
         return f"{text} A test across tasks needs at least {across_tasks.FEWEST_TASKS} tasks that share no test rows."
     better = [results.titles[method] for method in rows.loc[rows["verdict"] == BETTER, "method"]]
-    who = (
-        f"{names.some(better, 'method')} {'is' if len(better) == 1 else 'are'}"
-        if better
-        else "no method is shown to be"
-    )
+    who = f"{names.some(better, 'method')} {'is' if len(better) == 1 else 'are'}" if better else "no method is clearly"
     return f"{text} Across tasks, {who} better than {results.baseline}."
 
 

@@ -67,8 +67,8 @@ def baseline(results: Results, task: str) -> str:
         return f"The baseline is the method “{formats.printable(results.baselines[task])}”.{lacks}"
     if task not in results.baselines:
         return (
-            "No setting trains the plain mean with the task's own recipe, so there is no plain ERM to compare with. "
-            "Add “mean: {}” to the methods, and run the study again."
+            "No setting trains on the mean loss with the task's model, optimizer and other options unchanged, so "
+            "there is no plain ERM to compare with. Add “mean: {}” to the methods, and run the study again."
         )
     if setting := results.reference_settings.get(task):
         text = f"Plain ERM is {results.titles[setting.method]}"

@@ -1,7 +1,7 @@
 """Numbers as they are printed: with the digits that their spread supports."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -36,6 +36,14 @@ def fixed(number: float, places: int, signed: bool = False) -> str:
     if abs(number) >= _HUGE or (places == _MOST_DECIMALS and 0 < abs(number) < 10 ** (1 - places)):
         return plus + short(number)
     return plus + f"{number + 0.0:.{places}f}".replace("-", "−")
+
+
+def with_signs(numbers: Sequence[float], places: int) -> list[str]:
+    """If one would read as zero, all get another decimal. One that still does has no sign."""
+    if any(number and not round(number, places) for number in numbers):
+        places = min(places + 1, _MOST_DECIMALS)
+    texts = (fixed(number, places, signed=True) for number in numbers)
+    return [text if text.strip("+−0.") else text.lstrip("+−") for text in texts]
 
 
 def probability(p: float) -> str:

@@ -36,7 +36,7 @@ def confirmation(results: Results) -> Table | None:
             shown += columns.estimates(firsts[_METHOD].join(spread, on=_METHOD), metric, heading)
             data = data.join(spread.add_prefix(prefix), on=_METHOD)
     caption = (
-        "Each method's selected setting on the search's seeds, which chose it, and on the fresh ones. Mean ± sample "
+        "Each method's selected setting, on the seeds that were used to select it and on fresh seeds. Mean ± sample "
         "standard deviation. If the validation score drops on the fresh seeds, selection had made it too optimistic. "
         "Part of the drop may be noise."
     )
@@ -147,6 +147,6 @@ def edges(results: Results, task: str, method: str) -> list[str]:
             seeds = "" if count == len(winners) else f" on {count} of {len(winners)} {results.contest}s"
             sentences.append(
                 f"The winner{seeds} has {names.parameter(name, winners[0])} = {names.value(value)}, at the "
-                f"{'lower' if value < middle else 'upper'} edge of {names.value(low)} to {names.value(high)}."
+                f"{'lower' if value < middle else 'upper'} end of the range {names.value(low)} to {names.value(high)}."
             )
     return sentences

@@ -46,7 +46,7 @@ def _tuning(results: Results, task: str) -> tuple[bool, str]:
     (most, first), *others = sorted(titles.items(), reverse=True)
     parts = [
         f"{names.some(first, 'method')} had {most} settings",
-        *(f"{names.some(own, 'method')} {n}" for n, own in others),
+        *(f"{names.some(own, 'method')} had {n}" for n, own in others),
     ]
     return False, f"No: {'; '.join(parts)}. More settings are an advantage.{halved}"
 
@@ -129,9 +129,12 @@ def _rival(results: Results, task: str) -> tuple[bool, str]:
     if not rivals:
         return False, "None has a result. An estimator such as boosted trees, or balanced batches, might do as well."
     rival = rivals[0]
-    text = f"The strongest is {results.titles[rival]}, with {conclusions.value(column, means[rival])}"
+    text = (
+        f"Among the estimators and other mean-loss methods, the best is {results.titles[rival]}, "
+        f"with {conclusions.value(column, means[rival])}"
+    )
     if leader in (None, rival) or leader not in means:
         return True, formats.printable(f"{text}.")
     is_ahead = list(means).index(str(leader)) < list(means).index(rival)
-    beside = f"{results.titles[str(leader)]} has {conclusions.value(column, means[str(leader)])}"
-    return is_ahead, f"{text}, while {beside}. These two were not tested against each other."
+    beside = f"{results.titles[str(leader)]}, which has {conclusions.value(column, means[str(leader)])}"
+    return is_ahead, f"{text}. It was not tested against {beside}."

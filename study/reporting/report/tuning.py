@@ -29,19 +29,29 @@ def conclusion(results: Results, task: str) -> str:
 
 
 def at_ends(results: Results, task: str) -> str:
-    found = []
+    """Of two values, both are ends, so that the winner says nothing about the range."""
+    of_range: list[str] = []
+    of_two: list[str] = []
     for method in results.chosen(task):
         won = searches.winning_trials(results, task, method)
         winners = [results.trials[trial_id].setting for trial_id in won.loc[won["edge"], "trial_id"]]
-        if ends := dict.fromkeys(names.parameter(name, s) for s in winners for name in searches.at_an_end(results, s)):
-            found.append(f"{results.titles[method]} ({', '.join(ends)})")
-    which = names.some(found, "method")
-    return f"For {which}, a winner lies at an end of its range, so a wider range may do better." * bool(found)
+        ends = {name: names.parameter(name, s) for s in winners for name in searches.at_an_end(results, s)}
+        tried = [s.values for s in results.plan.settings if (s.task, s.method) == (task, method)]
+        pairs = {name for name in ends if len({repr(each[name]) for each in tried if name in each}) == 2}
+        for found, is_pair in ((of_range, False), (of_two, True)):
+            if own := [title for name, title in ends.items() if (name in pairs) == is_pair]:
+                found.append(f"{results.titles[method]} ({', '.join(own)})")
+    endings = (
+        (of_range, "a winner lies at an end of its range, so a wider range may do better"),
+        (of_two, "only two values were tried, so another value may do better"),
+    )
+    return " ".join(f"For {names.some(found, 'method')}, {ending}." for found, ending in endings if found)
 
 
 def ties(results: Results, task: str) -> str:
     tied = [results.titles[m] for m in results.chosen(task) if searches.winning_trials(results, task, m)["tied"].any()]
-    return f"For {names.some(tied, 'method')}, several settings had the best score, and the first won." * bool(tied)
+    text = f"For {names.some(tied, 'method')}, several settings had the best score, so the first of them was selected."
+    return text * bool(tied)
 
 
 def _more_draws(results: Results, task: str) -> tuple[bool, str]:
@@ -60,9 +70,9 @@ def _more_draws(results: Results, task: str) -> tuple[bool, str]:
     method, what = max(gains, key=lambda each: gains[each]), names.as_object(column)
     size, error = (f"{numerals.short(each, 2)}{verdict_words.unit(column)}" for each in (gains[method], margin))
     if gains[method] <= margin:
-        return (
-            True,
-            f"The second half of the draws improved {what} by less than the comparisons' margin of error ({error}).",
+        return True, (
+            f"The later draws helped little: the second half improved {what} by less than the margin of "
+            f"error ({error})."
         )
     return False, (
         f"More draws may help {results.titles[method]}: the second half improved {what} by {size}, and the "

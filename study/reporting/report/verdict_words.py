@@ -64,7 +64,7 @@ class Test:
         width = self.upper - self.lower
         size = abs(self.difference) if math.isnan(width) else min(max(abs(self.difference), width), 3 * width)
         places = max(numerals.decimals([], [size]), int(self.column.metric.percent and abs(self.difference) < 10))
-        return [numerals.fixed(number, places, signed) for number in numbers]
+        return numerals.with_signs(numbers, places) if signed else [numerals.fixed(each, places) for each in numbers]
 
 
 def unit(column: MetricColumn) -> str:
@@ -106,8 +106,18 @@ def sentences(results: Results, column: MetricColumn, rows: pd.DataFrame) -> Ite
     clauses = [f"{test.subject} {test.change()}" for word in _DIFFERENT for test in tests if test.claim.word == word]
     clauses += without_difference(results, tests)
     yield from (sentence(results, clause) for clause in clauses)
+    yield from lost_to_correction(tests, "methods and metrics")
     if short := [results.titles[m] for m in rows["method"] if any(t.method == m and t.missed_threshold for t in tests)]:
         yield f"This is no finding about {names.listed(short, 'or')}, whose learned threshold missed its target."
+
+
+def lost_to_correction(tests: Sequence[Test], compared: str = "methods") -> Iterator[str]:
+    """Why a difference is not clear although its interval excludes 0: only the verdict has Holm's correction."""
+    if own := [t.title for t in tests if t.claim.word == verdicts.UNCLEAR and t.needs and t.lower * t.upper > 0]:
+        yield (
+            f"For {names.some(own, 'method')}, the interval excludes 0, but the difference is not clear after the "
+            f"correction for comparing several {compared}."
+        )
 
 
 def sentence(results: Results, clause: str) -> str:
@@ -182,7 +192,7 @@ def by_method(results: Results, tests: pd.DataFrame, noun: str) -> Iterator[str]
     counts = Counter(claim.word for claim in tests["claim"])
     for word in (each for each in endings if counts[each]):
         share = "every comparison" if counts[word] == len(tests) else f"{counts[word]} of {len(tests)} comparisons"
-        yield f"In {share} {endings[word]}."
+        yield f"In {share}, {endings[word]}."
 
 
 def _subject(title: str, claim: Verdict) -> str:

@@ -70,7 +70,8 @@ def _method(results: Results, rows: pd.DataFrame, drawn: dict[str, Axis], look: 
             axes.set_ylabel(canvas.wrapped(names.brief_heading(metric), 24))
     canvas.legend(figure, [(label, canvas.key(**style)) for label, _, style, _ in shown])
     caption = (
-        f"Each setting's mean over its complete seeds. The other axes vary too. Dotted lines end a range.{stopped}"
+        "Each point is one setting's mean over its complete seeds. The points may differ in other hyperparameters too. "
+        f"Dotted lines mark the ends of a range.{stopped}"
     )
     key = settings[0].task, settings[0].method
     trials = [trial.id for trial in results.plan.trials if (trial.setting.task, trial.setting.method) == key]

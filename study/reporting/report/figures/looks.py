@@ -12,9 +12,9 @@ from study.reporting.report.figures import canvas
 from study.reporting.report.results import Results
 
 FILLS = (
-    "A marker is filled if the method is better or worse, and hollow if no difference is shown. It is pale if the "
-    "difference is shown only for the selected settings or this test set, or if the metric does not measure quality, "
-    "as with the norm."
+    "A marker is filled if the method is better or worse, and hollow if there is no clear difference. It is pale if "
+    "the difference holds only for the selected settings or for this test set. It is also pale for a metric that does "
+    "not measure quality, such as the norm."
 )
 # They tell methods apart without any colour. There is one more than there are colours, so 110 pairs differ.
 _MARKERS = ("s", "^", "D", "v", "p", "P", "<", ">", "h", "*", "d")

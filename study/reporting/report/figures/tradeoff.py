@@ -52,7 +52,7 @@ def draw(results: Results, task: str, looks: Looks) -> Iterator[canvas.Picture]:
         "Do not select by these test results."
     )
     if results.fresh_seeds:
-        caption += " A confirmed winner's large marker is from the fresh seeds, and all others from the search's."
+        caption += " A large marker uses the fresh seeds, if the method has any. All others use the search's seeds."
     if warning:
         caption += " Markers are filled by the front of their own loss, and a panel with losses has no line."
     if hidden:
