@@ -292,7 +292,8 @@ def _announce(plan: Plan, store: Store, reasons: Mapping[str, Reason], place: st
     later = sum(plan.unplanned.values())
     count, trials = len(reasons) + later, len(plan.trials) + later
     todo = missing.to_train(count, trainings + later) + f", on {place}" * bool(place)
-    log.info("%s: %d trials of %d epochs in %s; %s", plan.name, trials, plan.goal.epochs, store.location, todo)
+    size = f"{trials} trial{'s' * (trials != 1)} of {plan.goal.epochs} epoch{'s' * (plan.goal.epochs != 1)}"
+    log.info("%s: %s in %s; %s", plan.name, size, store.location, todo)
     if count and (rule := searches.halving_rule(plan)):
         log.info("%s", rule)
     for reason, count in Counter(reasons.values()).items():
