@@ -76,7 +76,7 @@ def test_a_study_survives_each_signal_and_stays_local(tmp_path, folder, shared_r
     with start(tmp_path, "run", "study.yaml", "--dir", folder) as driver:
         assert driver.wait() == 0
     assert re.findall(r"(?im)^.*(?:\bray\b|tune|INFO|WARN|pid=|\x1b).*$", driver.output) == []
-    assert re.search(r"100%  3 complete\n.*test_loss_mean", driver.output, re.DOTALL)
+    assert re.search(r"100%  3 complete\n.*Test loss", driver.output, re.DOTALL)
     # Ray's token would be in .ray, and MLflow's telemetry leaves its id in .config.
     assert {path.name for path in (tmp_path / "home").iterdir()} <= {"ray_bootstrap_config.yaml", ".cache"}
     study.run(file, tmp_path / "unbroken", progress=False)
