@@ -1,7 +1,6 @@
 """What a study's trainings cost: the hours for which they held their CPUs and GPUs."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable
 
 import pandas as pd
@@ -18,11 +17,8 @@ def by_method(plan: Plan, outcomes: Outcomes) -> pd.DataFrame:
 
     A training that two methods share counts for both. A method's hours include those of its first trainings.
     """
-    methods: dict[tuple[str, str], list[Trial]] = defaultdict(list)
-    for trial in plan.trials:
-        methods[trial.setting.task, trial.setting.method].append(trial)
     rows = []
-    for labels, trials in methods.items():
+    for labels, trials in plan.by_method.items():
         epochs = {t.training: history["epoch"][-1] for t in trials if (history := outcomes[t.id].history).get("epoch")}
         rows.append((*labels, len(epochs), sum(epochs.values()), *hours(trials, outcomes)))
     return pd.DataFrame(rows, columns=["task", "method", "trainings", "epochs", *HOURS])

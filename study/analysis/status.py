@@ -1,14 +1,14 @@
 """Where a study stands: how many trials are in each state, why any failed, and each method's leader and cost."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import pandas as pd
 
 from study.analysis import cost, halving, inline, searches
-from study.core.plan import Plan, Trial
+from study.core.plan import Plan
 from study.core.records import STATUSES, Outcome, exception_line
 
 _FAILURES_SHOWN = 5
@@ -63,11 +63,8 @@ def study_status(plan: Plan, outcomes: Mapping[str, Outcome]) -> StudyStatus:
 
 
 def _methods(plan: Plan, outcomes: Mapping[str, Outcome]) -> pd.DataFrame:
-    trials: dict[tuple[str, str], list[Trial]] = defaultdict(list)
-    for trial in plan.trials:
-        trials[trial.setting.task, trial.setting.method].append(trial)
     rows = []
-    for labels, own in trials.items():
+    for labels, own in plan.by_method.items():
         counts = sum(outcomes[trial.id].is_finished for trial in own), len(own) + plan.unplanned.get(labels, 0)
         rows.append((*labels, *counts, *_leader(plan.only(own).searched, outcomes), *cost.hours(own, outcomes)))
     columns = ["task", "method", "finished", "trials", "leader", plan.rule.metric, "epoch", *cost.HOURS]
@@ -82,6 +79,5 @@ def _leader(plan: Plan, outcomes: Mapping[str, Outcome]) -> tuple[str, float, in
             return "", math.nan, None
         plan, outcomes = halving.at_rung(plan, outcomes, epoch := reached[-1])
     setting, score = halving.ranked(plan, outcomes)[0]
-    values = (f"{name}={each:g}" if type(each) is float else f"{name}={each}" for name, each in setting.values.items())
     sign = 1 if plan.goal.columns[plan.rule.metric].metric.higher_is_better else -1
-    return ("", math.nan, None) if math.isnan(score) else (" ".join(values), sign * score, epoch)
+    return ("", math.nan, None) if math.isnan(score) else (" ".join(setting.assignments), sign * score, epoch)

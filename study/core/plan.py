@@ -193,6 +193,11 @@ class Setting:
     draw: int | None = None  # from 0, through a method's draws and then its adaptive settings
     round: int | None = None  # from 1, of an adaptive setting
 
+    @property
+    def assignments(self) -> list[str]:
+        """Its values in short, as `beta=0.5`."""
+        return [f"{name}={v:g}" if isinstance(v, float) else f"{name}={v}" for name, v in self.values.items()]
+
     def __hash__(self) -> int:
         return hash((self.task, self.method, self.stage, self.draw, repr(self.values)))
 
@@ -317,6 +322,14 @@ class Plan:
 
     def goal_of(self, trial: Trial) -> Goal:
         return self.goal.on(trial.specification.data).up_to(trial.until)
+
+    @cached_property
+    def by_method(self) -> dict[tuple[str, str], list[Trial]]:
+        """The trials of each task and method."""
+        found: dict[tuple[str, str], list[Trial]] = {}
+        for trial in self.trials:
+            found.setdefault((trial.setting.task, trial.setting.method), []).append(trial)
+        return found
 
     @cached_property
     def furthest(self) -> dict[str, Trial]:

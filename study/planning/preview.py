@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ import pandas as pd
 import criteria
 from study.analysis import inline, searches
 from study.checks.estimate import Estimate
-from study.core.plan import Plan, Setting, Trial
+from study.core.plan import Plan, Setting
 from study.learners import components
 from study.planning.missing import Reason, to_train
 
@@ -80,11 +80,8 @@ def in_words(methods: pd.DataFrame) -> pd.DataFrame:
 def preview(
     plan: Plan, location: str, reasons: Mapping[str, Reason], to_measure: Container[str], estimate: Estimate | None
 ) -> Preview:
-    groups: dict[tuple[str, str], list[Trial]] = defaultdict(list)
-    for trial in plan.trials:
-        groups[trial.setting.task, trial.setting.method].append(trial)
     rows, verdicts, unplanned, budgets = [], {}, plan.unplanned, searches.budgets(plan)
-    for (task, method), trials in groups.items():
+    for (task, method), trials in plan.by_method.items():
         settings = list(dict.fromkeys(trial.setting for trial in trials))
         why = Counter(str(reasons[trial.id]) for trial in trials if trial.id in reasons)
         if later := unplanned.get((task, method), 0):

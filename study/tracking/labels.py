@@ -49,7 +49,12 @@ def name(trial: Trial, outcome: Outcome) -> str:
     """A bad end comes first, because the UI cuts names short and gives a diverged run a green tick."""
     end = [f"{_BAD_ENDS[outcome.status]}:"] if outcome.status in _BAD_ENDS else []
     seed = f" seed={trial.seed}" + f" fold={trial.fold}" * bool(trial.fold or trial.specification.data.has_folds)
-    return printable(" ".join([*end, trial.setting.task, _setting(trial)]))[: _LONGEST_NAME - len(seed)] + seed
+    return (
+        printable(" ".join([*end, trial.setting.task, trial.setting.method, *trial.setting.assignments]))[
+            : _LONGEST_NAME - len(seed)
+        ]
+        + seed
+    )
 
 
 def block(text: str) -> str:
@@ -62,14 +67,6 @@ def wrapped(paragraphs: Iterable[str]) -> str:
     return block(
         "\n".join(textwrap.fill(printable(each), _LONGEST_LINE, subsequent_indent="  ") for each in paragraphs)
     )
-
-
-def _setting(trial: Trial) -> str:
-    values = [
-        f"{name}={value:g}" if isinstance(value, float) else f"{name}={value}"
-        for name, value in trial.setting.values.items()
-    ]
-    return " ".join([trial.setting.method, *values])
 
 
 def _opening(outcome: Outcome) -> str:
