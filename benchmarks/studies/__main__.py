@@ -21,7 +21,7 @@ PARTS = {
 }
 
 parser = argparse.ArgumentParser(
-    description="Times whole studies. With no part named it runs them all, in just over an hour."
+    description="Times whole studies. With no part named it runs them all, in about two hours."
 )
 parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
 parts = parser.parse_args().parts or list(PARTS)

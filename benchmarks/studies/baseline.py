@@ -70,7 +70,8 @@ def main(folder: Path, preset: str, changes: list[str]) -> None:
     space = search_spaces.load(preset, changes)
     recipe = space.points[0].recipe
     data = readers.read(str(recipe.dataset.name), None)
-    fixed = {"hidden": recipe.value("model.hidden")[0], "epochs": space.file.epochs, "subset": recipe.dataset.subset}
+    subset = int(recipe.dataset.subset) if recipe.dataset.subset else None
+    fixed = {"hidden": recipe.value("model.hidden")[0], "epochs": space.file.epochs, "subset": subset}
     scheduler = None
     if halving := space.file.search and space.file.search.halving:
         scheduler = tune.schedulers.ASHAScheduler(

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import sqlite3
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -132,11 +133,15 @@ def select(folder: Path) -> None:
 
 
 def _against_baseline(what: str, parent: Path, preset: str, changes: list[str]) -> None:
-    ours = _study(parent, preset, changes)
+    """Ours is the mean of two runs before the baseline and two after it, since a shared host has slow spells."""
+    _study(parent, preset, _ONE)  # so that bytecode and MLflow's empty database are cached
+    runs = [_study(parent, preset, changes) for _ in range(2)]
     folder = Path(tempfile.mkdtemp(dir=parent))
     baseline = timed(["-m", "benchmarks.studies.baseline", str(folder), preset, *changes], folder)
-    ratio = baseline.seconds / ours.seconds
-    print(f"{what}: {ours.seconds:.1f} s, baseline {baseline.seconds:.1f} s: {ratio:.1f} times faster")
+    runs += [_study(parent, preset, changes) for _ in range(2)]
+    ours, seconds = runs[0], statistics.mean(run.seconds for run in runs)
+    print(f"{what}: {seconds:.1f} s, baseline {baseline.seconds:.1f} s: {baseline.seconds / seconds:.1f} times faster")
+    print(f"  our runs: {', '.join(f'{run.seconds:.1f}' for run in runs)} s")
     print(f"  epochs in MLflow: {ours.points}, baseline {baseline.points}")
 
 

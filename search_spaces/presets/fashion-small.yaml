@@ -1,5 +1,5 @@
 # The protocol of Holland (2024) on 3,000 of Fashion-MNIST's training examples, with a narrower network and fewer
-# epochs: 250 trials in about half an hour on two cores. The test set is whole.
+# epochs: 250 trials in about 20 minutes on two cores. The test set is whole.
 name: fashion-small
 dataset: {name: fashion_mnist, subset: 3000}
 model: {name: mlp, hidden: [200]}
