@@ -21,16 +21,23 @@ def at_rung(plan: Plan, outcomes: Outcomes, epoch: int) -> tuple[Plan, dict[str,
 
 
 def ranked(plan: Plan, outcomes: Outcomes) -> list[tuple[Setting, float]]:
-    """One method's settings with their mean scores, the best first. Ties go by `prefer`, and then by their order.
+    """One method's settings with their mean scores, the best first. Ties are found and decided as in a selection.
 
     A setting that has no score on some seed, as after a divergence, comes after all that have more seeds.
     """
     rule, columns, by_setting = plan.rule, plan.goal.columns, defaultdict(list)
     rows, settings = selection.candidates(plan, outcomes, rule), {trial.id: trial.setting for trial in plan.trials}
     scores = selection.score(rows, columns[rule.metric])
-    preferences = selection.score(rows, columns[rule.prefer or rule.metric]).fillna(-math.inf)
+    preferences = selection.score(rows, columns[rule.prefer]).fillna(-math.inf) if rule.prefer else [0.0] * len(rows)
     for trial_id, *numbers in zip(rows["trial_id"], scores, preferences, strict=True):
         by_setting[settings[trial_id]].append(numbers)
     means = {s: [math.fsum(each) / len(own) for each in zip(*own, strict=True)] for s, own in by_setting.items()}
-    order = sorted(plan.settings, key=lambda s: (-len(by_setting[s]), [-round(m, 11) for m in means.get(s, ())]))
+    most = max(map(len, by_setting.values()), default=0)
+    best = max((means[s][0] for s in means if len(by_setting[s]) == most), default=0.0)
+
+    def merit(setting: Setting) -> tuple[int, float, float]:
+        score, preference = means.get(setting, (0.0, 0.0))
+        return len(by_setting[setting]), round(min(score, best - rule.within), 11), round(preference, 11)
+
+    order = sorted(plan.settings, key=merit, reverse=True)
     return [(setting, means.get(setting, [math.nan])[0]) for setting in order]

@@ -165,6 +165,11 @@ class Outcome:
         is_waiting = self.status == "stopped" or (self.is_finished and self.has(trial.until))
         return "pending" if is_waiting else self.status
 
+    @property
+    def is_waiting(self) -> bool:
+        """Whether its last attempt ended in good order, as at a rung of halving, and it may be trained further."""
+        return self.status == "pending" and self.record is not None and self.record.status in ("stopped", "complete")
+
     def of_trial(self, trial: Trial, is_whole: bool = False) -> Self:
         """What the trial would have by itself in a new folder. If it `is_whole`, it keeps any later epochs."""
         if (status := self.status_of(trial)) == self.status and trial.until is None:

@@ -47,7 +47,8 @@ class Labeller:
 
 def name(trial: Trial, outcome: Outcome) -> str:
     """A bad end comes first, because the UI cuts names short and gives a diverged run a green tick."""
-    end = [f"{_BAD_ENDS[outcome.status]}:"] if outcome.status in _BAD_ENDS else []
+    state = "waiting" if outcome.is_waiting else _BAD_ENDS.get(outcome.status)
+    end = [f"{state}:"] if state else []
     seed = f" seed={trial.seed}" + f" fold={trial.fold}" * bool(trial.fold or trial.specification.data.has_folds)
     return (
         printable(" ".join([*end, trial.setting.task, trial.setting.method, *trial.setting.assignments]))[

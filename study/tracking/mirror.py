@@ -153,7 +153,8 @@ class Mirror:
             run.log(outcome.history, self._metric_names(outcome), parameters, tags | progress)
         run.send(tags)
         run.label(self._labeller.of(trial, outcome))
-        run.set_status(layout.RUN_STATUS[outcome.status], outcome.record.updated if outcome.record else None)
+        status = "FINISHED" if outcome.is_waiting else layout.RUN_STATUS[outcome.status]
+        run.set_status(status, outcome.record.updated if outcome.record else None)
 
     def _create(self, trial: Trial, outcome: Outcome, tags: dict[str, str]) -> KnownRun:
         """It takes over users' notes and tags from a deleted run of the trial."""

@@ -6,6 +6,9 @@ Two methods have one criterion with three axes, and independent draws. A setting
 distance from the best one. A trial adds the noise of its seed, which all settings share; noise of its own, which its
 validation and test results share; and noise in each of those. The unit is the deviation of a trial's test result
 about its seed's.
+
+Under halving, a third of the draws go on from a rung. The score there has noise of its own, and favours other settings
+than the final one does.
 """
 
 from dataclasses import replace
@@ -24,7 +27,7 @@ METHODS, SEEDS, METRIC = ("mean", "other"), (0, 1, 2), "test_acc"
 AXES = {name: Axis(kind="uniform", values=[0, 1], is_shared=False) for name in "xyz"}
 
 
-def verdicts(studies, steepness, count=8, confirm=5, gain=0.0):
+def verdicts(studies, steepness, count=8, confirm=5, gain=0.0, halved=False):
     """A row for each of many studies, each a task of one plan. The method `other` is truly better by `gain`."""
     random, outcomes, fresh = np.random.default_rng(0), {}, list(range(100, 100 + confirm))
     of_seeds = random.normal(0, 2, (studies, 100 + confirm))
@@ -45,6 +48,15 @@ def verdicts(studies, steepness, count=8, confirm=5, gain=0.0):
         values = dict(zip(AXES, random.random(len(AXES)).tolist(), strict=True))
         labels = {"task": str(study), "method": METHODS[method], "stage": DRAW, "draw": draw}
         trials += train(Setting(**labels, values=values, edge=False, specification=SPECIFICATION), SEEDS)
+    for start in range(0, len(trials), count * len(SEEDS)) if halved else ():
+        own = trials[start : start + count * len(SEEDS)]
+        early = {
+            trial.setting: random.normal(0, 0.5)
+            - steepness * sum((x - 0.6) ** 2 for x in trial.setting.values.values())
+            for trial in own
+        }
+        for trial in (trial for trial in own if trial.setting in sorted(early, key=early.get)[: count * 2 // 3]):
+            outcomes[trial.id] = Outcome(status="stopped")
     search = Search(draws=count, confirmation_seeds=fresh, axes=dict.fromkeys(METHODS, AXES))
     plan = Plan(name="null", goal=Goal(epochs=1), trials=tuple(trials), rule=Rule(per="mean"), search=search)
     choices = selection._winners(plan, selection.candidates(plan, outcomes, plan.rule), plan.rule)
@@ -65,7 +77,7 @@ def verdicts(studies, steepness, count=8, confirm=5, gain=0.0):
 
 if __name__ == "__main__":
     CASES = [(30, 8, 5, 0), (0, 8, 5, 0), (30, 8, 30, 0), (30, 8, 0, 0), (30, 32, 5, 0), (30, 8, 5, 4), (30, 32, 5, 4)]
-    for case in CASES:
+    for case in [*((*each, False) for each in CASES), (30, 12, 5, 0, True), (30, 36, 5, 0, True)]:
         found = verdicts(200, *case)
         rates = {name: [round(float((found[name] == v).mean()), 4) for v in ("better", "worse")] for name in found}
-        print("steepness {}, {} draws, {} fresh seeds, gain {}: better and worse by".format(*case), rates, flush=True)
+        print("steepness {}, {} draws, {} fresh seeds, gain {}, halved {}:".format(*case), rates, flush=True)

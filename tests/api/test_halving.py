@@ -16,6 +16,7 @@ from study.api.lookup import StoreReader
 from study.core.errors import InputError
 from study.core.records import Outcome
 from study.store.store import Store
+from study.tracking import labels
 from tests.clinics import patients, study_of
 from tests.in_process import train
 from tests.searches import tables
@@ -208,6 +209,24 @@ def test_the_rules_preference_decides_among_equal_scores(tmp_path):
     at_rung = done.history().query("epoch == 1").reset_index()
     assert at_rung["val_acc"].nunique() == 1 and at_rung["val_loss"].idxmin() == 2
     assert list(done.trials()["status"]) == ["stopped", "stopped", "complete"]
+
+
+def test_a_trial_at_a_rung_is_called_waiting_before_and_after_it_is_chosen_to_go_on(halved):
+    plan, store = Store(halved).plan(), Store(halved)
+    trial = next(trial for trial in plan.trials if trial.is_stopped and trial.until == 2)
+    for until in (2, 4, None):
+        going = replace(trial, until=until, is_stopped=False)
+        outcome = Outcome.of(store.records(trial.training), plan.goal.up_to(until)).of_trial(going)
+        assert labels.name(going, outcome).startswith("waiting: ")
+
+
+def test_scores_within_the_rules_margin_count_as_equal_at_a_rung(full, tmp_path):
+    shutil.copytree(full, tmp_path, dirs_exist_ok=True)
+    rule = {"metric": "val_loss", "epoch": "last", "per": "mean", "within": 100, "prefer": "norm"}
+    train(HALVED | {"select": rule, "search": {"halving": {"first_epochs": 2, "factor": 7}}}, tmp_path)
+    at_rung = study.load(full).history(method="mean").query("epoch == 2").groupby("optimizer.lr")
+    going = study.load(tmp_path).trials(method="mean").query("status == 'complete'")["optimizer.lr"]
+    assert set(going) == {at_rung["norm"].mean().idxmin()} != {at_rung["val_loss"].mean().idxmin()}
 
 
 def test_settings_that_diverged_early_take_no_place_when_methods_are_levelled(halved):
