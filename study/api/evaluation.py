@@ -17,7 +17,7 @@ from study.core import history
 from study.core.errors import InputError
 from study.core.metrics import OF_TRAINING
 from study.core.plan import Plan, Rule, Trial
-from study.core.records import Outcome
+from study.core.records import Outcome, by_trial
 from study.measuring.questions import Questions
 from study.planning import missing
 from study.planning.study_file import Overrides, StudyFile, open_study
@@ -64,9 +64,12 @@ def evaluate(
     trained = _Trained(prepared, store, retrain)
     prepared = _with_later_stages(prepared, store, trained)
     # Stored curves may lack epochs that the file now evaluates.
-    plan = prepared.plan.needing("stored")
-    plan = plan.only(_complete(prepared, store, trained))
-    epochs = dict.fromkeys((trial.id for trial in plan.trials), plan.goal.epochs) if all else _selected(plan, trained)
+    whole = prepared.plan.needing("stored")
+    plan = whole.only(_complete(prepared, store, trained))
+    if all:
+        epochs = dict.fromkeys((trial.id for trial in plan.trials), plan.goal.epochs)
+    else:
+        epochs = _chosen(whole, _scored(plan, trained), store)
     trials = {trial.id: trial for trial in plan.trials}
     wanted = [trials[trial_id] for trial_id in epochs]
     outcomes = {trial.id: trained.at(trial, epochs[trial.id]) for trial in wanted}
@@ -120,7 +123,7 @@ def _with_later_stages(prepared: Planned, store: Store, trained: _Trained) -> Pl
     if prepared.stages is None:
         return prepared
     plan, rule = prepared.plan, replace(store.plan().rule, per="mean")
-    if {rule.metric, rule.prefer or rule.metric} <= plan.goal.columns.keys():
+    if _columns_of(rule) <= plan.goal.columns.keys():
         plan = replace(plan, rule=rule)
     before = None
     while plan is not before:
@@ -145,12 +148,12 @@ def _complete(prepared: Planned, store: Store, trained: _Trained) -> list[Trial]
     return [trial for trial in plan.trials if statuses[trial.id] == "complete"]
 
 
-def _selected(plan: Plan, trained: _Trained) -> dict[str, int]:
-    """The selected epoch by trial id. Where the store lacks the rule's scores, they are measured."""
+def _scored(plan: Plan, trained: _Trained) -> dict[str, Outcome]:
+    """By trial id. Where the store lacks the rule's scores, they are measured."""
     rule, outcomes = plan.rule, {trial.id: trained.stored(trial) for trial in plan.trials}
     if rule.oracle:
         log.warning("These trials are %s, by %s.", selection.ON_TEST, rule.metric)
-    columns = {name for name in (rule.metric, rule.prefer) if name}
+    columns = _columns_of(rule)
     scores = " and ".join(sorted(columns))
     if rule.epoch == "best" and any(
         rule.metric in each.with_gaps or history.missing_epochs(each.history, plan.goal, plan.goal.epochs)
@@ -170,10 +173,24 @@ def _selected(plan: Plan, trained: _Trained) -> dict[str, int]:
                 f"the rule needs {scores}, and {len(lacking)} of {len(plan.trials)} trials have neither that nor the "
                 f"outputs or weights to measure it on: {_RETRAIN}. {_OTHER_RULE}"
             )
-    choices = selection.select(plan, outcomes, rule).choices
+    return outcomes
+
+
+def _chosen(plan: Plan, scored: dict[str, Outcome], store: Store) -> dict[str, int]:
+    """The selected epoch by trial id. As in the tables, the stored study's unfinished trials limit other methods."""
+    known = {*scored, *(trial.id for trial in store.plan().trials)}
+    plan = plan.only(trial for trial in plan.trials if trial.id in known)
+    others = plan.only(trial for trial in plan.trials if trial.id not in scored)
+    outcomes = scored | by_trial(others, Watcher(store, others).outcomes())
+    choices = selection.select(plan, outcomes, plan.rule).choices
     if choices.empty:
+        scores = " and ".join(sorted(_columns_of(plan.rule)))
         raise InputError(f"nothing is selected, as no setting has {scores} on every seed. {_OTHER_RULE}")
     return {trial_id: int(at) for trial_id, at in zip(choices["trial_id"], choices["epoch"], strict=True)}
+
+
+def _columns_of(rule: Rule) -> set[str]:
+    return {rule.metric, rule.prefer or rule.metric}
 
 
 def _say_what_is_lacking(plan: Plan, wanted: Sequence[Trial], outcomes: dict[str, Outcome]) -> None:

@@ -63,6 +63,23 @@ def test_no_method_is_ever_more_than_a_round_ahead_however_slow_another_is(tmp_p
     assert tables(tmp_path / "uneven") == tables(train(THREE, tmp_path / "fresh").location)
 
 
+def test_on_a_grid_a_slow_method_lags_only_by_the_settings_that_are_being_trained(tmp_path):
+    steps = {"optimizer.lr": [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1]}
+    methods = {"mean": steps, "cvar": {"beta": 0.1, **steps}, "tilted": {"gamma": 0.1, **steps}}
+    leads = []
+
+    def look():
+        trials = study.load(tmp_path).trials()
+        done = (trials["status"] == "complete").groupby(trials["method"]).sum()
+        leads.append(done.max() - done.min())
+        return True
+
+    machines = Uneven(look, slowest="cvar")
+    machines.slots, machines.workers = 2, "ab"
+    run(FILE | {"seeds": 1, "methods": methods, "search": {}}, tmp_path, machines)
+    assert leads[-1] == 0 < max(leads) <= machines.slots
+
+
 @pytest.mark.parametrize("count", [3, 5, 8])
 def test_a_stopped_study_selects_among_equally_many_settings_on_each_seed(count, tmp_path):
     steps = {"optimizer.lr": [0.001, 0.003, 0.01, 0.03, 0.1]}  # each is better than the one before
@@ -78,6 +95,7 @@ def test_a_stopped_study_selects_among_equally_many_settings_on_each_seed(count,
     best = counted.loc[counted.groupby(["seed", "method"])["val_loss"].idxmin()]
     assert set(done.select().choices["trial_id"]) == set(best["trial_id"])
     assert done.select().summary["note"].str.contains("left out until").any() == (len(counted) < len(finished))
+    assert set(study.evaluate(file, tmp_path)["trial_id"]) == set(best["trial_id"])
 
 
 def test_pruning_a_stopped_study_keeps_the_weights_of_a_winner_that_is_ahead(tmp_path):
