@@ -1,5 +1,6 @@
 """Finds plain empirical risk minimisation among a task's settings."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from study.core.plan import Plan, Setting
@@ -9,19 +10,30 @@ METHOD = "mean"
 TWIN = "-reference"  # ends the id of a trial that is listed a second time, as plain ERM
 
 
-def has_mean_method(plan: Plan, task: str) -> bool:
-    """Whether the task has the method `mean`. That may have a grid of its own, such as one of step sizes."""
-    settings = [setting for setting in plan.settings if (setting.task, setting.method) == (task, METHOD)]
-    return bool(settings) and all(_is_mean(setting) for setting in settings)
+def plain_method(plan: Plan, task: str) -> str | None:
+    """The method `mean`, which may have a grid of step sizes, or else one such as `erm: {criterion: mean}`."""
+
+    def settings_of(method: str) -> set[Setting]:
+        return {trial.setting for trial in plan.searched.by_method.get((task, method), ())}
+
+    if (own := settings_of(METHOD)) and all(map(_is_mean, own)):
+        return METHOD
+    named = (s for s in _plain_settings(plan, task) if s.specification.criterion.name == METHOD)
+    return next((setting.method for setting in named if settings_of(setting.method) == {setting}), None)
 
 
-def plain_setting(plan: Plan, task: str) -> Setting | None:
-    """The first setting that trains the mean loss, with the task's own data, model, loss and optimizer."""
+def reference(plan: Plan, task: str) -> Setting | None:
+    """The setting that stands for plain ERM where no method does, such as CVaR at level 0."""
+    return None if plain_method(plan, task) else next(_plain_settings(plan, task), None)
+
+
+def _plain_settings(plan: Plan, task: str) -> Iterator[Setting]:
+    """Those that train the mean loss, with the task's own data, model, loss and optimizer."""
     settings = [setting for setting in plan.settings if setting.task == task]
     # A plan does not store the task's own model and optimizer. A setting that changes only its criterion has them.
     unchanged = (s for s in settings if not s.specification.estimator and s.values.keys() <= _own_keys(s))
     of_task = next(map(_without_criterion, unchanged), None)
-    return next((s for s in settings if _is_mean(s) and _without_criterion(s) == of_task), None)
+    return (s for s in settings if _is_mean(s) and _without_criterion(s) == of_task)
 
 
 def _own_keys(setting: Setting) -> set[str]:

@@ -32,9 +32,8 @@ def of_methods(plan: Plan) -> dict[str, str]:
 
 def places(plan: Plan) -> dict[str, int]:
     """A different number from 0 for each method but plain ERM, to choose its colour and its marker by."""
-    methods = dict.fromkeys(setting.method for setting in plan.settings)
-    if any(baseline.has_mean_method(plan, task) for task in {setting.task for setting in plan.settings}):
-        del methods[baseline.METHOD]
+    plain = {baseline.plain_method(plan, task) for task in {setting.task for setting in plan.settings}}
+    methods = dict.fromkeys(setting.method for setting in plan.settings if setting.method not in plain)
     fixed = {method: place for place, method in enumerate(_FIXED) if method in methods}
     free = (place for place in itertools.count() if place not in fixed.values())
     return {method: fixed[method] if method in fixed else next(free) for method in methods}

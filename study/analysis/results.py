@@ -80,9 +80,9 @@ class Results:
         return self.evidence.pooled([(self.as_stored(trial.id), epoch) for trial, epoch in models], columns)
 
     def _add_plain(self, task: str) -> None:
-        if baseline.has_mean_method(self.plan, task):
-            self.plain[task] = baseline.METHOD
-        elif found := baseline.plain_setting(self.plan, task):
+        if method := baseline.plain_method(self.plan, task):
+            self.plain[task] = method
+        elif found := baseline.reference(self.plan, task):
             self.plain[task], self.reference_settings[task] = self.reference, found
             setting = replace(found, method=self.reference, values={}, edge=False)
             for trial in (trial for trial in self.plan.trials if trial.setting == found):

@@ -35,7 +35,7 @@ def unequal_budgets(plan: Plan, title: Callable[[str], str] = str, only: str | N
         if only in (None, task):
             by_task[task][method] = count
     for task, counts in by_task.items():
-        if not baseline.has_mean_method(plan, task) and baseline.plain_setting(plan, task):
+        if baseline.reference(plan, task):
             counts["plain ERM"] = 1
         methods: dict[int, list[str]] = defaultdict(list)
         for method, count in counts.items():

@@ -24,7 +24,7 @@ class StudyStatus:
         counts: The number of trials with each status. Those that a search has yet to propose are pending.
         failures: A row for each failed trial, with its `cause` and `traceback`.
         methods: A row for each task and method: how many of its `trials` are `finished`, its `leader`, which is the
-            setting with the best mean validation score so far, that score and its `epoch`, and the `cpu_hours` and
+            best setting so far under `select`, its mean validation score and `epoch`, and the `cpu_hours` and
             `gpu_hours` that it has taken.
         unfinished: A line for each task and method whose search has stages still to come.
         is_running: Whether a `run` is at work on it now.

@@ -111,9 +111,8 @@ class Stages:
             alone = plan.only(trial for trial in method.trials if not trial.is_stopped)
             own = by_trial(alone, outcomes)
             if method.contenders:
-                self._halve(
-                    method, *halving.at_rung(alone, own, method.contenders[0].until or 0), _reference(plan, method)
-                )
+                rung = method.contenders[0].until or 0
+                self._halve(method, *halving.at_rung(alone, own, rung), baseline.reference(plan, method.task))
                 continue
             if not self._unplanned(method).settings:
                 self._confirm(method, selection.winner(alone, own), plan.goal)
@@ -125,7 +124,7 @@ class Stages:
         return self._plan(plan) if due else plan
 
     def _halve(self, method: _Method, at_rung: Plan, outcomes: Mapping[str, Outcome], kept: Setting | None) -> None:
-        """`kept` goes on whatever its score. It takes one of the places, though never the only one."""
+        """`kept` goes on whatever its score, as verdicts need it. It takes a place, though never the only one."""
         ranked = [setting for setting, _ in halving.ranked(at_rung, outcomes)]
         places, later = (
             math.ceil(len(ranked) / self._factor),
@@ -233,17 +232,11 @@ class Stages:
                 "'search: {space: {optimizer.lr: {loguniform: [1e-3, 1]}}}'.",
                 *(", ".join(few), wanted),
             )
-        lacks_baseline = (t for t in self.written.tasks if not baseline.has_mean_method(plan, t))
-        if self._keys.confirm and any(baseline.plain_setting(plan, task) for task in lacks_baseline):
+        if self._keys.confirm and any(baseline.reference(plan, task) for task in self.written.tasks):
             log.warning(
                 "Only each method's winner is confirmed, so plain ERM will have no fresh seeds to be compared on. "
                 "Add the method 'mean: {}'."
             )
-
-
-def _reference(plan: Plan, method: _Method) -> Setting | None:
-    """The setting that stands for plain ERM in a task without the method `mean`. Verdicts need its final results."""
-    return None if baseline.has_mean_method(plan, method.task) else baseline.plain_setting(plan, method.task)
 
 
 def _scores(plan: Plan, outcomes: Mapping[str, Outcome]) -> list[float]:

@@ -107,7 +107,7 @@ def _plain_rows(plan: Plan, outcomes: tables.Outcomes, pool: folds.Pool) -> list
     """For the tasks in which plain ERM is only a setting of another method, as CVaR at level 0 is."""
     trials = []
     for task in dict.fromkeys(setting.task for setting in plan.settings):
-        if not baseline.has_mean_method(plan, task) and (found := baseline.plain_setting(plan, task)):
+        if found := baseline.reference(plan, task):
             setting = replace(found, method=_PLAIN, values={}, edge=False)
             trials += [replace(trial, setting=setting) for trial in plan.trials if trial.setting == found]
     if not trials:

@@ -55,11 +55,14 @@ def test_the_criteria_agree_on_where_they_are_the_mean(name):
 
 def test_plain_erm_has_the_tasks_own_recipe():
     tuned = grid("cvar", beta=[0.0, 0.5], lr=[0.01, 0.1])
-    found = baseline.plain_setting(plan_of(tuned + grid("flooding", theta=[0.1])), "digits")
+    found = baseline.reference(plan_of(tuned + grid("flooding", theta=[0.1])), "digits")
     assert found.values == {"beta": 0, "optimizer.lr": 0.1}
-    assert baseline.plain_setting(plan_of(tuned[:1] + grid("flooding", theta=[0.0])), "digits") is None
+    assert baseline.reference(plan_of(tuned[:1] + grid("flooding", theta=[0.0])), "digits") is None
 
 
 def test_a_method_is_not_plain_erm_by_its_label_alone():
-    assert baseline.has_mean_method(plan_of(grid("mean", lr=[0.1, 0.01])), "digits")
-    assert not baseline.has_mean_method(plan_of([replace(grid("cvar", beta=[0.5])[0], method="mean")]), "digits")
+    assert baseline.plain_method(plan_of(grid("mean", lr=[0.1, 0.01])), "digits") == "mean"
+    assert not baseline.plain_method(plan_of([replace(grid("cvar", beta=[0.5])[0], method="mean")]), "digits")
+    renamed = plan_of([*grid("cvar", beta=[0.0, 0.5]), erm := replace(grid("mean")[0], method="erm")])
+    renamed = renamed.only([*renamed.trials, replace(renamed.trials[-1], setting=replace(erm, stage="confirm"))])
+    assert (baseline.plain_method(renamed, "digits"), baseline.reference(renamed, "digits")) == ("erm", None)

@@ -183,7 +183,8 @@ def test_the_baseline_is_found_after_methods_that_see_groups(file, plain):
 
     file["methods"] = {key: {"criterion": "mean", key: "groups"} for key in ("balance", "over")}
     file["methods"] |= {"group_dro": {}, "erm": plain}
-    assert baseline.plain_setting(prepare(search_spaces.load(file)).plan, "data").method == "erm"
+    plan = prepare(search_spaces.load(file)).plan
+    assert (baseline.plain_method(plan, "data") or baseline.reference(plan, "data").method) == "erm"
 
 
 def test_a_threshold_that_is_learned_over_groups_has_its_column_and_collapse_does_not_apply(file):
