@@ -18,6 +18,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO
 
+import pyarrow as pa
+from pyarrow import parquet
+
 from study.sharing.archive import Content, opened
 
 _HIDDEN = "anonymous"
@@ -26,6 +29,7 @@ _OF_NOBODY = {"root", "user", "admin", "ubuntu", "runner", "jovyan", "ray", "ec2
 _SHORTEST, _SHORTEST_IN_BINARY = 3, 6  # shorter names occur by chance
 _CHUNK, _OVERLAP = 2**22, 2**12
 _PACKED = {b"\x1f\x8b\x08": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
+_CODECS = {b"\x28\xb5\x2f\xfd": "zstd", b"\x04\x22\x4d\x18": "lz4"}
 
 
 class Identity:
@@ -106,7 +110,7 @@ def _chunks(file: IO[bytes]) -> Iterator[bytes]:
         chunk = chunk[-_OVERLAP:] + more if (more := file.read(_CHUNK)) else b""
     file.seek(0)
     # A file that only begins as an archive does has been searched as it is.
-    with contextlib.suppress(OSError, EOFError, ValueError, zipfile.BadZipFile, lzma.LZMAError):
+    with contextlib.suppress(OSError, EOFError, ValueError, zipfile.BadZipFile, lzma.LZMAError, pa.ArrowException):
         if start.startswith(b"PK\x03\x04"):
             with zipfile.ZipFile(file) as archive:
                 for entry in archive.infolist():
@@ -115,13 +119,21 @@ def _chunks(file: IO[bytes]) -> Iterator[bytes]:
         for unpack in (unpack for mark, unpack in _PACKED.items() if start.startswith(mark)):
             with unpack(file) as inner:  # type: ignore[operator]
                 yield from _chunks(inner)
+        for codec in (codec for mark, codec in _CODECS.items() if start.startswith(mark)):
+            yield from _chunks(io.BytesIO(pa.input_stream(pa.py_buffer(file.read()), codec).read()))
         if start.startswith(b"PAR1"):
-            yield from _parquet_texts(file)
+            yield from _texts(parquet.ParquetFile(file).iter_batches())
+        if start.startswith(b"ARROW1"):  # Feather
+            yield from _texts(pa.ipc.open_file(file).read_all().to_batches())
+        if start.startswith(b"\xff\xff\xff\xff"):
+            yield from _texts(pa.ipc.open_stream(file))
 
 
-def _parquet_texts(file: IO[bytes]) -> Iterator[bytes]:
-    from pyarrow import parquet
-
-    for batch in parquet.ParquetFile(file).iter_batches():
-        texts = batch.to_pandas().reset_index().select_dtypes(exclude=["number", "bool", "datetime"])
+def _texts(batches: Iterable[pa.RecordBatch]) -> Iterator[bytes]:
+    """Columns of bytes, such as images, are searched as binary, where short names occur by chance."""
+    for batch in batches:
+        yield batch.serialize().to_pybytes()
+        table = pa.table(batch).flatten()
+        table = table.select([place for place, field in enumerate(table.schema) if "binary" not in str(field.type)])
+        texts = table.to_pandas(ignore_metadata=True).select_dtypes(exclude=["number", "bool", "datetime"])
         yield texts.to_csv().encode()

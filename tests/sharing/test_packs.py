@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import yaml
 from PIL import Image
@@ -364,6 +365,17 @@ def test_a_name_is_found_in_compressed_data_and_not_inside_other_words(tmp_path)
     identity = Identity([Path("/srv/lab/scans")], ["ada.example.org"], [])
     files = [*sorted(tmp_path.iterdir()), gzip.compress(b"by Ada2"), b"adam 3ada7 ada0f1 files/srv/lab"]
     assert list(map(identity.found_in, files)) == [USER, "ada", "/srv/lab", "ada", None]
+
+
+@pytest.mark.parametrize("codec", ["zstd", "lz4"])
+def test_a_name_is_found_under_arrows_codecs(codec, tmp_path):
+    texts = pd.DataFrame({"who": ["a bright one", "the water is", "a brightwater is"] * 50})  # so that it is cut in two
+    texts.to_feather(tmp_path / "a.feather", compression=codec)
+    files = [(tmp_path / "a.feather").read_bytes(), pa.compress(texts.to_csv().encode(), codec, asbytes=True)]
+    assert not any(HOST.encode() in each for each in files)
+    assert list(map(Identity([], [HOST], []).found_in, files)) == [HOST, HOST]
+    pd.DataFrame({"image": [{"bytes": b"\x89 ada \x00", "path": "a.png"}]}).to_feather(tmp_path / "b.feather")
+    assert Identity([], ["ada"], []).found_in(tmp_path / "b.feather") is None
 
 
 @pytest.mark.slow
