@@ -259,7 +259,7 @@ def _warn_of_results(plan: Plan, by_training: Mapping[str, Outcome]) -> None:
         for (task, method), note in notes.items():
             tasks.setdefault((method, note), []).append(task)
         for (method, note), own in tasks.items():
-            log.warning("%s, %s: %s.", " and ".join(own), method, note)
+            log.warning("%s, %s: %s.", " and ".join(own), method, note, extra={"is_a_note": True})
 
 
 def _fill_outputs(planned: Planned, watcher: Watcher) -> None:

@@ -14,7 +14,7 @@ import typer
 
 from study.cli.criterion_arguments import CriterionBuilder, parse_risk, spelled
 from study.cli.options import Data, FormatOption, TrustCode
-from study.cli.output import Format, print_table
+from study.cli.output import Format, print_fitted, print_table
 from study.reporting.terminal import note
 
 if TYPE_CHECKING:
@@ -35,6 +35,8 @@ class Table(StrEnum):
 @app.command("list")
 def list_criteria(format: FormatOption = Format.table) -> None:
     """The criteria and their parameters."""
+    import pandas as pd
+
     import criteria
     from criteria.extras import OF_THE_DATA
 
@@ -48,7 +50,7 @@ def list_criteria(format: FormatOption = Format.table) -> None:
         ]
         summary = " ".join(inspect.cleandoc(kind.__doc__ or "").partition("\n\n")[0].split())
         rows.append({"name": name, "parameters": ", ".join(parameters), "description": summary})
-    _print(rows, format)
+    print_fitted(pd.DataFrame(rows), format)
 
 
 @app.command()

@@ -2,6 +2,7 @@
 
 import bdb
 import datetime
+import logging
 import shlex
 import traceback
 import zipfile
@@ -72,6 +73,7 @@ def run(
     format: FormatOption = Format.table,
 ) -> None:
     """Train what is missing, then print the results and the answer."""
+    (warnings := logging.getLogger("study.api.launch")).addFilter(_is_not_in_the_tables)
     try:
         done = study.run(
             file,
@@ -87,6 +89,8 @@ def run(
     except KeyboardInterrupt:
         note("Interrupted. Run the same command again to go on from the checkpoints.")
         raise typer.Exit(130) from None
+    finally:
+        warnings.removeFilter(_is_not_in_the_tables)
     status, place = done.status(), _shortest(done.dir)
     _note_failures(status)
     note(f"\nTo write the report: study report {place}")
@@ -114,9 +118,12 @@ def pack(
     path = study.load(dir).pack(out, anonymous=anonymous, with_data=with_data, allow=allow, trust_code=trust_code)
     with zipfile.ZipFile(path) as written:
         own = [name for name in written.namelist() if name.startswith(("files/", "elsewhere/"))]
-    more = [f"and {len(own) - _FILES_SHOWN:,} more"] * (len(own) > _FILES_SHOWN)
     note(f"Wrote {out} ({max(0.1, path.stat().st_size / 1e6):,.1f} MB), with the results and these files of yours:")
-    note("\n".join(f"  {name}" for name in [*own[:_FILES_SHOWN], *more]))
+    alike: dict[Path, list[str]] = {}
+    for name in own:
+        alike.setdefault(Path(*Path(name).parent.parts[:2], "**", f"*{Path(name).suffix}"), []).append(name)
+    for pattern, names in alike.items():
+        note("  " + ("\n  ".join(names) if len(names) <= _FILES_SHOWN else f"{pattern} ({len(names):,} files)"))
     note("Its README.md says how to reproduce it.")
 
 
@@ -244,6 +251,11 @@ def debug(
             post_mortem(own or error.__traceback__)
         raise typer.Exit(1) from None
     print_table(history, format)
+
+
+def _is_not_in_the_tables(record: logging.LogRecord) -> bool:
+    """Python's `run` prints no table, so it warns of what the tables' notes say."""
+    return not hasattr(record, "is_a_note")
 
 
 def _print_methods(preview: "Preview", format: Format) -> None:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 PRINTED = "[printed] "  # marks a plugin's lines in a job's log, where Ray joins standard output and standard error
+_MOST_ROWS_FITTED = 10_000  # nobody reads more in a terminal, and fitting them is slow
 
 
 class Format(StrEnum):
@@ -39,6 +40,14 @@ class Format(StrEnum):
 
 
 def print_table(frame: pd.DataFrame, format: Format) -> None:
+    """In a file or a pipe each row stays on one line, where a search can find it."""
+    if len(frame) <= _MOST_ROWS_FITTED and sys.stdout.isatty():
+        print_fitted(frame, format)
+    else:
+        _print_whole_rows(frame, format)
+
+
+def _print_whole_rows(frame: pd.DataFrame, format: Format) -> None:
     from study.reporting.formats import render
 
     print(render(frame, format), end="")
@@ -47,7 +56,7 @@ def print_table(frame: pd.DataFrame, format: Format) -> None:
 def print_fitted(frame: pd.DataFrame, format: Format, sections: Sequence[str] = ()) -> None:
     """For a table that people read whole. In the terminal, the columns in `sections` become lines above their rows."""
     if format is not Format.table or frame.empty:
-        print_table(frame, format)
+        _print_whole_rows(frame, format)
         return
     from study.reporting import text_table
 

@@ -13,6 +13,7 @@ import study
 from study.cli import output
 from study.cli.options import Dir, FormatOption
 from study.cli.output import Format, print_json, print_table
+from study.reporting.terminal import for_stream
 
 if TYPE_CHECKING:
     from study.analysis.status import StudyStatus
@@ -45,10 +46,11 @@ def status(
         print_table(pd.DataFrame(found.counts.items(), columns=["status", "trials"]), format)
     stream = sys.stdout if format is Format.table else sys.stderr
     for line in found.unfinished:
-        print(line, file=stream)
+        print(for_stream(line, stream), file=stream)
     for failure in found.failures.to_dict("records"):
         text = f"\n{failure['trial_id']} ({failure['task']}, {failure['method']}, seed {failure['seed']}) failed: "
-        print(text + (f"\n{failure['traceback']}" if tracebacks else failure["cause"]), file=stream)
+        whole = f"{text}\n{failure['traceback']}" if tracebacks else for_stream(text + failure["cause"], stream)
+        print(whole, file=stream)
 
 
 def _after_its_run(watched: study.Study, format: Format) -> StudyStatus:
@@ -73,7 +75,8 @@ def _after_its_run(watched: study.Study, format: Format) -> StudyStatus:
 
 
 def _overview(found: StudyStatus) -> str:
-    from study.reporting.formats import printable, render
+    from study.reporting import text_table
+    from study.reporting.formats import printable
 
     counts = ", ".join(f"{count} {status}" for status, count in sorted(found.counts.items()) if count)
     if found.seconds_left is not None:
@@ -84,5 +87,6 @@ def _overview(found: StudyStatus) -> str:
         state = " It is not running: 'study run' goes on with it." if found.counts["pending"] else ""
     methods = found.methods.round({"cpu_hours": 4, "gpu_hours": 4})
     idle = ["gpu_hours"] * (not methods["gpu_hours"].any()) + ["task"] * (methods["task"].nunique() == 1)
-    table = render(methods.drop(columns=idle), Format.table)
-    return f"{printable(found.name)}: {found.trials} trial{'s' * (found.trials != 1)}, {counts}.{state}\n\n{table}"
+    table = text_table.of_frame(methods.drop(columns=idle), output.width(), ["task"])
+    summary = f"{printable(found.name)}: {found.trials} trial{'s' * (found.trials != 1)}, {counts}.{state}"
+    return f"{for_stream(summary, sys.stdout)}\n\n{table}\n"

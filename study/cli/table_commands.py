@@ -89,6 +89,8 @@ def across_tasks(
 ) -> None:
     """Each method's mean rank over the tasks, and its wins, losses and mean difference against the baseline."""
     rows = study.load(dir, tracking_uri=tracking_uri, experiment=experiment).across_tasks(baseline=baseline)
+    if rows.empty:
+        raise study.InputError("there is nothing to rank: this takes two methods with results on the same tasks")
     print_fitted(rows.drop(columns="p") if format.is_for_reading else rows, format, _SECTIONS)
 
 

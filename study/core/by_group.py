@@ -8,7 +8,7 @@ METRICS = ("loss", "acc")
 FEWEST_TO_MEASURE = 20  # with fewer examples, one moves an accuracy by more than 5 points
 
 _PREFIX = "group."
-_MOST_NAMED = 20
+_MOST_NAMED = 4
 # Counted over all splits. More groups would make the records, and MLflow, many times larger.
 _MOST_IN_EVERY_EPOCH, _MOST_AT_THE_ENDS = 100, 1000
 

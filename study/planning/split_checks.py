@@ -14,7 +14,7 @@ from study.data.conditions import Conditions
 from study.data.examples import Array, Examples
 from study.data.study_lines import quoted
 
-_MOST_GROUPS_SHOWN, _MOST_SEEDS = 20, 20
+_MOST_GROUPS_SHOWN, _MOST_SEEDS = 12, 20  # the groups of all tasks count together
 log = logging.getLogger(__name__)
 
 
@@ -27,6 +27,7 @@ def describe(plan: Plan, examples: Mapping[str, Examples]) -> None:
             data = trial.specification.data
             tasks[trial.setting.task, examples[data.key].groups][data.key, str(data.treatment), trial.seed] = trial
     small: list[tuple[str, str]] = []
+    is_brief = sum(len(groups) for _, groups in tasks) > _MOST_GROUPS_SHOWN
     for (task, groups), trials in tasks.items():
         sizes, counts = defaultdict[str, list[int]](list), defaultdict[str, list[Array]](list)
         for trial in sorted(trials.values(), key=lambda each: str(each.specification.data.treatment)):
@@ -39,12 +40,11 @@ def describe(plan: Plan, examples: Mapping[str, Examples]) -> None:
                 counts[split][-1] += 0 if members is None else np.bincount(members.ravel(), minlength=len(groups))
         by_group = {split: np.array(each).T for split, each in counts.items() if np.any(each)}
         lines = [f"{task}: examples in " + ", ".join(f"{split} {_span(each)}" for split, each in sizes.items())]
-        for position, name in enumerate(groups[:_MOST_GROUPS_SHOWN]):
-            lines.append(
-                f"group {quoted(name)}: " + ", ".join(f"{s} {_span(c[position])}" for s, c in by_group.items())
-            )
-        if len(groups) > _MOST_GROUPS_SHOWN:
-            lines.append(f"and {len(groups) - _MOST_GROUPS_SHOWN:,} more groups")
+        if by_group and is_brief:
+            least = int(np.argmin(sum(each.mean(axis=1) for each in by_group.values())))
+            lines.append(f"the smallest of {len(groups):,} groups is {_group(groups, least, by_group)}")
+        elif by_group:
+            lines += [f"group {_group(groups, position, by_group)}" for position in range(len(groups))]
         if groups and (lacking := [split for split in sizes if split not in by_group]):
             lines.append(f"no groups in {', '.join(lacking)}")
         log.info("%s", "\n  ".join(lines))
@@ -55,6 +55,10 @@ def describe(plan: Plan, examples: Mapping[str, Examples]) -> None:
             "chance: %s. Merge them with others, or give those splits more examples",
             *(FEWEST_TO_MEASURE, by_task(small, len({task for task, _ in tasks}))),
         )
+
+
+def _group(groups: Sequence[str], position: int, counts: Mapping[str, Array]) -> str:
+    return f"{quoted(groups[position])}: " + ", ".join(f"{split} {_span(c[position])}" for split, c in counts.items())
 
 
 def _members(examples: Examples, trial: Trial) -> dict[str, tuple[int, Array | None]]:

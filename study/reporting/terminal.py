@@ -44,14 +44,18 @@ def wrapped(text: str, width: int, hanging: str = "") -> str:
     return "\n".join(lines)
 
 
-def note(text: str) -> None:
+def for_stream(text: str, stream: TextIO | None) -> str:
     """On a terminal it is wrapped between words. In a log it stays on one line, where a search can find it."""
+    if not (stream and stream.isatty()):
+        return text
+    # Redacted first, because a secret with a line break in it would no longer be found.
+    return wrapped(redacted(text), min(WIDTH, width_of(stream)), "  ")
+
+
+def note(text: str) -> None:
     # Looked up each time, as the progress bar puts its own stream in place to print above itself.
     with ignoring_closed_stderr():
-        if sys.stderr and sys.stderr.isatty():
-            # Redacted first, because a secret with a line break in it would no longer be found.
-            text = wrapped(redacted(text), min(WIDTH, width_of(sys.stderr)), "  ")
-        print(text, file=sys.stderr, flush=True)
+        print(for_stream(text, sys.stderr), file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager

@@ -12,7 +12,9 @@ from study.reporting.report import layout
 from study.reporting.report.table import Cell, Column, Table, section, words
 
 _GAP = "  "
-_KEYS = ("task", "method", "study", "metric", "parameter", "fold", "seed")
+# The columns that name a row, which each part of a wide table repeats.
+_KEYS = ("task", "method", "study", "metric", "parameter", "fold", "seed", "split", "row", "group", "criterion", "risk")
+_KEYS_OF_TRIALS = ("trial_id", "method", "epoch", "class")
 
 
 def of(table: Table, width: int) -> str:
@@ -23,9 +25,9 @@ def of(table: Table, width: int) -> str:
 
 def of_frame(frame: pd.DataFrame, width: int, sections: Sequence[str] = ()) -> str:
     """With the frame's own column names. Those in `sections` become lines above their rows."""
-    texts = zip(*formats.cells(frame), strict=True)
+    texts, keys = zip(*formats.cells(frame), strict=True), _KEYS_OF_TRIALS if "trial_id" in frame else _KEYS
     columns = [
-        section(cells) if name in sections else words(name, cells, numeric, "key" if name in _KEYS else "value")
+        section(cells) if name in sections else words(name, cells, numeric, "key" if name in keys else "value")
         for (name, *cells), numeric in zip(texts, formats.numeric(frame), strict=True)
     ]
     return of(Table(name="", caption="", data=frame, columns=columns), width)

@@ -70,8 +70,10 @@ def test_no_line_in_the_terminal_passes_100_columns(ran):
     file, folder, text = ran
     assert {"diverged", "failed"} <= set(study.load(folder).trials()["status"])
     text += printed("plan", file, "--dir", folder)
-    for command in ("select", "verdicts", "across-tasks"):
+    for command in ("select", "verdicts", "across-tasks", "status", "trials", "history", "groups", "classes"):
         text += printed(command, folder)
+    text += printed("select", folder, "--table", "choices") + printed("evaluate", file, "--dir", folder)
+    text += printed("criteria", "list")
     assert "error" not in re.findall(r"^\w+(?=:)", text, re.MULTILINE) and "Traceback" not in text
     assert [line for line in text.splitlines() if len(line) > 100] == []
     assert max(map(len, study.load(folder).answer(width=60).splitlines())) <= 60

@@ -19,7 +19,7 @@ def domains(results: Results) -> Iterator[Table]:
     for each in by_domain(results):
         found.setdefault(each.data, []).append(each)
     for name, parts in found.items():
-        frames = [p.means.join(p.spreads, rsuffix="_std").assign(metric=p.column.name).reset_index() for p in parts]
+        frames = [p.means.join(p.spreads.add_suffix("_std")).assign(metric=p.column.name).reset_index() for p in parts]
         data = pd.concat(frames, ignore_index=True)
         headings = [names.heading(results.columns[metric]) for metric in data["metric"]]
         shown = [section(headings), columns.methods(results, data)]
