@@ -14,22 +14,9 @@ from torch.nn import functional
 
 from study.learners.evaluation import Forward
 from study.learners.fast.gradients import gathered
+from study.learners.fast.mlp import Norm
 
 _relu_backward = torch.ops.aten.threshold_backward.grad_input
-_norm_backward = torch.ops.aten.native_batch_norm_backward.default
-
-
-@dataclass(frozen=True)
-class _Norm:
-    """One batch normalisation, whose channels are the units of all the members."""
-
-    scale: Tensor
-    shift: Tensor
-    mean: Tensor
-    variance: Tensor
-    steps: Tensor
-    momentum: float
-    eps: float
 
 
 @dataclass(frozen=True)
@@ -38,7 +25,7 @@ class _Layer:
 
     weight: Tensor
     bias: Tensor | None
-    norm: _Norm | None = None
+    norm: Norm | None = None  # its channels are the units of all the members
 
 
 class WideNetwork:
@@ -56,12 +43,7 @@ class WideNetwork:
             if isinstance(part, nn.Linear):
                 layers.append(_Layer(stacked[part.weight], stacked.get(part.bias)))
             elif isinstance(part, nn.BatchNorm1d):
-                scale, shift, mean, variance, steps = (
-                    stacked[t].flatten() for t in (*part.parameters(), *part.buffers())
-                )
-                assert part.momentum is not None
-                norm = _Norm(scale, shift, mean, variance, steps, part.momentum, part.eps)
-                layers[-1] = replace(layers[-1], norm=norm)
+                layers[-1] = replace(layers[-1], norm=Norm.of(part, lambda own: stacked[own].flatten()))
         *self._hidden, self._last = layers
         self._has_single_output = isinstance(part, nn.ZeroPad1d)
         self._dtype = dtype
@@ -74,11 +56,8 @@ class WideNetwork:
             weight = layer.weight.to(self._dtype)
             h = z = _product(x, weight, layer.bias).flatten(1)
             moments: list[Tensor] = []
-            if norm := layer.norm:
-                h, *moments = torch.native_batch_norm(
-                    z, norm.scale, norm.shift, norm.mean, norm.variance, True, norm.momentum, norm.eps
-                )
-                norm.steps.add_(1)
+            if layer.norm:
+                h, *moments = layer.norm.forward(z)
             self._tape.append((x, weight, z, h.relu_(), *moments))
             x = h.unflatten(1, weight.shape[:2])
         weight = self._last.weight.to(self._dtype)
@@ -96,10 +75,8 @@ class WideNetwork:
             x, weight, z, h, *moments = self._tape.pop()
             upstream, units = _product(upstream, above.mT).flatten(1), weight.shape[:2]
             _relu_backward(upstream, h, 0, grad_input=upstream)
-            if norm := layer.norm:
-                upstream, of_scale, of_shift = _norm_backward(
-                    upstream, z, norm.scale, None, None, *moments, True, norm.eps, (True, True, True)
-                )
+            if layer.norm:
+                upstream, of_scale, of_shift = layer.norm.backward(upstream, z, moments)
                 gradients += [of_shift.view(units), of_scale.view(units)]
             else:
                 gradients.append(upstream.sum(0).view(units))
@@ -136,10 +113,10 @@ class WideNetwork:
 
 def _folded(layer: _Layer) -> _Layer:
     """The same map in evaluation mode, with a bias in place of a normalisation."""
-    if (norm := layer.norm) is None:
+    if layer.norm is None:
         return layer
-    scale, units = norm.scale * (norm.variance + norm.eps).rsqrt(), layer.weight.shape[:2]
-    return _Layer(layer.weight * scale.view(*units, 1), (norm.shift - norm.mean * scale).view(units))
+    (factor, bias), units = layer.norm.folded(), layer.weight.shape[:2]
+    return _Layer(layer.weight * factor.view(*units, 1), bias.view(units))
 
 
 def _product(x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:

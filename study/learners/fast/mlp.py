@@ -4,7 +4,7 @@ Autograd's bookkeeping takes most of a small model's step, and allocating its bu
 last layer has the classes as rows, because a product or a softmax with ten columns wastes most of each vector register.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -25,10 +25,9 @@ _norm_backward = torch.ops.aten.native_batch_norm_backward.default
 
 
 @dataclass(frozen=True)
-class Hidden:
-    """A hidden layer's tensors: a linear map, then the scale, shift and running statistics of its normalisation."""
+class Norm:
+    """One batch normalisation, which may be that of several models side by side."""
 
-    weight: Tensor
     scale: Tensor
     shift: Tensor
     mean: Tensor
@@ -36,6 +35,38 @@ class Hidden:
     steps: Tensor
     momentum: float
     eps: float
+
+    @classmethod
+    def of(cls, module: nn.BatchNorm1d, instead: Callable[[Tensor], Tensor] = lambda own: own) -> Self:
+        """`instead` gives the tensor to use for each of the module's own."""
+        scale, shift, mean, variance, steps = map(instead, (*module.parameters(), *module.buffers()))
+        assert module.momentum is not None
+        return cls(scale, shift, mean, variance, steps, module.momentum, module.eps)
+
+    def forward(self, z: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """In training mode. Returns the outputs, and the batch's two moments, which `backward` takes."""
+        self.steps.add_(1)
+        return torch.native_batch_norm(
+            z, self.scale, self.shift, self.mean, self.variance, True, self.momentum, self.eps
+        )
+
+    def backward(self, upstream: Tensor, z: Tensor, moments: Sequence[Tensor]) -> Sequence[Tensor]:
+        """The gradients of `z`, the scale and the shift."""
+        found: Sequence[Tensor] = _norm_backward(
+            upstream, z, self.scale, None, None, *moments, True, self.eps, (True, True, True)
+        )
+        return found
+
+    def folded(self) -> tuple[Tensor, Tensor]:
+        """The factor and the bias of each channel in evaluation mode."""
+        factor = self.scale * (self.variance + self.eps).rsqrt()
+        return factor, self.shift - self.mean * factor
+
+
+@dataclass(frozen=True)
+class Hidden:
+    weight: Tensor
+    norm: Norm
 
 
 @dataclass(frozen=True)
@@ -47,19 +78,7 @@ class Layers:
     @classmethod
     def of(cls, model: nn.Module) -> Self:
         parts: list[Any] = list(model.children())
-        hidden = [
-            Hidden(
-                linear.weight,
-                bn.weight,
-                bn.bias,
-                bn.running_mean,
-                bn.running_var,
-                bn.num_batches_tracked,
-                bn.momentum,
-                bn.eps,
-            )
-            for linear, bn in zip(parts[1:-1:3], parts[2:-1:3], strict=True)
-        ]
+        hidden = [Hidden(linear.weight, Norm.of(bn)) for linear, bn in zip(parts[1:-1:3], parts[2:-1:3], strict=True)]
         return cls(hidden, parts[-1].weight, parts[-1].bias)
 
 
@@ -85,22 +104,17 @@ class Direct:
         layers, x, tape = self._layers, batch.inputs.flatten(1), []
         for layer, product in zip(layers.hidden, self._products, strict=True):
             z = product(x, layer.weight.T)
-            h, mean, inverse_deviation = torch.native_batch_norm(
-                z, layer.scale, layer.shift, layer.mean, layer.variance, True, layer.momentum, layer.eps
-            )
-            layer.steps.add_(1)
-            tape.append((x, z, mean, inverse_deviation, h.relu_()))
+            h, *moments = layer.norm.forward(z)
+            tape.append((x, z, h.relu_(), moments))
             x = h
         outputs = torch.addmm(layers.bias.unsqueeze(1), layers.weight, x.T)
         objective, upstream = self._objective(outputs, batch)
         layers.weight.grad, layers.bias.grad = torch.mm(upstream, x), upstream.sum(1)
         upstream = torch.mm(upstream.T, layers.weight) if tape else upstream
         for layer, product, buffer in reversed(list(zip(layers.hidden, self._products, self._gradients, strict=True))):
-            x, z, mean, inverse_deviation, h = tape.pop()
+            x, z, h, moments = tape.pop()
             _relu_backward(upstream, h, 0, grad_input=upstream)
-            upstream, layer.scale.grad, layer.shift.grad = _norm_backward(
-                upstream, z, layer.scale, None, None, mean, inverse_deviation, True, layer.eps, (True, True, True)
-            )
+            upstream, layer.norm.scale.grad, layer.norm.shift.grad = layer.norm.backward(upstream, z, moments)
             layer.weight.grad = torch.mm(upstream.T, x, out=buffer) if product is torch.mm else product(upstream.T, x)
             upstream = product(upstream, layer.weight) if tape else upstream
         return objective
@@ -126,9 +140,9 @@ def folded(model: nn.Module, paths: Collection[str], rows: int) -> evaluation.Fo
     """
     layers, maps = Layers.of(model), []
     for layer in layers.hidden:
-        scale = layer.scale * (layer.variance + layer.eps).rsqrt()
+        factor, bias = layer.norm.folded()
         relu_layer = products.relu_layer if ONEDNN in paths and products.is_large(layer.weight) else _relu_layer
-        maps.append(relu_layer(layer.weight * scale.unsqueeze(1), layer.shift - layer.mean * scale, rows))
+        maps.append(relu_layer(layer.weight * factor.unsqueeze(1), bias, rows))
 
     def forward(inputs: Tensor) -> Tensor:
         x = inputs.flatten(1)
