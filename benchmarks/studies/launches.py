@@ -17,6 +17,7 @@ import psutil
 
 from benchmarks.studies import synthetic
 from study.store.store import Store
+from tests.compat.releases import LATEST, ROOT, checkout
 
 _ONE = ["seeds=1", "epochs=1", "methods={mean: {}}"]
 _TWENTY = [
@@ -44,11 +45,7 @@ def fashion(folder: Path) -> None:
 
 def release(folder: Path) -> None:
     """Three launches, each in turns with the latest release, which is taken from git."""
-    root = Path(__file__).parents[2]
-    commit = (root / "tests/compat/releases.txt").read_text().split()[-1]
-    archive = subprocess.run(["git", "-C", root, "archive", commit], capture_output=True, check=True).stdout
-    (theirs := folder / commit).mkdir()
-    subprocess.run(["tar", "-x", "-C", theirs], input=archive, check=True)
+    theirs = checkout(LATEST, folder / LATEST)
 
     def launch(tree: Path, name: str, changes: list[str]) -> float:
         arguments = ["-P", "-m", "study", "run", "demo", "--dir", str(folder / name), *(f"--set={c}" for c in changes)]
@@ -56,19 +53,19 @@ def release(folder: Path) -> None:
             arguments, environment=os.environ | {"PYTHONPATH": str(tree), "PYTHONDONTWRITEBYTECODE": ""}
         ).seconds
 
-    for number, tree in enumerate((root, theirs)):  # so that bytecode and MLflow's empty database are cached
+    for number, tree in enumerate((ROOT, theirs)):  # so that bytecode and MLflow's empty database are cached
         launch(tree, f"first-{number}", _ONE)
     for what, name, changes, target in (
         ("one trial of one epoch", "one", _ONE, 1.05),
         ("the demo", "demo", [], 1.05),
         ("the demo again, with nothing missing", "demo", [], 1.05),
     ):
-        seconds: dict[Path, list[float]] = {root: [], theirs: []}
-        for turn, tree in enumerate((root, theirs, theirs, root)):
+        seconds: dict[Path, list[float]] = {ROOT: [], theirs: []}
+        for turn, tree in enumerate((ROOT, theirs, theirs, ROOT)):
             seconds[tree].append(launch(tree, f"{name}-{turn}", changes))
         now, before = (sum(each) / len(each) for each in seconds.values())
         verdict = f"{now / before:.2f} times as long (target: at most {target})"
-        print(f"{what}: {now:.1f} s, release {commit} {before:.1f} s: {verdict}", flush=True)
+        print(f"{what}: {now:.1f} s, release {LATEST} {before:.1f} s: {verdict}", flush=True)
 
 
 def estimate(folder: Path) -> None:
