@@ -14,6 +14,7 @@ from packaging.requirements import Requirement
 
 ROOT = Path(__file__).parents[1]
 BORROWED = ("torch", "torchvision")  # another torch would bring 4 GB of CUDA libraries
+OF_USERS = ("datasets", "transformers")  # of the extra `dev`. The latest ones refuse our oldest dependencies
 
 
 def borrowing(folder):
@@ -26,9 +27,11 @@ def borrowing(folder):
 
 
 def lower_bounds():
-    """The oldest version that `pyproject.toml` allows, of each dependency and of those of the extra `cluster`."""
+    """The oldest version that `pyproject.toml` allows of each dependency, also in `cluster` and `OF_USERS`."""
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    listed = map(Requirement, [*project["dependencies"], *project["optional-dependencies"]["cluster"]])
+    extras = project["optional-dependencies"]
+    listed = [*map(Requirement, [*project["dependencies"], *extras["cluster"]])]
+    listed += [each for each in map(Requirement, extras["dev"]) if each.name in OF_USERS]
     return {each.name: bound.version for each in listed for bound in each.specifier if bound.operator == ">="}
 
 
@@ -40,7 +43,7 @@ def install_oldest(folder, ray=None):
     (folder / "pins.txt").write_text(
         "".join(f"{name}=={versions[name]}\n" for name in versions if name not in left_out)
     )
-    subprocess.run([*install, "--editable", f"{ROOT}[cluster]"], check=True)
+    subprocess.run([*install, "--editable", f"{ROOT}[cluster]", *OF_USERS], check=True)
     if not all((folder / "bin" / command).exists() for command in ("ray", "mlflow")):  # a borrowed package has none
         subprocess.run([*install, "ray", "mlflow", "--no-deps", "--ignore-installed"], check=True)
 

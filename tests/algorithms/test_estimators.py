@@ -54,7 +54,8 @@ def trained(method, **keys):
     ("name", "keys"),
     [
         ("sklearn.ensemble:HistGradientBoostingClassifier", {"max_iter": 5, "max_depth": 3}),
-        ("sklearn.ensemble.RandomForestClassifier", {"n_estimators": 3, "max_features": 1}),
+        # Deeper down, splits tie, and the last bit of a weight decides between them.
+        ("sklearn.ensemble.RandomForestClassifier", {"n_estimators": 3, "max_features": 1, "max_depth": 3}),
         ("xgboost:XGBClassifier", {"n_estimators": 5, "subsample": 0.5}),
         ("lightgbm:LGBMClassifier", {"n_estimators": 5}),
     ],

@@ -58,7 +58,7 @@ def test_regression_metrics_agree_with_scikit_learn(quantities):
     expected = {"rmse": metrics.root_mean_squared_error, "mae": metrics.mean_absolute_error, "r2": metrics.r2_score}
     for name, function in expected.items():
         found = measure(name, outputs.squeeze(-1), labels)
-        assert found == pytest.approx(function(labels.double(), outputs.double()), rel=1e-9)
+        assert found == pytest.approx(function(labels.double().numpy(), outputs.double().numpy()), rel=1e-9)
 
 
 def test_group_metrics_agree_with_pandas_and_skip_an_absent_group():

@@ -50,7 +50,7 @@ def test_a_log_names_the_trial_that_hangs_and_promises_no_time(launch, capsys, c
 
 
 def test_so_does_a_terminal(launch, capsys, monkeypatch):
-    for name, value in {"TTY_COMPATIBLE": "1", "TTY_INTERACTIVE": "1", "TERM": "xterm", "COLUMNS": "120"}.items():
+    for name, value in {"FORCE_COLOR": "1", "TERM": "xterm", "COLUMNS": "120"}.items():
         monkeypatch.setenv(name, value)
     trial = launch([2, 4, 6], until=60)
     last_frame = capsys.readouterr().err.rpartition("\x1b[2K")[2]

@@ -26,6 +26,8 @@ STORES = Path(__file__).parents[1] / "stores"
 @pytest.fixture
 def released(tmp_path):
     """The study in `format-1`, with the database that `study sync` of release 0.1 made of it in another folder."""
+    if Version(metadata.version("mlflow")) < Version("3.19"):
+        pytest.skip("a later MLflow made that database")
     folder = shutil.copytree(STORES / "format-1", tmp_path / "small")
     with contextlib.closing(sqlite3.connect(":memory:")) as connection:
         connection.executescript(gzip.decompress((STORES / "format-1-mlflow.sql.gz").read_bytes()).decode())
@@ -127,7 +129,6 @@ def test_the_summary_has_plain_erm_where_it_is_only_a_setting_of_another_method(
     assert ["digits", "plain", "ERM", "1", f"{loss:.4g}"] in [line.split()[:5] for line in lines]
 
 
-@pytest.mark.skipif(Version(metadata.version("mlflow")) < Version("3.19"), reason="a later MLflow made that database")
 def test_the_runs_of_the_release_are_brought_up_to_date_and_none_is_made_again(released):
     def kept():
         tables = ["SELECT run_uuid, lifecycle_stage FROM runs", "SELECT * FROM metrics", "SELECT * FROM params"]
