@@ -147,6 +147,7 @@ def test_a_metric_knows_how_many_examples_it_rests_on(metric, examples):
     assert Resampled(results, "test").sampling(metric).examples == (examples or np.bincount(results["groups"]).min())
 
 
+@pytest.mark.slow
 def test_ties_are_rarely_called_a_difference_on_trained_models(monkeypatch):
     monkeypatch.setattr(simulation, "DRAWS", 1)
     rates = simulation.rates(simulation.trained_pool(3, population=3000), 200, [10], test_sets=100)

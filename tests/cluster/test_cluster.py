@@ -143,6 +143,7 @@ def test_a_record_that_grows_on_s3_is_never_read_torn(credentials):
 
 
 @pytest.mark.skipif(not find("socat"), reason="needs socat, which .ci/run installs")
+@pytest.mark.slow
 def test_a_worker_waits_out_an_outage_of_s3_and_a_command_does_not(lab, credentials, monkeypatch):
     credentials()
     port = free_port()

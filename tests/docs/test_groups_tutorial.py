@@ -42,6 +42,7 @@ def test_the_tutorial_on_algorithms(tmp_path, monkeypatch, command, empty_mlflow
     assert worst[["group_dro", "dfr", "trees", "mine"]].min() > worst["mean"] + 0.1
 
 
+@pytest.mark.slow
 def test_the_tutorial_on_groups(tmp_path, monkeypatch, command, empty_mlflow, shared_ray):
     monkeypatch.chdir(tmp_path)
     printed, names = followed("tutorial-groups.md", ["income"], command, empty_mlflow)

@@ -118,6 +118,7 @@ def test_hours_must_be_positive(tmp_path):
 
 
 @pytest.mark.services
+@pytest.mark.slow
 def test_hours_stops_in_good_order_and_the_same_command_goes_on(shared_ray, command, tmp_path):
     file = study_with(tmp_path / "faults", levels=2, epochs=40)
     (tmp_path / "study.yaml").write_text(json.dumps(file))

@@ -28,6 +28,7 @@ def attempts_by_level(folder):
     return [records(folder)[trial.training] for trial in Store(folder).plan().trials]
 
 
+@pytest.mark.slow
 def test_a_group_study_that_is_killed_in_the_middle_of_an_epoch_ends_as_an_unbroken_one(folder, tmp_path):
     methods = {"group_dro": {"step": 0.5, "balance": "groups"}, "vrex": {"penalty": 10, "warmup": 3}}
     for name, method in methods.items():
@@ -92,6 +93,7 @@ def test_a_crash_counts_against_a_trial_only_if_its_node_lives_and_it_saved_noth
     assert [worker.count_failures([each] * 3, launch, node) for each in (crash, *forgiven)] == [3, 0, 0, 0]
 
 
+@pytest.mark.slow
 def test_a_reused_workers_memory_stays_flat(folder, tmp_path):
     # A training holds 4 MB of weights, gradients and momentum, so twenty that leaked would show.
     file = study_with(tmp_path, levels=56, epochs=1, model={"hidden": 4000})
