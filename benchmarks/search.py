@@ -6,6 +6,7 @@ The searches are the product's own, trained in this process. Nothing is timed, s
 """
 
 import argparse
+import logging
 import tempfile
 import time
 from pathlib import Path
@@ -42,6 +43,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--search-seeds", type=int, default=10)
     count, began = parser.parse_args().search_seeds, time.process_time()
+    logging.getLogger("study").setLevel(logging.ERROR)  # each search has some bad draws, and would warn of them
 
     spaced: dict[str, Any] = {"loguniform": np.geomspace, "uniform": np.linspace}
     grid = {name: spaced[kind](low, high, 5).tolist() for name, (kind, low, high) in RANGES.items()}
