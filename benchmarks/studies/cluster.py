@@ -5,11 +5,11 @@ import functools
 import sqlite3
 import time
 from pathlib import Path
-from typing import Any
 
 from benchmarks.studies import synthetic
 from benchmarks.studies.waiting import wait_pack
 from study.core.records import Outcome
+from study.data.examples import Examples
 from study.execution.packs import Prepared
 from study.reporting.progress import Progress
 from study.scheduling import cluster, private_ray, tuner
@@ -29,7 +29,7 @@ def slots(folder: Path) -> None:
     plan, store = synthetic.plan(), Store(folder)
     store.create()
     store.save_plan(plan)
-    no_data: Any = None
+    no_data = Examples(splits={}, classes=())
     costs = {(setting.task, setting.method): 1.0 for setting in plan.settings}
     prepared = Prepared(plan=plan, examples={"none": no_data}, costs=costs, folder=folder)
     with (
