@@ -119,11 +119,7 @@ def pack(
     with zipfile.ZipFile(path) as written:
         own = [name for name in written.namelist() if name.startswith(("files/", "elsewhere/"))]
     note(f"Wrote {out} ({max(0.1, path.stat().st_size / 1e6):,.1f} MB), with the results and these files of yours:")
-    alike: dict[Path, list[str]] = {}
-    for name in own:
-        alike.setdefault(Path(*Path(name).parent.parts[:2], "**", f"*{Path(name).suffix}"), []).append(name)
-    for pattern, names in alike.items():
-        note("  " + ("\n  ".join(names) if len(names) <= _FILES_SHOWN else f"{pattern} ({len(names):,} files)"))
+    note("\n".join(f"  {line}" for line in abridged(own)))
     note("Its README.md says how to reproduce it.")
 
 
@@ -251,6 +247,20 @@ def debug(
             post_mortem(own or error.__traceback__)
         raise typer.Exit(1) from None
     print_table(history, format)
+
+
+def abridged(names: list[str]) -> list[str]:
+    """Many files of one kind in one folder become one line. Code is always named, as its author should read it."""
+    alike: dict[Path, list[str]] = {}
+    for name in names:
+        path = Path(name)
+        suffix = path.suffix if path.suffix[1:2].isalpha() else ""  # part.001 and part.002 are of one kind
+        pattern = path if suffix == ".py" else Path(*path.parent.parts[:2], "**", f"*{suffix}")
+        alike.setdefault(pattern, []).append(name)
+    lines = []
+    for pattern, own in alike.items():
+        lines += own if len(own) <= _FILES_SHOWN else [f"{pattern} ({len(own):,} files)"]
+    return lines
 
 
 def _is_not_in_the_tables(record: logging.LogRecord) -> bool:

@@ -10,8 +10,10 @@ import lzma
 import os
 import platform
 import re
+import shutil
 import subprocess
 import sys
+import tempfile
 import tokenize
 import zipfile
 from collections.abc import Iterable, Iterator
@@ -120,20 +122,38 @@ def _chunks(file: IO[bytes]) -> Iterator[bytes]:
             with unpack(file) as inner:  # type: ignore[operator]
                 yield from _chunks(inner)
         for codec in (codec for mark, codec in _CODECS.items() if start.startswith(mark)):
-            yield from _chunks(io.BytesIO(pa.input_stream(pa.py_buffer(file.read()), codec).read()))
-        if start.startswith(b"PAR1"):
-            yield from _texts(parquet.ParquetFile(file).iter_batches())
-        if start.startswith(b"ARROW1"):  # Feather
-            yield from _texts(pa.ipc.open_file(file).read_all().to_batches())
-        if start.startswith(b"\xff\xff\xff\xff"):
-            yield from _texts(pa.ipc.open_stream(file))
+            with tempfile.TemporaryFile() as unpacked:  # Arrow's streams cannot go back to their start
+                with contextlib.suppress(OSError):  # the part before any damage is still searched
+                    shutil.copyfileobj(pa.input_stream(file, codec), unpacked)
+                unpacked.seek(0)
+                yield from _chunks(unpacked)
+        for batch in _batches(file, start):
+            yield "\n".join(batch.schema.names).encode()
+            for column in batch.columns:
+                yield from _texts(column)
 
 
-def _texts(batches: Iterable[pa.RecordBatch]) -> Iterator[bytes]:
-    """Columns of bytes, such as images, are searched as binary, where short names occur by chance."""
-    for batch in batches:
-        yield batch.serialize().to_pybytes()
-        table = pa.table(batch).flatten()
-        table = table.select([place for place, field in enumerate(table.schema) if "binary" not in str(field.type)])
-        texts = table.to_pandas(ignore_metadata=True).select_dtypes(exclude=["number", "bool", "datetime"])
-        yield texts.to_csv().encode()
+def _batches(file: IO[bytes], start: bytes) -> Iterator[pa.RecordBatch]:
+    """Of a table in Parquet, in Feather or in Arrow's stream format."""
+    if start.startswith(b"PAR1"):
+        yield from parquet.ParquetFile(file).iter_batches()
+    elif start.startswith(b"ARROW1"):
+        reader = pa.ipc.open_file(file)
+        yield from map(reader.get_batch, range(reader.num_record_batches))
+    elif start.startswith(b"\xff\xff\xff\xff"):
+        yield from pa.ipc.open_stream(file)
+
+
+def _texts(array: pa.Array) -> Iterator[bytes]:
+    """A chunk for each field of texts or of bytes, however deep it lies. So an image and its path stay apart."""
+    if isinstance(array, pa.ExtensionArray):
+        yield from _texts(array.storage)
+    elif isinstance(array, pa.DictionaryArray):
+        yield from _texts(array.dictionary)
+    elif isinstance(array, pa.StructArray | pa.UnionArray):
+        for position in range(array.type.num_fields):
+            yield from _texts(array.field(position))
+    elif array.type.num_fields:  # a list or a map
+        yield from _texts(array.values)
+    elif re.search("string|binary", str(array.type)):
+        yield b"\n".join(array.cast(pa.large_binary()).drop_null().to_pylist())

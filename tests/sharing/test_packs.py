@@ -18,10 +18,12 @@ import pyarrow as pa
 import pytest
 import yaml
 from PIL import Image
+from pyarrow import feather, parquet
 
 import study
 from study import redaction
 from study.api import from_pack, launch, on_ray
+from study.cli.launch_commands import abridged
 from study.sharing import contents
 from study.sharing.anonymity import Identity
 from tests import clinics, environments, in_process
@@ -376,6 +378,35 @@ def test_a_name_is_found_under_arrows_codecs(codec, tmp_path):
     assert list(map(Identity([], [HOST], []).found_in, files)) == [HOST, HOST]
     pd.DataFrame({"image": [{"bytes": b"\x89 ada \x00", "path": "a.png"}]}).to_feather(tmp_path / "b.feather")
     assert Identity([], ["ada"], []).found_in(tmp_path / "b.feather") is None
+    cut_off = pa.compress(b"by ada " + np.random.default_rng(0).bytes(2**19).hex().encode(), codec, asbytes=True)[:-9]
+    assert Identity([], ["ada"], []).found_in(cut_off) == "ada"
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pa.array([None, [{"bytes": b"\x89\x00", "path": "ada/1.png"}]]),
+        pa.array([None, b"by ada"]),
+        pa.array(["a", "ada"]).dictionary_encode(),
+        pa.array([[], [("by", "ada")]], pa.map_(pa.string(), pa.string())),
+        pa.array([None, "ada"], pa.string_view()),
+        pa.array(["1", '"ada"'], pa.json_()),
+    ],
+    ids=lambda column: str(column.type),
+)
+def test_a_short_name_is_found_in_any_column_of_a_later_batch(column, tmp_path):
+    table = pa.table({"never": pa.array([2**31 - 1] * 2, pa.date32()), "it": column})  # Python has no such date
+    feather.write_feather(table, tmp_path / "a.feather", chunksize=1)
+    parquet.write_table(table, tmp_path / "a.parquet", row_group_size=1)
+    assert list(map(Identity([], ["ada"], []).found_in, tmp_path.iterdir())) == ["ada", "ada"]
+    assert list(map(Identity([], ["eve"], []).found_in, tmp_path.iterdir())) == [None, None]
+
+
+def test_the_list_of_packed_files_names_all_code_and_counts_the_data():
+    code = [f"files/part{number}.py" for number in range(20)]
+    data = [f"files/scans/{number}/1.2.{number}" for number in range(20)] + [f"files/{n}.png" for n in range(20)]
+    counted = ["files/scans/**/* (20 files)", "files/**/*.png (20 files)"]
+    assert abridged([*code, *data, "files/a.csv"]) == [*code, *counted, "files/a.csv"]
 
 
 @pytest.mark.slow
