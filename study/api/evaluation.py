@@ -181,7 +181,9 @@ def _chosen(plan: Plan, scored: dict[str, Outcome], store: Store) -> dict[str, i
     known = {*scored, *(trial.id for trial in store.plan().trials)}
     plan = plan.only(trial for trial in plan.trials if trial.id in known)
     others = plan.only(trial for trial in plan.trials if trial.id not in scored)
-    outcomes = scored | by_trial(others, Watcher(store, others).outcomes())
+    # A trial that has just ended in a running study has no score here, so it still counts as unfinished.
+    latest = by_trial(others, Watcher(store, others).outcomes())
+    outcomes = scored | {key: Outcome() if each.status == "complete" else each for key, each in latest.items()}
     choices = selection.select(plan, outcomes, plan.rule).choices
     if choices.empty:
         scores = " and ".join(sorted(_columns_of(plan.rule)))

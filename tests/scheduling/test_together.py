@@ -8,7 +8,7 @@ import pytest
 
 import search_spaces
 import study
-from study.api import launch
+from study.api import evaluation, launch
 from study.core.errors import InputError
 from study.execution import packs
 from study.store.store import Store
@@ -96,6 +96,15 @@ def test_a_stopped_study_selects_among_equally_many_settings_on_each_seed(count,
     assert set(done.select().choices["trial_id"]) == set(best["trial_id"])
     assert done.select().summary["note"].str.contains("left out until").any() == (len(counted) < len(finished))
     assert set(study.evaluate(file, tmp_path)["trial_id"]) == set(best["trial_id"])
+
+
+def test_evaluate_leaves_out_the_trials_that_end_while_it_measures(tmp_path, monkeypatch):
+    file = FILE | {"methods": {"mean": {"optimizer.lr": [0.001, 0.01, 0.1]}}, "search": {}}
+    run(file, tmp_path, Uneven(lambda: False, slowest="mean"))
+    before, scored = set(study.evaluate(file, tmp_path)["trial_id"]), evaluation._scored
+    monkeypatch.setattr(evaluation, "_scored", lambda *arguments: (scored(*arguments), train(file, tmp_path))[0])
+    assert set(study.evaluate(file, tmp_path)["trial_id"]) == before
+    assert set(study.load(tmp_path).select().choices["trial_id"]) != before
 
 
 def test_pruning_a_stopped_study_keeps_the_weights_of_a_winner_that_is_ahead(tmp_path):
