@@ -90,7 +90,7 @@ def across_tasks(
     """Each method's mean rank over the tasks, and its wins, losses and mean difference against the baseline."""
     rows = study.load(dir, tracking_uri=tracking_uri, experiment=experiment).across_tasks(baseline=baseline)
     if rows.empty:
-        raise study.InputError("there is nothing to rank: this takes two methods with results on the same tasks")
+        raise study.InputError("there is nothing to rank: that takes two tasks with results in the same test metric")
     print_fitted(rows.drop(columns="p") if format.is_for_reading else rows, format, _SECTIONS)
 
 

@@ -12,7 +12,7 @@ from study.reporting.report import layout
 from study.reporting.report.table import Cell, Column, Table, section, words
 
 _GAP = "  "
-# The columns that name a row, which each part of a wide table repeats.
+# The columns that name a row, which each part of a wide table repeats. A table that has none repeats its first.
 _KEYS = ("task", "method", "study", "metric", "parameter", "fold", "seed", "split", "row", "group", "criterion", "risk")
 _KEYS_OF_TRIALS = ("trial_id", "method", "epoch", "class")
 
@@ -25,7 +25,8 @@ def of(table: Table, width: int) -> str:
 
 def of_frame(frame: pd.DataFrame, width: int, sections: Sequence[str] = ()) -> str:
     """With the frame's own column names. Those in `sections` become lines above their rows."""
-    texts, keys = zip(*formats.cells(frame), strict=True), _KEYS_OF_TRIALS if "trial_id" in frame else _KEYS
+    texts = zip(*formats.cells(frame), strict=True)
+    keys = _KEYS_OF_TRIALS if "trial_id" in frame else {*frame.columns} & {*_KEYS} or {frame.columns[0]}
     columns = [
         section(cells) if name in sections else words(name, cells, numeric, "key" if name in keys else "value")
         for (name, *cells), numeric in zip(texts, formats.numeric(frame), strict=True)

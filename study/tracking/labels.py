@@ -79,7 +79,7 @@ def _opening(outcome: Outcome) -> str:
         text = f"**This trial failed{when}.** The tag `cause` has more, and the next `study run` tries it again."
         return "\n\n".join([text, wrapped([line]), _RERUN])
     if outcome.status == "stopped":
-        return f"**Halving stopped this trial,** as other settings of its method scored better. {_RERUN}"
+        return f"**Halving stopped this trial,** as the selection rule ranked other settings higher. {_RERUN}"
     if outcome.status != "diverged":
         return _RERUN
     text = f"**This trial diverged:** {outcome.cause}. Selection leaves it out."

@@ -141,7 +141,10 @@ def test_the_report_says_it_beside_the_verdict_and_in_the_tables_for_a_paper(lar
 
 
 @pytest.mark.services
-def test_run_warns(large, folder, caplog):
+def test_run_warns_and_the_command_says_it_only_below_its_table(large, folder, caplog, command):
     shutil.copytree(large, folder, dirs_exist_ok=True)
     study.run(prices(large.parent, 200), folder, progress=False)
     assert "prices, cvar: the learned threshold never reached its quantile" in caplog.text
+    (file := large.parent / "prices.yaml").write_text(json.dumps(prices(large.parent, 200)))
+    ended = command("run", file, "--dir", folder, "--take-over")
+    assert "never reached" in " ".join(ended.out.split()) and "never reached" not in ended.err

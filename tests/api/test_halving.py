@@ -19,7 +19,9 @@ from study.store.store import Store
 from study.tracking import labels
 from tests.clinics import patients, study_of
 from tests.in_process import train
+from tests.scheduling.test_together import Uneven, run
 from tests.searches import tables
+from tests.stored import mlflow_runs
 
 STEPS = {"optimizer.lr": [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1]}
 FULL = {
@@ -218,6 +220,13 @@ def test_a_trial_at_a_rung_is_called_waiting_before_and_after_it_is_chosen_to_go
         going = replace(trial, until=until, is_stopped=False)
         outcome = Outcome.of(store.records(trial.training), plan.goal.up_to(until)).of_trial(going)
         assert labels.name(going, outcome).startswith("waiting: ")
+
+
+def test_mlflow_shows_a_trial_at_a_rung_as_finished_and_not_as_killed(tmp_path):
+    run(HALVED, tmp_path, Uneven(lambda: False))
+    study.load(tmp_path).sync()
+    runs = mlflow_runs(tmp_path, "halving")[1].values()
+    assert {each.info.status for each in runs if each.info.run_name.startswith("waiting: ")} == {"FINISHED"}
 
 
 def test_scores_within_the_rules_margin_count_as_equal_at_a_rung(full, tmp_path):

@@ -128,3 +128,9 @@ def test_wrapping_keeps_what_is_to_be_pasted_whole():
         "study report a --retrain",
         "    a: " + "b " * 30,
     ]
+
+
+def test_each_part_of_a_wide_curve_has_its_epochs():
+    curve = pd.DataFrame({"epoch": [7]} | {f"a_long_metric_{number}": [0.5] for number in range(9)})
+    parts = text_table.of_frame(curve, 80).split("\n\n")
+    assert len(parts) > 1 and {part.split()[0] for part in parts} == {"epoch"}
