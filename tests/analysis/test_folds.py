@@ -151,12 +151,6 @@ def test_a_seed_that_lacks_a_fold_has_no_result(folded):
     assert list(selection.select(plan, outcomes, plan.rule).summary["n"]) == [1, 2, 2]
 
 
-def test_a_study_of_one_task_is_not_ranked_across_tasks(tmp_path, command):
-    done = trained(study_of(patients(), tmp_path, {}, methods={"mean": {}}), tmp_path / "s")
-    ended = command("across-tasks", done.dir)
-    assert (ended.code, "there is nothing to rank" in ended.err) == (2, True)
-
-
 def test_the_table_of_domains_has_each_ones_mean_over_seeds_their_mean_and_their_worst(tmp_path, command):
     methods = {"mean": {}, "group_dro": {"step": 0.1}}
     done = trained(study_of(patients(), tmp_path, {"leave_out": "hospital"}, methods=methods), tmp_path / "s")

@@ -12,6 +12,7 @@ from study.api import evaluation, launch
 from study.core.errors import InputError
 from study.execution import packs
 from study.store.store import Store
+from tests.clinics import patients, study_of
 from tests.faulty import study_with
 from tests.in_process import ThisProcess, train, work
 from tests.searches import FILE, searching, tables
@@ -105,6 +106,14 @@ def test_evaluate_leaves_out_the_trials_that_end_while_it_measures(tmp_path, mon
     monkeypatch.setattr(evaluation, "_scored", lambda *arguments: (scored(*arguments), train(file, tmp_path))[0])
     assert set(study.evaluate(file, tmp_path)["trial_id"]) == before
     assert set(study.load(tmp_path).select().choices["trial_id"]) != before
+
+
+def test_a_study_that_has_results_in_only_one_task_is_not_ranked_across_tasks(tmp_path, command):
+    machines = Uneven(lambda: False)
+    machines.slots, machines.workers = 1, "a"
+    run(study_of(patients(), tmp_path, {"leave_out": "hospital"}, methods={"mean": {}}), tmp_path / "s", machines)
+    ended = command("across-tasks", tmp_path / "s")
+    assert (ended.code, "there is nothing to rank" in ended.err) == (2, True)
 
 
 def test_pruning_a_stopped_study_keeps_the_weights_of_a_winner_that_is_ahead(tmp_path):
