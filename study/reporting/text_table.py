@@ -30,6 +30,7 @@ def of_frame(frame: pd.DataFrame, width: int, sections: Sequence[str] = ()) -> s
     columns = [
         section(cells) if name in sections else words(name, cells, numeric, "key" if name in keys else "value")
         for (name, *cells), numeric in zip(texts, formats.numeric(frame), strict=True)
+        if name != "note" or any(cells)
     ]
     return of(Table(name="", caption="", data=frame, columns=columns), width)
 

@@ -134,3 +134,9 @@ def test_each_part_of_a_wide_curve_has_its_epochs():
     curve = pd.DataFrame({"epoch": [7]} | {f"a_long_metric_{number}": [0.5] for number in range(9)})
     parts = text_table.of_frame(curve, 80).split("\n\n")
     assert len(parts) > 1 and {part.split()[0] for part in parts} == {"epoch"}
+
+
+@pytest.mark.parametrize(("note", "heading"), [("", "method"), (None, "method"), ("at an edge", "method  note")])
+def test_a_column_of_notes_is_printed_only_if_it_has_one(note, heading):
+    frame = pd.DataFrame({"method": ["mean", "cvar"], "note": ["", note]})
+    assert text_table.of_frame(frame, 80).splitlines()[0] == heading
