@@ -151,9 +151,9 @@ def reproduce(
     note(f"\n{found.source}\n")
     table, verdicts = found.table, found.table["agrees"].value_counts()
     met, unmet, is_pack = verdicts.get("yes", 0), verdicts.get("no", 0), "packed" in table
-    if is_pack and format.is_for_reading:
-        unneeded = ["std", "n", *["task"] * (table["task"].nunique() == 1), *["note"] * (not table["note"].any())]
-        table = table.drop(columns=unneeded)
+    if format.is_for_reading:  # so that `agrees` fits on the line of its result
+        unneeded = [*["std", "n"] * is_pack, *["task"] * (table["task"].nunique() == 1)]
+        table = table.drop(columns=unneeded + ["note"] * (not table["note"].any()))
     output.print_fitted(table, format)
     if is_pack:
         same = (table["mark"] == "identical").sum()
