@@ -42,7 +42,8 @@ def slots(folder: Path) -> None:
         Dispatcher(prepared, Watcher(store, plan), lease, Progress(shown=False)).run(tuner.TuneWorkers(capacity, wait))
         trained = time.time()
     lag, wall = time.time() - trained, trained - began
-    done = sum(outcome.is_finished for outcome in Watcher(store, plan).outcomes().values())
+    synthetic.require_complete(store)
+    done = len(plan.trials)
     share = done * _SECONDS_A_TRIAL / (SLOTS * wall)
     print(f"{done} trials of {_SECONDS_A_TRIAL} s on {SLOTS} slots took {wall:.0f} s: {share:.1%} busy")
     with contextlib.closing(sqlite3.connect(folder / "mlflow.db")) as database:

@@ -124,6 +124,7 @@ def select(folder: Path) -> None:
     store.save_plan(plan)
     for trial in plan.trials:
         store.save_record(trial.training, synthetic.record(trial.training, synthetic.EPOCHS))
+    synthetic.require_complete(store)
     for epoch in ("last", "best"):
         seconds = timed(["-m", "study", "select", str(folder), "--epoch", epoch]).seconds
         print(f"study select --epoch {epoch} on 1,000 trials of 250 epochs: {seconds:.1f} s")

@@ -6,6 +6,8 @@ import time
 from study.core.plan import Goal, Plan, Resources, Setting, Trial
 from study.core.records import Record
 from study.core.specification import Component, Data, Specification, digest
+from study.store.store import Store
+from study.store.watcher import Watcher
 
 EPOCHS = 250
 METRICS = list(Goal(epochs=EPOCHS).columns)
@@ -46,10 +48,16 @@ def record(training: str, epoch: int, launch: str = "", started: int = 0) -> Rec
     draws = {name: random.Random(training + name) for name in METRICS}
     history = {name: [draw.random() for _ in range(epoch + 1)] for name, draw in draws.items()}
     return Record(
-        attempt="000001-0",
+        attempt="000001-00000000",
         launch=launch,
         status="complete" if epoch == EPOCHS else "running",
         started=started,
         updated=time.time_ns() // 1_000_000,
         history={"epoch": list(range(epoch + 1)), "time": list(range(epoch + 1))} | history,
     )
+
+
+def require_complete(store: Store) -> None:
+    """A store skips a record that it does not know, and the time would then be that of an empty study."""
+    if lacking := sum(each.status != "complete" for each in Watcher(store, store.plan()).outcomes().values()):
+        raise RuntimeError(f"{lacking} made-up trainings are not complete in the store")
