@@ -1,5 +1,6 @@
 """What passes between the driver and its workers, and how the missing trainings are cut into packs."""
 
+import heapq
 import itertools
 import math
 from collections import defaultdict
@@ -152,19 +153,23 @@ def cut(items: Sequence[WorkItem], goal: Goal, slots: int, gpu: bool = False) ->
     left = sum(item.cost(goal) for item in items)
     largest = max(_LARGEST_PACK, len(items) // _ENOUGH_PACKS)
     packs: list[list[WorkItem]] = []
-    for group, sizes in _groups(items, slots, gpu):
+    # They are cut in the order in which they go out. Otherwise a large one could start last, while other slots idle.
+    groups = [(group[0].turn, place, group, sizes) for place, (group, sizes) in enumerate(_groups(items, slots, gpu))]
+    heapq.heapify(groups)
+    while groups:
+        _, place, group, sizes = heapq.heappop(groups)
         least, most = sizes or (1, largest)
-        while group:
-            # A GPU is fastest on large cohorts, so one may take a slot's whole share.
-            share = left / slots if sizes else left / (_PACKS_PER_SLOT * slots)
-            costs = itertools.accumulate(item.cost(goal) for item in group[:most])
-            size = max(1, least, sum(cost <= share * (1 + 1e-9) for cost in costs))
-            if sizes:
-                size = even_size(len(group), size)
-            packs.append(group[:size])
-            left -= sum(item.cost(goal) for item in packs[-1])
-            group = group[size:]
-    return sorted(packs, key=lambda pack: pack[0].turn)
+        # A GPU is fastest on large cohorts, so one may take a slot's whole share.
+        share = left / slots if sizes else left / (_PACKS_PER_SLOT * slots)
+        costs = itertools.accumulate(item.cost(goal) for item in group[:most])
+        size = max(1, least, sum(cost <= share * (1 + 1e-9) for cost in costs))
+        if sizes:
+            size = even_size(len(group), size)
+        packs.append(group[:size])
+        left -= sum(item.cost(goal) for item in packs[-1])
+        if rest := group[size:]:
+            heapq.heappush(groups, (rest[0].turn, place, rest, sizes))
+    return packs
 
 
 def cohort_key_of(item: WorkItem, device: str) -> "CohortKey | None":

@@ -1,10 +1,12 @@
 """How missing trainings are cut into packs, for CPUs and for GPUs."""
 
+import math
 import random
 
 import pytest
 import torch
 
+from benchmarks.studies import synthetic
 from study.core.plan import Goal
 from study.core.records import Outcome, Record
 from study.core.specification import Component
@@ -71,3 +73,15 @@ def test_several_gpus_end_together(model, slots):
     least = max(1, min(8, 50 // slots)) if model is None else 1  # a smaller stack takes about as long
     assert max(ends) - min(ends) <= least
     assert min(map(len, cut)) >= least // 2
+
+
+@pytest.mark.parametrize("slots", [4, 32, 64, 128])
+def test_the_papers_study_ends_on_many_gpus_as_soon_as_it_can(slots):
+    plan, ends = synthetic.plan(), [0] * slots
+    costs = {(setting.task, setting.method): 1.0 for setting in plan.settings}
+    items = packs.missing(plan, dict.fromkeys(plan.goals, Outcome()), costs)
+    cut = packs.cut(items, plan.goal, slots, gpu=True)
+    assert [pack[0].turn for pack in cut] == sorted(pack[0].turn for pack in cut)
+    for pack in cut:
+        ends[ends.index(min(ends))] += len(pack)
+    assert (sum(ends), max(ends)) == (1000, math.ceil(1000 / slots))
