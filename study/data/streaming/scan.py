@@ -25,6 +25,7 @@ from study.data.streaming.items import TRAIN_EVAL, Origin, described
 
 _MOST_READ_WHOLE, _SAMPLED = 100_000, 2_000  # under `sampled_fingerprint`
 _ROWS_AT_ONCE, _ROWS_TRIED, _ROWS_FOR_RARE_DRAWS = 128, 32, 512
+_PARTS_JOINED = 32
 Result = TypeVar("Result")
 log = logging.getLogger(__name__)
 
@@ -156,12 +157,22 @@ def _is_random(origin: Origin, split: str, like: Sequence[Input]) -> bool:
 def _scan(origin: Origin, split: str, items: Indices, like: Sequence[Input]) -> _Found:
     log.info("%s: reading %s items of %s", origin.options.function, f"{len(items):,}", split)
     parts = np.split(items, range(_ROWS_AT_ONCE, len(items), _ROWS_AT_ONCE))
-    found = list(_results(origin, [partial(_found, origin, split, part, part, like) for part in parts]))
-    for part, each in zip(parts, found, strict=True):
-        if _kind(each.labels) != _kind(found[0].labels):
+    results = _results(origin, [partial(_found, origin, split, part, part, like) for part in parts])
+    found: list[_Found] = []
+    for count, (part, each) in enumerate(zip(parts, results, strict=True), 1):
+        found.append(each)
+        first = found[0]
+        if _kind(each.labels) != _kind(first.labels):
             raise _mixed(origin, split, part, "labels")
-        if len(each.groups) and len(found[0].groups) and _kind(each.groups) != _kind(found[0].groups):
+        if len(each.groups) and len(first.groups) and _kind(each.groups) != _kind(first.groups):
             raise _mixed(origin, split, part, "groups")
+        # Small arrays that stay keep the allocator from reusing the freed inputs between them.
+        if count % _PARTS_JOINED == 0:
+            found[-_PARTS_JOINED:] = [_joined(found[-_PARTS_JOINED:])]
+    return _joined(found)
+
+
+def _joined(found: Sequence[_Found]) -> _Found:
     return _Found(*(np.concatenate([a for a in arrays if len(a)] or arrays) for arrays in zip(*found, strict=True)))
 
 
