@@ -1,19 +1,19 @@
 """One pass of a model over a set of examples, in chunks, with nothing read back from the device."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 import torch
 from torch import Tensor, nn
 
 from study.data.batches import Inputs, each_tensor
+from study.data.joining import joined
 
 Forward = Callable[[Inputs], Tensor]
 
 # Fixed, because the size of a matrix product affects its rounding. On a CPU this many rows fit in the cache.
 _ROWS = {"cpu": 1000, "cuda": 5000}
 _IMAGE_VALUES = {"cpu": 200 * 32 * 32, "cuda": 2000 * 32 * 32}
-_PARTS_JOINED = 32
 
 
 def chunk_rows(input_shape: tuple[int, ...], device: torch.device, convolutional: bool) -> int:
@@ -25,8 +25,12 @@ def chunk_rows(input_shape: tuple[int, ...], device: torch.device, convolutional
 
 def outputs(model: Forward, chunks: Iterable[Inputs], keeps_types: bool = False) -> Tensor:
     """The model gets a copy of each chunk, in float32 unless it `keeps_types`. None may be larger than the first."""
-    buffer, parts = None, []
-    for count, chunk in enumerate(chunks, 1):
+    return joined(_of_each(model, chunks, keeps_types), torch.cat)
+
+
+def _of_each(model: Forward, chunks: Iterable[Inputs], keeps_types: bool) -> Iterator[Tensor]:
+    buffer = None
+    for chunk in chunks:
         if keeps_types:
             inputs = each_tensor(Tensor.clone, chunk)
         else:
@@ -34,11 +38,7 @@ def outputs(model: Forward, chunks: Iterable[Inputs], keeps_types: bool = False)
             buffer = torch.empty_like(chunk, dtype=torch.float32) if buffer is None else buffer
             inputs = buffer[: len(chunk)].copy_(chunk)
         # Cloned, because the model's output may be a view of its inputs.
-        parts.append(model(inputs).clone(memory_format=torch.contiguous_format))
-        # Small tensors that stay keep the allocator from reusing the freed chunks of a stream between them.
-        if count % _PARTS_JOINED == 0:
-            parts[-_PARTS_JOINED:] = [torch.cat(parts[-_PARTS_JOINED:])]
-    return parts[0] if len(parts) == 1 else torch.cat(parts)
+        yield model(inputs).clone(memory_format=torch.contiguous_format)
 
 
 def norm(model: nn.Module) -> Tensor:

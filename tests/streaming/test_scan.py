@@ -3,7 +3,7 @@
 import torch
 
 import search_spaces
-from study.data.streaming import scan
+from study.data import joining
 from study.learners import evaluation
 from study.planning.planner import prepare
 
@@ -29,7 +29,7 @@ def test_joining_the_parts_early_changes_nothing(tmp_path, monkeypatch):
     (tmp_path / "counted.py").write_text(SOURCE)
     found = set()
     for parts in (1, 2, 4, 1000):
-        monkeypatch.setattr(scan, "_PARTS_JOINED", parts)
+        monkeypatch.setattr(joining, "_AT_ONCE", parts)
         file = search_spaces.load({"dataset": "./counted.py:data", "seeds": 1, "methods": {"mean": {}}})
         [examples] = prepare(file).examples.values()
         found.add(examples.fingerprint())

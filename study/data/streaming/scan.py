@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,6 +17,7 @@ from study.core.splits import GROUPS, TRAIN
 from study.data import own, pixel_scales
 from study.data.examples import Array, Examples, Split
 from study.data.groups import CLASS
+from study.data.joining import joined
 from study.data.options import ReadOptions
 from study.data.stream import Indices
 from study.data.streaming import file_names, loader
@@ -25,7 +26,6 @@ from study.data.streaming.items import TRAIN_EVAL, Origin, described
 
 _MOST_READ_WHOLE, _SAMPLED = 100_000, 2_000  # under `sampled_fingerprint`
 _ROWS_AT_ONCE, _ROWS_TRIED, _ROWS_FOR_RARE_DRAWS = 128, 32, 512
-_PARTS_JOINED = 32
 Result = TypeVar("Result")
 log = logging.getLogger(__name__)
 
@@ -158,21 +158,22 @@ def _scan(origin: Origin, split: str, items: Indices, like: Sequence[Input]) -> 
     log.info("%s: reading %s items of %s", origin.options.function, f"{len(items):,}", split)
     parts = np.split(items, range(_ROWS_AT_ONCE, len(items), _ROWS_AT_ONCE))
     results = _results(origin, [partial(_found, origin, split, part, part, like) for part in parts])
-    found: list[_Found] = []
-    for count, (part, each) in enumerate(zip(parts, results, strict=True), 1):
-        found.append(each)
-        first = found[0]
+    return joined(_alike(origin, split, zip(parts, results, strict=True)), _concatenated)
+
+
+def _alike(origin: Origin, split: str, parts: Iterable[tuple[Indices, _Found]]) -> Iterator[_Found]:
+    """Refuses a part whose labels or groups are of another kind than those of the first."""
+    first = None
+    for items, each in parts:
+        first = first or each
         if _kind(each.labels) != _kind(first.labels):
-            raise _mixed(origin, split, part, "labels")
+            raise _mixed(origin, split, items, "labels")
         if len(each.groups) and len(first.groups) and _kind(each.groups) != _kind(first.groups):
-            raise _mixed(origin, split, part, "groups")
-        # Small arrays that stay keep the allocator from reusing the freed inputs between them.
-        if count % _PARTS_JOINED == 0:
-            found[-_PARTS_JOINED:] = [_joined(found[-_PARTS_JOINED:])]
-    return _joined(found)
+            raise _mixed(origin, split, items, "groups")
+        yield each
 
 
-def _joined(found: Sequence[_Found]) -> _Found:
+def _concatenated(found: Sequence[_Found]) -> _Found:
     return _Found(*(np.concatenate([a for a in arrays if len(a)] or arrays) for arrays in zip(*found, strict=True)))
 
 
