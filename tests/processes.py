@@ -15,12 +15,12 @@ import psutil
 BIN = Path(sys.executable).parent
 # Test processes that run in parallel take different ports.
 _WORKER, _WORKERS = int(os.getenv("PYTEST_XDIST_WORKER", "gw0")[2:]), int(os.getenv("PYTEST_XDIST_WORKER_COUNT", "1"))
-_PORTS = (port for port in range(20_000 + os.getpid() % 100 * 100, 32_000) if port % _WORKERS == _WORKER)
+_PORTS = (port for port in range(61_000 + os.getpid() % 30 * 100, 65_536) if port % _WORKERS == _WORKER)
 _MARK = "RISKSWEEP_TEST_FAMILY"
 
 
 def free_port():
-    """From below the range that the system hands out, where a port could be taken before its server has started."""
+    """Above those that Linux hands out and that risksweep picks, which could be taken before its server has started."""
     for port in _PORTS:
         with socket.socket() as probe, contextlib.suppress(OSError):
             probe.bind(("127.0.0.1", port))

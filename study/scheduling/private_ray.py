@@ -17,7 +17,7 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -82,6 +82,8 @@ _OPTIONAL = {
 _FOR_A_TOKEN = ("ray._raylet.Config.initialize", "ray._raylet.AuthenticationTokenLoader.instance")
 _TESTED = "2.61"  # the newest
 _PRESTARTED = "--num_prestart_python_workers="  # of the raylet
+# Above those of Ray's workers, and below those that the system hands out, which could be taken before they are used.
+PORTS = range(20_000, 32_000)
 _SPARE_BYTES = 200 * 2**20
 _LONGEST_FOLDER = 20  # Ray puts sockets below it, and their paths are capped at 107 bytes
 
@@ -132,9 +134,9 @@ def _with_agents_ports(command: list[str], http_port: int = -1) -> list[str]:
     ]  # Ray 2.53 lacks it
 
 
-def free_ports(count: int) -> list[int]:
-    """Above those of Ray's workers, and below those that the system hands out, which could be taken meanwhile."""
-    return list(itertools.islice(filter(_is_free, random.SystemRandom().sample(range(20_000, 32_000), 12_000)), count))
+def free_ports(count: int, taken: Container[int] = ()) -> list[int]:
+    shuffled = random.SystemRandom().sample(PORTS, len(PORTS))
+    return list(itertools.islice((port for port in shuffled if port not in taken and _is_free(port)), count))
 
 
 def _is_free(port: int) -> bool:

@@ -60,6 +60,16 @@ class Chaos:
         if faults:
             self.slow.write_text("0.4")
         self.drivers = [self.start_driver()]
+        try:
+            self.strike(faults)
+            self.check_the_end()
+        finally:  # or a study that failed would keep the nodes from the next
+            self.slow.unlink(missing_ok=True)
+            for driver in self.drivers:
+                driver.kill()
+        return self.folder
+
+    def strike(self, faults):
         for kind in faults:
             # Most faults wait for training to be under way. The others meet a start-up or a recovery.
             if self.draw.random() < 0.7 or kind == "kill_worker":
@@ -69,12 +79,13 @@ class Chaos:
             self.struck[kind] += 1
         self.mlflow.until(lambda: healthy(self.port))
         self.slow.unlink(missing_ok=True)
+
+    def check_the_end(self):
         assert self.drivers[-1].wait(600) == 0, self.drivers[-1].output
         assert "(raylet)" not in self.drivers[-1].output, self.drivers[-1].output
         assert "MLflow may lack" not in self.drivers[-1].output, self.drivers[-1].output
         assert_in_step(self.folder, self.uri)
         wait_for(lambda: not self.workers() and not any(driver.members() for driver in self.drivers), 60)
-        return self.folder
 
     def round(self, name, faults):
         """Returns how many attempts went on from a checkpoint."""

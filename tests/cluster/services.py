@@ -84,7 +84,7 @@ class Lab:
         common = ["--block", "--node-ip-address=127.0.0.1", "--object-store-memory=100000000", "--disable-usage-stats"]
         (folder := self.folder / secrets.token_hex(2)).mkdir(exist_ok=True)
         common.append(f"--temp-dir={folder}")
-        # Ports that it picked by itself might be those of a test in another process.
+        # Ports that it picked by itself might be those of a node that starts beside it.
         agents = ("dashboard-agent-grpc", "dashboard-agent-listen", "metrics-export", "runtime-env-agent")
         ports = ["--min-worker-port=0", "--max-worker-port=0", *(f"--{agent}-port={free_port()}" for agent in agents)]
         node = self.start(

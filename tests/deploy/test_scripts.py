@@ -89,7 +89,8 @@ def test_a_ray_node_is_quiet_asks_for_its_token_keeps_the_home_and_leaves_nothin
     dashboard = free_port()
     small = ["--object-store-memory=100000000", "--node-ip-address=127.0.0.1"]
     one_core = ["taskset", "--cpu-list", max(os.sched_getaffinity(0))]
-    command = [*one_core, "ray-node", "--head", f"--dashboard-port={dashboard}", "--port=0", *small]
+    ports = [f"--dashboard-port={dashboard}", "--port=0", "--min-worker-port=20000", "--max-worker-port=31000"]
+    command = [*one_core, "ray-node", "--head", *ports, *small]
     with Family(command, environment | {"RAY_AUTH_TOKEN": "a-test-token"}, tmp_path / "log") as node:
         folder = Path(node.until(lambda: re.search(r"is ready .* Logs: (\S+)\n", node.output))[1])
         assert answer_to_a_stranger(f"http://127.0.0.1:{dashboard}/api/jobs/") == 401
