@@ -19,7 +19,7 @@ _SERVERS = (
 
 
 def own_ports(options: list[str]) -> list[str]:
-    """Ray refuses a port that `options` give to another server or to workers. Where none is left, it chooses."""
+    """Ray refuses a port that `options` give to another server or to workers. With none left, its defaults apply."""
     given = _read(options)
     taken = {*map(int, re.findall(r"\d+", " ".join(options))), *range(given.min_worker_port, given.max_worker_port + 1)}
     ports = private_ray.free_ports(len(_SERVERS), taken)

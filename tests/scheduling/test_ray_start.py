@@ -22,5 +22,5 @@ def test_a_node_picks_no_port_that_its_options_give_to_something_else(options):
     assert picked <= set(REST)
 
 
-def test_ray_chooses_where_the_workers_have_every_port():
+def test_rays_defaults_apply_where_the_workers_have_every_port():
     assert own_ports(["--max-worker-port=40000"]) == []
