@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 
 from study.analysis import selection
@@ -28,10 +29,10 @@ def ranked(plan: Plan, outcomes: Outcomes) -> list[tuple[Setting, float]]:
     rule, columns, by_setting = plan.rule, plan.goal.columns, defaultdict(list)
     rows, settings = selection.candidates(plan, outcomes, rule), {trial.id: trial.setting for trial in plan.trials}
     scores = selection.score(rows, columns[rule.metric])
-    preferences = selection.score(rows, columns[rule.prefer]).fillna(-math.inf) if rule.prefer else [0.0] * len(rows)
+    preferences = selection.score(rows, columns[rule.prefer]) if rule.prefer else [0.0] * len(rows)
     for trial_id, *numbers in zip(rows["trial_id"], scores, preferences, strict=True):
         by_setting[settings[trial_id]].append(numbers)
-    means = {s: [math.fsum(each) / len(own) for each in zip(*own, strict=True)] for s, own in by_setting.items()}
+    means = {s: [_mean(each) for each in zip(*own, strict=True)] for s, own in by_setting.items()}
     most = max(map(len, by_setting.values()), default=0)
     best = max((means[s][0] for s in means if len(by_setting[s]) == most), default=0.0)
 
@@ -41,3 +42,9 @@ def ranked(plan: Plan, outcomes: Outcomes) -> list[tuple[Setting, float]]:
 
     order = sorted(plan.settings, key=merit, reverse=True)
     return [(setting, means.get(setting, [math.nan])[0]) for setting in order]
+
+
+def _mean(values: Iterable[float]) -> float:
+    """Over the seeds that have a value. A gap between groups has none where a seed's validation rows lack a group."""
+    known = [value for value in values if not math.isnan(value)]
+    return math.fsum(known) / len(known) if known else -math.inf

@@ -10,7 +10,7 @@ from sklearn.datasets import load_iris
 
 import search_spaces
 import study
-from study.analysis import cost, draws, selection
+from study.analysis import cost, draws, halving, selection
 from study.api import launch
 from study.api.lookup import StoreReader
 from study.core.errors import InputError
@@ -211,6 +211,19 @@ def test_the_rules_preference_decides_among_equal_scores(tmp_path):
     at_rung = done.history().query("epoch == 1").reset_index()
     assert at_rung["val_acc"].nunique() == 1 and at_rung["val_loss"].idxmin() == 2
     assert list(done.trials()["status"]) == ["stopped", "stopped", "complete"]
+
+
+def test_a_preference_that_one_seed_lacks_is_decided_by_the_others_as_in_a_selection(full):
+    plan, store = Store(full).plan(), Store(full)
+    plan = plan.only(trial for trial in plan.trials if trial.setting.method == "mean")
+    plan = replace(plan, rule=replace(plan.rule, epoch="last", within=100, prefer="val_acc"))
+    outcomes = {trial.id: Outcome.of(store.records(trial.training), plan.goal) for trial in plan.trials}
+    for trial in (trial for trial in plan.trials if trial.seed == plan.trials[0].seed):
+        history = outcomes[trial.id].history
+        outcomes[trial.id] = replace(outcomes[trial.id], history=history | {"val_acc": [None] * len(history["epoch"])})
+    others = [trial for trial in plan.trials if trial.seed != plan.trials[0].seed]
+    best = max(others, key=lambda trial: outcomes[trial.id].history["val_acc"][-1]).setting
+    assert halving.ranked(plan, outcomes)[0][0] == selection.winner(plan, outcomes) == best != plan.settings[0]
 
 
 def test_a_trial_at_a_rung_is_called_waiting_before_and_after_it_is_chosen_to_go_on(halved):
